@@ -1,7 +1,7 @@
 //! `approve` and `approvals`.
 
 use serde_json::json;
-use skillcell::{GrantPlace, Result, Runtime};
+use skillcell::{Access, GrantPlace, Result, Runtime};
 
 use crate::args::{Approvals, Approve};
 use crate::display::{Display, table, when};
@@ -10,9 +10,11 @@ const NO_SKILL: &str = "(no skill)";
 
 pub async fn approve(runtime: &Runtime, approve: Approve, display: Display) -> Result<()> {
     let place = if approve.anywhere { GrantPlace::Anywhere } else { GrantPlace::Folder(".".into()) };
+    let access =
+        approve.secret.iter().fold(approve.host.iter().fold(Access::default(), Access::host), Access::secret);
     let approved = match &approve.request {
         Some(id) => runtime.approve_request(id, approve.once).await?,
-        None => runtime.approve(&approve.skill.unwrap_or_default(), place).await?,
+        None => runtime.approve_with(&approve.skill.unwrap_or_default(), place, access).await?,
     };
     let covers = match (approve.once, approve.anywhere) {
         (true, _) => "This exact request can run once.".into(),
@@ -36,10 +38,11 @@ pub async fn manage(runtime: &Runtime, command: Approvals, display: Display) -> 
                         digest,
                         when(grant.granted_at),
                         grant.scope.clone(),
-                        grant.packages.join(", "),
+                        [&grant.hosts[..], &grant.secrets, &grant.packages].concat().join(", "),
                     ]
                 });
-                let head = ["SKILL", "DIGEST", "GRANTED", "WHERE", "PACKAGES"].map(String::from);
+                let head =
+                    ["SKILL", "DIGEST", "GRANTED", "WHERE", "HOSTS, SECRETS AND PACKAGES"].map(String::from);
                 let mut text = if approvals.grants.is_empty() {
                     "No grants.\n".into()
                 } else {

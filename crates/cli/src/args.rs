@@ -131,6 +131,11 @@ pub enum Command {
     /// List or revoke grants
     #[command(subcommand)]
     Approvals(Approvals),
+    /// Store, list or remove API keys and other secrets
+    #[command(subcommand)]
+    Secret(Secret),
+    /// Show the audit trail: every decision and run
+    Log(Log),
     /// Workspaces that skillcell keeps across runs
     #[command(subcommand)]
     Session(Session),
@@ -148,7 +153,7 @@ pub enum Command {
 
 const RUN_HELP: &str = "Exit codes: the script's own; 124 time-out; 125 skillcell's error; 126 denied or approval required; 130 interrupted; 137 limit exceeded.";
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct RunOptions {
     /// Work in this folder, not the current one
     #[arg(long, value_name = "DIR")]
@@ -174,7 +179,7 @@ pub struct RunOptions {
     /// Add a package, such as six==1.16.0 or npm:is-number; repeatable
     #[arg(long, value_name = "PACKAGE")]
     pub with: Vec<String>,
-    /// Approve this one run, packages included, without being asked
+    /// Approve this one run, packages included, without being asked; opens no host or secret
     #[arg(long, short)]
     pub yes: bool,
 }
@@ -209,8 +214,14 @@ pub struct Approve {
     /// Let the grant hold in every folder, not only the current one
     #[arg(long)]
     pub anywhere: bool,
+    /// Let it reach api.example.com, '*.example.com', 10.0.0.0/8 or '*', with an optional :PORT; repeatable
+    #[arg(long, value_name = "HOST")]
+    pub host: Vec<String>,
+    /// Give it this secret; repeatable
+    #[arg(long, value_name = "NAME")]
+    pub secret: Vec<String>,
     /// Answer this pending request
-    #[arg(long, value_name = "ID", conflicts_with_all = ["skill", "anywhere"])]
+    #[arg(long, value_name = "ID", conflicts_with_all = ["skill", "anywhere", "host", "secret"])]
     pub request: Option<String>,
     /// Approve that exact request for one run, and store no grant
     #[arg(long, requires = "request", conflicts_with = "skill")]
@@ -258,4 +269,56 @@ pub enum Session {
     },
     /// Remove a session and its files
     Rm { id: String },
+}
+
+#[derive(Subcommand)]
+pub enum Secret {
+    /// Store a secret; its value comes from standard input or a hidden prompt
+    Set {
+        /// The variable in which scripts look for it
+        name: String,
+        /// Keep this value for one skill
+        #[arg(long)]
+        skill: Option<String>,
+        /// Keep it out of the sandbox, and put it only into requests to this host; repeatable
+        #[arg(long, value_name = "HOST")]
+        host: Vec<String>,
+        /// Caught here so that no usage error repeats it.
+        #[arg(hide = true)]
+        value: Vec<String>,
+    },
+    /// List the secrets, without their values
+    List,
+    /// Remove a secret
+    Rm {
+        name: String,
+        /// The skill that it is kept for
+        #[arg(long)]
+        skill: Option<String>,
+    },
+}
+
+#[derive(Args)]
+pub struct Log {
+    /// Check that no event has been changed or removed
+    #[arg(long, conflicts_with_all = ["skill", "run", "kind", "status", "since", "limit"])]
+    pub verify: bool,
+    /// Only events of this skill
+    #[arg(long)]
+    pub skill: Option<String>,
+    /// Only events of this run, in full
+    #[arg(long, value_name = "ID")]
+    pub run: Option<String>,
+    /// Only events of this kind, such as run_ended, run_denied or approved
+    #[arg(long, value_parser = crate::log::kind)]
+    pub kind: Option<skillcell::EventKind>,
+    /// Only runs that ended like this
+    #[arg(long, value_parser = ["success", "nonzero_exit", "timeout", "limit_exceeded", "cancelled", "denied", "approval_required", "error"])]
+    pub status: Option<String>,
+    /// Only events since then: 30m, 12h, 7d, 2026-01-31 or 2026-01-31T08:00Z
+    #[arg(long, value_name = "WHEN", value_parser = crate::log::moment)]
+    pub since: Option<i64>,
+    /// Only the latest; 0 is all
+    #[arg(long, value_name = "N", default_value_t = 200)]
+    pub limit: u32,
 }

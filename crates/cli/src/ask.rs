@@ -7,22 +7,16 @@ use std::os::fd::AsFd;
 use rustix::termios::{self, LocalModes};
 use skillcell::{Answer, ApprovalRequest, Approver, async_trait};
 
-pub struct Person {
-    /// Whether `--yes` has answered already.
-    pub said_yes: bool,
-}
+pub struct Person;
 
 #[async_trait]
 impl Approver for Person {
     async fn decide(&self, request: &ApprovalRequest) -> Answer {
-        if self.said_yes {
-            return Answer::Once("The user passed --yes.".into());
-        }
         let Some(terminal) = File::options().read(true).write(true).open("/dev/tty").ok().filter(is_ours)
         else {
             return Answer::Later;
         };
-        let question = format!("skillcell asks for approval:\n{request}{}\n", request.grant_covers());
+        let question = request.question() + "\n";
         tokio::task::spawn_blocking(move || ask(terminal, &question))
             .await
             .ok()

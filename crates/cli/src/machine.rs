@@ -26,7 +26,19 @@ pub async fn doctor(runtime: &Runtime, display: Display) -> Result<i32> {
                 problem.hint.as_deref().unwrap_or_default()
             ),
             None => {
-                format!("The sandbox works.\n{}", section(&diagnosis.protections, ["enforced", "ABSENT"]))
+                let weakened = diagnosis.weakened.iter().map(|why| {
+                    format!(
+                        "\nThis is the weaker tier.\n  {}\n  {}\n",
+                        why.message,
+                        why.hint.as_deref().unwrap_or_default()
+                    )
+                });
+                let tier = diagnosis.isolation.as_deref().unwrap_or_default();
+                format!(
+                    "The sandbox works, on the tier `{tier}`.\n{}{}",
+                    section(&diagnosis.protections, ["enforced", "ABSENT"]),
+                    weakened.collect::<String>()
+                )
             }
         };
         format!(

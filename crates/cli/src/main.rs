@@ -4,9 +4,12 @@ mod approvals;
 mod args;
 mod ask;
 mod display;
+mod input;
+mod log;
 mod machine;
 mod mcp;
 mod run;
+mod secrets;
 mod sessions;
 mod skills;
 
@@ -86,6 +89,8 @@ async fn dispatch(runtime: &Runtime, command: Command, display: Display) -> Resu
         }
         Command::Prepare { names, yes } => return run::prepare(runtime, names, yes, display).await,
         Command::Doctor => return machine::doctor(runtime, display).await,
+        Command::Log(options) => return log::show(runtime, options, display).await,
+        Command::Secret(command) => secrets::manage(runtime, command, display).await,
         Command::List => skills::list(runtime, display).await,
         Command::Search { query, limit } => skills::search(runtime, &query.join(" "), limit, display).await,
         Command::Mcp(options) => mcp::serve(runtime, options).await,

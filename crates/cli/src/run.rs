@@ -5,13 +5,16 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use indicatif::ProgressBar;
-use skillcell::{CancellationToken, Progress, Result, RunRequest, RunResult, Runtime, Status};
+use skillcell::{
+    Answer, Approver, CancellationToken, Progress, Result, RunRequest, RunResult, Runtime, Status,
+};
 use skillcell_format::printable_line;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::args::RunOptions;
-use crate::ask::{self, Person};
+use crate::ask::Person;
 use crate::display::{Display, note};
+use crate::input::Input;
 
 /// How many changed files are named for a person.
 const NAMED_FILES: usize = 10;
@@ -24,7 +27,7 @@ pub async fn script(
     options: RunOptions,
     display: Display,
 ) -> Result<i32> {
-    run(runtime, RunRequest::script(skill, script).args(args), options, display).await
+    run(runtime, || RunRequest::script(&skill, &script).args(&args), options, display).await
 }
 
 pub async fn command(
@@ -35,18 +38,18 @@ pub async fn command(
     options: RunOptions,
     display: Display,
 ) -> Result<i32> {
-    let mut words = program.into_iter();
-    let request = line
-        .map_or_else(|| RunRequest::program(words.next().unwrap_or_default()).args(words), RunRequest::shell);
-    run(runtime, skill.into_iter().fold(request, RunRequest::skill), options, display).await
+    let request = || {
+        let mut words = program.iter().cloned();
+        let request = line.as_ref().map_or_else(
+            || RunRequest::program(words.next().unwrap_or_default()).args(words),
+            RunRequest::shell,
+        );
+        skill.iter().fold(request, RunRequest::skill)
+    };
+    run(runtime, request, options, display).await
 }
 
-async fn run(
-    runtime: &Runtime,
-    mut request: RunRequest,
-    options: RunOptions,
-    display: Display,
-) -> Result<i32> {
+fn with_options(mut request: RunRequest, options: RunOptions) -> RunRequest {
     let is_new_session = options.session.is_none();
     request = options
         .workspace
@@ -59,15 +62,43 @@ async fn run(
     request = options.timeout.into_iter().fold(request, RunRequest::timeout_seconds);
     request = options.memory.into_iter().fold(request, RunRequest::memory_mib);
     request = options.with.into_iter().fold(request, RunRequest::package);
-    request = options.env.into_iter().fold(request, |request, (name, value)| request.env(name, value));
-    // With `--json` nobody would see a script's prompt, so it does not get to wait for the keyboard.
-    if !io::stdin().is_terminal() || !display.json && ask::is_ours(&io::stdin()) {
-        request = request.stdin_from(tokio::io::stdin());
+    options.env.into_iter().fold(request, |request, (name, value)| request.env(name, value))
+}
+
+/// Asks the person about the hosts that a run was kept from, and says whether they allowed them.
+async fn ask_for_hosts(runtime: &Runtime, result: &RunResult) -> Result<bool> {
+    let Some(id) = result.request_id.as_ref().filter(|_| result.executed) else { return Ok(false) };
+    let Some(pending) =
+        runtime.approvals().await?.pending.into_iter().find(|pending| pending.request_id == *id)
+    else {
+        return Ok(false);
+    };
+    match interruption().run_until_cancelled(Person.decide(&pending.request)).await {
+        Some(Answer::Once(_)) => runtime.approve_request(id, true).await.and(Ok(true)),
+        Some(Answer::Always(_)) => runtime.approve_request(id, false).await.and(Ok(true)),
+        Some(Answer::Deny(reason)) => runtime.decline_request(id, &reason).await.and(Ok(false)),
+        _ => Ok(false),
     }
-    if !display.json {
-        request = request.stream_to(tokio::io::stdout(), tokio::io::stderr());
-    }
-    let result = attend(runtime, request, options.yes, display).await?;
+}
+
+async fn run(
+    runtime: &Runtime,
+    request: impl Fn() -> RunRequest,
+    options: RunOptions,
+    display: Display,
+) -> Result<i32> {
+    let (input, is_new_session) = (Input::new(), options.session.is_none());
+    let result = loop {
+        let mut request = input.attach(with_options(request(), options.clone()), display.json);
+        if !display.json {
+            request = request.stream_to(tokio::io::stdout(), tokio::io::stderr());
+        }
+        let result = attend(runtime, request, options.yes, display).await?;
+        if options.yes || !input.can_repeat() || !ask_for_hosts(runtime, &result).await? {
+            break result;
+        }
+        result.notes.iter().filter(|_| !result.set_aside.is_empty()).for_each(|text| note("note", text));
+    };
     display.show(&result, String::new)?;
     if !display.json {
         explain(&result);
@@ -133,8 +164,8 @@ async fn attend(
         Progress::Building(step) if !display.json => note("skillcell", step),
         _ => shown.get().into_iter().for_each(ProgressBar::finish_and_clear),
     };
-    let result =
-        runtime.run(request.approver(Person { said_yes }).cancel_on(interruption()).on_progress(show)).await;
+    let request = if said_yes { request.assume_yes() } else { request.approver(Person) };
+    let result = runtime.run(request.cancel_on(interruption()).on_progress(show)).await;
     spinner
         .get()
         .filter(|spinner| !spinner.is_finished())

@@ -2,19 +2,17 @@
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::{Reader, Spec, Writer};
 
 #[async_trait]
 pub trait Backend: Send + Sync {
-    /// The kind of boundary, for people and logs. Decisions use [`Backend::guarantees`].
-    fn isolation(&self) -> &'static str;
-
     /// What holds for every sandbox that [`Backend::start`] returns.
     fn guarantees(&self) -> &[Guarantee];
 
     /// Makes a whole trial launch, and says how each protection is enforced on this machine.
-    async fn probe(&self) -> Result<Vec<Finding>, Error>;
+    async fn probe(&self) -> Result<Probe, Error>;
 
     async fn start(&self, spec: &Spec) -> Result<Process, Error>;
 
@@ -37,6 +35,14 @@ pub enum Guarantee {
     CpuLimit,
 }
 
+#[derive(Clone, Debug)]
+pub struct Probe {
+    pub isolation: &'static str,
+    pub findings: Vec<Finding>,
+    /// Why a stronger kind of sandbox did not start.
+    pub refusal: Option<Error>,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Finding {
     pub name: &'static str,
@@ -45,10 +51,30 @@ pub struct Finding {
 }
 
 pub struct Process {
+    /// The kind of boundary, for people and logs. Decisions use [`Backend::guarantees`].
+    pub isolation: &'static str,
     pub stdin: Writer,
     pub stdout: Reader,
     pub stderr: Reader,
+    /// There is one if the network is [`Proxied`](crate::Network::Proxied).
+    pub gateway: Option<Box<dyn Gateway>>,
     pub control: Box<dyn Control>,
+}
+
+pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
+
+pub type Stream = Box<dyn Duplex>;
+
+/// A sandbox's loopback, as the proxy reaches it.
+#[async_trait]
+pub trait Gateway: Send + Sync {
+    /// The next connection to the proxy's port.
+    async fn accept(&self) -> std::io::Result<Stream>;
+
+    /// A connection to a server that the program itself runs, if there is one on this port.
+    async fn dial(&self, port: u16) -> Option<Stream>;
 }
 
 /// Dropping this ends the whole process tree.

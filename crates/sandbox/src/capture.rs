@@ -48,12 +48,11 @@ impl Capture {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::seeded())]
 
         #[test]
         fn a_cut_keeps_both_ends_on_character_boundaries(text in "[aé中😀]{0,40}", cap in 0..80_usize, chunk in 1..50_usize) {

@@ -2,19 +2,27 @@
 //!
 //! Internal to skillcell, with no promise of a stable API.
 //!
-//! A [`Backend`] starts a [`Spec`] and says what it enforces; [`supervise`] owns time-outs, output caps
-//! and cancellation for all backends. The local backend re-executes the current program as its launcher,
+//! A [`Backend`] starts a [`Spec`] and says what it enforces; [`supervise`] owns time-outs, output caps,
+//! cancellation and the egress [`Proxy`] for all backends.
+//!
+//! The local backend re-executes the current program as its launcher,
 //! so an embedding program needs no second file. The cost is one constructor that runs before `main`.
 
 mod backend;
 mod capture;
 mod local;
+mod mask;
+mod proxy;
 mod spec;
 mod supervisor;
 
-pub use backend::{Backend, Control, Error, Exit, Finding, Guarantee, Limit, Process};
+pub use backend::{
+    Backend, Control, Error, Exit, Finding, Gateway, Guarantee, Limit, Probe, Process, Stream,
+};
 pub use capture::Captured;
-pub use local::{Accounting, LocalBackend, is_system_path};
+pub use local::{Accounting, LocalBackend, Tier, is_system_path};
+pub use mask::Masks;
+pub use proxy::{Block, BoundSecret, Fate, HostRule, Outside, Proxy};
 pub use spec::{Access, Guard, Limits, Mount, Network, Shield, Spec};
 pub use supervisor::{Ending, Outcome, Reader, Supervision, Writer, supervise};
 
@@ -22,3 +30,11 @@ pub use supervisor::{Ending, Outcome, Reader, Supervision, Writer, supervise};
 pub const HOME: &str = "/home/skillcell";
 /// Where a sandbox finds system programs.
 pub const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// Where the proxy listens on a sandbox's loopback. No common server uses it.
+pub const PROXY_PORT: u16 = 31_283;
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

@@ -109,6 +109,8 @@ pub enum Shield {
 pub enum Network {
     /// A private loopback interface only.
     None,
+    /// The same, with the supervisor's proxy on its [`PROXY_PORT`](crate::PROXY_PORT).
+    Proxied,
     /// The host's network, for trusted programs that fetch packages. Never for a skill's or a package's code.
     Host,
 }

@@ -1,7 +1,7 @@
 //! Time-outs, output caps, cancellation and the classification of an exit, for every backend.
 
 use std::pin::pin;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -9,7 +9,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::capture::Capture;
-use crate::{Backend, Captured, Error, Exit, Guarantee, Limit, Network, Process, Spec};
+use crate::{Backend, Captured, Error, Exit, Guarantee, Limit, Masks, Network, Process, Proxy, Spec};
 
 pub type Reader = Box<dyn AsyncRead + Send + Unpin>;
 pub type Writer = Box<dyn AsyncWrite + Send + Unpin>;
@@ -27,6 +27,12 @@ pub struct Supervision {
     pub output_bytes: usize,
     pub timeout: Duration,
     pub cancel: CancellationToken,
+    /// Applied to both streams before anything is kept or passed on.
+    pub masks: Masks,
+    /// Serves a spec whose network is [`Network::Proxied`].
+    pub proxy: Option<Arc<Proxy>>,
+    /// Told the kind of boundary, once the sandbox is up.
+    pub started: Option<Box<dyn FnOnce(&'static str) + Send>>,
 }
 
 impl Supervision {
@@ -38,12 +44,16 @@ impl Supervision {
             output_bytes,
             timeout,
             cancel: CancellationToken::new(),
+            masks: Masks::default(),
+            proxy: None,
+            started: None,
         }
     }
 }
 
 #[derive(Clone, Debug)]
 pub struct Outcome {
+    pub isolation: &'static str,
     pub ending: Ending,
     pub stdout: Captured,
     pub stderr: Captured,
@@ -69,13 +79,23 @@ pub async fn supervise(backend: &dyn Backend, spec: &Spec, how: Supervision) -> 
         });
     }
     let started = Instant::now();
-    let Process { stdin, stdout, stderr, mut control } = backend.start(spec).await?;
+    let Process { isolation, stdin, stdout, stderr, gateway, mut control } = backend.start(spec).await?;
+    how.started.into_iter().for_each(|started| started(isolation));
     let (mut out, mut err) = (Capture::new(how.output_bytes), Capture::new(how.output_bytes));
     let lost = OnceLock::new();
     let (ending, duration) = {
         let mut feed = pin!(feed(how.stdin, stdin));
         let mut drain = pin!(async {
-            tokio::join!(pump(stdout, &mut out, how.stdout, &lost), pump(stderr, &mut err, how.stderr, &lost))
+            tokio::join!(
+                pump(stdout, &how.masks, &mut out, how.stdout, &lost),
+                pump(stderr, &how.masks, &mut err, how.stderr, &lost)
+            )
+        });
+        let mut serve = pin!(async {
+            if let Some((proxy, gateway)) = how.proxy.zip(gateway) {
+                proxy.serve(gateway).await;
+            }
+            std::future::pending().await
         });
         let mut deadline = pin!(sleep(how.timeout));
         let (mut fed, mut drained) = (false, false);
@@ -87,6 +107,7 @@ pub async fn supervise(backend: &dyn Backend, spec: &Spec, how: Supervision) -> 
                 },
                 () = &mut deadline => break Ending::TimedOut,
                 () = how.cancel.cancelled() => break Ending::Cancelled,
+                never = &mut serve => break never,
                 () = &mut feed, if !fed => fed = true,
                 _ = &mut drain, if !drained => drained = true,
             }
@@ -110,6 +131,7 @@ pub async fn supervise(backend: &dyn Backend, spec: &Spec, how: Supervision) -> 
         (ending, duration)
     };
     Ok(Outcome {
+        isolation,
         ending,
         stdout: out.finish(),
         stderr: err.finish(),
@@ -127,7 +149,7 @@ fn needed(spec: &Spec) -> impl Iterator<Item = Guarantee> {
         (Guarantee::Files, true),
         (Guarantee::ProcessTree, true),
         (Guarantee::Guards, guarded),
-        (Guarantee::Network, spec.network == Network::None),
+        (Guarantee::Network, spec.network != Network::Host),
         (Guarantee::MemoryLimit, spec.limits.memory_bytes.is_some()),
         (Guarantee::ProcessLimit, spec.limits.processes.is_some()),
         (Guarantee::DiskLimit, spec.limits.disk_bytes.is_some()),
@@ -144,13 +166,24 @@ async fn feed(from: Option<Reader>, mut to: Writer) {
     }
 }
 
-async fn pump(mut from: Reader, capture: &mut Capture, mut to: Option<Writer>, lost: &OnceLock<String>) {
+async fn pump(
+    mut from: Reader,
+    masks: &Masks,
+    capture: &mut Capture,
+    mut to: Option<Writer>,
+    lost: &OnceLock<String>,
+) {
     let mut buffer = Vec::with_capacity(64 << 10);
-    while let Ok(1..) = from.read_buf(&mut buffer).await {
-        capture.push(&buffer);
+    let mut masker = (!masks.is_empty()).then(|| masks.stream());
+    let mut ended = false;
+    while !ended {
+        ended = !matches!(from.read_buf(&mut buffer).await, Ok(1..));
+        let masked = masker.as_mut().map(|masker| masker.push(&buffer, ended));
+        let bytes = masked.as_ref().unwrap_or(&buffer);
+        capture.push(bytes);
         if let Some(to) = &mut to
             && let Err(cause) = async {
-                to.write_all(&buffer).await?;
+                to.write_all(bytes).await?;
                 to.flush().await
             }
             .await

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::environment::{Finder, uv};
-use crate::error::Error;
+use crate::error::{Error, ErrorCode};
 use crate::runtime::Runtime;
 
 /// The outcome of a trial launch, and what was found on the machine.
@@ -16,6 +16,8 @@ pub struct Diagnosis {
     pub isolation: Option<String>,
     /// Why none starts, with the fix as its hint.
     pub problem: Option<Error>,
+    /// If it is not the strongest kind: why that did not start, with the fix as its hint.
+    pub weakened: Option<Error>,
     /// Each protection, and how it is enforced.
     pub protections: Vec<Finding>,
     /// Interpreters and installers.
@@ -44,8 +46,7 @@ impl Runtime {
             ok: found.is_some(),
             detail: found.unwrap_or_else(|| otherwise.into()),
         };
-        let trial =
-            async { Ok::<_, Error>((self.backend()?.isolation(), self.backend()?.probe().await?)) }.await;
+        let trial = async { Ok::<_, Error>(self.backend()?.probe().await?) }.await;
         let finder = Finder { host: &self.host, workspace: None };
         let mut tools: Vec<Finding> = finder
             .pythons()
@@ -80,8 +81,16 @@ impl Runtime {
                 detail: path.display().to_string(),
             })
             .into();
-        let (isolation, protections) = trial.as_ref().ok().cloned().unzip();
-        let protections = protections.into_iter().flatten().map(|found| Finding {
+        let probe = trial.clone().ok();
+        let weakened = probe.as_ref().and_then(|probe| probe.refusal.clone()).map(|refusal| {
+            Error::new(
+                ErrorCode::SandboxUnavailable,
+                format!("The stronger tier {}.", refusal.cause),
+                refusal.fix,
+            )
+        });
+        let isolation = probe.as_ref().map(|probe| probe.isolation);
+        let protections = probe.into_iter().flat_map(|probe| probe.findings).map(|found| Finding {
             name: found.name.into(),
             ok: found.enforced,
             detail: found.detail,
@@ -90,6 +99,7 @@ impl Runtime {
             ok: trial.is_ok(),
             isolation: isolation.map(Into::into),
             problem: trial.err(),
+            weakened,
             protections: protections.collect(),
             tools,
             paths,

@@ -55,6 +55,8 @@ pub enum ErrorCode {
     EnvironmentFailed,
     /// An argument has a wrong value.
     InvalidArguments,
+    /// A secret that the skill needs is not set.
+    SecretMissing,
     /// No sandbox can start here.
     SandboxUnavailable,
     /// There is no such session, or it has expired.

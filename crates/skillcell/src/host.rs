@@ -80,6 +80,12 @@ impl Host {
         folder.parent().is_none() || self.home.as_ref().is_some_and(|home| home.starts_with(folder))
     }
 
+    /// The name is the user's own word; the number is the kernel's.
+    pub fn user(&self) -> String {
+        let id = format!("uid {}", rustix::process::getuid().as_raw());
+        self.variable("USER").or(self.variable("LOGNAME")).map_or(id.clone(), |name| format!("{name} ({id})"))
+    }
+
     /// How a person starts skillcell so that it sees the same state as we do.
     pub fn command(&self) -> String {
         match &self.own_home {

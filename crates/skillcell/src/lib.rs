@@ -27,6 +27,7 @@
 #![warn(missing_docs)]
 
 mod approval;
+mod audit;
 mod cache;
 mod catalog;
 mod config;
@@ -43,6 +44,7 @@ mod resource;
 mod run;
 mod runner;
 mod runtime;
+mod secret;
 mod session;
 mod snapshot;
 mod store;
@@ -51,9 +53,10 @@ mod tools;
 mod workspace;
 
 pub use approval::{
-    Answer, ApprovalRequest, Approvals, Approver, Changes, Grant, GrantPlace, PendingRequest,
+    Access, Answer, ApprovalRequest, Approvals, Approver, Changes, Grant, GrantPlace, PendingRequest,
 };
 pub use async_trait::async_trait;
+pub use audit::{Event, EventKind, LogFilter, Verification};
 pub use catalog::{Catalog, Prompt, Skill, Skipped};
 pub use doctor::{Diagnosis, Finding};
 pub use error::{Error, ErrorCode, Result};
@@ -64,6 +67,7 @@ pub use page::Page;
 pub use resource::{FileInfo, LoadedSkill};
 pub use run::{Progress, RunRequest, RunResult, Status};
 pub use runtime::{Runtime, RuntimeBuilder};
+pub use secret::{Secret, SecretInfo};
 pub use session::{Session, SessionInfo};
 pub use tokio_util::sync::CancellationToken;
 pub use tools::{CallOptions, Image, Question, ToolDefinition, ToolOutput, Toolbox};

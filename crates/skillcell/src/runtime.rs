@@ -5,12 +5,12 @@ use std::ops::Deref;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use skillcell_sandbox::{Backend, LocalBackend};
+use skillcell_sandbox::{Backend, LocalBackend, Tier};
 
 use crate::approval::Approver;
 use crate::cache::Cache;
 use crate::catalog::{Catalog, Memory, Root, Skill, roots};
-use crate::config::{BackendName, Config};
+use crate::config::{BackendName, Config, Isolation};
 use crate::environment::Finder;
 use crate::error::{Error, ErrorCode, Result};
 use crate::host::{Host, blocking};
@@ -19,6 +19,7 @@ use crate::page::Page;
 use crate::resource::{self, LoadedSkill};
 use crate::run::{Bundle, Queue};
 use crate::store::Store;
+use crate::text::quote;
 
 /// The tenant of a runtime that serves one user.
 const LOCAL_TENANT: &str = "local";
@@ -38,6 +39,10 @@ pub struct Shared {
     pub(crate) store: Store,
     pub(crate) approver: Option<Arc<dyn Approver>>,
     pub(crate) queue: Queue,
+    /// Who the audit trail says is acting.
+    pub(crate) actor: String,
+    /// The options with which the program would find the same skills and settings.
+    options: String,
     only: Vec<String>,
     memory: Mutex<Memory>,
     backend: Result<Box<dyn Backend>>,
@@ -124,8 +129,24 @@ impl RuntimeBuilder {
                 "To run scripts, the user can set `backend = \"local\"`.",
             ))
         };
+        let tier = match config.isolation {
+            Isolation::Auto => None,
+            Isolation::Namespaces => Some(Tier::Namespaces),
+            Isolation::Landlock => Some(Tier::Landlock),
+        };
+        let option = |name: &str, path: &PathBuf| {
+            format!(" --{name} {}", quote(&host.expand(path, &host.cwd).to_string_lossy()))
+        };
+        let options = self
+            .skills
+            .iter()
+            .map(|folder| option("skills", folder))
+            .chain(self.config.iter().map(|file| option("config", file)))
+            .collect();
         let backend = match config.backend {
-            BackendName::Local => Ok(Box::new(LocalBackend::default()) as Box<dyn Backend>),
+            BackendName::Local => {
+                Ok(Box::new(LocalBackend { tier, ..LocalBackend::default() }) as Box<dyn Backend>)
+            }
             BackendName::Disabled => unavailable("Running scripts is switched off.".into()),
             other => {
                 unavailable(format!("This build has no `{}` backend.", format!("{other:?}").to_lowercase()))
@@ -135,6 +156,8 @@ impl RuntimeBuilder {
         let (queue, only, approver, memory) =
             (Queue::new(&config.limits), self.only, self.approver, Mutex::default());
         Ok(Runtime(Arc::new(Shared {
+            actor: host.user(),
+            options,
             host,
             config,
             roots,
@@ -192,9 +215,17 @@ impl Runtime {
         self.with_skill(skill, Self::check_skill).await
     }
 
+    /// Blocks.
     pub(crate) fn check_skill(&self, skill: &Skill) -> Result<Check> {
         let finder = Finder { host: &self.host, workspace: None };
-        Ok(Bundle::of(self, skill)?.needs.check(&skill.name, |program| finder.has(program)))
+        let needs = Bundle::of(self, skill)?.needs;
+        let mut unset = needs.declared.secrets.clone();
+        if !unset.is_empty() {
+            let stored = tokio::runtime::Handle::current().block_on(self.secrets_for(skill))?;
+            unset.retain(|name| !stored.contains_key(name));
+        }
+        let unset = unset.into_iter().map(|name| (name.clone(), self.how_to_set(skill, &name))).collect();
+        Ok(needs.check(&skill.name, |program| finder.has(program), unset))
     }
 
     async fn with_skill<T: Send + 'static>(
@@ -219,6 +250,11 @@ impl Runtime {
             catalog.skipped.clear();
         }
         catalog
+    }
+
+    /// How a person starts skillcell so that it sees the same skills and state as we do.
+    pub(crate) fn command(&self) -> String {
+        self.host.command() + &self.options
     }
 
     pub(crate) fn backend(&self) -> Result<&dyn Backend> {

@@ -134,6 +134,41 @@ impl Cell {
         self.json(&[&["exec", "--skill", "demo", "--yes", "-c", line], options].concat())
     }
 
+    /// With this on standard input.
+    pub fn feed(&self, args: &[&str], input: &str) -> Reply {
+        let mut child = self.start(&[&["--json"], args].concat());
+        // It may refuse before it reads.
+        _ = child.stdin.take().unwrap().write_all(input.as_bytes());
+        Reply::of(child)
+    }
+
+    #[track_caller]
+    pub fn set_secret(&self, args: &[&str], value: &str) {
+        let reply = self.feed(&[&["secret", "set"], args].concat(), value);
+        assert_eq!(reply["exit"], 0, "{:#}", reply.0);
+    }
+
+    /// Runs the first command in a hint, as a person would in a new terminal.
+    #[track_caller]
+    pub fn follow(&self, hint: &str) {
+        let line = hint.split('`').nth(1).unwrap().replacen(" skillcell ", &format!(" {PROGRAM} "), 1);
+        let output =
+            Command::new("sh").args(["-c", &line]).current_dir(self.path(self.cwd)).output().unwrap();
+        assert!(output.status.success(), "{line}: {output:?}");
+    }
+
+    /// Changes the state database behind the program's back.
+    pub fn sql(&self, statements: &str) {
+        let script = "import sqlite3, sys; sqlite3.connect(sys.argv[1]).executescript(sys.argv[2])";
+        assert!(
+            Command::new("python3")
+                .args(["-c", script, &self.shown("state/state/state.db"), statements])
+                .status()
+                .unwrap()
+                .success()
+        );
+    }
+
     pub fn new_session(&self) -> String {
         self.json(&["session", "new"]).text("session_id").to_owned()
     }

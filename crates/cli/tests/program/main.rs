@@ -1,11 +1,13 @@
 //! Drives the real program, in private folders, with real interpreters and sandboxes.
 
 mod approval;
+mod audit;
 mod cell;
 mod client;
 mod commands;
 mod environments;
 mod examples;
+mod hosts;
 mod interpreters;
 mod loading;
 mod mcp;
@@ -16,5 +18,8 @@ mod protected;
 mod registry;
 mod running;
 mod sdks;
+mod secrets;
 mod sessions;
 mod terminal;
+mod tiers;
+mod web;

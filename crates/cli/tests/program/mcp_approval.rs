@@ -29,9 +29,7 @@ fn without_elicitation_the_hint_is_the_command_and_the_retry_works() {
         let cell = Cell::with(&[]);
         let mut client = Client::start(&cell, &[], version, json!({}));
         let hint = reply(&client.result("tools/call", call("echo a"))).text("hint").to_owned();
-        let command =
-            hint.split('`').nth(1).unwrap().replace(" skillcell ", &format!(" {} ", crate::cell::PROGRAM));
-        assert!(std::process::Command::new("sh").args(["-c", &command]).output().unwrap().status.success());
+        cell.follow(&hint);
         assert_eq!(reply(&client.result("tools/call", call("echo a"))).stdout(), "a");
     }
 }

@@ -128,7 +128,10 @@ fn programs_secrets_and_hosts_are_listed_with_their_sources() {
     );
     let missing: Vec<&str> =
         found.each("missing", "name").into_iter().filter(|name| *name != "node").collect();
-    assert_eq!((missing, &found["ready"]), (vec!["no-such-program", "no-such-tool"], &false.into()));
+    assert_eq!(
+        (missing, &found["ready"]),
+        (vec!["no-such-program", "no-such-tool", "SECOND", "THIRD", "VENDOR_ID"], &false.into())
+    );
 }
 
 #[test]

@@ -108,3 +108,18 @@ fn a_build_shows_its_progress() {
     std::fs::remove_file(cell.path("requests.hold")).unwrap();
     assert_eq!(Reply::of(terminal.child).status(), "success");
 }
+
+#[test]
+fn a_blocked_host_becomes_a_question_and_the_run_is_made_again_with_its_input() {
+    let mut cell = Cell::with(&[("cat.sh", "cat; curl -s $1")]);
+    let web = crate::web::Web::serving(&mut cell);
+    cell.json(&["approve", "demo"]);
+    let run = [&RUN[..], &[&web.plain]].concat();
+    let (question, refused) = Terminal::start(&cell, &run).answer("n\n");
+    assert!(question.contains(&format!("kept from {}", web.plain)), "{question}");
+    assert_eq!(refused.status(), "nonzero_exit");
+    for keys in ["o\n", "a\n"] {
+        assert_eq!(Terminal::start(&cell, &run).answer(keys).1.stdout(), "pipedhello");
+    }
+    assert_eq!(cell.json(&run[1..]).stdout(), "hello");
+}

@@ -3,8 +3,12 @@
 use std::path::Path;
 use std::{fs, io};
 
-use super::protocol::{Enforced, Failure};
+use super::protocol::{Enforced, Failure, Tier};
 use crate::{Error, Finding};
+
+/// With `PROGRAM` in place of the executable's path.
+const APPARMOR_PROFILE: &str = "abi <abi/4.0>, profile skillcell \"PROGRAM\" flags=(unconfined) { userns, }";
+const FALLBACK_NEEDS: &str = "The Landlock tier needs x86-64, Linux 5.19 or later with Landlock on, a writable /tmp, and leave to trace its own children (`kernel.yama.ptrace_scope` of 0 or 1).";
 
 pub(super) fn lost(error: io::Error) -> Error {
     Error {
@@ -24,6 +28,30 @@ pub(super) fn refused(failure: &Failure) -> Error {
     Error { cause: format!("could not {}: {}", failure.step, failure.cause), fix }
 }
 
+/// When no other tier was tried.
+pub(super) fn refused_only(tier: Tier, failure: &Failure) -> Error {
+    let error = refused(failure);
+    match tier {
+        Tier::Landlock if failure.basic => Error { fix: FALLBACK_NEEDS.into(), ..error },
+        Tier::Namespaces if failure.is_refusal() => Error {
+            cause: format!("{}, and the configuration forbids the Landlock tier", error.cause),
+            ..error
+        },
+        _ => error,
+    }
+}
+
+pub(super) fn refused_twice(first: &Failure, second: &Failure) -> Error {
+    if !second.basic {
+        return refused(second);
+    }
+    let (first, second) = (refused(first), refused(second));
+    Error {
+        cause: format!("{}; and without namespaces, {}", first.cause, second.cause),
+        fix: format!("{} {FALLBACK_NEEDS}", first.fix),
+    }
+}
+
 fn machine_fix(errno: Option<i32>) -> String {
     let is = |name: &str, value: &str| {
         fs::read_to_string(format!("/proc/sys/{name}")).is_ok_and(|text| text.trim() == value)
@@ -36,40 +64,61 @@ fn machine_fix(errno: Option<i32>) -> String {
             .into()
     } else if in_container.iter().any(|marker| Path::new(marker).exists()) {
         "This container forbids user namespaces or a fresh /proc. With Docker, start it with `--security-opt \
-         seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined`."
+         seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined`, which \
+         weakens the container's own boundary."
             .into()
     } else if is("kernel/apparmor_restrict_unprivileged_userns", "1") {
         let program = std::env::current_exe().unwrap_or_default();
         format!(
-            "AppArmor restricts user namespaces. Allow them for this program alone: `echo 'abi <abi/4.0>, profile \
-             skillcell \"{}\" flags=(unconfined) {{ userns, }}' | sudo tee /etc/apparmor.d/skillcell && sudo \
-             apparmor_parser -r /etc/apparmor.d/skillcell`.",
-            program.display()
+            "AppArmor restricts user namespaces. Allow them for this program alone: `echo '{}' | sudo tee \
+             /etc/apparmor.d/skillcell && sudo apparmor_parser -r /etc/apparmor.d/skillcell`.",
+            APPARMOR_PROFILE.replace("PROGRAM", &program.to_string_lossy())
         )
     } else {
-        "The sandbox needs Linux 5.12 or later, with seccomp and user namespaces allowed. It cannot start inside \
+        "Namespaces need Linux 5.12 or later, with seccomp and user namespaces allowed. They cannot be made inside \
          a chroot, or inside another sandbox that forbids them."
             .into()
     }
 }
 
-pub(super) fn findings(enforced: Enforced) -> Vec<Finding> {
+pub(super) fn findings(tier: Tier, enforced: Enforced) -> Vec<Finding> {
     let on = |name, detail: &str| Finding { name, enforced: true, detail: detail.into() };
+    let off = |name, detail: &str| Finding { name, enforced: false, detail: detail.into() };
     let counted = match enforced.cgroup_version {
         Some(version) => format!("cgroup v{version}"),
         None => "sampled over the whole tree, as no cgroup is writable; a burst can overshoot".into(),
     };
     let landlock = match enforced.landlock_abi {
-        0 => "off, or from before Linux 5.19; the namespaces alone confine files".into(),
-        abi => format!("ABI {abi}"),
+        0 => off("landlock", "off, or from before Linux 5.19; the namespaces alone confine files"),
+        abi => on("landlock", &format!("ABI {abi}")),
     };
-    vec![
-        on("namespaces", "user, mount, pid, network, ipc, uts and cgroup"),
-        Finding { name: "landlock", enforced: enforced.landlock_abi > 0, detail: landlock },
+    let mut findings = match tier {
+        Tier::Namespaces => vec![
+            on("namespaces", "user, mount, pid, network, ipc, uts and cgroup"),
+            on("network", "a private loopback interface, and the proxy for granted hosts"),
+        ],
+        Tier::Landlock => vec![
+            off(
+                "namespaces",
+                "a tracer stands in for them, so file calls are slower, and UDP, System V IPC and extended attributes do not work",
+            ),
+            off(
+                "host facts hidden",
+                "a script can see the host's name, your user id, process numbers, mounts, and the real paths of its files",
+            ),
+            off(
+                "kernel-held guards",
+                "protected paths, file modes, signals and sockets are guarded by the tracer, not by the kernel",
+            ),
+            on("network", "no IP sockets; TCP on a private loopback, and the proxy for granted hosts"),
+        ],
+    };
+    findings.extend([
+        landlock,
         on("seccomp", "no new namespaces, mounts, tracing, keyrings, BPF or io_uring"),
-        on("network", "a private loopback interface only"),
         on("memory limit", &counted),
         on("process limit", &counted),
         on("disk limit", "sampled; a burst can overshoot"),
-    ]
+    ]);
+    findings
 }

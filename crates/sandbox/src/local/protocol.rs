@@ -1,9 +1,10 @@
-//! What the backend and its launcher say over their socket: the program's three streams, one JSON line
-//! that describes the launch, and one JSON line back. Both ends are the same executable.
+//! What the backend and its launcher say over their socket: the program's three streams and a second line,
+//! one JSON line that describes the launch, and one JSON line back. On the second line, the launcher says
+//! that the sandbox is up, and hands out sockets of its loopback. Both ends are the same executable.
 
 use std::io::{self, BufRead, BufReader, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
@@ -21,6 +22,24 @@ pub(super) struct Launch {
     /// Paths among the system's files to cover.
     pub hidden: Vec<PathBuf>,
     pub accounting: Accounting,
+    pub tier: Tier,
+}
+
+/// The means by which a program is confined.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Tier {
+    Namespaces,
+    /// Landlock and seccomp, with a tracer in place of namespaces.
+    Landlock,
+}
+
+impl Tier {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Namespaces => "namespaces",
+            Self::Landlock => "landlock",
+        }
+    }
 }
 
 /// How memory and processes are counted.
@@ -55,29 +74,49 @@ pub(super) struct Failure {
     pub basic: bool,
 }
 
+impl Failure {
+    /// Whether the machine forbids or lacks the step, as opposed to being short of something for now.
+    pub fn is_refusal(&self) -> bool {
+        let refusals =
+            [libc::EPERM, libc::EACCES, libc::ENOSPC, libc::EINVAL, libc::ENOSYS, libc::EUSERS, libc::EROFS];
+        self.basic && self.errno.is_some_and(|errno| refusals.contains(&errno))
+    }
+}
+
 pub(super) fn line(message: &impl Serialize) -> io::Result<Vec<u8>> {
     let mut line = serde_json::to_vec(message)?;
     line.push(b'\n');
     Ok(line)
 }
 
-pub(super) fn send_streams(socket: &UnixStream, streams: [BorrowedFd<'_>; 3]) -> io::Result<()> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
+/// At most four descriptors.
+pub(super) fn send(socket: impl AsFd, bytes: &[u8], descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
     let mut rights = SendAncillaryBuffer::new(&mut space);
-    rights.push(SendAncillaryMessage::ScmRights(&streams));
-    rustix::net::sendmsg(socket, &[IoSlice::new(&[0])], &mut rights, SendFlags::NOSIGNAL)?;
+    if !descriptors.is_empty() {
+        rights.push(SendAncillaryMessage::ScmRights(descriptors));
+    }
+    rustix::net::sendmsg(socket, &[IoSlice::new(bytes)], &mut rights, SendFlags::NOSIGNAL)?;
     Ok(())
 }
 
-pub(super) fn receive(socket: &UnixStream) -> io::Result<(Launch, [OwnedFd; 3])> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
+pub(super) fn receive(socket: impl AsFd, bytes: &mut [u8]) -> io::Result<(usize, Vec<OwnedFd>)> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
     let mut rights = RecvAncillaryBuffer::new(&mut space);
-    rustix::net::recvmsg(socket, &mut [IoSliceMut::new(&mut [0])], &mut rights, RecvFlags::CMSG_CLOEXEC)?;
-    let streams: Vec<OwnedFd> = match rights.drain().next() {
-        Some(RecvAncillaryMessage::ScmRights(streams)) => streams.collect(),
+    let message =
+        rustix::net::recvmsg(socket, &mut [IoSliceMut::new(bytes)], &mut rights, RecvFlags::CMSG_CLOEXEC)?;
+    let descriptors = match rights.drain().next() {
+        Some(RecvAncillaryMessage::ScmRights(descriptors)) => descriptors.collect(),
         _ => Vec::new(),
     };
-    let streams = streams.try_into().map_err(|_| io::Error::other("the streams did not arrive"))?;
+    Ok((message.bytes, descriptors))
+}
+
+pub(super) fn receive_launch(socket: &UnixStream) -> io::Result<(Launch, [OwnedFd; 4])> {
+    let streams = receive(socket, &mut [0])?
+        .1
+        .try_into()
+        .map_err(|_| io::Error::other("the streams did not arrive"))?;
     let mut line = String::new();
     BufReader::new(socket).read_line(&mut line)?;
     Ok((serde_json::from_str(&line)?, streams))

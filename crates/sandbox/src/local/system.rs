@@ -3,7 +3,11 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use rustix::process::{getegid, geteuid};
+use rustix::system::uname;
+
 use super::launcher::ID;
+use super::protocol::Tier;
 use crate::{HOME, Mount, Network, Spec};
 
 const PROGRAMS: &[&str] = &["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store"];
@@ -62,7 +66,7 @@ pub fn is_system_path(path: &Path) -> bool {
 }
 
 /// `spec` with the system's files mounted before its own.
-pub(super) fn beneath(spec: &Spec) -> Spec {
+pub(super) fn beneath(spec: &Spec, tier: Tier) -> Spec {
     let mut mounts = Vec::new();
     for path in PROGRAMS.iter().map(Path::new).filter(|path| path.exists()) {
         mounts.push(match fs::read_link(path) {
@@ -78,21 +82,26 @@ pub(super) fn beneath(spec: &Spec) -> Spec {
             items.filter(|item| item.file_name().to_str().is_some_and(wanted)).map(|item| item.path()),
         );
     }
+    let (user, group, name) = match tier {
+        Tier::Namespaces => (ID, ID, "skillcell".into()),
+        Tier::Landlock => {
+            (geteuid().as_raw(), getegid().as_raw(), uname().nodename().to_string_lossy().into_owned())
+        }
+    };
+    let hosts = format!("127.0.0.1 localhost {name}\n::1 localhost\n");
     match spec.network {
         Network::Host => {
             settings.extend(["/etc/hosts", "/etc/resolv.conf", "/etc/gai.conf"].map(PathBuf::from))
         }
-        Network::None => {
-            mounts.push(Mount::file("/etc/hosts", "127.0.0.1 localhost skillcell\n::1 localhost\n"))
-        }
+        Network::None | Network::Proxied => mounts.push(Mount::file("/etc/hosts", hosts)),
     }
     mounts.extend(settings.iter().filter(|path| path.exists()).map(|path| Mount::read_only(path, path)));
     mounts.extend([
         Mount::file(
             "/etc/passwd",
-            format!("skillcell:x:{ID}:{ID}::{HOME}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"),
+            format!("skillcell:x:{user}:{group}::{HOME}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"),
         ),
-        Mount::file("/etc/group", format!("skillcell:x:{ID}:\nnogroup:x:65534:\n")),
+        Mount::file("/etc/group", format!("skillcell:x:{group}:\nnogroup:x:65534:\n")),
         Mount::file("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n"),
     ]);
     mounts.extend(spec.mounts.iter().cloned());

@@ -2,10 +2,15 @@ use std::fs;
 use std::net::TcpListener;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::symlink;
-use std::os::unix::net::{SocketAddr, UnixListener};
+use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener};
+use std::os::unix::process::CommandExt;
+use std::sync::Arc;
 use std::time::Duration;
 
-use skillcell_sandbox::{Access, Ending, Guard, Limit, Mount, Shield, Supervision, supervise};
+use skillcell_sandbox::{
+    Access, Block, Ending, Fate, Guard, Limit, Mount, Network, Outside, PROXY_PORT, Proxy, Shield,
+    Supervision, supervise,
+};
 
 use crate::fixture::Fixture;
 
@@ -25,6 +30,12 @@ pub async fn only_mounted_files_and_given_variables_are_visible(mut fixture: Fix
     fixture.write("canary", "private");
     symlink(fixture.path("canary"), fixture.path("work/link")).unwrap();
     fixture.spec.private.push("/usr/share/doc".into());
+    let first = if fixture.has_namespaces { "EACCES" } else { "ENOENT" };
+    if fixture.has_namespaces {
+        fixture
+            .expect(&[("assert [p for p in os.listdir('/proc') if p.isdigit()] == ['1', '2']", "ok")])
+            .await;
+    }
     fixture
         .expect(&[
             (&format!("open({:?})", fixture.path("canary")), "ENOENT"),
@@ -33,10 +44,12 @@ pub async fn only_mounted_files_and_given_variables_are_visible(mut fixture: Fix
             ("open('/etc/shadow')", "ENOENT"),
             ("assert os.listdir('/usr/share/doc') == []", "ok"),
             ("assert sorted(os.environ) == ['HOME', 'LANG', 'PATH', 'USER']", "ok"),
-            ("assert [p for p in os.listdir('/proc') if p.isdigit()] == ['1', '2']", "ok"),
             ("assert len(os.listdir('/proc/self/fd')) == 4", "ok"),
-            ("open('/proc/1/exe')", "EACCES"),
-            ("open('/proc/1/fd/0')", "EACCES"),
+            ("open(f'/proc/{os.getppid()}/exe')", first),
+            ("open(f'/proc/{os.getppid()}/fd/0')", first),
+            (&format!("open('/proc/self/root{}')", fixture.shown("canary")), "ENOENT"),
+            ("open('/proc/self/cwd/../canary')", "ENOENT"),
+            ("os.open('../canary', os.O_RDONLY, dir_fd=os.open('.', os.O_RDONLY))", "ENOENT"),
             ("assert 'CapEff:\\t0000000000000000' in open('/proc/self/status').read()", "ok"),
         ])
         .await;
@@ -55,6 +68,13 @@ pub async fn only_writable_mounts_and_private_folders_can_be_written(mut fixture
             ("open('/skill/a', 'a')", "EROFS"),
             ("open('/skill/b', 'a')", "EROFS"),
             ("os.chmod('/skill/a', 0o777)", "EROFS"),
+            ("os.chmod(os.open('/skill/a', os.O_RDONLY), 0o777)", "EROFS"),
+            ("os.utime(os.open('/skill/a', os.O_RDONLY))", "EROFS"),
+            ("os.truncate('/skill/a', 0)", "EROFS"),
+            ("os.open('/skill/a', os.O_RDONLY | os.O_TRUNC)", "EROFS"),
+            ("open(f'/proc/self/fd/{os.open(\"/skill/a\", os.O_RDONLY)}', 'w')", "EROFS"),
+            ("os.unlink('/skill/a')", "EROFS"),
+            ("os.makedirs('/skill', exist_ok=True)", "ok"),
             ("os.link('/skill/a', 'a')", "EXDEV"),
             ("open('/new', 'w')", "EROFS"),
             (
@@ -123,11 +143,144 @@ pub async fn host_servers_are_out_of_reach_and_local_ones_work(fixture: Fixture)
                 "ECONNREFUSED",
             ),
             (&format!("socket.socket(socket.AF_UNIX).connect('\\0{name}')"), "ECONNREFUSED"),
-            ("assert [n for _, n in socket.if_nameindex() if n.startswith(('e', 'w'))] == []", "ok"),
             ("socket.socket(socket.AF_VSOCK)", "EAFNOSUPPORT"),
             ("s = socket.create_server(('localhost', 0)); socket.create_connection(s.getsockname())", "ok"),
+            ("s = socket.create_server(('', 8000)); k = socket.create_connection(('localhost', 8000)); assert s.accept()[1][0] == '127.0.0.1'", "ok"),
+            ("s = socket.create_server(('', 8001)); socket.create_server(('', 8001))", "EADDRINUSE"),
+            ("socket.create_server(('', 8002)).close(); socket.create_server(('', 8002))", "ok"),
+            ("s = socket.create_server('/tmp/s', family=socket.AF_UNIX); socket.socket(socket.AF_UNIX).connect(s.getsockname())", "ok"),
         ])
         .await;
+    let no_interface = match fixture.has_namespaces {
+        true => ("assert [n for _, n in socket.if_nameindex() if n.startswith(('e', 'w'))] == []", "ok"),
+        false => ("socket.socket(type=socket.SOCK_DGRAM)", "EAFNOSUPPORT"),
+    };
+    fixture.expect(&[no_interface]).await;
+}
+
+pub async fn a_unix_socket_of_the_host_is_out_of_reach(fixture: Fixture) {
+    let _stream = UnixListener::bind(fixture.path("stream")).unwrap();
+    let datagrams = UnixDatagram::bind(fixture.path("datagrams")).unwrap();
+    symlink(fixture.path("stream"), fixture.path("work/link")).unwrap();
+    let send = format!(
+        "try: socket.socketpair(type=socket.SOCK_DGRAM)[0].sendto(b'x', {:?})\nexcept OSError: pass",
+        fixture.path("datagrams")
+    );
+    fixture.expect(&[("socket.socket(socket.AF_UNIX).connect('link')", "ENOENT"), (&send, "ok")]).await;
+    datagrams.set_nonblocking(true).unwrap();
+    assert!(datagrams.recv(&mut [0]).is_err());
+}
+
+fn through_proxy(fixture: &mut Fixture, hosts: &[String]) -> (Arc<Proxy>, Supervision) {
+    fixture.spec.network = Network::Proxied;
+    let hosts = hosts.iter().map(|host| host.parse().unwrap()).collect();
+    let proxy = Arc::new(Proxy::new(hosts, Vec::new(), Outside::default()).unwrap());
+    (proxy.clone(), Supervision { proxy: Some(proxy), ..Fixture::how() })
+}
+
+fn tunnel(target: &str, status: u16) -> String {
+    format!(
+        "k = socket.create_connection(('127.0.0.1', {PROXY_PORT})); k.send(b'CONNECT {target} HTTP/1.1\\r\\n\\r\\n'); assert b' {status} ' in k.recv(999)"
+    )
+}
+
+pub async fn a_granted_host_opens_nothing_else(mut fixture: Fixture) {
+    let granted = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = granted.local_addr().unwrap().port();
+    // Landlock's own network rules could not tell these apart.
+    let same_port = TcpListener::bind(("127.0.0.2", port)).unwrap();
+    let [open, shut] = [&granted, &same_port].map(|server| server.local_addr().unwrap().to_string());
+    let (proxy, how) = through_proxy(&mut fixture, std::slice::from_ref(&open));
+    let direct = |address: &str| format!("socket.create_connection(('{address}', {port}))");
+    let cases = [
+        (&*tunnel(&open, 200), "ok"),
+        (&tunnel(&shut, 403), "ok"),
+        (&direct("127.0.0.1"), "ECONNREFUSED"),
+        (&direct("127.0.0.2"), "ECONNREFUSED"),
+    ];
+    fixture.expect_with(&cases, how).await;
+    assert_eq!(proxy.fates(), [(open, Fate::Reached), (shut, Fate::Blocked(Block::Ungranted))]);
+    same_port.set_nonblocking(true).unwrap();
+    assert!(same_port.accept().is_err());
+}
+
+pub async fn the_proxy_reaches_the_programs_own_servers(mut fixture: Fixture) {
+    let (proxy, how) = through_proxy(&mut fixture, &[]);
+    let served = format!(
+        "s = socket.create_server(('', 8000)); {}; k.send(b'x'); assert s.accept()[0].recv(1) == b'x'",
+        tunnel("localhost:8000", 200)
+    );
+    fixture.expect_with(&[(&tunnel("localhost:8000", 403), "ok"), (&served, "ok")], how).await;
+    assert_eq!(proxy.fates(), []);
+}
+
+pub async fn host_processes_are_out_of_reach(fixture: Fixture) {
+    let mut child = std::process::Command::new("sleep").arg("60").process_group(0).spawn().unwrap();
+    let pid = child.id();
+    fixture
+        .expect(&[
+            (&format!("os.kill({pid}, 9)"), "ESRCH"),
+            (&format!("os.killpg({pid}, 9)"), "ESRCH"),
+            (&format!("os.pidfd_open({pid})"), "ESRCH"),
+            (&format!("os.setpriority(os.PRIO_PROCESS, {pid}, 5)"), "ESRCH"),
+            (&format!("import resource; resource.prlimit({pid}, resource.RLIMIT_NOFILE, (0, 0))"), "ESRCH"),
+            (&format!("import fcntl; fcntl.fcntl(os.pipe()[0], fcntl.F_SETOWN, {pid})"), "ESRCH"),
+            (&format!("open('/proc/{pid}/cmdline')"), "ENOENT"),
+            ("import subprocess as s; p = s.Popen(['sleep', '60'], start_new_session=True); os.killpg(p.pid, 15); assert p.wait() == -15", "ok"),
+        ])
+        .await;
+    assert!(child.try_wait().unwrap().is_none());
+    child.kill().unwrap();
+    child.wait().unwrap();
+}
+
+pub async fn a_race_with_a_path_wins_nothing(mut fixture: Fixture) {
+    ["work/key", "work/rule"].iter().for_each(|path| fixture.write(path, "kept"));
+    fixture.write("work/any", "free");
+    let guards = [("key", Shield::Hidden), ("rule", Shield::ReadOnly)]
+        .map(|(path, shield)| Guard { path: path.into(), shield });
+    fixture.spec.mounts[0] = Mount::Bind {
+        source: fixture.path("work"),
+        target: "/workspace".into(),
+        access: Access::Writable,
+        guards: guards.into(),
+    };
+    let outcome = fixture.python(include_str!("race.py")).await;
+    assert_eq!(outcome.stdout.text, "[b'free']\n", "{}", outcome.stderr.text);
+    assert_eq!(fs::read_to_string(fixture.path("work/rule")).unwrap(), "kept");
+}
+
+pub async fn files_behave_as_they_do_outside(fixture: Fixture) {
+    fixture
+        .expect(&[
+            ("os.makedirs('a/b/'); os.chdir('a/b'); assert os.getcwd() == '/workspace/a/b'; os.chdir('../..')", "ok"),
+            ("os.symlink('/workspace/a', '/tmp/l'); assert os.path.realpath('/tmp/l/b/..') == '/workspace/a'", "ok"),
+            ("os.symlink('loop', 'loop'); open('loop')", "ELOOP"),
+            ("os.open('/tmp/l', os.O_RDONLY | os.O_NOFOLLOW)", "ELOOP"),
+            ("os.symlink('new', 'dangling'); open('dangling', 'w').write('abc'); assert os.path.getsize('new') == 3", "ok"),
+            ("open('new/')", "ENOTDIR"),
+            ("open('missing/../new')", "ENOENT"),
+            ("os.rmdir('a/b/.')", "EINVAL"),
+            ("os.umask(0o027); os.mkdir('m'); assert os.stat('m').st_mode & 0o777 == 0o750", "ok"),
+            ("os.utime('new', ns=(1, 2)); os.link('new', 'twin'); assert os.stat('twin').st_mtime_ns == 2", "ok"),
+            ("os.utime('dangling', (5, 6), follow_symlinks=False); assert os.lstat('dangling').st_mtime == 6 != os.stat('new').st_mtime", "ok"),
+            ("import shutil; shutil.copytree('a', '/tmp/copy'); shutil.move('/tmp/copy', 'moved'); shutil.rmtree('moved')", "ok"),
+            ("import tempfile; tempfile.TemporaryFile().write(b'x')", "ok"),
+            ("import sqlite3; sqlite3.connect('db').executescript('pragma journal_mode=wal; create table t(a)')", "ok"),
+            ("assert os.system('mkfifo p && { echo a >p & } && read x <p && tar cf t.tar a new && tar xf t.tar -C /tmp && cp -a a c') == 0", "ok"),
+            ("assert os.readlink(f'/proc/self/fd/{os.open(\"new\", os.O_RDONLY)}') == '/workspace/new'", "ok"),
+        ])
+        .await;
+}
+
+pub async fn scripts_find_their_interpreters_by_inside_paths(mut fixture: Fixture) {
+    fixture.spec.mounts.extend([
+        Mount::file("/tools/first", "#!/bin/sh\necho \"$0\" \"$1\" \"$2\" $#"),
+        Mount::file("/tools/second", "#! /tools/first an option \n"),
+        Mount::link("/tools/link", "second"),
+    ]);
+    let outcome = fixture.run(&["sh", "-c", "/tools/link $(seq 20000)"], Fixture::how()).await;
+    assert_eq!(outcome.stdout.text, "/tools/first an option /tools/link 20002\n", "{}", outcome.stderr.text);
 }
 
 pub async fn kernel_interfaces_that_scripts_do_not_need_are_closed(fixture: Fixture) {
@@ -143,8 +296,25 @@ pub async fn kernel_interfaces_that_scripts_do_not_need_are_closed(fixture: Fixt
             ("os.chmod('f', 0o755)", "ok"),
             ("c('fallocate', os.open('f', os.O_RDWR), 0, 0, 4096)", "ENOTSUP"),
             ("os.posix_fallocate(os.open('f', os.O_RDWR), 0, 4096)", "ok"),
+            ("c('syscall', 437, -100, b'f', bytes(24), 24)", "ENOSYS"),
         ])
         .await;
+    if !fixture.has_namespaces {
+        // The ways round a tracer: its sealed memory, an untraced child, and a filter that answers first.
+        let ways = [
+            ("c('mprotect', 0x10000, 4096, 3)", "EPERM"),
+            ("c('munmap', 0, 0x20000)", "EPERM"),
+            ("c('madvise', 0x10000, 4096, 4)", "EPERM"),
+            ("c('mmap', 0x10000, 4096, 3, 0x32, -1, 0)", "EPERM"),
+            ("c('syscall', 4, b'/', 0x10000)", "EFAULT"),
+            ("open('/proc/self/mem', 'r+b')", "ENOENT"),
+            ("c('syscall', 56, 0x800000 | 17, 0, 0, 0, 0)", "EPERM"),
+            ("c('syscall', 317, 1, 8, 0)", "EPERM"),
+            ("c('shmget', 0, 4096, 0o1600)", "ENOSYS"),
+            ("import fcntl; fcntl.ioctl(os.open('f', os.O_RDONLY), 0x40086602, bytes(8))", "ENOTTY"),
+        ];
+        fixture.expect(&ways).await;
+    }
 }
 
 pub async fn ordinary_programs_work(fixture: Fixture) {
@@ -220,7 +390,10 @@ pub async fn memory_is_limited_however_it_is_held(mut fixture: Fixture) {
     let [mapped, file, nameless] = holders.map(|holder| format!("f = {holder}{fill}"));
     let spread = "os.fork(); os.fork(); block = b'x' * (40 << 20)";
     let concealed = "import ctypes; ctypes.CDLL(None).prctl(4, 0); block = b'x' * (150 << 20)";
-    each_exceeds(&fixture, Limit::Memory, &[spread, concealed, &mapped, &file, &nameless]).await;
+    each_exceeds(&fixture, Limit::Memory, &[spread, concealed, &mapped, &nameless]).await;
+    // Without mounts, /dev/shm is on disk.
+    fixture.spec.limits.disk_bytes = Some(if fixture.has_namespaces { 1 << 30 } else { 8 << 20 });
+    each_exceeds(&fixture, if fixture.has_namespaces { Limit::Memory } else { Limit::Disk }, &[&file]).await;
 }
 
 pub async fn pages_shared_between_processes_count_once(mut fixture: Fixture) {

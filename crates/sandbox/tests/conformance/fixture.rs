@@ -2,18 +2,26 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use skillcell_sandbox::{Backend, Ending, Limits, Mount, Outcome, Spec, Supervision, supervise};
+use skillcell_sandbox::{
+    Accounting, Backend, Ending, Limits, LocalBackend, Mount, Outcome, Spec, Supervision, Tier, supervise,
+};
 use tempfile::TempDir;
+
+pub fn local(tier: Tier, accounting: Accounting) -> LocalBackend {
+    LocalBackend { tier: Some(tier), accounting }
+}
 
 /// A backend, and a host folder of which only `work` is mounted.
 pub struct Fixture {
     pub backend: Box<dyn Backend>,
     pub spec: Spec,
+    /// False on the tier that `doctor` calls weaker.
+    pub has_namespaces: bool,
     root: TempDir,
 }
 
 impl Fixture {
-    pub fn new(backend: impl Backend + 'static) -> Self {
+    pub async fn new(backend: impl Backend + 'static) -> Self {
         let root = tempfile::tempdir().unwrap();
         fs::create_dir(root.path().join("work")).unwrap();
         let mut spec = Spec::new(["python3"]);
@@ -34,11 +42,16 @@ impl Fixture {
             disk_bytes: Some(1 << 30),
             cpus: None,
         };
-        Self { backend: Box::new(backend), spec, root }
+        let has_namespaces = backend.probe().await.unwrap().isolation != "landlock";
+        Self { backend: Box::new(backend), spec, has_namespaces, root }
     }
 
     pub fn path(&self, path: &str) -> PathBuf {
         self.root.path().join(path)
+    }
+
+    pub fn shown(&self, path: &str) -> String {
+        self.path(path).display().to_string()
     }
 
     pub fn write(&self, path: &str, text: &str) {
@@ -61,9 +74,13 @@ impl Fixture {
 
     /// Has the probe try each statement, and compares `ok` or the error's name with what is expected.
     pub async fn expect(&self, cases: &[(&str, &str)]) {
+        self.expect_with(cases, Self::how()).await;
+    }
+
+    pub async fn expect_with(&self, cases: &[(&str, &str)], how: Supervision) {
         let mut argv = vec!["python3", "-c", include_str!("probe.py")];
         argv.extend(cases.iter().map(|(statement, _)| statement));
-        let outcome = self.run(&argv, Self::how()).await;
+        let outcome = self.run(&argv, how).await;
         assert_eq!(outcome.ending, Ending::Exited(0), "{}", outcome.stderr.text);
         let found: Vec<_> =
             cases.iter().map(|(statement, _)| *statement).zip(outcome.stdout.text.lines()).collect();

@@ -7,11 +7,20 @@ mod fixture;
 macro_rules! suite {
     ($($name:ident: $backend:expr;)*) => {$(
         mod $name {
+            use skillcell_sandbox::{Accounting, Tier};
+
             suite!(@checks $backend;
                 only_mounted_files_and_given_variables_are_visible
                 only_writable_mounts_and_private_folders_can_be_written
                 guarded_paths_hold_under_every_name
                 host_servers_are_out_of_reach_and_local_ones_work
+                a_unix_socket_of_the_host_is_out_of_reach
+                a_granted_host_opens_nothing_else
+                the_proxy_reaches_the_programs_own_servers
+                host_processes_are_out_of_reach
+                a_race_with_a_path_wins_nothing
+                files_behave_as_they_do_outside
+                scripts_find_their_interpreters_by_inside_paths
                 kernel_interfaces_that_scripts_do_not_need_are_closed
                 ordinary_programs_work
                 streams_and_exit_codes_arrive_unchanged
@@ -32,12 +41,14 @@ macro_rules! suite {
     (@checks $backend:expr; $($check:ident)*) => {$(
         #[tokio::test]
         async fn $check() {
-            crate::checks::$check(crate::fixture::Fixture::new($backend)).await;
+            crate::checks::$check(crate::fixture::Fixture::new($backend).await).await;
         }
     )*};
 }
 
 suite! {
-    local: skillcell_sandbox::LocalBackend::default();
-    local_without_cgroups: skillcell_sandbox::LocalBackend { accounting: skillcell_sandbox::Accounting::Watchdog };
+    namespaces: crate::fixture::local(Tier::Namespaces, Accounting::Best);
+    namespaces_without_cgroups: crate::fixture::local(Tier::Namespaces, Accounting::Watchdog);
+    landlock: crate::fixture::local(Tier::Landlock, Accounting::Best);
+    landlock_without_cgroups: crate::fixture::local(Tier::Landlock, Accounting::Watchdog);
 }

@@ -110,27 +110,32 @@ impl Calls {
                 return complete(output);
             }
         }
-        let output = attempt().await;
         // A client that names no mode has forms.
         let has_forms = context
             .client_capabilities()
             .and_then(|client| client.elicitation)
             .is_some_and(|modes| modes.form.is_some() || modes.url.is_none());
-        let Some(question) = output.question.clone().filter(|_| has_forms) else { return complete(output) };
-        if context
+        let is_modern = context
             .protocol_version()
-            .is_some_and(|version| version.as_str() >= ProtocolVersion::V_2026_07_28.as_str())
-        {
-            return self.issue(call.clone(), question);
-        }
-        // The question stays open past our deadline, and its answer then serves the model's next call.
-        let mut answered = self.show(question, context);
-        let waiting =
-            async { answered.wait_for(Option::is_some).await.ok().and_then(|answered| answered.clone()) };
-        match tokio::time::timeout(self.wait.saturating_sub(started.elapsed()), waiting).await {
-            Ok(Some(None)) => complete(attempt().await),
-            Ok(Some(Some(refusal))) => complete(refusal),
-            _ => complete(output),
+            .is_some_and(|version| version.as_str() >= ProtocolVersion::V_2026_07_28.as_str());
+        // An approved run can raise the next question, about a host.
+        loop {
+            let output = attempt().await;
+            let Some(question) = output.question.clone().filter(|_| has_forms) else {
+                return complete(output);
+            };
+            if is_modern {
+                return self.issue(call.clone(), question);
+            }
+            // The question stays open past our deadline, and its answer then serves the model's next call.
+            let mut answered = self.show(question, context);
+            let waiting =
+                async { answered.wait_for(Option::is_some).await.ok().and_then(|answered| answered.clone()) };
+            match tokio::time::timeout(self.wait.saturating_sub(started.elapsed()), waiting).await {
+                Ok(Some(None)) => {}
+                Ok(Some(Some(refusal))) => return complete(refusal),
+                _ => return complete(output),
+            }
         }
     }
 
@@ -171,11 +176,10 @@ impl Calls {
 
 /// It has no default, so a client that accepts forms unseen approves nothing.
 fn form(question: &Question) -> Value {
-    let request = &question.request;
     let decision = json!({"type": "string", "title": "Allow it?", "description": "once: this run only. always: store a grant.", "enum": ["once", "always", "no"]});
     json!({
         "mode": "form",
-        "message": format!("skillcell asks for approval:\n{request}{}", request.grant_covers()),
+        "message": question.request.question(),
         "requestedSchema": {"type": "object", "properties": {"decision": decision}, "required": ["decision"]},
     })
 }

@@ -5,15 +5,18 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
+use serde_json::json;
 use skillcell_format::fold;
+use skillcell_sandbox::Masks;
 
-use super::{ApprovalRequest, complete};
+use super::{Access, ApprovalRequest, complete};
+use crate::audit::EventKind;
 use crate::error::{Error, ErrorCode, Result};
 use crate::host::now;
-use crate::run::Plan;
+use crate::run::{Bundle, Plan};
 use crate::runtime::Runtime;
-use crate::store::{GrantRow, Store};
-use crate::text::nearest;
+use crate::store::{GrantRow, RequestRow, Store};
+use crate::text::{nearest, quote};
 
 const ANYWHERE: &str = "anywhere";
 
@@ -45,22 +48,23 @@ impl fmt::Display for Scope<'_> {
     }
 }
 
-/// Whether grants cover this digest in this workspace, with every package that the run installs.
-pub(super) async fn covers(
-    store: &Store,
-    plan: &Plan,
-    request: &ApprovalRequest,
-    scope: &Scope<'_>,
-) -> Result<bool> {
-    let mut grants = store.grants_for(request.digest.clone().unwrap_or_default()).await?;
+/// The grants for this digest that hold in the plan's workspace.
+pub(super) async fn in_force(store: &Store, plan: &Plan) -> Result<Vec<GrantRow>> {
+    let digest = plan.bundle.as_ref().map(|bundle| bundle.snapshot.digest.to_string());
+    let (mut grants, scope) = (store.grants_for(digest.unwrap_or_default()).await?, Scope::of(plan));
     // Any grant for a skill also holds in managed workspaces.
     if !(plan.bundle.is_some() && matches!(scope, Scope::Managed)) {
         grants.retain(|grant| grant.scope == ANYWHERE || grant.scope == scope.to_string());
     }
+    Ok(grants)
+}
+
+/// Whether there is a grant, and one for every package that the run installs.
+pub(super) fn cover(grants: &[GrantRow], plan: &Plan, request: &ApprovalRequest) -> bool {
     let in_session: BTreeSet<String> = plan.session_packages.iter().map(ToString::to_string).collect();
     let is_approved =
         |package| in_session.contains(package) || grants.iter().any(|grant| grant.packages.contains(package));
-    Ok(!grants.is_empty() && request.packages.iter().all(is_approved))
+    !grants.is_empty() && request.packages.iter().all(is_approved)
 }
 
 pub(super) fn row(request: &ApprovalRequest, scope: String) -> GrantRow {
@@ -70,6 +74,7 @@ pub(super) fn row(request: &ApprovalRequest, scope: String) -> GrantRow {
         skill_name: request.skill_name.clone().unwrap_or_default(),
         packages: request.all_packages(),
         granted_at: now(),
+        access: request.access(),
         scope,
     }
 }
@@ -86,7 +91,7 @@ pub enum GrantPlace {
     Anywhere,
 }
 
-/// A stored approval to run anything with one skill digest and its packages.
+/// A stored approval to run anything with one skill digest, its packages, hosts and secrets.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Grant {
@@ -100,6 +105,10 @@ pub struct Grant {
     pub scope: String,
     /// The packages that were approved.
     pub packages: Vec<String>,
+    /// The hosts that it opens.
+    pub hosts: Vec<String>,
+    /// The names of the secrets that it opens.
+    pub secrets: Vec<String>,
     /// In seconds since 1970.
     pub granted_at: i64,
 }
@@ -114,6 +123,8 @@ impl From<GrantRow> for Grant {
             digest,
             scope: row.scope,
             packages: row.packages.into_iter().collect(),
+            hosts: row.access.hosts.into_iter().collect(),
+            secrets: row.access.secrets.into_iter().collect(),
             granted_at: row.granted_at,
         }
     }
@@ -148,32 +159,69 @@ impl Runtime {
     /// Stores a grant for a skill as it is now, and returns what it covers. This is a person's decision:
     /// never let a model reach it.
     pub async fn approve(&self, skill: &str, place: GrantPlace) -> Result<ApprovalRequest> {
+        self.approve_with(skill, place, Access::default()).await
+    }
+
+    /// Like [`Runtime::approve`], and adds these hosts and secrets to the grant. It opens no others, whatever
+    /// the skill asks for.
+    pub async fn approve_with(
+        &self,
+        skill: &str,
+        place: GrantPlace,
+        access: Access,
+    ) -> Result<ApprovalRequest> {
+        let access = access.checked()?;
         let folder = if let GrantPlace::Folder(folder) = &place { Some(folder.as_path()) } else { None };
         let plan = Plan::for_granting(self, skill, folder).await?;
         let mut request = plan.request();
-        let files = complete(&self.store, &plan, &mut request).await?;
+        let files = complete(&self.store, &plan, &mut request).await?.0;
         let scope =
             if place == GrantPlace::Anywhere { ANYWHERE.into() } else { Scope::of(&plan).to_string() };
-        self.store.put_grant(row(&request, scope), files).await?;
+        request.show_access(&access, &Access::default());
+        self.record(EventKind::Approved, [request.to_event(), json!({ "scope": scope })], &Masks::default())
+            .await?;
+        let grant = self.store.put_grant(row(&request, scope), files).await?;
+        request.show_access(&grant.access.and(&plan.configured()), &plan.configured());
         Ok(request)
     }
 
     /// Approves a pending request, as a grant or for that exact run `once`, and returns what was asked.
     pub async fn approve_request(&self, request_id: &str, once: bool) -> Result<ApprovalRequest> {
-        let id = request_id.to_owned();
+        let (id, pending) = (request_id.to_owned(), self.pending(request_id).await?);
+        let answer = json!({"request_id": id, "scope": if once { "once" } else { &pending.scope }});
+        self.record(EventKind::Approved, [pending.request.to_event(), answer], &Masks::default()).await?;
         let found = match once {
             true => self.store.approve_once(id).await?,
             false => self.store.approve_always(id, |found| row(&found.request, found.scope.clone())).await?,
         };
-        found.map(|found| found.request).ok_or_else(|| {
-            let message =
-                format!("No request `{request_id}` is waiting; it may have expired or been answered.");
-            Error::new(
-                ErrorCode::RequestNotFound,
-                message,
-                "Run it again for a new one, or see `skillcell approvals list`.",
-            )
-        })
+        found.map(|found| found.request).ok_or_else(|| not_waiting(request_id))
+    }
+
+    /// Records that a person said no to a pending request. It can still be approved, since some clients
+    /// decline without showing the question.
+    pub async fn decline_request(&self, request_id: &str, reason: &str) -> Result<()> {
+        let request = self.pending(request_id).await?.request;
+        self.record(
+            EventKind::Declined,
+            [request.to_event(), json!({"request_id": request_id, "reason": reason})],
+            &Masks::default(),
+        )
+        .await
+    }
+
+    pub(crate) async fn pending(&self, id: &str) -> Result<RequestRow> {
+        self.store
+            .requests()
+            .await?
+            .into_iter()
+            .find(|row| row.id == id && !row.approved_once)
+            .ok_or_else(|| not_waiting(id))
+    }
+
+    /// The command that adds `access` to the skill's grant for the plan's workspace.
+    pub(crate) fn how_to_grant(&self, plan: &Plan, bundle: &Bundle, access: &Access) -> String {
+        let place = plan.folder().map(|folder| format!(" (in {})", folder.display())).unwrap_or_default();
+        format!("`{} approve {}{}`{place}", self.command(), quote(bundle.skill.handle()), access.options())
     }
 
     /// The grants and the pending requests.
@@ -224,9 +272,20 @@ impl Runtime {
                 hint,
             ));
         }
-        self.store
-            .remove_grants(meant.clone(), requests.into_iter().map(|pending| pending.id).collect())
+        let revoked: Vec<Grant> = meant.iter().cloned().map(Grant::from).collect();
+        let name = known.map(|skill| skill.name.as_str()).or(skill);
+        self.record(EventKind::Revoked, [json!({"skill_name": name, "grants": revoked})], &Masks::default())
             .await?;
-        Ok(meant.into_iter().map(Grant::from).collect())
+        self.store.remove_grants(meant, requests.into_iter().map(|pending| pending.id).collect()).await?;
+        Ok(revoked)
     }
+}
+
+fn not_waiting(id: &str) -> Error {
+    let message = format!("No request `{id}` is waiting; it may have expired or been answered.");
+    Error::new(
+        ErrorCode::RequestNotFound,
+        message,
+        "Run it again for a new one, or see `skillcell approvals list`.",
+    )
 }

@@ -1,83 +1,134 @@
 //! Whether a run may go ahead: the manifest's tool list, then the closest rule, then a grant, then a person.
 
+mod access;
 mod grant;
 mod policy;
 mod request;
 
 use skillcell_format::{FileIndex, Lookup, RelPath, Tool};
 
+pub use self::access::Access;
+pub(crate) use self::access::host_rules;
 pub(crate) use self::grant::Scope;
 pub use self::grant::{Approvals, Grant, GrantPlace, PendingRequest};
 pub(crate) use self::policy::{Mode, Policy};
 use self::policy::{Subject, Work};
 pub use self::request::{Answer, ApprovalRequest, Approver, Changes};
+use crate::audit::EventKind;
 use crate::error::Result;
 use crate::run::{Action, Bundle, Plan};
+use crate::runtime::Runtime;
 use crate::store::Store;
 
 /// A plan that may be executed. Only this module can make one, so no front end can skip approval.
-pub(crate) struct Authorized<'a>(&'a Plan);
+pub(crate) struct Authorized<'a> {
+    plan: &'a Plan,
+    access: Access,
+    /// What allows it, in words.
+    pub basis: String,
+}
 
 impl<'a> Authorized<'a> {
     pub fn plan(&self) -> &'a Plan {
-        self.0
+        self.plan
+    }
+
+    pub fn access(&self) -> &Access {
+        &self.access
     }
 }
 
 pub(crate) enum Decision<'a> {
     Authorized(Authorized<'a>),
-    /// With the id of the stored request.
-    Pending(String),
+    /// With the id of the stored request, and what it would newly open.
+    Pending(String, Access),
     Denied {
         reason: String,
         hint: Option<String>,
     },
 }
 
+/// Who answers if no rule or grant does.
+pub(crate) enum Asked<'a> {
+    Nobody,
+    /// The caller has said yes beforehand, and so without seeing any host or secret.
+    Yes,
+    Approver(&'a dyn Approver),
+}
+
 pub(crate) async fn authorize<'a>(
+    runtime: &Runtime,
     plan: &'a Plan,
-    policy: &Policy,
-    store: &Store,
-    approver: Option<&dyn Approver>,
+    asked: Asked<'_>,
 ) -> Result<Decision<'a>> {
-    let authorized = Ok(Decision::Authorized(Authorized(plan)));
+    let store = &runtime.store;
     if let Some(bundle) = plan.bundle.as_ref().filter(|bundle| !bundle.manifest.allows(Tool::Run)) {
         return Ok(Decision::Denied {
             reason: crate::resource::refusal(&bundle.skill, Tool::Run),
             hint: None,
         });
     }
-    match ruling(plan, policy) {
-        (Mode::Allow, _) => return authorized,
-        (Mode::Deny, rule) => {
-            let hint = Some("Only the user can change that, under [approval] in skillcell.toml.".into());
-            return Ok(Decision::Denied { reason: format!("The rule `{rule}` denies it."), hint });
-        }
-        (Mode::Ask, _) => {}
+    let (mode, rule) = ruling(plan, &runtime.config.policy);
+    if mode == Mode::Deny {
+        let hint = Some("Only the user can change that, under [approval] in skillcell.toml.".into());
+        return Ok(Decision::Denied { reason: format!("The rule `{rule}` denies it."), hint });
     }
-    let (mut request, scope) = (plan.request(), Scope::of(plan));
-    if grant::covers(store, plan, &request, &scope).await? {
-        return authorized;
+    // Nobody is asked about a run that could not start.
+    if let Some(bundle) = plan.bundle.as_ref().filter(|_| !matches!(plan.action, Action::Prepare)) {
+        runtime.require_secrets(&bundle.skill, &plan.unless_set(&bundle.needs.declared.secrets)).await?;
     }
-    let fingerprint = plan.fingerprint();
-    if store.take_approval(fingerprint.clone()).await? {
-        return authorized;
-    }
-    let Some(approver) = approver else {
-        let hint = Some("Give the runtime an approver, or allow the skill by a rule or a grant.".into());
-        return Ok(Decision::Denied { reason: "It needs approval, and there is no approver.".into(), hint });
+    let grants = grant::in_force(store, plan).await?;
+    let held = grants.iter().fold(plan.configured(), |access, grant| access.and(&grant.access));
+    let authorized = |more: &Access, basis: String| {
+        Ok(Decision::Authorized(Authorized { plan, access: held.and(more), basis }))
     };
-    let files = complete(store, plan, &mut request).await?;
+    let (mut request, fingerprint, none) = (plan.request(), plan.fingerprint(), Access::default());
+    if let Some(once) = store.take_approval(fingerprint.clone()).await? {
+        return authorized(&once.request.access(), format!("The request {} was approved once.", once.id));
+    }
+    let approver = match asked {
+        _ if mode == Mode::Allow => return authorized(&none, format!("The rule `{rule}` allows it.")),
+        _ if grant::cover(&grants, plan, &request) => return authorized(&none, "A grant covers it.".into()),
+        Asked::Yes => return authorized(&none, "The caller said yes beforehand.".into()),
+        Asked::Approver(approver) => approver,
+        Asked::Nobody => {
+            let hint = Some("Give the runtime an approver, or allow the skill by a rule or a grant.".into());
+            return Ok(Decision::Denied {
+                reason: "It needs approval, and there is no approver.".into(),
+                hint,
+            });
+        }
+    };
+    let (files, wanted) = complete(store, plan, &mut request).await?;
+    request.show_access(&held.and(&wanted), &plan.configured());
+    let scope = Scope::of(plan).to_string();
     match approver.decide(&request).await {
-        Answer::Once(_) => authorized,
-        Answer::Always(_) => {
-            store.put_grant(grant::row(&request, scope.to_string()), files).await.and(authorized)
+        Answer::Once(reason) => authorized(&wanted, reason),
+        Answer::Always(reason) => {
+            let answer = serde_json::json!({"scope": scope, "reason": reason});
+            runtime.record(EventKind::Approved, [request.to_event(), answer], &Default::default()).await?;
+            store.put_grant(grant::row(&request, scope), files).await?;
+            authorized(&wanted, reason)
         }
         Answer::Deny(reason) => Ok(Decision::Denied { reason, hint: None }),
-        Answer::Later => {
-            store.put_request(fingerprint, request, scope.to_string(), files).await.map(Decision::Pending)
-        }
+        Answer::Later => Ok(Decision::Pending(
+            store.put_request(fingerprint, request, scope, files).await?,
+            wanted.without(&held),
+        )),
     }
+}
+
+/// Stores a request for the same run with these hosts as well, and returns its id.
+pub(crate) async fn ask_for_hosts(
+    runtime: &Runtime,
+    authorized: &Authorized<'_>,
+    blocked: &Access,
+) -> Result<String> {
+    let (plan, mut request) = (authorized.plan, authorized.plan.request());
+    let files = complete(&runtime.store, plan, &mut request).await?.0;
+    request.show_access(&authorized.access.and(blocked), &plan.configured());
+    request.blocked_hosts = blocked.hosts.iter().cloned().collect();
+    runtime.store.put_request(plan.fingerprint(), request, Scope::of(plan).to_string(), files).await
 }
 
 /// A rule means the file that its path would run, however either is spelled. A bare file name that leads
@@ -120,16 +171,20 @@ fn ruling(plan: &Plan, policy: &Policy) -> (Mode, String) {
     (verdict.mode, verdict.rule.to_owned())
 }
 
-/// Fills in what only a person needs to know, and returns the skill's files as they are now.
-async fn complete(store: &Store, plan: &Plan, request: &mut ApprovalRequest) -> Result<FileIndex> {
-    let Some(bundle) = &plan.bundle else { return Ok(FileIndex::default()) };
-    let files = bundle.snapshot.index()?;
+/// Fills in what only a person needs to know. Returns the skill's files as they are now, and the hosts and
+/// secrets to offer: those that are declared for it, and those that it had before it changed.
+async fn complete(store: &Store, plan: &Plan, request: &mut ApprovalRequest) -> Result<(FileIndex, Access)> {
+    let Some(bundle) = &plan.bundle else { return Ok(Default::default()) };
+    let (files, mut wanted) = (bundle.snapshot.index()?, bundle.needs.declared.clone());
     request.other_packages = plan.other_packages();
     if let Some((grant, granted)) =
         store.last_grant(bundle.skill.id.clone(), bundle.skill.name.clone()).await?
     {
         let packages = request.all_packages().difference(&grant.packages).cloned().collect();
         request.changes = Some(Changes::between(&granted, &files, packages));
+        if grant.skill_id == bundle.skill.id {
+            wanted = wanted.and(&grant.access);
+        }
     }
-    Ok(files)
+    Ok((files, wanted))
 }

@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use skillcell_format::{FileIndex, printable_line};
 
+use super::Access;
 use crate::text::{quote, some_of};
 
 /// Decides on a run that neither a rule nor a grant covers.
@@ -77,6 +78,10 @@ pub struct ApprovalRequest {
     pub hosts: Vec<String>,
     /// The names of the secrets that the run gets.
     pub secrets: Vec<String>,
+    /// Those hosts and secrets that the configuration gives. A grant does not store them.
+    pub configured: Vec<String>,
+    /// If the run has been made already, the hosts that it was kept from. They are among `hosts`.
+    pub blocked_hosts: Vec<String>,
     /// The user's folder that the run can write to; `None` for a managed workspace.
     pub workspace: Option<String>,
     /// `None` if the skill has had no grant.
@@ -124,6 +129,39 @@ impl ApprovalRequest {
             (false, Some(folder)) => format!("A grant covers any command without a skill in {folder}."),
             (false, None) => "A grant covers any command without a skill in this managed workspace.".into(),
         }
+    }
+
+    /// The whole question for a person, safe to print.
+    pub fn question(&self) -> String {
+        let start = match self.blocked_hosts.join(", ") {
+            hosts if hosts.is_empty() => "skillcell asks for approval:".into(),
+            hosts => format!(
+                "The run was kept from {}. If you allow that, it runs again from the start:",
+                printable_line(&hosts)
+            ),
+        };
+        format!("{start}\n{self}{}", self.grant_covers())
+    }
+
+    pub(super) fn show_access(&mut self, all: &Access, configured: &Access) {
+        (self.hosts, self.secrets) =
+            (all.hosts.iter().cloned().collect(), all.secrets.iter().cloned().collect());
+        self.configured = configured.hosts.iter().chain(&configured.secrets).cloned().collect();
+    }
+
+    /// What a person gives by approving it.
+    pub(super) fn access(&self) -> Access {
+        let is_given = |name: &&String| !self.configured.contains(name);
+        Access::of(self.hosts.iter().filter(is_given), self.secrets.iter().filter(is_given))
+    }
+
+    /// For the audit trail. Standard input is data, and stays out of it.
+    pub(crate) fn to_event(&self) -> serde_json::Value {
+        let mut event = serde_json::json!(self);
+        event.as_object_mut().into_iter().for_each(|fields| {
+            fields.retain(|name, _| !["stdin", "changes", "configured"].contains(&&**name))
+        });
+        event
     }
 
     pub(crate) fn all_packages(&self) -> BTreeSet<String> {

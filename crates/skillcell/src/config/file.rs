@@ -7,6 +7,7 @@ use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
+use skillcell_sandbox::HostRule;
 
 use crate::approval::Mode;
 use crate::error::{Error, ErrorCode, Result};
@@ -20,6 +21,7 @@ pub(super) struct File {
     version: Option<u32>,
     pub skill_paths: Vec<PathBuf>,
     pub backend: Option<BackendName>,
+    pub isolation: Option<Isolation>,
     pub uv: Option<PathBuf>,
     pub limits: Limits,
     pub approval: Approval,
@@ -36,6 +38,16 @@ pub(crate) enum BackendName {
     E2b,
     Unconfined,
     Disabled,
+}
+
+/// The tier of the local backend.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Isolation {
+    #[default]
+    Auto,
+    Namespaces,
+    Landlock,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -106,6 +118,8 @@ impl File {
         for (name, skill) in &self.skills {
             let problem = |problem: String| format!("in [skills.{name}], {problem}");
             skill.packages().map_err(problem)?;
+            skill.hosts.iter().try_for_each(|host| host.parse::<HostRule>().map(drop)).map_err(problem)?;
+            skill.secrets.iter().try_for_each(|name| crate::secret::name::check(name)).map_err(problem)?;
             if let Some(python) =
                 skill.python_versions().filter(|text| text.parse::<pep440_rs::VersionSpecifiers>().is_err())
             {

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde::de::value::{Error as ValueError, StrDeserializer};
 
 use self::file::File;
-pub(crate) use self::file::{Approval, BackendName, SkillSettings};
+pub(crate) use self::file::{Approval, BackendName, Isolation, SkillSettings};
 use crate::approval::{Mode, Policy};
 use crate::catalog::{Origin, Skill};
 use crate::error::{Error, ErrorCode, Result};
@@ -24,6 +24,7 @@ pub(crate) struct Config {
     pub path: PathBuf,
     pub skill_paths: Vec<(PathBuf, Origin)>,
     pub backend: BackendName,
+    pub isolation: Isolation,
     pub uv: Option<PathBuf>,
     pub limits: Limits,
     pub policy: Policy,
@@ -96,12 +97,18 @@ impl Config {
         self.skill_paths.extend(file.skill_paths.iter().map(|root| (host.expand(root, folder), origin)));
         if origin == Origin::User {
             self.backend = file.backend.unwrap_or_default();
+            self.isolation = file.isolation.unwrap_or_default();
             self.uv = file.uv.map(|uv| host.expand(&uv, folder));
             self.policy.user = file.approval;
         } else {
             match file.backend {
                 Some(BackendName::Disabled) => self.backend = BackendName::Disabled,
                 Some(other) if other != self.backend => ignored.push("backend"),
+                _ => {}
+            }
+            match file.isolation {
+                Some(Isolation::Namespaces) => self.isolation = Isolation::Namespaces,
+                Some(other) if other != self.isolation => ignored.push("isolation"),
                 _ => {}
             }
             ignored.extend(file.uv.map(|_| "uv"));
@@ -155,8 +162,8 @@ impl Config {
         ignored
     }
 
-    /// Trust never follows a bare name: the user's hosts and secrets go only to skills that the user
-    /// chose, and a project's packages only to the project's skills. Anyone can switch a skill off.
+    /// A project's packages go only to the project's skills, and anyone can switch a skill off. Hosts and
+    /// secrets are what the user wants for the name; whether this skill has them is for approval to say.
     pub fn settings(&self, skill: &Skill) -> SkillSettings {
         let mut merged = SkillSettings::default();
         for (origin, table) in &self.skills {
@@ -168,10 +175,8 @@ impl Config {
                     merged.python_packages.extend_from_slice(&settings.python_packages);
                     merged.node_packages.extend_from_slice(&settings.node_packages);
                 }
-                if skill.origin == Origin::User {
-                    merged.hosts.extend_from_slice(&settings.hosts);
-                    merged.secrets.extend_from_slice(&settings.secrets);
-                }
+                merged.hosts.extend_from_slice(&settings.hosts);
+                merged.secrets.extend_from_slice(&settings.secrets);
             }
         }
         merged

@@ -168,7 +168,9 @@ impl Code {
     }
 
     pub fn note_variable(&mut self, name: &str) {
-        if pattern!(r"^[A-Z0-9_]*(API_?KEY|_KEY|_TOKEN|SECRET|PASSWORD|_PAT)$").is_match(name) {
+        if pattern!(r"^[A-Z0-9_]*(API_?KEY|_KEY|_TOKEN|SECRET|PASSWORD|_PAT)$").is_match(name)
+            && !name.starts_with('_')
+        {
             self.secrets.insert(name.to_owned());
         }
     }

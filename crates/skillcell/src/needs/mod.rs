@@ -29,6 +29,7 @@ pub use self::report::{Check, Missing, MissingKind, Need};
 pub(crate) use self::requirement::{Ecosystem, Requirement, normal_python_name};
 use self::resolve::{Resolver, Unit};
 pub(crate) use self::select::{Entry, Selection, Wanted};
+use crate::approval::Access;
 use crate::cache::{read_record, write_record};
 use crate::config::SkillSettings;
 use crate::error::Result;
@@ -50,6 +51,8 @@ pub(crate) struct Needs {
     programs: BTreeMap<String, String>,
     secrets: BTreeMap<String, String>,
     hosts: BTreeMap<String, String>,
+    /// What the configuration or the manifest says that it needs, as opposed to what its code suggests.
+    pub declared: Access,
     /// Scripts that [`Runner::adapt`] changes.
     pub adapted_scripts: Vec<RelPath>,
 }
@@ -92,7 +95,10 @@ impl Needs {
             (!is_manifest_name(path.as_str()), path.extension() == "md", path.as_str().matches('/').count())
         });
         needs.groups.extend(files.iter().flat_map(|path| declared::in_file(path, &read)));
-        needs.note(&vendor::read(&manifest.frontmatter), "SKILL.md frontmatter");
+        let (stated, required) = vendor::read(&manifest.frontmatter);
+        needs.note(&stated, "SKILL.md frontmatter");
+        needs.declared =
+            Access::of(settings.hosts.iter().chain(&stated.hosts), settings.secrets.iter().chain(&required));
 
         let (mut scripts, mut samples) = (Vec::new(), Vec::new());
         for path in files {
@@ -175,6 +181,11 @@ impl Needs {
 
     pub fn local_node_packages(&self) -> impl Iterator<Item = (String, RelPath)> {
         self.groups.iter().flat_map(|group| group.local.clone())
+    }
+
+    /// Declared or not.
+    pub fn secret_names(&self) -> BTreeSet<String> {
+        Access::of([], self.secrets.keys()).secrets
     }
 
     pub fn scripts(&self) -> impl Iterator<Item = &RelPath> {

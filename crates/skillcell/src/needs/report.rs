@@ -43,7 +43,7 @@ pub struct Need {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Missing {
-    /// The program, module or line.
+    /// The program, module, line or secret.
     pub name: String,
     /// The file that needs it.
     pub source: String,
@@ -66,11 +66,18 @@ pub enum MissingKind {
     Module,
     /// A line of a manifest that is not a registry package.
     Requirement,
+    /// A declared secret that is not set.
+    Secret,
 }
 
 impl Needs {
-    /// `has_program` says whether a sandbox would find a program.
-    pub fn check(&self, skill: &str, has_program: impl Fn(&str) -> bool) -> Check {
+    /// `has_program` says whether a sandbox would find a program. `unset` holds secrets, each with its hint.
+    pub fn check(
+        &self,
+        skill: &str,
+        has_program: impl Fn(&str) -> bool,
+        unset: Vec<(String, String)>,
+    ) -> Check {
         let mut check = Check::default();
         let mut seen = BTreeSet::new();
         for group in self.all_groups() {
@@ -140,6 +147,11 @@ impl Needs {
                 source,
             },
         ));
+
+        check.missing.extend(unset.into_iter().map(|(name, hint)| {
+            let source = self.secrets.get(&name).cloned().unwrap_or_default();
+            Missing { name, source, kind: MissingKind::Secret, optional: false, hint }
+        }));
 
         let units = self
             .scripts

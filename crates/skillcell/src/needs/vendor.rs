@@ -5,8 +5,9 @@ use serde_json::{Map, Value};
 use super::code::Code;
 use super::{Ecosystem, Requirement};
 
-pub(super) fn read(frontmatter: &Map<String, Value>) -> Code {
-    let mut code = Code::default();
+/// Also returns the variables that it says it cannot do without.
+pub(super) fn read(frontmatter: &Map<String, Value>) -> (Code, Vec<String>) {
+    let (mut code, mut required) = (Code::default(), Vec::new());
     let top = Value::Object(frontmatter.clone());
     // The standard wants text in `metadata`, so some authors put JSON in it.
     let unwrap = |value: &Value| {
@@ -20,9 +21,10 @@ pub(super) fn read(frontmatter: &Map<String, Value>) -> Code {
         packages.extend(names.iter().filter_map(|name| Requirement::parse(ecosystem, name).ok()))
     };
     for fields in [&top, &metadata].into_iter().chain(&vendors) {
-        code.secrets.extend(
-            names(&fields["required_environment_variables"]).into_iter().chain(names(&fields["primaryEnv"])),
-        );
+        let mut listed = fields["required_environment_variables"].clone();
+        code.secrets.extend(names(&listed).into_iter().chain(names(&fields["primaryEnv"])));
+        listed.as_array_mut().into_iter().for_each(|items| items.retain(|item| item["optional"] != true));
+        required.extend(names(&listed));
         add(Ecosystem::Python, names(&fields["dependencies"]));
         for needs in [&fields["requires"], &fields["prerequisites"]] {
             let under = |keys: &[&str]| keys.iter().flat_map(|key| names(&needs[key])).collect::<Vec<_>>();
@@ -35,7 +37,7 @@ pub(super) fn read(frontmatter: &Map<String, Value>) -> Code {
                     .or(choices.first())
                     .cloned(),
             );
-            code.secrets.extend(under(&["env", "env_vars"]));
+            required.extend(under(&["env", "env_vars"]));
             code.hosts.extend(under(&["hosts"]));
             add(Ecosystem::Python, under(&["pip", "python_packages"]));
             add(Ecosystem::Node, under(&["npm", "node_packages"]));
@@ -52,7 +54,8 @@ pub(super) fn read(frontmatter: &Map<String, Value>) -> Code {
     for field in ["description", "compatibility", "prerequisites"] {
         code.note_advice(top[field].as_str().unwrap_or_default());
     }
-    code
+    code.secrets.extend(required.iter().cloned());
+    (code, required)
 }
 
 /// One name, a list of names, or a list of objects with a `name`.

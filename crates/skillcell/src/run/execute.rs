@@ -10,7 +10,8 @@ use super::action::Action;
 use super::layout::{self, Folders};
 use super::plan::Plan;
 use super::request::{Io, Progress, Report};
-use super::{RunResult, Status, hint};
+use super::supplies::Supplies;
+use super::{RunResult, Status, hint, reach, sealed};
 use crate::approval::Authorized;
 use crate::cache::Staged;
 use crate::environment::{Builder, Finder, Toolchain};
@@ -29,7 +30,8 @@ const MAX_FILES: usize = 200;
 
 pub(super) async fn execute(
     runtime: &Runtime,
-    authorized: Authorized<'_>,
+    authorized: &Authorized<'_>,
+    supplies: &Supplies,
     io: Io,
     result: &mut RunResult,
 ) -> Result<()> {
@@ -39,9 +41,17 @@ pub(super) async fn execute(
         return io.cancel.run_until_cancelled(prepare(runtime, plan, report, result)).await.unwrap_or(Ok(()));
     }
     let runner = plan.action.runner().map(Runner::name);
-    let builder = builder(runtime, plan, &plan.selections[0], report.clone());
+    let mut selection = plan.selections[0].clone();
+    if supplies.is_sealed {
+        sealed::check(plan)?;
+        if selection.has_extras {
+            selection = plan.select(&[]).remove(0);
+            result.notes.push("Extra packages were left out, because this run holds a secret.".into());
+        }
+    }
+    let builder = builder(runtime, plan, &selection, report.clone());
     let Some(toolchain) =
-        io.cancel.run_until_cancelled(builder.toolchain(&plan.selections[0], runner)).await.transpose()?
+        io.cancel.run_until_cancelled(builder.toolchain(&selection, runner)).await.transpose()?
     else {
         return Ok(());
     };
@@ -66,9 +76,10 @@ pub(super) async fn execute(
             .put_session_package(session.id().into(), skill_id.into(), package.key(), package.to_string())
             .await?;
     }
-    let home = session.map(|session| session.part(&format!("homes/_{skill_id}")));
+    let home =
+        session.filter(|_| !supplies.is_sealed).map(|session| session.part(&format!("homes/_{skill_id}")));
     home.iter().chain([&runtime.host.state]).try_for_each(|folder| make_private_folder(folder))?;
-    let (skill_copy, _staged) = private_copy(runtime, plan, session)?;
+    let (skill_copy, _staged) = private_copy(runtime, plan, session.filter(|_| !supplies.is_sealed))?;
     let inputs = plan.what.inputs.clone();
     let (workspace, before) = blocking(move || {
         workspace.restore()?;
@@ -83,16 +94,29 @@ pub(super) async fn execute(
         home: home.as_deref(),
         skill_copy: skill_copy.as_deref(),
     };
-    let spec = layout::spec(runtime, plan, &toolchain, &folders);
+    let spec = layout::spec(runtime, plan, &toolchain, &folders, supplies);
 
     let backend = runtime.backend()?;
-    (result.executed, result.isolation) = (true, Some(backend.isolation().into()));
-    io.publish(result);
+    result.executed = true;
+    let (so_far, mut running) = (io.so_far, result.clone());
+    let started = Box::new(move |isolation: &str| {
+        running.isolation = Some(isolation.into());
+        so_far.map(|so_far| so_far.send_replace(Some(running)));
+    });
     report(Progress::Starting);
     let limits = runtime.config.limits;
     let how =
         Supervision::new(Duration::from_secs(plan.timeout_seconds.into()), limits.output_bytes as usize);
-    let how = Supervision { stdin: io.stdin, stdout: io.stdout, stderr: io.stderr, cancel: io.cancel, ..how };
+    let how = Supervision {
+        stdin: io.stdin,
+        stdout: io.stdout,
+        stderr: io.stderr,
+        cancel: io.cancel,
+        masks: supplies.masks.clone(),
+        proxy: Some(supplies.proxy.clone()),
+        started: Some(started),
+        ..how
+    };
     let outcome = supervise(backend, &spec, how).await;
 
     // Even if the sandbox was lost, the script may have run.
@@ -108,6 +132,8 @@ pub(super) async fn execute(
     let mut outcome = outcome?;
     let lost = outcome.lost_output.take();
     describe(runtime, plan, &toolchain, outcome, result);
+    result.files.iter_mut().for_each(|file| file.path = supplies.masks.text(&file.path));
+    reach::explain(runtime, authorized, supplies, result).await?;
     lost.map_or(Ok(()), |cause| {
         let message = format!(
             "The script ran, but its output could not be written: {cause}. {}",
@@ -271,6 +297,7 @@ fn describe(runtime: &Runtime, plan: &Plan, toolchain: &Toolchain, outcome: Outc
         }
     };
     result.exit_code = if let Ending::Exited(code) = outcome.ending { Some(code) } else { None };
+    result.isolation = Some(outcome.isolation.into());
     result.duration_ms = Some(outcome.duration.as_millis() as u64);
     (result.stdout, result.stdout_truncated) = (Some(outcome.stdout.text), outcome.stdout.truncated);
     (result.stderr, result.stderr_truncated) = (Some(outcome.stderr.text), outcome.stderr.truncated);

@@ -9,6 +9,7 @@ use crate::text::{pattern, quote};
 
 /// How much of the end of each stream is read.
 const TAIL_LINES: usize = 40;
+pub(super) const NO_NETWORK: &str = "The only way out of the sandbox is the proxy in $HTTPS_PROXY, to hosts that the user has granted. A program that ignores that variable reaches nothing, not even the host's own ports.";
 
 pub(super) fn for_output(
     plan: &Plan,
@@ -184,5 +185,5 @@ fn no_network(_: &Plan, _: &Toolchain, text: &str) -> Option<String> {
     let shape = pattern!(
         r"(?i)network is unreachable|failure in name resolution|name or service not known|could not resolve host|unable to resolve host|failed to resolve '|\bENOTFOUND|EAI_AGAIN|ENETUNREACH|connection ?refused|ECONNREFUSED|(couldn't|could not|unable to) connect|ERR_(NAME_NOT_RESOLVED|INTERNET_DISCONNECTED)"
     );
-    shape.is_match(text).then(|| "The sandbox has no network, and the host's own ports are out of reach. Fetch the data outside and put it in the workspace, or ask the user to.".into())
+    shape.is_match(text).then(|| NO_NETWORK.into())
 }

@@ -6,6 +6,7 @@ use skillcell_sandbox::{Access, Guard, HOME, Limits, Mount, Shield, Spec, is_sys
 
 use super::action::Action;
 use super::plan::{Bundle, Plan};
+use super::supplies::Supplies;
 use crate::environment::{Toolchain, has_system_program};
 use crate::runner::Runner;
 use crate::runtime::Runtime;
@@ -42,7 +43,13 @@ pub(super) struct Folders<'a> {
     pub skill_copy: Option<&'a Path>,
 }
 
-pub(super) fn spec(runtime: &Runtime, plan: &Plan, toolchain: &Toolchain, folders: &Folders<'_>) -> Spec {
+pub(super) fn spec(
+    runtime: &Runtime,
+    plan: &Plan,
+    toolchain: &Toolchain,
+    folders: &Folders<'_>,
+    supplies: &Supplies,
+) -> Spec {
     let mut spec = Spec::new(argv(plan, toolchain));
     let limits = runtime.config.limits;
     spec.limits = Limits {
@@ -59,7 +66,7 @@ pub(super) fn spec(runtime: &Runtime, plan: &Plan, toolchain: &Toolchain, folder
         add_skill(&mut spec, bundle, folders.skill_copy);
     }
     spec.mounts.extend(toolchain.mounts.iter().cloned());
-    add_shims(&mut spec, plan, toolchain);
+    add_shims(&mut spec, plan, toolchain, supplies.is_sealed);
     for (name, value) in [
         ("PYTHONUNBUFFERED", "1"),
         ("PYTHONDONTWRITEBYTECODE", "1"),
@@ -73,6 +80,10 @@ pub(super) fn spec(runtime: &Runtime, plan: &Plan, toolchain: &Toolchain, folder
     let threads = std::thread::available_parallelism().map_or(1, |count| count.get().min(16)).to_string();
     ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"].into_iter().for_each(|name| spec.set(name, &threads));
     spec.env.extend(plan.what.variables.clone());
+    supplies.add_to(&mut spec);
+    if supplies.is_sealed {
+        super::sealed::apply(&mut spec, folders.workspace);
+    }
     spec
 }
 
@@ -149,9 +160,10 @@ fn add_skill(spec: &mut Spec, bundle: &Bundle, copy: Option<&Path>) {
 }
 
 /// A shim is there only if what it stands for is, so that a script's own test for a program stays true.
-fn add_shims(spec: &mut Spec, plan: &Plan, toolchain: &Toolchain) {
+fn add_shims(spec: &mut Spec, plan: &Plan, toolchain: &Toolchain, is_sealed: bool) {
     let has = |name: &str| toolchain.interpreters.contains_key(name);
     let finds_scripts = plan.bundle.is_some();
+    let for_every_language = is_sealed || finds_scripts && matches!(plan.action, Action::Command { .. });
     let mut names = Vec::new();
     for (wanted, shims) in [
         (has("python"), &["pip", "pip3", "uv", "uvx"][..]),
@@ -159,15 +171,11 @@ fn add_shims(spec: &mut Spec, plan: &Plan, toolchain: &Toolchain) {
         (has("node"), &["npm", "npx"]),
         (has("node") && finds_scripts, &["node"]),
         (has("bun"), &["bun", "bunx", "tsx", "ts-node"]),
-        (finds_scripts && matches!(plan.action, Action::Command { .. }), &["bash", "chmod", "sh"]),
+        (for_every_language, &["bash", "chmod", "sh"]),
     ] {
         names.extend(shims.iter().filter(|_| wanted));
     }
-    let others = if matches!(plan.action, Action::Command { .. }) && finds_scripts {
-        &["ruby", "perl", "php"][..]
-    } else {
-        &[]
-    };
+    let others = if for_every_language { &["ruby", "perl", "php"][..] } else { &[] };
     let browsers: Vec<&str> = ["chromium", "chromium-browser", "google-chrome"]
         .into_iter()
         .filter(|name| has_system_program(name))

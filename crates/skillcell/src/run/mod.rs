@@ -6,18 +6,27 @@ mod hint;
 mod layout;
 mod plan;
 mod queue;
+mod reach;
 mod request;
 mod result;
+mod sealed;
+mod supplies;
 mod validate;
+
+use serde_json::{Value, json};
+use skillcell_sandbox::{Fate, Masks};
 
 pub(crate) use self::action::Action;
 pub(crate) use self::plan::{Bundle, Plan};
 pub(crate) use self::queue::Queue;
+use self::request::Io;
 pub use self::request::{Progress, RunRequest};
 pub use self::result::{RunResult, Status};
+use self::supplies::Supplies;
 pub(crate) use self::validate::own_workspace;
-use crate::approval::{Decision, authorize};
-use crate::error::Result;
+use crate::approval::{Asked, Authorized, Decision, authorize};
+use crate::audit::EventKind;
+use crate::error::{Error, Result};
 use crate::runtime::Runtime;
 use crate::text::new_id;
 
@@ -40,36 +49,88 @@ impl Runtime {
         let mut result = RunResult::not_started(&plan);
         io.publish(&result);
         let approver = io.approver.clone().or_else(|| self.approver.clone());
-        let decision = io
-            .cancel
-            .run_until_cancelled(authorize(&plan, &self.config.policy, &self.store, approver.as_deref()))
-            .await;
-        match decision.transpose()? {
-            Some(Decision::Authorized(authorized)) => {
-                result.approved = true;
-                io.publish(&result);
-                let turn =
-                    self.queue.enter(|| io.progress.iter().for_each(|report| report(Progress::Queued)));
-                if let Some(_turn) = io.cancel.run_until_cancelled(turn).await.transpose()? {
-                    execute::execute(self, authorized, io, &mut result).await?;
-                }
+        let asked =
+            if io.said_yes { Asked::Yes } else { approver.as_deref().map_or(Asked::Nobody, Asked::Approver) };
+        let refused = match io.cancel.run_until_cancelled(authorize(self, &plan, asked)).await.transpose() {
+            Ok(Some(Decision::Authorized(authorized))) => match Supplies::gather(self, &authorized).await {
+                Ok(supplies) => return self.carry_out(&authorized, &supplies, io, result).await,
+                Err(error) => Err(error),
+            },
+            Ok(Some(Decision::Denied { reason, hint })) => {
+                Ok(RunResult { status: Status::Denied, outcome: reason, hint, ..result.clone() })
             }
-            Some(Decision::Denied { reason, hint }) => {
-                (result.status, result.outcome, result.hint) = (Status::Denied, reason, hint)
-            }
-            Some(Decision::Pending(id)) => {
+            Ok(Some(Decision::Pending(id, access))) => {
                 let command = format!("{} approve --request {id}", self.host.command());
+                let opened = Vec::from_iter(access.hosts.into_iter().chain(access.secrets)).join(", ");
+                let opens = if opened.is_empty() { opened } else { format!(" That gives it {opened}.") };
                 result.hint = Some(format!(
-                    "The user can approve it in their own terminal with `{command}` (`--once` for this run only). Then run it again."
+                    "The user can approve it in their own terminal with `{command}` (`--once` for this run only).{opens} Then run it again."
                 ));
-                (result.status, result.outcome) =
-                    (Status::ApprovalRequired, "It needs the user's approval, and did not run.".into());
-                result.request_id = Some(id);
+                let outcome = "It needs the user's approval, and did not run.".into();
+                Ok(RunResult {
+                    status: Status::ApprovalRequired,
+                    outcome,
+                    request_id: Some(id),
+                    ..result.clone()
+                })
             }
-            None => {}
-        }
-        Ok(result)
+            Ok(None) => Ok(result.clone()),
+            Err(error) => Err(error),
+        };
+        let is_pending = refused.as_ref().is_ok_and(|refused| refused.status == Status::ApprovalRequired);
+        let kind = if is_pending { EventKind::RunPending } else { EventKind::RunDenied };
+        let verdict = verdict(refused.as_ref().unwrap_or(&result), refused.as_ref().err());
+        self.record(kind, [plan.request().to_event(), verdict], &Masks::default()).await.and(refused)
     }
+
+    /// If the first record cannot be written, nothing is installed or started.
+    async fn carry_out(
+        &self,
+        authorized: &Authorized<'_>,
+        supplies: &Supplies,
+        io: Io,
+        mut result: RunResult,
+    ) -> Result<RunResult> {
+        let request = authorized.plan().request();
+        let allowed = json!({
+            "run_id": result.run_id, "session_id": result.session_id, "reason": authorized.basis,
+            "hosts": authorized.access().hosts, "secrets": Vec::from_iter(supplies.variables.keys()),
+        });
+        self.record(EventKind::RunAllowed, [request.to_event(), allowed], &supplies.masks).await?;
+        result.approved = true;
+        io.publish(&result);
+        let executed = async {
+            let turn = self.queue.enter(|| io.progress.iter().for_each(|report| report(Progress::Queued)));
+            let Some(_turn) = io.cancel.run_until_cancelled(turn).await.transpose()? else { return Ok(()) };
+            execute::execute(self, authorized, supplies, io, &mut result).await
+        };
+        let executed = executed.await;
+        let tried = supplies.fates().into_iter().map(|(host, fate)| {
+            json!({"host": host, "result": match fate {
+                Fate::Reached | Fate::ClearText => "reached",
+                Fate::Blocked(_) => "blocked",
+                Fate::Failed(_) => "failed",
+            }})
+        });
+        let ended = json!({
+            "skill_name": request.skill_name, "skill_id": request.skill_id, "script_name": request.script_name,
+            "exit_code": result.exit_code, "duration_ms": result.duration_ms, "isolation": result.isolation,
+            "hosts_tried": Vec::from_iter(tried), "files": result.files, "files_truncated": result.files_truncated, "set_aside": result.set_aside,
+        });
+        if let Err(error) = self
+            .record(EventKind::RunEnded, [verdict(&result, executed.as_ref().err()), ended], &supplies.masks)
+            .await
+        {
+            result.notes.push(format!("The end of this run is not in the audit trail. {error}"));
+        }
+        executed.map(|()| result)
+    }
+}
+
+fn verdict(result: &RunResult, error: Option<&Error>) -> Value {
+    let (status, outcome) =
+        error.map_or((json!(result.status), &result.outcome), |error| ("error".into(), &error.message));
+    json!({"run_id": result.run_id, "session_id": result.session_id, "request_id": result.request_id, "status": status, "outcome": outcome})
 }
 
 impl RunResult {

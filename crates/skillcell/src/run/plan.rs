@@ -9,8 +9,8 @@ use skillcell_format::{Manifest, RelPath};
 use super::action::Action;
 use super::request::{Target, What};
 use super::validate;
-use crate::approval::{ApprovalRequest, idle_rules};
-use crate::catalog::Skill;
+use crate::approval::{Access, ApprovalRequest, idle_rules};
+use crate::catalog::{Origin, Skill};
 use crate::config::SkillSettings;
 use crate::error::{Error, Result};
 use crate::host::blocking;
@@ -160,7 +160,7 @@ impl Plan {
             timeout_seconds,
             notes,
         };
-        plan.selections = plan.select();
+        plan.selections = plan.select(&[&plan.new_packages[..], &plan.session_packages].concat());
         let ignored: BTreeSet<_> = plan.selections.iter().flat_map(|selection| &selection.ignored).collect();
         let ignored: Vec<String> =
             ignored.iter().map(|(problem, file)| format!("Ignored in {file}: {problem}.")).collect();
@@ -168,12 +168,11 @@ impl Plan {
         Ok(plan)
     }
 
-    fn select(&self) -> Vec<Selection> {
+    pub(super) fn select(&self, extras: &[Requirement]) -> Vec<Selection> {
         let none = Needs::default();
         let needs = self.bundle.as_ref().map_or(&none, |bundle| &bundle.needs);
-        let extras = [&self.new_packages[..], &self.session_packages].concat();
         let select = |entry: Entry<'_>| {
-            needs.select(self.bundle.as_ref().map(|bundle| &bundle.snapshot), entry, &extras)
+            needs.select(self.bundle.as_ref().map(|bundle| &bundle.snapshot), entry, extras)
         };
         let read_from = |folder: String| {
             move |path: &str| {
@@ -225,6 +224,18 @@ impl Plan {
             .map(|workspace| workspace.root.as_path())
     }
 
+    /// The configuration's standing grant. Trust never follows a bare name, so only a skill from a root that
+    /// the user chose has one.
+    pub fn configured(&self) -> Access {
+        let chosen = self.bundle.as_ref().filter(|bundle| bundle.skill.origin == Origin::User);
+        chosen.map(|bundle| Access::of(&bundle.settings.hosts, &bundle.settings.secrets)).unwrap_or_default()
+    }
+
+    /// Those of these variables that the caller does not set.
+    pub fn unless_set(&self, names: &BTreeSet<String>) -> BTreeSet<String> {
+        names.iter().filter(|name| !self.what.variables.contains_key(*name)).cloned().collect()
+    }
+
     fn packages(&self) -> BTreeSet<String> {
         self.selections.iter().flat_map(Selection::packages).collect()
     }
@@ -235,7 +246,7 @@ impl Plan {
         bundle.needs.all_packages().difference(&self.packages()).cloned().collect()
     }
 
-    /// Without `other_packages` and `changes`, which are only worked out for a person.
+    /// Without hosts and secrets, which depend on grants, and what is only worked out for a person.
     pub fn request(&self) -> ApprovalRequest {
         let bundle = self.bundle.as_ref();
         let text = |path: &Path| path.to_string_lossy().into_owned();

@@ -55,6 +55,7 @@ pub(crate) struct Io {
     pub stderr: Option<Writer>,
     pub cancel: CancellationToken,
     pub approver: Option<Arc<dyn Approver>>,
+    pub said_yes: bool,
     pub progress: Option<Report>,
     pub so_far: Option<tokio::sync::watch::Sender<Option<super::RunResult>>>,
 }
@@ -202,6 +203,13 @@ impl RunRequest {
     /// Asks this approver in place of the runtime's.
     pub fn approver(mut self, approver: impl Approver + 'static) -> Self {
         self.io.approver = Some(Arc::new(approver));
+        self
+    }
+
+    /// Approves this one run, packages included, with nobody asked. It overrides no denial, and opens no
+    /// host or secret.
+    pub fn assume_yes(mut self) -> Self {
+        self.io.said_yes = true;
         self
     }
 

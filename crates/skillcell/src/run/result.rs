@@ -75,7 +75,7 @@ pub struct RunResult {
     pub isolation: Option<String>,
     /// Each as `host:port`.
     pub blocked_hosts: Vec<String>,
-    /// The request that a person has to approve.
+    /// The request that a person has to approve: for the run, or for the hosts that it was kept from.
     pub request_id: Option<String>,
     /// One sentence. For a denial, the reason.
     pub outcome: String,

@@ -33,6 +33,15 @@ change_mode() {
     real chmod "$@"
 }
 
+refuse_workspace() {
+    [ -f "$1" ] && script=$(realpath -q -- "$1") || return 0
+    case $script in /workspace/* | "${SKILLCELL_SEALED%%:*}"/*)
+        echo "skillcell: $1 is in the workspace, and a run that holds a secret runs no code from there" >&2
+        exit 126
+        ;;
+    esac
+}
+
 # Starts an interpreter. If the workspace lacks the script that it is given, the skill's is used.
 interpret() {
     program=$1
@@ -53,9 +62,11 @@ interpret() {
         yes:*:-c | yes:*:- | yes:*:--eval) looking= ;;
         yes:*:-* | yes:-W:* | yes:-X:* | yes:-o:* | yes:*:run) ;;
         yes:*)
-            for path in "$word" "$SKILL_DIR/$word" "$SKILL_DIR/${word##*"${SKILL_DIR##*/}"/}" "$SKILL_DIR/scripts/$word"; do
+            # In a run that holds a secret, the skill's script comes first and the workspace's is refused.
+            for path in "${SKILLCELL_SEALED:+$SKILL_DIR/}$word" "$SKILL_DIR/$word" "$SKILL_DIR/${word##*"${SKILL_DIR##*/}"/}" "$SKILL_DIR/scripts/$word"; do
                 [ -f "$path" ] && word=$path && break
             done
+            [ -z "$SKILLCELL_SEALED" ] || refuse_workspace "$word"
             looking=
             # A script whose versions conflict with the run's has an environment of its own.
             [ -d /skillcell/apart ] && script=$(realpath -q -- "$word") && own=/skillcell/apart${script#"$SKILL_DIR"}/bin &&
@@ -130,6 +141,6 @@ npm:--prefix) case $3 in install | i | ci) shift 3 && check_installed "$@" ;; es
 npm:*) real npm "$@" ;;
 tsx:* | ts-node:*) interpret bun "$@" ;;
 # Chromium's own sandbox needs the namespaces that this one forbids.
-chromium*:* | google-chrome*:*) real "$name" --no-sandbox "$@" ;;
+chromium*:* | google-chrome*:*) real "$name" --no-sandbox --disable-background-networking --disable-component-update "$@" ;;
 *) interpret "$name" "$@" ;;
 esac

@@ -6,9 +6,10 @@ use rusqlite::{Connection, OptionalExtension, Row, TransactionBehavior, params};
 use skillcell_format::FileIndex;
 
 use super::{Store, from_json, to_json};
+use crate::approval::Access;
 use crate::error::Result;
 
-const COLUMNS: &str = "digest, scope, skill_id, skill_name, packages, granted_at";
+const COLUMNS: &str = "digest, scope, skill_id, skill_name, packages, granted_at, hosts, secrets";
 
 #[derive(Clone, Debug)]
 pub(crate) struct GrantRow {
@@ -18,6 +19,7 @@ pub(crate) struct GrantRow {
     pub skill_name: String,
     pub packages: BTreeSet<String>,
     pub granted_at: i64,
+    pub access: Access,
 }
 
 fn read(row: &Row<'_>) -> rusqlite::Result<GrantRow> {
@@ -28,6 +30,7 @@ fn read(row: &Row<'_>) -> rusqlite::Result<GrantRow> {
         skill_name: row.get(3)?,
         packages: from_json(row, 4)?,
         granted_at: row.get(5)?,
+        access: Access { hosts: from_json(row, 6)?, secrets: from_json(row, 7)? },
     })
 }
 
@@ -41,11 +44,23 @@ pub(super) fn put(
     let sql = format!("DELETE FROM grants WHERE tenant = ? AND digest = ? AND scope = ? RETURNING {COLUMNS}");
     if let Some(earlier) = db.query_row(&sql, params![tenant, grant.digest, grant.scope], read).optional()? {
         grant.packages.extend(earlier.packages);
+        grant.access = grant.access.and(&earlier.access);
     }
-    let GrantRow { digest, scope, skill_id, skill_name, packages, granted_at } = &grant;
+    let GrantRow { digest, scope, skill_id, skill_name, packages, granted_at, access } = &grant;
     db.execute(
-        &format!("INSERT INTO grants (tenant, files, {COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)"),
-        params![tenant, to_json(files)?, digest, scope, skill_id, skill_name, to_json(packages)?, granted_at],
+        &format!("INSERT INTO grants (tenant, files, {COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"),
+        params![
+            tenant,
+            to_json(files)?,
+            digest,
+            scope,
+            skill_id,
+            skill_name,
+            to_json(packages)?,
+            granted_at,
+            to_json(&access.hosts)?,
+            to_json(&access.secrets)?
+        ],
     )?;
     Ok(grant)
 }
@@ -83,7 +98,7 @@ impl Store {
                 "SELECT {COLUMNS}, files FROM grants WHERE tenant = ?1 AND (skill_id = ?2 OR skill_name = ?3)
                  ORDER BY skill_id = ?2 DESC, rowid DESC LIMIT 1"
             );
-            db.query_row(&sql, [tenant, &id, &name], |row| Ok((read(row)?, from_json(row, 6)?))).optional()
+            db.query_row(&sql, [tenant, &id, &name], |row| Ok((read(row)?, from_json(row, 8)?))).optional()
         })
         .await
     }

@@ -1,7 +1,9 @@
 //! The state database. Every row has a tenant, and every query names it.
 
+mod audit;
 mod grants;
 mod requests;
+mod secrets;
 mod sessions;
 
 use std::path::{Path, PathBuf};
@@ -14,11 +16,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub(crate) use self::grants::GrantRow;
+pub(crate) use self::requests::RequestRow;
+pub(crate) use self::secrets::SecretRow;
 use crate::error::{Error, ErrorCode, Result};
 use crate::host::{blocking, make_private_folder};
 
 /// The database's version is the number of these that it has had. Append only.
-const MIGRATIONS: &[&str] = &[include_str!("001.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("001.sql"), include_str!("002.sql")];
 const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug)]
@@ -32,6 +36,10 @@ pub(crate) struct Store {
 impl Store {
     pub fn new(folder: &Path, tenant: &str) -> Self {
         Self { path: folder.join("state.db").into(), tenant: tenant.into(), connection: Arc::default() }
+    }
+
+    pub fn tenant(&self) -> &str {
+        &self.tenant
     }
 
     /// Runs `query` with the connection and the tenant.

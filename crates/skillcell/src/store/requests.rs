@@ -40,13 +40,17 @@ impl Store {
         files: FileIndex,
     ) -> Result<String> {
         self.with(move |db, tenant| {
-            db.execute("DELETE FROM requests WHERE tenant = ? AND expires_at <= ?", params![tenant, now()])?;
-            db.query_row(
+            let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            // An id always stands for what a person may have been shown under it.
+            let sql = "DELETE FROM requests WHERE tenant = ? AND (expires_at <= ? OR fingerprint = ? AND request != ?)";
+            transaction.execute(sql, params![tenant, now(), fingerprint, to_json(&request)?])?;
+            let id = transaction.query_row(
                 "INSERT INTO requests (tenant, id, fingerprint, request, scope, files, expires_at) VALUES (?, ?, ?, ?, ?, ?, ?)
                  ON CONFLICT (tenant, fingerprint) DO UPDATE SET expires_at = excluded.expires_at RETURNING id",
                 params![tenant, crate::text::new_id("req"), fingerprint, to_json(&request)?, scope, to_json(&files)?, now() + LIFETIME_SECONDS],
                 |row| row.get(0),
-            )
+            )?;
+            transaction.commit().map(|()| id)
         })
         .await
     }
@@ -89,10 +93,10 @@ impl Store {
     }
 
     /// Uses up an approval for one run. Of two runs that race for it, one gets it.
-    pub async fn take_approval(&self, fingerprint: String) -> Result<bool> {
+    pub async fn take_approval(&self, fingerprint: String) -> Result<Option<RequestRow>> {
         self.with(move |db, tenant| {
-            let sql = "DELETE FROM requests WHERE tenant = ? AND fingerprint = ? AND approved_once AND expires_at > ?";
-            Ok(db.execute(sql, params![tenant, fingerprint, now()])? == 1)
+            let sql = format!("DELETE FROM requests WHERE tenant = ? AND fingerprint = ? AND approved_once AND expires_at > ? RETURNING {COLUMNS}");
+            db.query_row(&sql, params![tenant, fingerprint, now()], read).optional()
         })
         .await
     }

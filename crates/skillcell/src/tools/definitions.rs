@@ -137,7 +137,7 @@ pub(super) const TOOLS: [Spec; 10] = [
         name: "run_skill_script",
         about: "Runs a script in a sandbox with the skill's packages, which are installed for you. The script is one of the skill's \
                 (scripts/fill.py), or your own (/workspace/mine.py, made with write_sandbox_file), which can import the skill's \
-                packages and modules. It starts in /workspace, sees the skill read-only at $SKILL_DIR, and has no network. The result \
+                packages and modules. It starts in /workspace, sees the skill read-only at $SKILL_DIR, and reaches only hosts that the user granted. The result \
                 has status, stdout, stderr and the changed files; if it has a hint, act on it. Status running: call get_run. Status \
                 approval_required: show the user the hint, and call again once they have approved; only they can. Status denied: do not \
                 try another way.",
@@ -157,7 +157,7 @@ pub(super) const TOOLS: [Spec; 10] = [
         tool: Tool::ShellExec,
         name: "shell_exec",
         about: "Runs a Bash command in the sandbox, starting in /workspace. With skill_name it has that skill's files and packages, \
-                and a command from the skill's instructions works as written. There is no network and no process outlives the call, so \
+                and a command from the skill's instructions works as written. Only hosts that the user granted to the skill can be reached. No process outlives the call, so \
                 add packages with the packages argument, not with pip or npm. The result and its statuses are those of run_skill_script.",
         parameters: &[
             required("command", "The command line."),

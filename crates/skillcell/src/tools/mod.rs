@@ -153,6 +153,12 @@ impl Toolbox {
                     .map(ToolOutput::from);
             }
             Answer::Deny(reason) => {
+                // If it is no longer waiting, there is nothing to record.
+                _ = self.runtime.decline_request(&question.request_id, &reason).await;
+                if result.executed {
+                    result.notes.push(format!("The hosts stay blocked. {reason}"));
+                    return Some(ToolOutput::of_run(result));
+                }
                 (result.status, result.outcome) = (Status::Denied, reason);
                 result.hint = result.hint.map(|hint| {
                     format!("Do not try another way. If the user never saw the question: {hint}")

@@ -27,7 +27,8 @@ pub struct ToolOutput {
     pub is_error: bool,
     /// An image to show the model too.
     pub image: Option<Image>,
-    /// Set if the approver answered [`Later`](crate::Answer::Later), for a front end that can ask a person.
+    /// For a front end that can ask a person. Set if the approver answered [`Later`](crate::Answer::Later),
+    /// or if the run was kept from hosts that can be granted.
     pub question: Option<Question>,
 }
 
@@ -75,6 +76,7 @@ impl ToolOutput {
             result.files.truncate(most / 100);
             result.notes.truncate(20);
             result.set_aside.truncate(20);
+            result.blocked_hosts.truncate(20);
         }
     }
 

@@ -156,7 +156,7 @@ fn parents() -> Vec<PathBuf> {
 }
 
 /// Removes the groups of launchers that were killed.
-pub(in crate::local) fn sweep() {
+pub(super) fn sweep() {
     for item in parents().iter().filter_map(|parent| fs::read_dir(parent).ok()).flatten().flatten() {
         let name = item.file_name();
         if name

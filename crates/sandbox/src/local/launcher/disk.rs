@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use std::{fs, io};
 
-use super::watchdog::{nameless_files, processes};
-use crate::Spec;
+use super::watch::Tree;
+use super::watchdog::{folders_of, nameless_files};
 
 /// What an empty file or folder counts as.
 const ENTRY_BYTES: u64 = 4096;
@@ -21,14 +21,14 @@ pub(super) struct DiskMeter {
     folders: Vec<PathBuf>,
     /// For each device, a folder on it and the least use seen so far.
     low_water: BTreeMap<u64, (PathBuf, u64)>,
-    private_at_start: u64,
+    /// What the root held at the start, if it is a file system of the sandbox's own.
+    private_at_start: Option<u64>,
     started: Duration,
     next_walk: Instant,
 }
 
 impl DiskMeter {
-    pub(super) fn start(spec: &Spec, limit: u64) -> io::Result<Self> {
-        let folders: Vec<PathBuf> = spec.writable().map(Path::to_owned).collect();
+    pub(super) fn start(folders: Vec<PathBuf>, own_root: bool, limit: u64) -> io::Result<Self> {
         let mut low_water = BTreeMap::new();
         for folder in &folders {
             low_water.insert(folder.metadata()?.dev(), (folder.clone(), used_with_entries(folder)?));
@@ -40,14 +40,17 @@ impl DiskMeter {
             limit,
             folders,
             low_water,
-            private_at_start: used(Path::new("/"))?,
+            private_at_start: own_root.then(|| used(Path::new("/"))).transpose()?,
             started,
             next_walk: Instant::now(),
         })
     }
 
-    pub(super) fn exceeded(&mut self, last: bool) -> io::Result<bool> {
-        let private = used(Path::new("/"))?.saturating_sub(self.private_at_start);
+    pub(super) fn exceeded(&mut self, tree: &mut dyn Tree, last: bool) -> io::Result<bool> {
+        let private = match self.private_at_start {
+            Some(at_start) => used(Path::new("/"))?.saturating_sub(at_start),
+            None => 0,
+        };
         let Some(room) = self.limit.checked_sub(private) else { return Ok(true) };
         let mut growth = 0;
         for (folder, least) in self.low_water.values_mut() {
@@ -59,29 +62,40 @@ impl DiskMeter {
         if growth <= room || (started < self.next_walk && !last) {
             return Ok(false);
         }
-        let changed = self.changed_bytes(room)?;
+        let changed = self.changed_bytes(&folders_of(tree)?, room)?;
         self.next_walk = Instant::now() + started.elapsed() * 4;
         Ok(changed > room)
     }
 
+    fn is_changed(&self, file: &fs::Metadata) -> bool {
+        Duration::new(file.ctime().max(0) as u64, file.ctime_nsec() as u32) >= self.started
+    }
+
     /// Stops counting once the sum is over `room`.
-    fn changed_bytes(&self, room: u64) -> io::Result<u64> {
-        let mut total = nameless_files(&processes()?, |_, file| self.low_water.contains_key(&file.dev()));
+    fn changed_bytes(&self, processes: &[PathBuf], room: u64) -> io::Result<u64> {
+        let mut total = nameless_files(processes, |_, file| self.low_water.contains_key(&file.dev()));
         let mut folders = self.folders.clone();
         while let Some(folder) = folders.pop().filter(|_| total <= room) {
             let listing = match fs::read_dir(&folder) {
                 Ok(listing) => listing,
-                // Nested too deeply to measure, so the growth of the file system has to stand.
+                // Nested too deeply to measure, or shut, so the growth of the file system has to stand.
                 Err(error) if error.raw_os_error() == Some(libc::ENAMETOOLONG) => return Ok(u64::MAX),
+                Err(_) if folder.symlink_metadata().is_ok_and(|shut| self.is_changed(&shut)) => {
+                    return Ok(u64::MAX);
+                }
                 Err(_) => continue,
             };
             for (item, file) in
                 listing.flatten().filter_map(|item| item.metadata().ok().map(|file| (item, file)))
             {
-                if Duration::new(file.ctime().max(0) as u64, file.ctime_nsec() as u32) >= self.started {
+                if self.is_changed(&file) {
                     total += (file.blocks() * 512).max(ENTRY_BYTES);
                 }
                 if file.is_dir() {
+                    // One that can be listed but not entered would hide what it holds.
+                    if self.private_at_start.is_none() && file.mode() & 0o100 == 0 && self.is_changed(&file) {
+                        return Ok(u64::MAX);
+                    }
                     folders.push(item.path());
                 }
             }

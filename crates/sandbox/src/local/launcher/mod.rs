@@ -1,37 +1,42 @@
 //! The launcher: a re-executed copy of this program that turns itself into a sandbox.
 //!
 //! ```text
-//! launcher     makes a cgroup and the namespaces, waits, removes the cgroup    this file
-//! └ PID 1      builds the root, watches the limits, ends the tree, reports     root, init, watchdog
-//!   └ program  gives up every privilege, then executes                         confine, syscalls
+//! launcher           makes a cgroup, and the namespaces or a scratch folder; waits; cleans up
+//! └ first process    builds the root, watches the limits, ends the tree, reports
+//!   └ program        gives up every privilege, then executes
 //! ```
+//!
+//! The two tiers are `namespaces` and `traced`; the other files serve both.
 //!
 //! Each of these has one thread, which is what makes it sound to go on after `fork`.
 
 mod cgroup;
 mod confine;
 mod disk;
-mod init;
+mod landlock;
 mod mounting;
+mod namespaces;
 mod root;
+mod scratch;
 mod syscalls;
+#[cfg(target_arch = "x86_64")]
+mod traced;
+mod watch;
 mod watchdog;
 
 use std::ffi::CStr;
 use std::fmt::Display;
+use std::hint;
 use std::io::{self, Write};
 use std::os::fd::FromRawFd;
 use std::os::unix::net::UnixStream;
-use std::{fs, hint};
 
-use rustix::net::{AddressFamily, SocketType};
 use rustix::process::{self, Pid, WaitOptions};
-use rustix::thread::UnshareFlags;
 
 use self::cgroup::Cgroup;
-pub(super) use self::cgroup::sweep as sweep_cgroups;
-use super::protocol::{self, Accounting, Failure, Report};
-use crate::Network;
+use self::scratch::Scratch;
+use self::watch::Charge;
+use super::protocol::{self, Accounting, Failure, Report, Tier};
 
 /// The user and group inside. Never 0, so that programs act the same whoever started them.
 pub(super) const ID: u32 = 1000;
@@ -63,18 +68,34 @@ extern "C" fn enter() {
 
 fn launch(socket: &UnixStream) -> Result<(), Failure> {
     forget_parent().basic("detach from the parent process")?;
-    let (launch, streams) = protocol::receive(socket).basic("receive the launch")?;
+    let (launch, [stdin, stdout, stderr, line]) =
+        protocol::receive_launch(socket).basic("receive the launch")?;
     let real_root = process::geteuid().is_root();
     let cgroup =
         (launch.accounting == Accounting::Best).then(|| Cgroup::create(&launch.spec.limits)).flatten();
-    enter_namespaces(launch.spec.network)?;
-    match fork().basic("start the sandbox's first process")? {
-        None => finish(socket, init::run(socket, &launch, streams, cgroup.as_ref(), real_root)),
-        Some(init) => {
-            drop(streams);
-            process::waitpid(Some(init), WaitOptions::empty()).map(drop).basic("wait for the sandbox")
+    let scratch = match launch.tier {
+        Tier::Namespaces => namespaces::enter(launch.spec.network).map(|()| None)?,
+        Tier::Landlock => Some(Scratch::create().basic("make a private folder")?),
+    };
+    let streams = Some([stdin, stdout, stderr]);
+    let charge = Charge { socket, launch: &launch, streams, line, cgroup: cgroup.as_ref(), real_root };
+    match (fork().basic("start the sandbox's first process")?, &scratch) {
+        (None, None) => finish(socket, namespaces::run(charge)),
+        #[cfg(target_arch = "x86_64")]
+        (None, Some(scratch)) => finish(socket, traced::run(charge, scratch.path())),
+        #[cfg(not(target_arch = "x86_64"))]
+        (None, Some(_)) => finish(socket, Err(io::ErrorKind::Unsupported).basic("trace on this processor")),
+        (Some(first), _) => {
+            drop(charge);
+            process::waitpid(Some(first), WaitOptions::empty()).map(drop).basic("wait for the sandbox")
         }
     }
+}
+
+/// Removes what killed launchers left.
+pub(super) fn sweep() {
+    cgroup::sweep();
+    scratch::sweep();
 }
 
 /// Drops the terminal, descriptors and signal settings that the parent may have passed on.
@@ -86,42 +107,6 @@ fn forget_parent() -> io::Result<()> {
             libc::signal(signal, libc::SIG_DFL);
         }
         check(libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0)).map(drop)
-    }
-}
-
-fn enter_namespaces(network: Network) -> Result<(), Failure> {
-    let (user, group) = (process::geteuid().as_raw(), process::getegid().as_raw());
-    let mut flags = UnshareFlags::NEWUSER
-        | UnshareFlags::NEWNS
-        | UnshareFlags::NEWPID
-        | UnshareFlags::NEWIPC
-        | UnshareFlags::NEWUTS;
-    flags.set(UnshareFlags::NEWNET, network == Network::None);
-    // SAFETY: the flags leave out `FILES`, the one that could invalidate descriptors.
-    unsafe { rustix::thread::unshare_unsafe(flags) }.basic("create namespaces")?;
-    for (file, text) in [
-        ("setgroups", "deny".into()),
-        ("uid_map", format!("{ID} {user} 1")),
-        ("gid_map", format!("{ID} {group} 1")),
-    ] {
-        fs::write(format!("/proc/self/{file}"), text).basic("map the user into its namespace")?;
-    }
-    rustix::system::sethostname(b"skillcell").basic("set the host name")?;
-    if network == Network::None {
-        start_loopback().basic("start the loopback interface")?;
-    }
-    Ok(())
-}
-
-fn start_loopback() -> io::Result<()> {
-    use std::os::fd::AsRawFd;
-    let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
-    // SAFETY: all zeros is a valid `ifreq`, and the kernel only reads the one that it is given.
-    unsafe {
-        let mut request: libc::ifreq = std::mem::zeroed();
-        request.ifr_name[..2].copy_from_slice(&b"lo".map(|byte| byte as libc::c_char));
-        request.ifr_ifru.ifru_flags = libc::IFF_UP as libc::c_short;
-        check(libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request).into()).map(drop)
     }
 }
 

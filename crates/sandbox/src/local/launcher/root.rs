@@ -19,13 +19,12 @@ use crate::local::protocol::{Failure, Launch};
 use crate::{Access, Guard, HOME, Mount, Shield};
 
 pub(super) const PRIVATE_FOLDERS: [&str; 4] = ["/tmp", "/var/tmp", "/dev/shm", HOME];
-const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
-const DEVICE_LINKS: [(&str, &str); 5] = [
+pub(super) const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
+pub(super) const DEVICE_LINKS: [(&str, &str); 4] = [
     ("/dev/fd", "/proc/self/fd"),
     ("/dev/stdin", "/proc/self/fd/0"),
     ("/dev/stdout", "/proc/self/fd/1"),
     ("/dev/stderr", "/proc/self/fd/2"),
-    ("/dev/ptmx", "pts/ptmx"),
 ];
 /// Files of `/proc` that tell of the host.
 const HOST_FACTS: [&str; 2] = ["cmdline", "keys"];
@@ -33,7 +32,7 @@ const HOST_FACTS: [&str; 2] = ["cmdline", "keys"];
 const ROOT_HOST_FACTS: [&str; 7] =
     ["kpagecgroup", "kpagecount", "kpageflags", "pagetypeinfo", "slabinfo", "timer_list", "vmallocinfo"];
 /// What hidden folders are covered with.
-const EMPTY: &str = "/var/empty";
+pub(super) const EMPTY: &str = "/var/empty";
 
 pub(super) fn enter(launch: &Launch, real_root: bool) -> Result<(), Failure> {
     let mut root = Root::new(launch.spec.limits.disk_bytes).basic("mount a private root")?;
@@ -51,6 +50,12 @@ pub(super) fn enter(launch: &Launch, real_root: bool) -> Result<(), Failure> {
         }
     }
     root.pivot().basic("move into the new root")
+}
+
+/// For a link that could not be made. In a lasting home, an earlier run may have put anything in its way.
+pub(super) fn unless_in_the_way(error: io::Error) -> io::Result<()> {
+    let in_the_way = [Errno::EXIST, Errno::NOTDIR, Errno::NOENT, Errno::LOOP, Errno::ROFS];
+    Errno::from_io_error(&error).filter(|errno| in_the_way.contains(errno)).map(drop).ok_or(error)
 }
 
 struct Root {
@@ -84,6 +89,7 @@ impl Root {
         let terminals =
             mnt::fresh("devpts", &[("ptmxmode", "666"), ("max", "64")], MountAttrFlags::MOUNT_ATTR_NOSUID)?;
         self.place(&terminals, Path::new("/dev/pts"))?;
+        self.link(Path::new("/dev/ptmx"), Path::new("pts/ptmx"))?;
         DEVICE_LINKS.iter().try_for_each(|(link, to)| self.link(Path::new(link), Path::new(to)))
     }
 
@@ -178,11 +184,7 @@ impl Root {
     fn link(&self, target: &Path, to: &Path) -> io::Result<()> {
         let made = mnt::make_parent(&self.top, target)
             .and_then(|(parent, name)| Ok(rustix::fs::symlinkat(to, &parent, name)?));
-        // In a lasting home, an earlier run may have put anything in the way.
-        let in_the_way = [Errno::EXIST, Errno::NOTDIR, Errno::NOENT, Errno::LOOP, Errno::ROFS];
-        made.or_else(|error| {
-            Errno::from_io_error(&error).filter(|errno| in_the_way.contains(errno)).map(drop).ok_or(error)
-        })
+        made.or_else(unless_in_the_way)
     }
 
     fn file(&self, target: &Path, content: &[u8], number: usize) -> io::Result<()> {

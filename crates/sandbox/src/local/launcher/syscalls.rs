@@ -1,5 +1,5 @@
 //! The seccomp filter. It takes away kernel interfaces that scripts have no use for, or that would get
-//! round another protection. The network is closed by its namespace, so local sockets stay usable.
+//! round another protection. Local sockets stay usable, as the network is closed by other means.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -11,9 +11,12 @@ use seccompiler::{
     SeccompRule, sock_filter,
 };
 
+use super::watch::Charge;
+use crate::local::protocol::Tier;
+
 /// The last call that this list was reviewed against. Later ones, and the x32 ABI, do not exist here.
 const LAST_REVIEWED: u32 = 462;
-const SYS_FCHMODAT2: c_long = 452;
+pub(super) const SYS_FCHMODAT2: c_long = 452;
 
 const FORBIDDEN: &[c_long] = &[
     libc::SYS_add_key,
@@ -49,8 +52,7 @@ const FORBIDDEN: &[c_long] = &[
 ];
 
 /// Calls whose arguments a filter cannot see. Programs fall back to older ones when these are absent.
-const ABSENT: &[c_long] =
-    &[libc::SYS_clone3, libc::SYS_openat2, libc::SYS_io_uring_setup, libc::SYS_memfd_secret];
+const ABSENT: &[c_long] = &[libc::SYS_clone3, libc::SYS_io_uring_setup, libc::SYS_memfd_secret];
 
 /// Calls that set a file's mode, and which argument that is.
 const MODE_SETTERS: &[(c_long, u8)] = &[
@@ -69,17 +71,24 @@ const MODE_SETTERS: &[(c_long, u8)] = &[
     (libc::SYS_open, 2),
 ];
 
-type Rules = BTreeMap<i64, Vec<SeccompRule>>;
+pub(super) type Rules = BTreeMap<i64, Vec<SeccompRule>>;
+/// Rules, and the `SECCOMP_RET` value for a call that matches one. The first part that matches decides.
+pub(super) type Part = (Rules, u32);
 
-pub(super) fn filter(real_root: bool, cpus_limited: bool) -> io::Result<()> {
-    let program = compile(real_root, cpus_limited).map_err(io::Error::other)?;
-    seccompiler::apply_filter(&program).map_err(io::Error::other)
+pub(super) fn filter(charge: &Charge<'_>) -> io::Result<()> {
+    let spec = &charge.launch.spec;
+    let compiled = common(charge.real_root, spec.limits.cpus.is_some()).and_then(|mut parts| {
+        match charge.launch.tier {
+            #[cfg(target_arch = "x86_64")]
+            Tier::Landlock => parts.extend(super::traced::filter(spec.network)?),
+            _ => parts.push((always(&[libc::SYS_openat2]), fail(libc::ENOSYS))),
+        }
+        join(parts)
+    });
+    seccompiler::apply_filter(&compiled.map_err(io::Error::other)?).map_err(io::Error::other)
 }
 
-fn compile(real_root: bool, cpus_limited: bool) -> Result<BpfProgram, BackendError> {
-    let always = |calls: &[c_long]| calls.iter().map(|call| (*call, Vec::new())).collect::<Rules>();
-    let has_bit = |argument, bit: u64| when([(argument, MaskedEq(bit), bit)]);
-
+fn common(real_root: bool, cpus_limited: bool) -> Result<Vec<Part>, BackendError> {
     let mut forbidden = always(FORBIDDEN);
     // Every other kind of namespace needs a capability that only a new user namespace would give.
     for call in [libc::SYS_clone, libc::SYS_unshare] {
@@ -114,40 +123,58 @@ fn compile(real_root: bool, cpus_limited: bool) -> Result<BpfProgram, BackendErr
             .collect::<Result<_, _>>()?,
     );
 
+    Ok(vec![
+        (forbidden, fail(libc::EPERM)),
+        (always(ABSENT), fail(libc::ENOSYS)),
+        (other_families, fail(libc::EAFNOSUPPORT)),
+        (reserving, fail(libc::EOPNOTSUPP)),
+    ])
+}
+
+/// One program, made by turning each part's "allow" into "go on": each separate filter would cost the
+/// kernel another compilation.
+fn join(parts: Vec<Part>) -> Result<BpfProgram, BackendError> {
     let instruction = |code: u32, k, jt, jf| sock_filter { code: code as u16, jt, jf, k };
+    let answer = |value| instruction(libc::BPF_RET | libc::BPF_K, value, 0, 0);
     let mut program = vec![
         instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0, 0),
         instruction(libc::BPF_JMP | libc::BPF_JGT | libc::BPF_K, LAST_REVIEWED, 0, 1),
-        instruction(libc::BPF_RET | libc::BPF_K, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32, 0, 0),
+        answer(fail(libc::ENOSYS)),
     ];
-    let allow = instruction(libc::BPF_RET | libc::BPF_K, libc::SECCOMP_RET_ALLOW, 0, 0);
-    // One filter per error number, joined by turning "allow" into "go on": each separate filter would
-    // cost the kernel another compilation.
-    for (rules, errno) in [
-        (forbidden, libc::EPERM),
-        (always(ABSENT), libc::ENOSYS),
-        (other_families, libc::EAFNOSUPPORT),
-        (reserving, libc::EOPNOTSUPP),
-    ] {
+    for (rules, value) in parts {
         let architecture = std::env::consts::ARCH.try_into()?;
-        let part: BpfProgram = SeccompFilter::new(
-            rules,
-            SeccompAction::Allow,
-            SeccompAction::Errno(errno as u32),
-            architecture,
-        )?
-        .try_into()?;
+        let part: BpfProgram =
+            SeccompFilter::new(rules, SeccompAction::Allow, SeccompAction::Log, architecture)?.try_into()?;
         let remaining = (0..part.len() as u32).rev();
-        program.extend(part.into_iter().zip(remaining).map(|(step, remaining)| {
-            if step == allow { instruction(libc::BPF_JMP | libc::BPF_JA, remaining, 0, 0) } else { step }
+        program.extend(part.into_iter().zip(remaining).map(|(step, remaining)| match step {
+            step if step == answer(libc::SECCOMP_RET_ALLOW) => {
+                instruction(libc::BPF_JMP | libc::BPF_JA, remaining, 0, 0)
+            }
+            step if step == answer(libc::SECCOMP_RET_LOG) => answer(value),
+            step => step,
         }));
     }
-    program.push(allow);
+    program.push(answer(libc::SECCOMP_RET_ALLOW));
     Ok(program)
 }
 
+/// With 0, the call succeeds without being made.
+pub(super) fn fail(errno: i32) -> u32 {
+    libc::SECCOMP_RET_ERRNO | errno as u32
+}
+
+pub(super) fn always(calls: &[c_long]) -> Rules {
+    calls.iter().map(|call| (*call, Vec::new())).collect()
+}
+
+pub(super) fn has_bit(argument: u8, bit: u64) -> Result<SeccompRule, BackendError> {
+    when([(argument, MaskedEq(bit), bit)])
+}
+
 /// A rule that matches when all conditions on the low 32 bits of these arguments do.
-fn when(conditions: impl IntoIterator<Item = (u8, SeccompCmpOp, u64)>) -> Result<SeccompRule, BackendError> {
+pub(super) fn when(
+    conditions: impl IntoIterator<Item = (u8, SeccompCmpOp, u64)>,
+) -> Result<SeccompRule, BackendError> {
     let condition =
         |(argument, test, value)| SeccompCondition::new(argument, SeccompCmpArgLen::Dword, test, value);
     SeccompRule::new(conditions.into_iter().map(condition).collect::<Result<_, _>>()?)

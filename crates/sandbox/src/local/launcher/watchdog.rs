@@ -1,5 +1,5 @@
-//! Samples the whole process tree against its limits. It runs in PID 1, whose `/proc` holds exactly that
-//! tree and whose capabilities let it see what the program tries to hide.
+//! Samples the whole process tree against its limits. It runs in the first process, from which the program
+//! cannot hide.
 
 use std::collections::BTreeMap;
 use std::fs::{self, Metadata};
@@ -10,6 +10,8 @@ use std::time::{Duration, Instant};
 
 use super::cgroup::Cgroup;
 use super::disk::{self, DiskMeter};
+use super::watch::Tree;
+use crate::local::protocol::{Launch, Tier};
 use crate::{Limit, Limits};
 
 const INTERVAL: Duration = Duration::from_millis(25);
@@ -21,41 +23,41 @@ pub(super) fn process_ceiling(limit: u64) -> u64 {
 
 pub(super) struct Watchdog<'a> {
     limits: Limits,
+    tier: Tier,
     cgroup: Option<&'a Cgroup>,
     disk: Option<DiskMeter>,
     due: Instant,
 }
 
 impl<'a> Watchdog<'a> {
-    pub(super) fn new(limits: Limits, cgroup: Option<&'a Cgroup>, disk: Option<DiskMeter>) -> Self {
-        Self { limits, cgroup, disk, due: Instant::now() + INTERVAL }
+    pub(super) fn new(launch: &Launch, cgroup: Option<&'a Cgroup>, disk: Option<DiskMeter>) -> Self {
+        Self { limits: launch.spec.limits, tier: launch.tier, cgroup, disk, due: Instant::now() + INTERVAL }
     }
 
     pub(super) fn due(&self) -> Instant {
         self.due
     }
 
-    pub(super) fn look(&mut self) -> io::Result<Option<Limit>> {
+    pub(super) fn look(&mut self, tree: &mut dyn Tree) -> io::Result<Option<Limit>> {
         let started = Instant::now();
         let exceeded = match self.cgroup {
             Some(cgroup) => cgroup.exceeded(&self.limits)?,
-            None => self.sample()?,
+            None => self.sample(&folders_of(tree)?)?,
         };
         // A large tree is sampled less often, to keep our share of a processor small.
         self.due = Instant::now() + (started.elapsed() * 10).clamp(INTERVAL, INTERVAL * 8);
-        let full = self.disk.as_mut().map_or(Ok(false), |disk| disk.exceeded(false))?;
+        let full = self.disk.as_mut().map_or(Ok(false), |disk| disk.exceeded(tree, false))?;
         Ok(exceeded.or(full.then_some(Limit::Disk)))
     }
 
     /// Catches what happened after the last sample.
-    pub(super) fn last_look(&mut self) -> io::Result<Option<Limit>> {
+    pub(super) fn last_look(&mut self, tree: &mut dyn Tree) -> io::Result<Option<Limit>> {
         let exceeded = self.cgroup.map_or(Ok(None), |cgroup| cgroup.exceeded(&self.limits))?;
-        let full = self.disk.as_mut().map_or(Ok(false), |disk| disk.exceeded(true))?;
+        let full = self.disk.as_mut().map_or(Ok(false), |disk| disk.exceeded(tree, true))?;
         Ok(exceeded.or(full.then_some(Limit::Disk)))
     }
 
-    fn sample(&self) -> io::Result<Option<Limit>> {
-        let processes = processes()?;
+    fn sample(&self, processes: &[PathBuf]) -> io::Result<Option<Limit>> {
         let total = |file: &str, fields: &[&str]| -> Vec<u64> {
             let texts: Vec<String> =
                 processes.iter().filter_map(|process| fs::read_to_string(process.join(file)).ok()).collect();
@@ -67,7 +69,10 @@ impl<'a> Watchdog<'a> {
         }
         let Some(most) = self.limits.memory_bytes else { return Ok(None) };
         // Shared memory shows in processes while it is mapped, and in its files whether mapped or not.
-        let in_files = disk::used(Path::new("/"))? + memory_files(&processes) + system_v_segments();
+        let mut in_files = memory_files(processes);
+        if self.tier == Tier::Namespaces {
+            in_files += disk::used(Path::new("/"))? + system_v_segments();
+        }
         let over = |kib: &[u64]| (kib[0] + kib[1]) * 1024 + in_files.max(kib[2] * 1024) > most;
         // Resident sizes count a page once per process that shares it, so the exact figure decides.
         Ok((over(&status[1..]) && over(&total("smaps_rollup", &["Pss_Anon:", "SwapPss:", "Pss_Shmem:"])))
@@ -82,11 +87,8 @@ pub(super) fn field(text: &str, name: &str) -> u64 {
         .unwrap_or_default()
 }
 
-/// A `/proc` folder for each process but ours. If a main thread has exited, it is a live thread's.
-pub(super) fn processes() -> io::Result<Vec<PathBuf>> {
-    let is_process = |item: &fs::DirEntry| {
-        item.file_name().to_str().is_some_and(|name| name.parse::<u32>().is_ok_and(|pid| pid > 1))
-    };
+/// A `/proc` folder for each process. If a main thread has exited, it is a live thread's.
+pub(super) fn folders_of(tree: &mut dyn Tree) -> io::Result<Vec<PathBuf>> {
     let alive = |folder: &PathBuf| fs::read_link(folder.join("exe")).is_ok();
     let live_thread = |process: PathBuf| {
         if alive(&process) {
@@ -95,7 +97,7 @@ pub(super) fn processes() -> io::Result<Vec<PathBuf>> {
         let threads = fs::read_dir(process.join("task")).into_iter().flatten().flatten();
         threads.map(|thread| thread.path()).find(alive).unwrap_or(process)
     };
-    Ok(fs::read_dir("/proc")?.flatten().filter(is_process).map(|item| live_thread(item.path())).collect())
+    Ok(tree.processes()?.into_iter().map(|pid| live_thread(format!("/proc/{pid}").into())).collect())
 }
 
 /// The bytes in open files that have no name, of those whose link text and metadata are `wanted`.

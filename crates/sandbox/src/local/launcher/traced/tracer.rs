@@ -1,0 +1,236 @@
+//! Follows every thread of the program. If the tracer dies, the kernel kills them all.
+
+use std::collections::{BTreeSet, HashMap};
+use std::io;
+use std::ops::Range;
+use std::os::fd::OwnedFd;
+
+use rustix::io::Errno;
+use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
+
+use super::super::watch::{Tree, exit_code};
+use super::super::watchdog::field;
+use super::calls::{self, Argument, Replacement, Verdict};
+use super::sockets::{After, Sockets};
+use super::task::{self, Registers, SEALED, Task, ptrace};
+use super::view::View;
+use crate::{Exit, Limit};
+
+const OPTIONS: i32 = libc::PTRACE_O_EXITKILL
+    | libc::PTRACE_O_TRACECLONE
+    | libc::PTRACE_O_TRACEEXEC
+    | libc::PTRACE_O_TRACEFORK
+    | libc::PTRACE_O_TRACESECCOMP
+    | libc::PTRACE_O_TRACESYSGOOD
+    | libc::PTRACE_O_TRACEVFORK;
+const AT_A_CALL: i32 = libc::SIGTRAP | 0x80;
+/// Threads too.
+const ALL: WaitOptions = WaitOptions::from_bits_retain(libc::__WALL as u32);
+
+enum Phase {
+    /// It stops only where the filter says so.
+    Running,
+    /// In a call of ours, after which it gets its own registers back.
+    Replaced(Box<Registers>, After),
+    /// It has a new program, and has yet to return from `execve`.
+    Executed,
+    /// Its first call, whatever that is, has to wait for the sealed region.
+    Unsealed,
+    Sealing(Box<Registers>),
+}
+
+struct Thread {
+    process: i32,
+    phase: Phase,
+}
+
+pub(super) struct Tracer {
+    view: View,
+    sockets: Sockets,
+    child: Pid,
+    threads: HashMap<i32, Thread>,
+    /// Processes that have exited, and take up a number until their parent waits for them.
+    exited: BTreeSet<i32>,
+    /// The parts of the sealed region that calls are using, by thread. Two threads may share memory, so
+    /// no two parts overlap.
+    in_use: HashMap<i32, Range<u64>>,
+    most_threads: u64,
+}
+
+fn kill(thread: i32) {
+    _ = Pid::from_raw(thread).map(|pid| process::kill_process(pid, Signal::KILL));
+}
+
+fn processes(threads: &HashMap<i32, Thread>) -> Vec<i32> {
+    threads.values().map(|thread| thread.process).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+impl Tracer {
+    pub(super) fn seize(
+        child: Pid,
+        view: View,
+        sockets: Sockets,
+        most_threads: Option<u64>,
+    ) -> io::Result<Self> {
+        let id = child.as_raw_pid();
+        ptrace(libc::PTRACE_SEIZE, id, OPTIONS)?;
+        let threads = [(id, Thread { process: id, phase: Phase::Running })].into();
+        let most_threads = most_threads.unwrap_or(u64::MAX);
+        Ok(Self {
+            view,
+            sockets,
+            child,
+            threads,
+            exited: BTreeSet::new(),
+            in_use: HashMap::new(),
+            most_threads,
+        })
+    }
+
+    /// Deals with one stop, and lets the thread go on. After an error it must not.
+    fn stopped(&mut self, id: i32, status: WaitStatus) -> io::Result<()> {
+        let (signal, event) = (status.stopping_signal().unwrap_or_default(), status.as_raw() >> 16);
+        let new = || Thread { process: field(&task::status(id), "Tgid:") as i32, phase: Phase::Running };
+        let thread = self.threads.entry(id).or_insert_with(new);
+        let task = Task::new(id, thread.process);
+        let phase = match (event, std::mem::replace(&mut thread.phase, Phase::Running)) {
+            (libc::PTRACE_EVENT_SECCOMP, Phase::Running) => self.enter(&task)?,
+            (libc::PTRACE_EVENT_SECCOMP, _) => return Err(io::ErrorKind::InvalidData.into()),
+            (libc::PTRACE_EVENT_EXEC, _) => {
+                let former = task::former_id(id)?;
+                self.in_use.retain(|user, _| ![id, former].contains(user));
+                self.threads.retain(|other, _| *other == id || *other != former);
+                Phase::Executed
+            }
+            (0, phase) if signal == AT_A_CALL => self.step(&task, phase)?,
+            (_, phase) => phase,
+        };
+        let request = match phase {
+            _ if event == libc::PTRACE_EVENT_STOP && signal != libc::SIGTRAP => libc::PTRACE_LISTEN,
+            Phase::Running => libc::PTRACE_CONT,
+            _ => libc::PTRACE_SYSCALL,
+        };
+        self.threads.insert(id, Thread { process: task.process, phase });
+        ptrace(request, id, if event == 0 && signal != AT_A_CALL { signal } else { 0 })
+    }
+
+    fn enter(&mut self, task: &Task) -> io::Result<Phase> {
+        let registers = Registers::of(task.thread)?;
+        let verdict = calls::decide(
+            &self.view,
+            &mut self.sockets,
+            task,
+            &|| processes(&self.threads),
+            registers.call(),
+        );
+        let result = match verdict {
+            Ok(Verdict::Proceed) => return Ok(Phase::Running),
+            Ok(Verdict::Return(result)) => Ok(result),
+            Ok(Verdict::Replace(mut replacement)) => match self.seal(task, &mut replacement) {
+                Ok(arguments) => {
+                    registers.calling(replacement.number, arguments).set(task.thread)?;
+                    return Ok(Phase::Replaced(Box::new(registers), replacement.after));
+                }
+                Err(errno) => Err(errno),
+            },
+            Err(errno) => Err(errno),
+        };
+        let result = result.unwrap_or_else(|errno| -i64::from(errno.raw_os_error()));
+        registers.skipping(result).set(task.thread).map(|()| Phase::Running)
+    }
+
+    /// Puts a replacement's data in a free part of the sealed region, and returns its arguments.
+    fn seal(&mut self, task: &Task, replacement: &mut Replacement) -> Result<[u64; 6], Errno> {
+        let length = replacement.data.len().next_multiple_of(8) as u64;
+        let mut taken: Vec<&Range<u64>> = self.in_use.values().collect();
+        taken.sort_by_key(|part| part.start);
+        let start = taken
+            .into_iter()
+            .fold(SEALED.start, |start, part| if start + length <= part.start { start } else { part.end });
+        if start + length > SEALED.end {
+            return Err(Errno::NOMEM);
+        }
+        for pointer in &replacement.pointers {
+            let bytes = &mut replacement.data[*pointer..].as_chunks_mut().0[0];
+            *bytes = (start + u64::from_ne_bytes(*bytes)).to_ne_bytes();
+        }
+        if length > 0 {
+            task.write_sealed(start, &replacement.data)?;
+            self.in_use.insert(task.thread, start..start + length);
+        }
+        Ok(std::array::from_fn(|at| match replacement.arguments.get(at) {
+            Some(Argument::Value(value)) => *value,
+            Some(Argument::Data(offset)) => start + *offset as u64,
+            None => 0,
+        }))
+    }
+
+    /// At the entry or exit of a call.
+    fn step(&mut self, task: &Task, phase: Phase) -> io::Result<Phase> {
+        let now = Registers::of(task.thread)?;
+        let (registers, next) = match phase {
+            Phase::Executed => return Ok(Phase::Unsealed),
+            Phase::Unsealed => (now.sealing(), Phase::Sealing(Box::new(now))),
+            Phase::Sealing(own) if now.result() == SEALED.start as i64 => (own.repeating(), Phase::Running),
+            Phase::Replaced(own, after) => {
+                self.in_use.remove(&task.thread);
+                if let Ok(result) = now.result().try_into() {
+                    self.sockets.finish(task, after, result, &|| processes(&self.threads));
+                }
+                (own.returning(now.result()), Phase::Running)
+            }
+            Phase::Sealing(_) | Phase::Running => return Err(io::ErrorKind::InvalidData.into()),
+        };
+        registers.set(task.thread).map(|()| next)
+    }
+}
+
+impl Tree for Tracer {
+    fn attend(&mut self) -> io::Result<Option<Exit>> {
+        // Bounded, so that a busy program cannot keep the watchdog from its turn.
+        for _ in 0..256 {
+            let Some((pid, status)) = process::wait(ALL | WaitOptions::NOHANG)? else { return Ok(None) };
+            let id = pid.as_raw_pid();
+            if status.stopped() {
+                // A thread that was killed meanwhile is no longer stopped. If that was by a sibling's
+                // `execve`, its process lives on.
+                if self.stopped(id, status).is_err_and(|error| error.raw_os_error() != Some(libc::ESRCH)) {
+                    kill(id);
+                }
+            } else if pid == self.child {
+                self.threads.remove(&id);
+                return Ok(Some(exit_code(status)));
+            } else {
+                self.in_use.remove(&id);
+                self.exited.extend(
+                    self.threads.remove(&id).map(|thread| thread.process).filter(|process| *process == id),
+                );
+            }
+            if self.threads.len() as u64 > self.most_threads {
+                return Ok(Some(Exit::Exceeded(Limit::Processes)));
+            }
+        }
+        // Signals do not queue, so ask for another turn.
+        process::kill_process(process::getpid(), Signal::CHILD)?;
+        Ok(None)
+    }
+
+    fn processes(&mut self) -> io::Result<Vec<i32>> {
+        self.exited.retain(|id| task::status(*id).contains("State:\tZ"));
+        Ok(processes(&self.threads).into_iter().chain(self.exited.iter().copied()).collect())
+    }
+
+    fn dial(&self, port: u16) -> io::Result<OwnedFd> {
+        self.sockets.dial(port)
+    }
+
+    fn end(&mut self) {
+        self.threads.drain().for_each(|(id, _)| kill(id));
+        // A thread that we have not met yet stops before it does anything.
+        while let Ok(Some((pid, status))) = process::wait(ALL) {
+            if status.stopped() {
+                kill(pid.as_raw_pid());
+            }
+        }
+    }
+}

@@ -1,0 +1,267 @@
+//! One connection from the sandbox: HTTP requests to pass on, and tunnels.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::client::conn::http1::SendRequest;
+use hyper::header::{self, HeaderMap, HeaderValue};
+use hyper::service::service_fn;
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncBufReadExt, BufReader, copy_bidirectional};
+use tokio::sync::{Mutex, OwnedSemaphorePermit};
+
+use super::route::{Connection, Use, Way};
+use super::rule::Target;
+use super::swap::{self, BoundSecret};
+use super::{Body, Fate, Run};
+use crate::Stream;
+
+const TLS_HANDSHAKE: u8 = 0x16;
+const PER_HOP: [&str; 7] = [
+    "connection",
+    "keep-alive",
+    "proxy-authenticate",
+    "proxy-authorization",
+    "proxy-connection",
+    "te",
+    "upgrade",
+];
+
+pub(super) struct Client {
+    run: Arc<Run>,
+    /// Set inside a tunnel, where requests go nowhere else.
+    fixed: Option<(Target, Use)>,
+    upstream: Mutex<Option<Upstream>>,
+    /// Held by all that comes of this connection.
+    permit: Arc<OwnedSemaphorePermit>,
+}
+
+struct Upstream {
+    to: (Target, Use),
+    sender: SendRequest<Incoming>,
+    way: Way,
+}
+
+pub(super) fn pass(body: Incoming) -> Body {
+    body.map_err(io::Error::other).boxed()
+}
+
+fn say(status: StatusCode, text: String) -> Response<Body> {
+    let mut response = Response::new(Full::from(text).map_err(io::Error::other).boxed());
+    *response.status_mut() = status;
+    response
+}
+
+/// An upgrade is asked of the next hop too.
+fn strip_per_hop(headers: &mut HeaderMap, is_upgrade: bool) {
+    let protocol = headers.get(header::UPGRADE).cloned().filter(|_| is_upgrade);
+    PER_HOP.iter().for_each(|name| _ = headers.remove(*name));
+    if let Some(protocol) = protocol {
+        headers
+            .extend([(header::UPGRADE, protocol), (header::CONNECTION, HeaderValue::from_static("Upgrade"))]);
+    }
+}
+
+impl Client {
+    pub(super) fn new(run: Arc<Run>, permit: OwnedSemaphorePermit) -> Self {
+        Self { run, fixed: None, upstream: Mutex::default(), permit: permit.into() }
+    }
+
+    /// Boxed, as a tunnel's requests are served by this too.
+    pub(super) fn serve(self, stream: Stream) -> Pin<Box<dyn Future<Output = ()> + Send>> {
+        let client = Arc::new(self);
+        let service = service_fn(move |request| client.clone().answer(request));
+        let mut server = hyper::server::conn::http1::Builder::new();
+        server.half_close(true).preserve_header_case(true).auto_date_header(false).max_buf_size(128 << 10);
+        let connection = server.serve_connection(TokioIo::new(stream), service).with_upgrades();
+        Box::pin(async { _ = connection.await })
+    }
+
+    /// An error closes the connection with no reply.
+    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> io::Result<Response<Body>> {
+        let named = |port, purpose| Some((Target::of(request.uri().authority()?, port)?, purpose));
+        let to = match (request.method() == Method::CONNECT, &self.fixed, request.uri().scheme_str()) {
+            (true, None, _) => named(443, Use::Tunnel),
+            (false, Some(fixed), _) => Some(fixed.clone()),
+            (false, None, Some("http")) => named(80, Use::Http),
+            (false, None, Some("https")) => named(443, Use::Https),
+            _ => None,
+        };
+        let Some((target, purpose)) = to else {
+            return Ok(say(
+                StatusCode::BAD_REQUEST,
+                "skillcell: the proxy takes an http or https URL with a name or a usual address.\n".into(),
+            ));
+        };
+        let answered = match purpose {
+            Use::Tunnel => self.clone().tunnel(request, target.clone()).await,
+            _ => self.forward(request, (target.clone(), purpose)).await,
+        };
+        answered.or_else(|fate| match fate {
+            // To a script that waits for its own server to come up, any reply would look like that server's.
+            Fate::Blocked(_) if target.is_loopback() && purpose != Use::Tunnel => {
+                Err(io::ErrorKind::ConnectionRefused.into())
+            }
+            Fate::Failed(cause) => {
+                self.run.proxy.record(&target, Fate::Failed(cause.clone()));
+                Ok(say(
+                    StatusCode::BAD_GATEWAY,
+                    format!("skillcell: {target} could not be reached: {cause}.\n"),
+                ))
+            }
+            _ => Ok(say(StatusCode::FORBIDDEN, format!("skillcell: {target} is blocked.\n"))),
+        })
+    }
+
+    async fn tunnel(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+        target: Target,
+    ) -> Result<Response<Body>, Fate> {
+        let connection = self.run.open(&target, Use::Tunnel).await?;
+        self.run.clone().spawn(async move {
+            let inner = TokioIo::new(hyper::upgrade::on(request).await.map_err(io::Error::other)?);
+            self.carry(Box::new(inner), connection, target).await
+        });
+        Ok(say(StatusCode::OK, String::new()))
+    }
+
+    /// Only a tunnel to a host that a secret is bound to is looked into, and only if it holds TLS or HTTP.
+    async fn carry(
+        &self,
+        inner: Stream,
+        Connection { stream, way }: Connection,
+        target: Target,
+    ) -> io::Result<()> {
+        let (mut inner, mut outer) = (BufReader::new(inner), BufReader::new(stream));
+        let authority =
+            self.run.proxy.authority.as_ref().filter(|_| !self.secrets_for(&target, &way).is_empty());
+        let purpose = tokio::select! {
+            biased;
+            () = async {}, if authority.is_none() => Use::Tunnel,
+            start = inner.fill_buf() => match start? {
+                [TLS_HANDSHAKE, ..] => Use::Https,
+                start if start.split(|byte| *byte == b' ').nth(1).is_some_and(|path| path.starts_with(b"/")) => Use::Http,
+                _ => Use::Tunnel,
+            },
+            _ = outer.fill_buf() => Use::Tunnel,
+        };
+        let Some(authority) = authority.filter(|_| purpose != Use::Tunnel) else {
+            return copy_bidirectional(&mut inner, &mut outer).await.map(drop);
+        };
+        let (mut inner, mut outer): (Stream, io::Result<Stream>) = (Box::new(inner), Ok(Box::new(outer)));
+        if purpose == Use::Https {
+            inner = authority.accept(target.name(), inner).await?;
+            outer = self.run.proxy.roots()?.connect(&target.name(), outer?).await;
+        }
+        // If that failed, the first request tries again, and is told why.
+        let to = (target, purpose);
+        let upstream =
+            async { self.start(Connection { stream: outer.ok()?, way }, to.clone()).await.ok() }.await;
+        Self {
+            run: self.run.clone(),
+            fixed: Some(to),
+            upstream: upstream.into(),
+            permit: self.permit.clone(),
+        }
+        .serve(inner)
+        .await;
+        Ok(())
+    }
+
+    fn secrets_for(&self, target: &Target, way: &Way) -> Vec<&BoundSecret> {
+        let is_bound = |secret: &&BoundSecret| {
+            *way != Way::Inside && secret.hosts.iter().any(|rule| rule.matches(target))
+        };
+        self.run.proxy.secrets.iter().filter(is_bound).collect()
+    }
+
+    async fn start(&self, Connection { stream, way }: Connection, to: (Target, Use)) -> io::Result<Upstream> {
+        let mut client = hyper::client::conn::http1::Builder::new();
+        let (sender, connection) = client
+            .preserve_header_case(true)
+            .handshake(TokioIo::new(stream))
+            .await
+            .map_err(io::Error::other)?;
+        self.run.spawn(connection.with_upgrades());
+        Ok(Upstream { to, sender, way })
+    }
+
+    /// The last request's, if it is still open and goes to the same place.
+    async fn upstream(&self, to: &(Target, Use)) -> Result<Upstream, Fate> {
+        if let Some(mut upstream) = self.upstream.lock().await.take().filter(|upstream| upstream.to == *to)
+            && upstream.sender.ready().await.is_ok()
+        {
+            return Ok(upstream);
+        }
+        Ok(self.start(self.run.open(&to.0, to.1).await?, to.clone()).await?)
+    }
+
+    async fn forward(
+        &self,
+        mut request: Request<Incoming>,
+        to: (Target, Use),
+    ) -> Result<Response<Body>, Fate> {
+        let (mut upstream, (target, purpose)) = (self.upstream(&to).await?, to);
+        let is_websocket = request
+            .headers()
+            .get(header::UPGRADE)
+            .is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"));
+        let upgrade = is_websocket.then(|| hyper::upgrade::on(&mut request));
+        let (mut head, body) = request.into_parts();
+        strip_per_hop(&mut head.headers, is_websocket);
+
+        let usual_port = if purpose == Use::Https { 443 } else { 80 };
+        let is_target = |host: &HeaderValue| {
+            host.as_bytes().try_into().ok().and_then(|host| Target::of(&host, usual_port)).as_ref()
+                == Some(&target)
+        };
+        let names_target = matches!(head.headers.get_all(header::HOST).iter().collect::<Vec<_>>()[..], [host] if is_target(host));
+        let authority = target.to_string().trim_end_matches(&format!(":{usual_port}")).to_owned();
+        if !names_target {
+            head.headers.insert(header::HOST, authority.parse().map_err(io::Error::other)?);
+        }
+        let path = format!(
+            "{}{}",
+            head.uri.path(),
+            head.uri.query().map(|query| format!("?{query}")).unwrap_or_default()
+        );
+        head.uri = path.parse().map_err(io::Error::other)?;
+
+        let secrets = self.secrets_for(&target, &upstream.way);
+        let mut masks = self.run.proxy.masks.clone();
+        if !secrets.is_empty() {
+            head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+            if purpose == Use::Http && upstream.way != (Way::Direct { is_loopback: true }) {
+                self.run.proxy.record(&target, Fate::ClearText);
+            } else if names_target && head.method != Method::TRACE {
+                swap::into_request(&mut head, &secrets, &mut masks)?;
+            }
+        }
+        if let Way::Relayed(credential) = &upstream.way {
+            head.uri = format!("http://{authority}{path}").parse().map_err(io::Error::other)?;
+            head.headers
+                .extend(credential.clone().map(|credential| (header::PROXY_AUTHORIZATION, credential)));
+        }
+
+        let is_head = head.method == Method::HEAD;
+        let mut reply =
+            upstream.sender.send_request(Request::from_parts(head, body)).await.map_err(io::Error::other)?;
+        *self.upstream.lock().await = Some(upstream);
+        let upgrade = upgrade.filter(|_| reply.status() == StatusCode::SWITCHING_PROTOCOLS);
+        strip_per_hop(reply.headers_mut(), upgrade.is_some());
+        if let Some(inner) = upgrade {
+            let (outer, permit) = (hyper::upgrade::on(&mut reply), self.permit.clone());
+            self.run.spawn(async move {
+                let (_permit, (inner, outer)) =
+                    (permit, tokio::try_join!(inner, outer).map_err(io::Error::other)?);
+                copy_bidirectional(&mut TokioIo::new(inner), &mut TokioIo::new(outer)).await
+            });
+        }
+        Ok(if secrets.is_empty() { reply.map(pass) } else { swap::out_of_reply(reply, &masks, is_head)? })
+    }
+}

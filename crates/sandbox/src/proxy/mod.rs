@@ -1,0 +1,159 @@
+//! The egress proxy: a sandbox's only way out. It serves one run, in the supervisor's process, on a listener
+//! that was made inside the sandbox, so nothing else on the machine can use it.
+
+mod address;
+mod forward;
+mod route;
+mod rule;
+mod swap;
+mod tls;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Duration;
+
+use hyper_util::client::proxy::matcher::Matcher;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+use self::forward::Client;
+use self::rule::Target;
+pub use self::rule::{Block, HostRule};
+pub use self::swap::BoundSecret;
+use self::tls::{Authority, Roots};
+use crate::{Gateway, Masks};
+
+type Body = http_body_util::combinators::BoxBody<bytes::Bytes, io::Error>;
+
+/// Further connections wait.
+const MAX_CONNECTIONS: usize = 128;
+/// How many blocked hosts are recorded, and how many hosts in all.
+const MAX_RECORDED: (usize, usize) = (100, 1000);
+
+/// How the user's own programs reach the network.
+#[derive(Clone, Default)]
+pub struct Outside {
+    pub http_proxy: String,
+    pub https_proxy: String,
+    pub no_proxy: String,
+    /// Certificates that are trusted besides the system's.
+    pub certificate_files: Vec<PathBuf>,
+}
+
+/// What came of the attempts to reach one host.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Reached,
+    /// It was reached without TLS, so its secrets were not put in.
+    ClearText,
+    Blocked(Block),
+    Failed(String),
+}
+
+impl From<io::Error> for Fate {
+    fn from(cause: io::Error) -> Self {
+        Self::Failed(cause.to_string())
+    }
+}
+
+pub struct Proxy {
+    hosts: Vec<HostRule>,
+    secrets: Vec<BoundSecret>,
+    /// From each secret back to its placeholder.
+    masks: Masks,
+    company: Matcher,
+    certificate_files: Vec<PathBuf>,
+    roots: OnceLock<Roots>,
+    authority: Option<Authority>,
+    fates: Mutex<BTreeMap<Target, Fate>>,
+}
+
+impl Proxy {
+    pub fn new(hosts: Vec<HostRule>, secrets: Vec<BoundSecret>, outside: Outside) -> io::Result<Self> {
+        let mut masks = Masks::default();
+        secrets.iter().for_each(|secret| masks.add(&secret.value, &secret.placeholder));
+        Ok(Self {
+            authority: (!secrets.is_empty()).then(Authority::new).transpose().map_err(io::Error::other)?,
+            company: Matcher::builder()
+                .http(outside.http_proxy)
+                .https(outside.https_proxy)
+                .no(outside.no_proxy)
+                .build(),
+            certificate_files: outside.certificate_files,
+            roots: OnceLock::new(),
+            fates: Mutex::default(),
+            hosts,
+            secrets,
+            masks,
+        })
+    }
+
+    /// What the sandbox should trust, as PEM; empty if it can reach nothing. Reads files.
+    pub fn certificates(&self) -> io::Result<String> {
+        Ok(if self.hosts.is_empty() { String::new() } else { self.roots()?.bundle(self.authority.as_ref()) })
+    }
+
+    /// Each host that was tried, as `host:port`.
+    pub fn fates(&self) -> Vec<(String, Fate)> {
+        self.recorded().iter().map(|(target, fate)| (target.to_string(), fate.clone())).collect()
+    }
+
+    /// Never returns. Dropping it closes every connection.
+    pub(crate) async fn serve(self: Arc<Self>, gateway: Box<dyn Gateway>) {
+        let run = Arc::new(Run { proxy: self, gateway, ended: CancellationToken::new() });
+        let (_guard, permits) = (run.ended.clone().drop_guard(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+        while let Ok(permit) = permits.clone().acquire_owned().await {
+            match run.gateway.accept().await {
+                Ok(stream) => run.spawn(Client::new(run.clone(), permit).serve(stream)),
+                // Out of descriptors, most likely.
+                Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
+            }
+        }
+    }
+
+    fn roots(&self) -> io::Result<&Roots> {
+        match self.roots.get() {
+            Some(roots) => Ok(roots),
+            None => Roots::load(&self.certificate_files).map(|roots| self.roots.get_or_init(|| roots)),
+        }
+    }
+
+    fn recorded(&self) -> MutexGuard<'_, BTreeMap<Target, Fate>> {
+        self.fates.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Blocked hosts have a limit of their own, so that a flood of them cannot crowd out one that was reached.
+    fn record(&self, target: &Target, fate: Fate) {
+        let mut fates = self.recorded();
+        let has_room =
+            fates.len() < if matches!(fate, Fate::Blocked(_)) { MAX_RECORDED.0 } else { MAX_RECORDED.1 };
+        match fates.get_mut(target) {
+            Some(Fate::ClearText) => {}
+            Some(Fate::Reached) if matches!(fate, Fate::Blocked(_)) => {}
+            Some(known) => *known = fate,
+            None if has_room => _ = fates.insert(target.clone(), fate),
+            None => {}
+        }
+    }
+
+    /// For a port that turned out to be the script's own.
+    fn forget(&self, target: &Target) {
+        self.recorded().remove(target);
+    }
+}
+
+/// A proxy at work.
+struct Run {
+    proxy: Arc<Proxy>,
+    gateway: Box<dyn Gateway>,
+    ended: CancellationToken,
+}
+
+impl Run {
+    /// A connection's failure is its client's to notice.
+    fn spawn<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) {
+        tokio::spawn(self.ended.clone().run_until_cancelled_owned(work));
+    }
+}

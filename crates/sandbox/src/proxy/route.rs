@@ -1,0 +1,166 @@
+//! Gets a connection to a target: checked and direct, through the company's proxy, or back into the sandbox.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use http_body_util::Empty;
+use hyper::header::{HOST, HeaderValue, PROXY_AUTHORIZATION};
+use hyper::{Request, Uri};
+use hyper_util::client::proxy::matcher::Intercept;
+use hyper_util::rt::TokioIo;
+use tokio::net::{TcpStream, lookup_host};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::rule::{self, Block, Target};
+use super::{Fate, Run};
+use crate::{PROXY_PORT, Stream};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+/// Behind a company proxy, the resolver may not answer for outside names at all.
+const RESOLVER_PATIENCE: Duration = Duration::from_secs(2);
+/// How long one address gets before the next is tried as well.
+const HEAD_START: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Use {
+    Tunnel,
+    Https,
+    Http,
+}
+
+pub(super) struct Connection {
+    pub stream: Stream,
+    pub way: Way,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub(super) enum Way {
+    Direct {
+        is_loopback: bool,
+    },
+    /// The stream ends at the target.
+    Tunnelled,
+    /// The stream ends at the company's proxy, which wants whole URLs and this credential.
+    Relayed(Option<HeaderValue>),
+    /// To a server that the script itself runs.
+    Inside,
+}
+
+impl Run {
+    /// Records what came of it.
+    pub(super) async fn open(&self, target: &Target, purpose: Use) -> Result<Connection, Fate> {
+        let opened = match timeout(PATIENCE, self.route(target, purpose)).await {
+            Ok(Err(Fate::Blocked(block))) if target.is_loopback() && target.port != PROXY_PORT => {
+                let inside = self.gateway.dial(target.port).await;
+                inside.map(|stream| Connection { stream, way: Way::Inside }).ok_or(Fate::Blocked(block))
+            }
+            Ok(opened) => opened,
+            Err(_) => Err(Fate::Failed("it did not answer in time".into())),
+        };
+        match &opened {
+            Ok(Connection { way: Way::Inside, .. }) => self.proxy.forget(target),
+            Ok(_) => self.proxy.record(target, Fate::Reached),
+            Err(fate) => self.proxy.record(target, fate.clone()),
+        }
+        opened
+    }
+
+    async fn route(&self, target: &Target, purpose: Use) -> Result<Connection, Fate> {
+        let scheme = if purpose == Use::Http { "http" } else { "https" };
+        let address = format!("{scheme}://{target}/").parse::<Uri>().ok().filter(|_| !target.is_loopback());
+        let company = address.and_then(|address| self.proxy.company.intercept(&address));
+        let addresses = self.resolve(target, company.is_some()).await?;
+        let admitted = rule::admit(&self.proxy.hosts, target, &addresses).map_err(Fate::Blocked)?;
+        let Connection { stream, way } = match company {
+            Some(company) => self
+                .through(&company, target, purpose)
+                .await
+                .map_err(|cause| Fate::Failed(format!("the company's proxy failed: {cause}")))?,
+            None => {
+                let stream = first_of(admitted).await?;
+                let is_loopback = stream.peer_addr()?.ip().is_loopback();
+                Connection { stream: Box::new(stream), way: Way::Direct { is_loopback } }
+            }
+        };
+        let stream = if purpose == Use::Https {
+            self.proxy.roots()?.connect(&target.name(), stream).await?
+        } else {
+            stream
+        };
+        Ok(Connection { stream, way })
+    }
+
+    async fn resolve(&self, target: &Target, has_company: bool) -> Result<Vec<IpAddr>, Fate> {
+        if let Some(addresses) = target.known_addresses() {
+            return Ok(addresses);
+        }
+        if !rule::may_resolve(&self.proxy.hosts, target) {
+            return Err(Fate::Blocked(Block::Ungranted));
+        }
+        let lookup = async {
+            lookup_host((target.name(), 0)).await.map(|found| found.map(|place| place.ip()).collect())
+        };
+        match has_company {
+            true => {
+                Ok(timeout(RESOLVER_PATIENCE, lookup).await.ok().and_then(Result::ok).unwrap_or_default())
+            }
+            false => Ok(lookup.await?),
+        }
+    }
+
+    /// It is given the name, by which such proxies filter, and so resolves it once more.
+    async fn through(&self, company: &Intercept, target: &Target, purpose: Use) -> io::Result<Connection> {
+        let is_secure = match company.uri().scheme_str() {
+            Some("https") => true,
+            Some("http") | None => false,
+            Some(other) => {
+                return Err(io::Error::other(format!("only http and https proxies work, not {other}")));
+            }
+        };
+        let name = company.uri().host().unwrap_or_default().trim_matches(['[', ']']);
+        let port = company.uri().port_u16().unwrap_or(if is_secure { 443 } else { 80 });
+        let mut stream: Stream = Box::new(first_of(lookup_host((name, port)).await?.collect()).await?);
+        if is_secure {
+            stream = self.proxy.roots()?.connect(name, stream).await?;
+        }
+        let credential = company.basic_auth().cloned();
+        if purpose == Use::Http {
+            return Ok(Connection { stream, way: Way::Relayed(credential) });
+        }
+        let (mut sender, connection) =
+            hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
+        self.spawn(connection.with_upgrades());
+        let request = Request::connect(target.to_string()).header(HOST, target.to_string());
+        let request = credential
+            .into_iter()
+            .fold(request, |request, credential| request.header(PROXY_AUTHORIZATION, credential));
+        let request = request.body(Empty::<bytes::Bytes>::new()).map_err(io::Error::other)?;
+        let reply = sender.send_request(request).await.map_err(io::Error::other)?;
+        if !reply.status().is_success() {
+            return Err(io::Error::other(format!("it answered {}", reply.status())));
+        }
+        let tunnel = hyper::upgrade::on(reply).await.map_err(io::Error::other)?;
+        Ok(Connection { stream: Box::new(TokioIo::new(tunnel)), way: Way::Tunnelled })
+    }
+}
+
+/// The first address to answer, so that a broken route for one family costs little.
+async fn first_of(addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
+    let (mut ahead, mut attempts) = (addresses.into_iter(), JoinSet::new());
+    let mut failure = io::Error::other("its name has no address");
+    loop {
+        if let Some(address) = ahead.next() {
+            attempts.spawn(TcpStream::connect(address));
+        }
+        tokio::select! {
+            ended = attempts.join_next() => match ended {
+                Some(Ok(Ok(stream))) => return stream.set_nodelay(true).map(|()| stream),
+                Some(Ok(Err(cause))) => failure = cause,
+                _ => return Err(failure),
+            },
+            () = sleep(HEAD_START), if ahead.len() > 0 => {}
+        }
+    }
+}

@@ -1,0 +1,33 @@
+"""Runs inside a sandbox: opens a path that other threads keep changing, and prints what it ever read."""
+
+import contextlib
+import ctypes
+import os
+import threading
+
+libc = ctypes.CDLL(None)
+path = ctypes.create_string_buffer(b"any", 16)
+
+
+def rewrite():
+    while True:
+        for name in (b"key\0", b"any\0", b"rule\0", b"link\0"):
+            ctypes.memmove(path, name, len(name))
+
+
+def relink():
+    while True:
+        for name in ("key", "rule", None):
+            os.symlink(name, "next") if name else os.link("any", "next")
+            os.rename("next", "link")
+
+
+for change in (rewrite, relink):
+    threading.Thread(target=change, daemon=True).start()
+seen = set()
+for _ in range(3000):
+    with contextlib.suppress(OSError):
+        opened = libc.open(path, os.O_RDWR)
+        seen.add(os.read(opened, 4))
+        os.close(opened)
+print(sorted(seen))

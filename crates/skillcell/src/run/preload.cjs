@@ -1,0 +1,72 @@
+// Loaded by every Node in a sandbox. It grants nothing: it makes Node use the proxy, and in a run that
+// holds a secret, keeps it from loading the workspace's modules.
+"use strict";
+
+const sealed = (process.env.SKILLCELL_SEALED || "").split(":").filter(Boolean);
+if (sealed.length > 0) {
+  const Module = require("module");
+  const findPath = Module._findPath;
+  Module._findPath = function (request, paths, ...rest) {
+    const isInside = (path) => sealed.some((folder) => `${path}/`.startsWith(`${folder}/`));
+    const isPackage = !/^(\.{0,2}\/|\.{1,2}$)/.test(request);
+    const found = findPath.call(this, request, isPackage && paths ? paths.filter((path) => !isInside(path)) : paths, ...rest);
+    return found && isInside(found) && !found.endsWith(".json") ? false : found;
+  };
+}
+
+if (process.allowedNodeEnvironmentFlags.has("--use-env-proxy")) {
+  // This Node uses the proxy by itself, and some versions call that experimental at every start.
+  const emit = process.emit;
+  process.emit = function (event, warning) {
+    return event === "warning" && warning.code === "UNDICI-EHPA" ? false : emit.apply(this, arguments);
+  };
+} else if (process.env.NODE_USE_ENV_PROXY === "1" && /^http:\/\//.test(process.env.HTTPS_PROXY || "")) {
+  const http = require("http");
+  const proxy = new URL(process.env.HTTPS_PROXY);
+  const direct = http.Agent.prototype.createConnection;
+
+  const tunnel = (host, port, secure, done) => {
+    const path = `${host.includes(":") && !host.startsWith("[") ? `[${host}]` : host}:${port}`;
+    const createConnection = () => direct({ host: proxy.hostname, port: proxy.port });
+    const request = http.request({ method: "CONNECT", path, headers: { host: path }, createConnection });
+    request.once("error", done).once("connect", (reply, socket) => {
+      if (reply.statusCode !== 200) {
+        socket.destroy();
+        const error = new Error(`the proxy answered ${reply.statusCode} for ${path}`);
+        return done(Object.assign(error, { code: "ECONNREFUSED" }));
+      }
+      if (!secure) return done(null, socket);
+      const name = host.replace(/^\[|\]$/g, "");
+      const servername = secure.servername || (require("net").isIP(name) ? undefined : name);
+      const wrapped = require("tls").connect({ ...secure, path: undefined, host: name, servername, socket });
+      wrapped.once("error", done).once("secureConnect", () => done(null, wrapped.off("error", done)));
+    });
+    request.end();
+  };
+
+  for (const [Agent, isSecure] of [[http.Agent, false], [require("https").Agent, true]]) {
+    const own = Agent.prototype.createConnection;
+    Agent.prototype.createConnection = function (options, done) {
+      const isProxy = options.host === proxy.hostname && String(options.port) === proxy.port;
+      if (typeof done !== "function" || options.socketPath || options.socket || isProxy) return own.apply(this, arguments);
+      tunnel(options.host || "localhost", options.port, isSecure && options, done);
+    };
+  }
+
+  const fetch = globalThis.fetch;
+  let isSetUp = false;
+  if (fetch) {
+    globalThis.fetch = function (...given) {
+      if (!isSetUp) {
+        isSetUp = true;
+        // The first use of a class of fetch's makes its dispatcher, whose class Node does not export.
+        new Headers();
+        const key = Symbol.for("undici.globalDispatcher.1");
+        const connect = ({ hostname, port, protocol }, done) =>
+          protocol === "https:" ? tunnel(hostname, port || 443, {}, done) : tunnel(hostname, port || 80, null, done);
+        if (globalThis[key].constructor.name === "Agent") globalThis[key] = new globalThis[key].constructor({ connect });
+      }
+      return fetch.apply(this, given);
+    };
+  }
+}

@@ -121,7 +121,7 @@ fn a_run_with_a_plain_secret_loads_nothing_that_was_not_approved() {
 }
 
 #[test]
-fn a_run_with_a_plain_secret_gets_no_extra_package_and_a_build_no_secret() {
+fn a_run_with_a_plain_secret_gets_no_extra_package() {
     let mut cell =
         plain(&[("has.py", "import importlib.util as u, sys\nprint(bool(u.find_spec(sys.argv[1])))")]);
     let _registry = crate::registry::Registry::serving(&mut cell);

@@ -74,3 +74,16 @@ fn killing_the_tracer_ends_the_tree_and_leaves_no_folder() {
     let lock = std::fs::File::open(cell.path("work/lock")).unwrap();
     wait_until(|| lock.try_lock().is_ok() && !std::path::Path::new(folder).exists());
 }
+
+#[test]
+fn each_test_that_the_security_page_names_exists() {
+    let crates = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+    let table = include_str!("../../../../docs/security.md").split("| Promise | Test |").nth(1).unwrap();
+    let names: Vec<&str> = table.split("\n\n").next().unwrap().split('`').skip(1).step_by(2).collect();
+    assert!(names.len() > 20);
+    for name in names {
+        let found =
+            std::process::Command::new("grep").args(["-rqF", &format!("fn {name}("), crates]).status();
+        assert!(found.unwrap().success(), "{name}");
+    }
+}

@@ -122,3 +122,15 @@ pub(super) fn findings(tier: Tier, enforced: Enforced) -> Vec<Finding> {
     ]);
     findings
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_printed_apparmor_profile_is_the_shipped_one() {
+        let shipped = include_str!("../../../../deploy/apparmor/skillcell")
+            .lines()
+            .filter(|line| !line.starts_with('#'));
+        let words: Vec<&str> = shipped.flat_map(str::split_whitespace).collect();
+        assert_eq!(words.join(" "), super::APPARMOR_PROFILE.replace("PROGRAM", "/usr/local/bin/skillcell"));
+    }
+}

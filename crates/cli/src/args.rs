@@ -139,6 +139,65 @@ pub enum Command {
     /// Workspaces that skillcell keeps across runs
     #[command(subcommand)]
     Session(Session),
+    /// Install skills into the project's .agents/skills, and pin them in skillcell.lock
+    #[command(after_help = ADD_HELP)]
+    Add(Add),
+    /// Install what skillcell.lock pins
+    Sync {
+        /// Fail if the lock is missing or would have to change
+        #[arg(long)]
+        frozen: bool,
+        #[command(flatten)]
+        place: Place,
+    },
+    /// Bring installed skills to what their sources have now, and show what changes
+    Update {
+        /// All of them, if none is named
+        #[arg(value_name = "SKILL")]
+        names: Vec<String>,
+        /// Only show what would change
+        #[arg(long)]
+        dry_run: bool,
+        #[command(flatten)]
+        place: Place,
+    },
+    /// Remove installed skills, from the lock too
+    Remove {
+        #[arg(required = true, value_name = "SKILL")]
+        names: Vec<String>,
+        #[command(flatten)]
+        place: Place,
+    },
+    /// Check that the installed skills are as skillcell.lock pins them
+    Verify {
+        /// Check your own ~/.agents/skills
+        #[arg(long, short)]
+        global: bool,
+    },
+    /// Start a skill, in a new folder of that name
+    New {
+        #[arg(value_name = "NAME")]
+        folder: PathBuf,
+    },
+    /// Check skills against the standard, and for dead links, broken scripts and undeclared packages
+    Validate {
+        /// A skill's folder, or a folder with skills in it
+        #[arg(default_value = ".", value_name = "PATH")]
+        paths: Vec<PathBuf>,
+        /// Make the repairs that change no meaning
+        #[arg(long)]
+        fix: bool,
+    },
+    /// Write a skill as a reproducible zip
+    Pack {
+        /// Its folder or name
+        skill: String,
+        /// In place of NAME.zip
+        #[arg(long, short, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+    /// Print the script that completes commands in a shell
+    Completions { shell: clap_complete::Shell },
     /// Serve the skills to an agent, over MCP on standard input and output
     Mcp(Mcp),
     /// Say what this machine can enforce and run
@@ -321,4 +380,43 @@ pub struct Log {
     /// Only the latest; 0 is all
     #[arg(long, value_name = "N", default_value_t = 200)]
     pub limit: u32,
+}
+
+const ADD_HELP: &str = "Sources:
+  owner/repo[/PATH][@REF]                    on GitHub
+  https://github.com/owner/repo/tree/REF/PATH
+  URL[#REF]                                  any git repository: https, ssh or file
+  ./folder, skill.zip, .skill, .tar.gz       here or at a URL
+  https://example.com                        a site with /.well-known/agent-skills/index.json";
+
+#[derive(Args)]
+pub struct Add {
+    pub source: String,
+    /// Take this skill, of a source that has several; repeatable
+    #[arg(long, short)]
+    pub skill: Vec<String>,
+    /// Take every skill
+    #[arg(long, conflicts_with = "skill")]
+    pub all: bool,
+    /// Only list the skills that it has
+    #[arg(long, conflicts_with_all = ["skill", "all"])]
+    pub list: bool,
+    /// At this branch, tag or commit
+    #[arg(long = "ref", value_name = "REF")]
+    pub reference: Option<String>,
+    /// Look only in this folder of the source
+    #[arg(long, value_name = "DIR")]
+    pub path: Option<String>,
+    #[command(flatten)]
+    pub place: Place,
+}
+
+#[derive(Args, Default)]
+pub struct Place {
+    /// Use your own ~/.agents/skills, not the project's
+    #[arg(long, short)]
+    pub global: bool,
+    /// Go ahead despite local edits; a copy of them is kept
+    #[arg(long)]
+    pub force: bool,
 }

@@ -3,8 +3,10 @@
 mod approvals;
 mod args;
 mod ask;
+mod author;
 mod display;
 mod input;
+mod install;
 mod log;
 mod machine;
 mod mcp;
@@ -15,7 +17,7 @@ mod skills;
 
 use skillcell::{Answer, ApprovalRequest, Error, ErrorCode, Result, Runtime};
 
-use crate::args::{Cli, Command, Global};
+use crate::args::{Cli, Command, Global, Place};
 use crate::display::{Display, note};
 
 /// The exit code of `run` and `exec` when the fault is not the script's.
@@ -80,6 +82,7 @@ fn runtime(global: Global, command: &Command) -> Result<Runtime> {
 }
 
 async fn dispatch(runtime: &Runtime, command: Command, display: Display) -> Result<i32> {
+    let installer = |place| install::installer(runtime, place, display);
     match command {
         Command::Run { skill, script, options, args } => {
             return run::script(runtime, skill, script, args, options, display).await;
@@ -91,6 +94,23 @@ async fn dispatch(runtime: &Runtime, command: Command, display: Display) -> Resu
         Command::Doctor => return machine::doctor(runtime, display).await,
         Command::Log(options) => return log::show(runtime, options, display).await,
         Command::Secret(command) => secrets::manage(runtime, command, display).await,
+        Command::Add(options) => return install::add(runtime, options, display).await,
+        Command::Sync { frozen, place } => {
+            return install::report(installer(place).sync(frozen).await?, display);
+        }
+        Command::Update { names, dry_run, place } => {
+            return install::report(installer(place).update(names, dry_run).await?, display);
+        }
+        Command::Remove { names, place } => {
+            return install::report(installer(place).remove(names).await?, display);
+        }
+        Command::Verify { global } => {
+            return install::report(installer(Place { global, force: false }).verify().await?, display);
+        }
+        Command::Validate { paths, fix } => return author::validate(runtime, paths, fix, display).await,
+        Command::New { folder } => author::new(runtime, folder, display),
+        Command::Pack { skill, output } => author::pack(runtime, &skill, output, display).await,
+        Command::Completions { shell } => author::completions(shell, display),
         Command::List => skills::list(runtime, display).await,
         Command::Search { query, limit } => skills::search(runtime, &query.join(" "), limit, display).await,
         Command::Mcp(options) => mcp::serve(runtime, options).await,

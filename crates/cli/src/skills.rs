@@ -2,12 +2,12 @@
 
 use std::io::{self, IsTerminal, Seek, SeekFrom};
 
-use skillcell::{ErrorCode, Need, Result, Runtime, Skill};
+use skillcell::{Check, ErrorCode, Need, Result, Runtime, Skill};
 use skillcell_format::printable_line;
 
 use crate::display::{self, Display, cannot_write, copy_out, note, table};
 
-fn one_line(text: &str) -> String {
+pub fn one_line(text: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
@@ -33,7 +33,7 @@ pub async fn list(runtime: &Runtime, display: Display) -> Result<()> {
         _ if display.json => {}
         _ if catalog.skills.is_empty() => note(
             "note",
-            "No skills were found. Put some in .agents/skills, or name their folder with --skills.",
+            "No skills were found. Get some with `skillcell add`, or name their folder with --skills.",
         ),
         0 => {}
         count => note(
@@ -118,37 +118,39 @@ pub async fn read(runtime: &Runtime, skill: &str, path: &str, offset: u64, displ
 
 pub async fn check(runtime: &Runtime, skill: &str, display: Display) -> Result<()> {
     let check = runtime.check(skill).await?;
-    display.show(&check, || {
-        let kinds = [
-            ("Python package", &check.python_packages),
-            ("Node package", &check.node_packages),
-            ("Program", &check.programs),
-            ("Secret", &check.secrets),
-            ("Host", &check.hosts),
-        ];
-        let row = |kind: &str, need: &Need| {
-            [
-                kind.to_owned(),
-                need.requirement.as_ref().unwrap_or(&need.name).clone(),
-                format!("from {}", need.source),
-            ]
-        };
-        let mut text =
-            table(kinds.iter().flat_map(|(kind, needs)| needs.iter().map(|need| row(kind, need))), false);
-        for missing in &check.missing {
-            let title = if missing.optional { "Missing, but optional" } else { "Missing" };
-            text += &format!(
-                "\n{title}: {} (from {})\n  {}\n",
-                printable_line(&missing.name),
-                printable_line(&missing.source),
-                missing.hint
-            );
-        }
-        let verdict = if check.ready {
-            "Ready. Packages are installed when a run needs them."
-        } else {
-            "Not ready: some of it may fail until what is missing is supplied."
-        };
-        if text.is_empty() { "Ready. It needs nothing.\n".into() } else { format!("{text}\n{verdict}\n") }
-    })
+    display.show(&check, || needs(&check))
+}
+
+pub fn needs(check: &Check) -> String {
+    let kinds = [
+        ("Python package", &check.python_packages),
+        ("Node package", &check.node_packages),
+        ("Program", &check.programs),
+        ("Secret", &check.secrets),
+        ("Host", &check.hosts),
+    ];
+    let row = |kind: &str, need: &Need| {
+        [
+            kind.to_owned(),
+            need.requirement.as_ref().unwrap_or(&need.name).clone(),
+            format!("from {}", need.source),
+        ]
+    };
+    let mut text =
+        table(kinds.iter().flat_map(|(kind, needs)| needs.iter().map(|need| row(kind, need))), false);
+    for missing in &check.missing {
+        let title = if missing.optional { "Missing, but optional" } else { "Missing" };
+        text += &format!(
+            "\n{title}: {} (from {})\n  {}\n",
+            printable_line(&missing.name),
+            printable_line(&missing.source),
+            missing.hint
+        );
+    }
+    let verdict = if check.ready {
+        "Ready. Packages are installed when a run needs them."
+    } else {
+        "Not ready: some of it may fail until what is missing is supplied."
+    };
+    if text.is_empty() { "Ready. It needs nothing.\n".into() } else { format!("{text}\n{verdict}\n") }
 }

@@ -57,6 +57,10 @@ pub(crate) fn fields(yaml: &str, warnings: &mut Vec<String>) -> Result<Fields, M
     Ok(fields)
 }
 
+pub(crate) fn is_mapping(yaml: &str) -> bool {
+    matches!(parse(yaml, DuplicateKeyPolicy::Error), Ok(Some(_)))
+}
+
 /// The fields of a file that needs no repair and no leniency.
 pub(crate) fn strictly(text: &str) -> Option<Fields> {
     let text = text.replace("\r\n", "\n");
@@ -140,7 +144,7 @@ fn raw_fields(yaml: &str) -> Vec<RawField<'_>> {
     fields
 }
 
-fn start_of_field(line: &str) -> Option<(&str, &str)> {
+pub(crate) fn start_of_field(line: &str) -> Option<(&str, &str)> {
     let (key, value) = line.split_once(':')?;
     let key = key.trim_end();
     let bare = key.trim_matches(['"', '\'']);

@@ -13,6 +13,7 @@ mod manifest;
 mod path;
 mod printable;
 mod standard;
+pub mod strict;
 mod tree;
 
 pub use digest::{Digest, FileIndex};

@@ -7,23 +7,30 @@ use crate::frontmatter::Fields;
 
 pub(crate) const MAX_DESCRIPTION: usize = 1024;
 const OPTIONAL_FIELDS: [&str; 4] = ["license", "compatibility", "metadata", "allowed-tools"];
+pub(crate) const LENGTHS: [(&str, usize); 3] =
+    [("name", 64), ("description", MAX_DESCRIPTION), ("compatibility", 500)];
+pub(crate) const NO_NAME: &str = "`name` is missing, so the folder's name is used.";
+
+pub(crate) fn is_standard_field(key: &str) -> bool {
+    matches!(key, "name" | "description") || OPTIONAL_FIELDS.contains(&key)
+}
+
+/// Whatever its length.
+pub(crate) fn is_standard_name(name: &str) -> bool {
+    name.split('-')
+        .all(|word| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() && !c.is_uppercase()))
+}
 
 pub(crate) fn departures(name: &str, description: &str, others: &Fields, folder: &str) -> Vec<String> {
     let mut found = Vec::new();
     let compatibility = others.get("compatibility").and_then(Value::as_str).unwrap_or_default();
-    for (field, text, most) in [
-        ("name", name, 64),
-        ("description", description, MAX_DESCRIPTION),
-        ("compatibility", compatibility, 500),
-    ] {
+    for ((field, most), text) in LENGTHS.into_iter().zip([name, description, compatibility]) {
         let length = text.chars().count();
         if length > most {
             found.push(format!("`{field}` has {length} characters; the standard allows {most}."));
         }
     }
-    let is_word =
-        |word: &str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() && !c.is_uppercase());
-    if !name.split('-').all(is_word) {
+    if !is_standard_name(name) {
         found
             .push("`name` should be lower-case letters and digits, with single hyphens between them.".into());
     }

@@ -98,7 +98,7 @@ impl Manifest {
         let description =
             take_text(&mut fields, "description", yaml, &mut warnings).ok_or(ManifestError::NoDescription)?;
         let name = name.unwrap_or_else(|| {
-            warnings.push("`name` is missing, so the folder's name is used.".into());
+            warnings.push(lint::NO_NAME.into());
             if folder.is_empty() { "skill" } else { folder }.to_owned()
         });
         let name: String = name.nfc().collect();

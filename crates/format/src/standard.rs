@@ -45,7 +45,7 @@ impl StandardManifest {
     }
 }
 
-fn key_text(key: &str) -> String {
+pub(crate) fn key_text(key: &str) -> String {
     let is_plain = key.len() > 3
         && key.chars().all(|c| c.is_ascii_lowercase() || "-_".contains(c))
         && !["null", "true", "false"].contains(&key);
@@ -53,7 +53,7 @@ fn key_text(key: &str) -> String {
 }
 
 /// JSON is YAML, once the characters that YAML forbids or takes for line ends are escaped.
-fn yaml(value: &Value) -> String {
+pub(crate) fn yaml(value: &Value) -> String {
     let escape = |c: char| match c {
         '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
             format!("\\u{:04x}", c as u32)

@@ -71,8 +71,16 @@ pub enum ErrorCode {
     UnknownTool,
     /// Too many runs are going or waiting.
     Overloaded,
-    /// A configuration file is wrong.
+    /// A configuration file or a lock is wrong.
     InvalidConfig,
+    /// An archive, repository or index is damaged or unsafe, or holds no skill.
+    InvalidArchive,
+    /// A source of skills cannot be reached.
+    SourceUnavailable,
+    /// A source gave other bytes than a lock or an index pins.
+    DigestMismatch,
+    /// An installed skill has been edited.
+    LocalChanges,
     /// Input is past a fixed limit.
     TooLarge,
     /// skillcell's state, its cache or a workspace could not be read or written.

@@ -28,6 +28,7 @@
 
 mod approval;
 mod audit;
+mod author;
 mod cache;
 mod catalog;
 mod config;
@@ -36,6 +37,7 @@ mod environment;
 mod error;
 mod gc;
 mod host;
+mod install;
 mod lease;
 mod needs;
 mod package;
@@ -57,10 +59,12 @@ pub use approval::{
 };
 pub use async_trait::async_trait;
 pub use audit::{Event, EventKind, LogFilter, Verification};
+pub use author::{Packed, Problem, Severity, Validation};
 pub use catalog::{Catalog, Prompt, Skill, Skipped};
 pub use doctor::{Diagnosis, Finding};
 pub use error::{Error, ErrorCode, Result};
 pub use gc::Collected;
+pub use install::{AddRequest, Available, Delta, Difference, InstallStatus, Installed, Installer};
 pub use needs::{Check, Missing, MissingKind, Need};
 pub use package::{Package, PackagedFile};
 pub use page::Page;

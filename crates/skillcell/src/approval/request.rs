@@ -104,7 +104,7 @@ pub struct Changes {
 }
 
 impl Changes {
-    pub(super) fn between(old: &FileIndex, new: &FileIndex, packages: Vec<String>) -> Self {
+    pub(crate) fn between(old: &FileIndex, new: &FileIndex, packages: Vec<String>) -> Self {
         let only_in = |one: &FileIndex, other: &FileIndex| {
             one.0.keys().filter(|path| !other.0.contains_key(*path)).map(ToString::to_string).collect()
         };

@@ -132,6 +132,31 @@ impl Skill {
     }
 }
 
+/// The manifest in this very folder. `SKILL.md` sorts before its other spellings.
+pub(crate) fn manifest_file(folder: &Path) -> Option<PathBuf> {
+    let is_manifest =
+        |path: &PathBuf| skillcell_format::is_manifest_name(&folder_name(path)) && !path.is_dir();
+    crate::lease::children(folder).into_iter().filter(is_manifest).min()
+}
+
+/// Sorted, and each once.
+pub(crate) fn manifests_under(root: &Path) -> Vec<PathBuf> {
+    let found =
+        walk::walk(root, &mut Vec::new()).0.into_iter().filter_map(|found| manifest_file(&found.folder));
+    found.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+}
+
+impl crate::runtime::Runtime {
+    /// The skill in a folder that need not be in any root, as if the folder had this name.
+    pub(crate) fn skill_at(&self, folder: &Path, name: &str) -> Result<Skill> {
+        let path = manifest_file(folder).unwrap_or_else(|| folder.join("SKILL.md"));
+        let found = Found { real: path.clone(), path, folder: folder.with_file_name(name) };
+        let skill = Skill::read(found, Origin::Project)
+            .map_err(|skipped| Error::new(skipped.code, skipped.message, "See `skillcell validate`."))?;
+        Ok(Skill { folder: folder.into(), ..skill })
+    }
+}
+
 fn folder_name(folder: &Path) -> std::borrow::Cow<'_, str> {
     folder.file_name().unwrap_or_default().to_string_lossy()
 }

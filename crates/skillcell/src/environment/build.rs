@@ -1,6 +1,7 @@
 //! What building any environment involves: taking turns, sandboxed steps, and leaving out what is
 //! optional and cannot be had.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -62,6 +63,11 @@ impl Record {
         read_record(&environment.join(RECORD))
     }
 
+    /// Such as `3.12`; `None` for Node's packages.
+    pub fn python_version(&self) -> Option<String> {
+        Some(self.base.strip_prefix("python ")?.split(' ').next()?.into())
+    }
+
     pub fn key(&self) -> String {
         hash(serde_json::json!([self.base, self.wanted]).to_string())
     }
@@ -75,7 +81,10 @@ impl Record {
         let terms = |record: &'_ Self| {
             (record.base.clone(), record.wanted.pins.clone(), record.wanted.npm_lock.clone())
         };
-        terms(self) == terms(other) && other.wanted.packages().all(has)
+        let locked: BTreeSet<String> = other.wanted.locked.iter().map(ToString::to_string).collect();
+        let meets_lock = locked.is_empty() && self.wanted.locked.is_empty()
+            || self.installed.iter().all(|package| locked.contains(package));
+        terms(self) == terms(other) && other.wanted.packages().all(has) && meets_lock
     }
 }
 
@@ -163,10 +172,10 @@ impl Builder<'_> {
         let Err(reason) = installer.attempt(&all, true).await? else { return Ok(Vec::new()) };
         let mut kept: Vec<Requirement> = wanted.required.iter().cloned().collect();
         if wanted.optional.is_empty() {
-            return Err(unresolved(&reason));
+            return Err(unresolved(wanted, &reason));
         }
         if !kept.is_empty() {
-            installer.attempt(&kept, false).await?.map_err(|reason| unresolved(&reason))?;
+            installer.attempt(&kept, false).await?.map_err(|reason| unresolved(wanted, &reason))?;
         }
         let mut left_out = Vec::new();
         for package in &wanted.optional {
@@ -175,7 +184,7 @@ impl Builder<'_> {
                 left_out.extend(kept.pop().map(|package| (package, reason)));
             }
         }
-        installer.attempt(&kept, true).await?.map_err(|reason| unresolved(&reason))?;
+        installer.attempt(&kept, true).await?.map_err(|reason| unresolved(wanted, &reason))?;
         Ok(left_out)
     }
 
@@ -223,8 +232,15 @@ pub(super) fn last_words(text: &str) -> String {
     text[start..].trim().to_owned()
 }
 
-fn unresolved(reason: &str) -> Error {
-    let hint = "Correct the package's name or version, or override it with `--with` or under [skills.NAME] in skillcell.toml.";
+fn unresolved(wanted: &Wanted, reason: &str) -> Error {
+    let hint = match wanted.locked.is_empty() {
+        true => {
+            "Correct the package's name or version, or override it with `--with` or under [skills.NAME] in skillcell.toml."
+        }
+        false => {
+            "The versions are held by skillcell.lock. Install the Python that it names, or delete the skill's `environments` there and prepare it again."
+        }
+    };
     Error::new(ErrorCode::EnvironmentFailed, format!("The packages cannot be installed:\n{reason}"), hint)
 }
 

@@ -25,6 +25,8 @@ use crate::needs::{Requirement, Selection, Wanted, program_hint};
 /// ES modules ignore `NODE_PATH`, so packages go in the one folder above both the skill and the workspace.
 const NODE_MODULES: &str = "/node_modules";
 
+const BUN: &str = "/skillcell/bun";
+
 /// Under this, by the script's path, is the environment of a script that cannot share the run's. The shim looks here.
 const APART: &str = "/skillcell/apart";
 
@@ -36,7 +38,8 @@ pub(crate) struct Toolchain {
     pub interpreters: BTreeMap<String, PathBuf>,
     /// Such as `3.12`.
     pub python_version: Option<String>,
-    pub installed: Vec<String>,
+    /// Of the skill's own environments.
+    pub records: Vec<Record>,
     /// Optional packages that are absent, with the reason.
     pub left_out: Vec<(Requirement, String)>,
     /// Why an environment of optional packages only could not be built at all.
@@ -61,8 +64,8 @@ impl Toolchain {
     fn add_environment(&mut self, environment: Environment, part: &str, target: &str, programs: &str) {
         self.mounts.push(Mount::read_only(environment.lease.path().join(part), target));
         self.folders.push(format!("{target}/{programs}"));
-        self.installed.extend(environment.record.installed);
-        self.left_out.extend(environment.record.left_out);
+        self.left_out.extend(environment.record.left_out.iter().cloned());
+        self.records.extend((target != BUN).then_some(environment.record));
         self.leases.push(environment.lease);
     }
 
@@ -116,6 +119,7 @@ impl Builder<'_> {
                     environment.lease.path().join("files"),
                     format!("{APART}/{script}"),
                 ));
+                toolchain.records.push(environment.record);
                 toolchain.leases.push(environment.lease);
             }
         } else if runner == Some("python") || !selection.python.required.is_empty() {
@@ -144,7 +148,7 @@ impl Builder<'_> {
                 let part = format!("files/node_modules/{}", package.name);
                 let environment =
                     self.node(npm()?, &Wanted { required: [package].into(), ..Wanted::default() }).await?;
-                toolchain.add_environment(environment, &part, "/skillcell/bun", "bin");
+                toolchain.add_environment(environment, &part, BUN, "bin");
             }
             toolchain.interpreters.insert("bun".into(), "/skillcell/bun/bin/bun".into());
         }

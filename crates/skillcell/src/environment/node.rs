@@ -56,7 +56,7 @@ impl Builder<'_> {
             spec.set(format!("npm_config_{name}"), value);
         }
         let mut left_out =
-            self.settle(wanted, &mut Npm { builder: self, spec, folder: &files, lock }).await?;
+            self.settle(wanted, &mut Npm { builder: self, spec, folder: &files, lock, wanted }).await?;
         fs::create_dir_all(files.join("node_modules")).at(&files)?;
 
         let result: Value = read_record(&files.join("package-lock.json")).unwrap_or_default();
@@ -178,15 +178,27 @@ struct Npm<'a> {
     spec: Spec,
     folder: &'a Path,
     lock: Option<Value>,
+    wanted: &'a Wanted,
 }
 
 #[async_trait]
 impl Installer for Npm<'_> {
     async fn attempt(&mut self, packages: &[Requirement], install: bool) -> Result<Result<(), String>> {
-        let ranges = packages
-            .iter()
-            .map(|package| (package.name.clone(), package.detail.strip_prefix('@').unwrap_or("*").into()));
-        let project = json!({"private": true, "dependencies": ranges.collect::<Map<_, _>>()});
+        let locked = || {
+            self.wanted.locked.iter().filter(|pin| {
+                pattern!(r"^@\d[\w.+-]*$").is_match(&pin.detail) && pin.ecosystem == Ecosystem::Node
+            })
+        };
+        let ranges = packages.iter().map(|package| {
+            let pins: Vec<&Requirement> = locked().filter(|pin| pin.name == package.name).collect();
+            let chosen = if let [only] = pins[..] { only } else { package };
+            (package.name.clone(), chosen.detail.strip_prefix('@').unwrap_or("*").into())
+        });
+        // An override with a version in its key applies wherever that version would do.
+        let indirect = locked().filter(|pin| packages.iter().all(|package| package.name != pin.name));
+        let overrides: Map<_, _> = indirect.map(|pin| (pin.text(), pin.detail[1..].into())).collect();
+        let project =
+            json!({"private": true, "dependencies": ranges.collect::<Map<_, _>>(), "overrides": overrides});
         let mut lock = self.lock.clone().unwrap_or_else(|| versions_only(Value::Null));
         lock["packages"][""] = json!({"dependencies": project["dependencies"]});
         for (name, content) in [("package.json", project), ("package-lock.json", lock)] {

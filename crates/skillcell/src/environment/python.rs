@@ -15,7 +15,7 @@ use super::uv::{Job, Uv};
 use crate::cache::Staged;
 use crate::error::{At, Error, ErrorCode, Result};
 use crate::lease::children;
-use crate::needs::{Requirement, Wanted};
+use crate::needs::{Ecosystem, Requirement, Wanted};
 
 /// Where a sandbox sees the environment.
 pub(crate) const PYTHON_HOME: &str = "/skillcell/python";
@@ -57,6 +57,8 @@ impl Builder<'_> {
         let bare = Wanted::default();
         let (pythons, wanted) =
             if wanted.packages().next().is_none() { (&pythons[..1], &bare) } else { (pythons, wanted) };
+        let as_locked = pythons.iter().find(|python| Some(python.version()) == wanted.locked_python);
+        let pythons = as_locked.map_or(pythons, std::slice::from_ref);
         let recipe = |python: &Python| {
             Record::new(&format!("python {} {}", python.version(), python.program.path.display()), wanted)
         };
@@ -97,7 +99,12 @@ impl Builder<'_> {
         wanted: &Wanted,
     ) -> Result<(&'a Python, Staged, Vec<(Requirement, String)>)> {
         let pythons = &pythons[..pythons.len().min(MAX_INTERPRETERS)];
-        let pins = wanted.pins.iter().cloned().collect();
+        let pins = wanted
+            .pins
+            .union(&wanted.locked)
+            .filter(|pin| pin.ecosystem == Ecosystem::Python)
+            .cloned()
+            .collect();
         let mut installer = PythonInstaller { pythons, pins, wheels: Wheelhouse::new(uv)?, done: None };
         let (mut wanted, mut best) = (wanted.clone(), None);
         for _ in 0..MAX_REMEDIES {

@@ -25,6 +25,8 @@ pub(super) struct Group {
     pub local: BTreeMap<String, RelPath>,
     /// npm's own lock file, which holds the whole tree of versions.
     pub npm_lock: Option<RelPath>,
+    /// Whether only an import points to it.
+    pub is_inferred: bool,
 }
 
 /// Gives the text of a file of the skill.

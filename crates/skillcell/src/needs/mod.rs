@@ -29,6 +29,7 @@ pub use self::report::{Check, Missing, MissingKind, Need};
 pub(crate) use self::requirement::{Ecosystem, Requirement, normal_python_name};
 use self::resolve::{Resolver, Unit};
 pub(crate) use self::select::{Entry, Selection, Wanted};
+pub(crate) use self::syntax::javascript_fault;
 use crate::approval::Access;
 use crate::cache::{read_record, write_record};
 use crate::config::SkillSettings;
@@ -148,7 +149,11 @@ impl Needs {
             let unit = resolver.unit(code, is_script.then_some(*path), &mut inferred);
             inferred.sort();
             inferred.dedup();
-            needs.groups.extend(inferred.into_iter().map(|package| Group::named(path, vec![package])));
+            needs.groups.extend(
+                inferred
+                    .into_iter()
+                    .map(|package| Group { is_inferred: true, ..Group::named(path, vec![package]) }),
+            );
             let slot = if is_script { &mut needs.scripts } else { &mut needs.samples }
                 .entry((*path).clone())
                 .or_default();
@@ -181,6 +186,23 @@ impl Needs {
 
     pub fn local_node_packages(&self) -> impl Iterator<Item = (String, RelPath)> {
         self.groups.iter().flat_map(|group| group.local.clone())
+    }
+
+    /// What scripts import and nothing declares: each with its script, and whether it is a known package's
+    /// key or else a module.
+    pub fn undeclared(&self) -> Vec<(&RelPath, String, bool)> {
+        let inferred = self.groups.iter().filter(|group| group.is_inferred);
+        let known = inferred.filter_map(|group| {
+            Some((self.scripts.get_key_value(&*group.source)?.0, group.packages.first()?.key(), true))
+        });
+        let unknown = self.scripts.iter().flat_map(|(path, unit)| {
+            unit.unknown
+                .iter()
+                .filter(|(_, required)| **required)
+                .map(move |(module, _)| (path, module.clone(), false))
+        });
+        let mut seen = BTreeSet::new();
+        known.chain(unknown).filter(|(_, key, _)| seen.insert(key.clone())).collect()
     }
 
     /// Declared or not.

@@ -51,6 +51,9 @@ pub(crate) struct Wanted {
     /// Specifiers that the interpreter must meet.
     pub python: BTreeSet<String>,
     pub npm_lock: Option<RelPath>,
+    /// Every version that `skillcell.lock` holds it to, and the Python that they were resolved for.
+    pub locked: BTreeSet<Requirement>,
+    pub locked_python: Option<String>,
 }
 
 impl Wanted {

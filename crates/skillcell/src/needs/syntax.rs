@@ -110,6 +110,23 @@ pub(super) fn javascript(text: &str, code: &mut Code) {
     });
 }
 
+/// The line of the first fault in JavaScript or TypeScript, if it has one with markup and without.
+pub(crate) fn javascript_fault(text: &str) -> Option<usize> {
+    let first = |language: Language| {
+        let mut line = None;
+        visit(language, text, |node, _| {
+            let is_here = node.is_error()
+                || node.is_missing()
+                || node.children(&mut node.walk()).any(|child| child.is_missing());
+            line = line.or(is_here.then(|| node.start_position().row + 1));
+            node.has_error()
+        });
+        line
+    };
+    first(tree_sitter_typescript::LANGUAGE_TYPESCRIPT.into())
+        .filter(|_| first(tree_sitter_typescript::LANGUAGE_TSX.into()).is_some())
+}
+
 /// A call that starts a program, given as one line or as a list of words.
 fn note_start(call: Node<'_>, at: Place<'_>, code: &mut Code) {
     let Some(first) = call.child_by_field_name("arguments").and_then(|arguments| arguments.named_child(0))

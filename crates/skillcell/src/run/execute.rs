@@ -17,6 +17,7 @@ use crate::cache::Staged;
 use crate::environment::{Builder, Finder, Toolchain};
 use crate::error::{At, Error, ErrorCode, Result};
 use crate::host::{blocking, make_private_folder};
+use crate::install::{hold_to_lock, record_in_lock};
 use crate::lease::{copy_tree, remove_tree};
 use crate::needs::Selection;
 use crate::runner::Runner;
@@ -46,6 +47,9 @@ pub(super) async fn execute(
         sealed::check(plan)?;
         if selection.has_extras {
             selection = plan.select(&[]).remove(0);
+            plan.bundle.iter().try_for_each(|bundle| {
+                hold_to_lock(&runtime.host, bundle, std::slice::from_mut(&mut selection))
+            })?;
             result.notes.push("Extra packages were left out, because this run holds a secret.".into());
         }
     }
@@ -159,7 +163,7 @@ fn builder<'a>(runtime: &'a Runtime, plan: &'a Plan, selection: &Selection, repo
 
 /// One script's failure does not keep the others from being prepared.
 async fn prepare(runtime: &Runtime, plan: &Plan, report: Report, result: &mut RunResult) -> Result<()> {
-    let (mut installed, mut failure) = (Vec::new(), None);
+    let (mut records, mut failure) = (Vec::new(), None);
     for (place, selection) in plan.selections.iter().enumerate() {
         if plan.selections[..place].contains(selection) {
             continue;
@@ -167,13 +171,23 @@ async fn prepare(runtime: &Runtime, plan: &Plan, report: Report, result: &mut Ru
         match builder(runtime, plan, selection, report.clone()).toolchain(selection, None).await {
             Ok(toolchain) => {
                 result.notes.extend(left_out(&toolchain));
-                installed.extend(toolchain.installed);
+                records.extend(toolchain.records);
                 failure = failure.or(toolchain.setback);
             }
             Err(error) => failure = failure.or(Some(error)),
         }
     }
     failure.map_or(Ok(()), Err)?;
+    let mut installed: Vec<String> = records.iter().flat_map(|record| record.installed.clone()).collect();
+    if let Some(bundle) =
+        plan.bundle.as_ref().filter(|_| plan.selections.iter().all(|selection| !selection.has_extras))
+    {
+        let (host, folder, digest) =
+            (runtime.host.clone(), bundle.skill.folder.clone(), bundle.snapshot.digest.to_string());
+        if blocking(move || record_in_lock(&host, &folder, &digest, records)).await? {
+            result.notes.push("The package versions are now in skillcell.lock.".into());
+        }
+    }
     for list in [&mut installed, &mut result.notes] {
         list.sort();
         list.dedup();

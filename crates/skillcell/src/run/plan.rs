@@ -161,6 +161,9 @@ impl Plan {
             notes,
         };
         plan.selections = plan.select(&[&plan.new_packages[..], &plan.session_packages].concat());
+        if let Some(bundle) = &plan.bundle {
+            crate::install::hold_to_lock(&runtime.host, bundle, &mut plan.selections)?;
+        }
         let ignored: BTreeSet<_> = plan.selections.iter().flat_map(|selection| &selection.ignored).collect();
         let ignored: Vec<String> =
             ignored.iter().map(|(problem, file)| format!("Ignored in {file}: {problem}.")).collect();

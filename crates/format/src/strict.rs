@@ -1,0 +1,268 @@
+//! A `SKILL.md` held to the standard, with the line of each fault, and the repairs that change no meaning.
+//!
+//! It takes the same subset of YAML as the standard's own validator, so that what passes here passes there.
+
+use std::ops::Range;
+
+use serde_json::Value;
+use unicode_normalization::UnicodeNormalization;
+
+use crate::frontmatter::{self, Fields};
+use crate::standard::yaml as quoted;
+use crate::{Manifest, lint};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fault {
+    /// From 1.
+    pub line: usize,
+    pub message: String,
+    /// Otherwise it is only unwise.
+    pub is_violation: bool,
+    pub is_fixable: bool,
+}
+
+/// Each fault, with the text that would replace some lines to mend it.
+#[derive(Default)]
+struct Faults(Vec<(Fault, Option<Edit>)>);
+
+/// Lines are counted from 0.
+type Edit = (Range<usize>, String);
+
+impl Faults {
+    fn add(&mut self, line: usize, message: impl Into<String>, edit: Option<Edit>) {
+        self.0.push((
+            Fault { line: line + 1, message: message.into(), is_violation: true, is_fixable: edit.is_some() },
+            edit,
+        ));
+    }
+
+    fn warn(&mut self, line: usize, message: impl Into<String>, edit: Option<Edit>) {
+        self.0.push((
+            Fault {
+                line: line + 1,
+                message: message.into(),
+                is_violation: false,
+                is_fixable: edit.is_some(),
+            },
+            edit,
+        ));
+    }
+}
+
+/// `folder` is the name of the skill's folder.
+pub fn faults(bytes: &[u8], folder: &str) -> Vec<Fault> {
+    let mut faults: Vec<Fault> = find(bytes, folder).0.into_iter().map(|(fault, _)| fault).collect();
+    let is_repairable = repaired(bytes, folder).is_some();
+    faults.iter_mut().for_each(|fault| fault.is_fixable &= is_repairable);
+    faults.sort_by_key(|fault| fault.line);
+    faults
+}
+
+/// `None` if there is nothing that can safely be repaired. All other lines keep their bytes.
+pub fn repaired(bytes: &[u8], folder: &str) -> Option<Vec<u8>> {
+    let (text, _, damaged) = encoding_rs::UTF_8.decode(bytes);
+    let before = Manifest::parse(bytes, folder).ok().filter(|_| !damaged)?;
+    let mut text = text.into_owned();
+    // One at a time, as each moves the lines after it.
+    for _ in 0..200 {
+        let Some((lines, new)) = find(text.as_bytes(), folder).0.into_iter().find_map(|(_, edit)| edit)
+        else {
+            break;
+        };
+        let mut all: Vec<&str> = text.split_inclusive('\n').collect();
+        let new = if text.contains("\r\n") { new.replace('\n', "\r\n") } else { new };
+        all.get(lines.clone())?;
+        all.splice(lines, [&*new]);
+        text = all.concat();
+    }
+    let after = Manifest::parse(text.as_bytes(), folder).ok()?;
+    let meaning = |manifest: Manifest| {
+        let fields = manifest.frontmatter.into_iter().filter(|(key, _)| key != "name");
+        (fields.map(|(key, value)| (usual_spelling(&key), value)).collect::<Fields>(), manifest.body)
+    };
+    (text.as_bytes() != bytes && meaning(before) == meaning(after)).then(|| text.into_bytes())
+}
+
+fn usual_spelling(key: &str) -> String {
+    key.to_lowercase().replace('_', "-")
+}
+
+fn find(bytes: &[u8], folder: &str) -> Faults {
+    let mut faults = Faults::default();
+    let manifest = Manifest::parse(bytes, folder);
+    let (text, _, damaged) = encoding_rs::UTF_8.decode(bytes);
+    let lines: Vec<&str> = text.lines().collect();
+    if damaged {
+        faults.add(
+            lines.iter().position(|line| line.contains(char::REPLACEMENT_CHARACTER)).unwrap_or_default(),
+            "The file is not UTF-8.",
+            None,
+        );
+    } else if encoding_rs::Encoding::for_bom(bytes).is_some() {
+        faults.add(0, "The file must be plain UTF-8, with no byte-order mark.", Some((0..0, String::new())));
+    }
+    let fences: Vec<usize> = (0..lines.len()).filter(|at| lines[*at].trim_end() == "---").take(2).collect();
+    let (manifest, &[open, close]) = (
+        match manifest {
+            Ok(manifest) => manifest,
+            Err(error) => {
+                faults.add(0, format!("This is not a skill: {error}."), None);
+                return faults;
+            }
+        },
+        &fences[..],
+    ) else {
+        faults.add(0, "The frontmatter must stand between two lines of `---`, each with a line feed.", None);
+        return faults;
+    };
+    if open > 0 {
+        faults.add(0, "The file must start with `---`.", Some((0..open, String::new())));
+    }
+    let starts: Vec<usize> =
+        (open + 1..close).filter(|at| frontmatter::start_of_field(lines[*at]).is_some()).collect();
+    let is_valid = frontmatter::is_mapping(&lines[open + 1..close].join("\n"));
+    let before = faults.0.len();
+    let mut seen = Vec::new();
+    for (start, next) in starts.iter().copied().zip(starts.iter().copied().skip(1).chain([close])) {
+        let is_filler = |at: &usize| lines[*at].trim().is_empty() || lines[*at].starts_with('#');
+        let span = start..(start..next).rfind(|at| !is_filler(at)).unwrap_or(start) + 1;
+        let written = frontmatter::start_of_field(lines[start]).map_or("", |(key, _)| key);
+        let (key, usual) =
+            (written.trim_matches(['"', '\'']), usual_spelling(written.trim_matches(['"', '\''])));
+        let value =
+            manifest.frontmatter.get(key).or(manifest.frontmatter.get(&usual)).unwrap_or(&Value::Null);
+        let anew = |value: &Value| block(value, 1).map(|text| (span.clone(), format!("{written}:{text}")));
+        if seen.iter().any(|(earlier, _)| *earlier == usual) {
+            faults.add(start, format!("`{key}` appears more than once."), None);
+        } else if !is_valid && !frontmatter::is_mapping(&lines[span.clone()].join("\n")) {
+            // Text that was meant as a list or a map must be mended by hand.
+            let is_text = !lines[start].trim_end().ends_with(':') || usual == "description";
+            faults.add(start, format!("`{key}` is not valid YAML. A value with `: ` in it, or that starts with a sign, needs quotes."), anew(value).filter(|_| is_text));
+        } else if let Some(at) = beyond_plain_yaml(&lines[span.clone()]) {
+            let has_comment = lines[span.clone()].iter().any(|line| line.contains(" #"));
+            faults.add(start + at, "The standard's validator refuses `[…]`, `{…}`, anchors and tags. Write one item to a line, or quote the value.", anew(value).filter(|_| !has_comment));
+        }
+        if !lint::is_standard_field(key) {
+            let is_misspelt = lint::is_standard_field(&usual)
+                && !starts.iter().any(|at| lines[*at].starts_with(&format!("{usual}:")));
+            match is_misspelt {
+                true => faults.add(
+                    start,
+                    format!("`{key}` must be written `{usual}`."),
+                    Some((start..start + 1, format!("{usual}{}\n", &lines[start][written.len()..]))),
+                ),
+                false => faults.add(
+                    start,
+                    format!("`{key}` is not a field of the standard, which keeps others under `metadata`."),
+                    None,
+                ),
+            }
+        }
+        seen.push((usual, span));
+    }
+    if !is_valid && faults.0.len() == before {
+        faults.add(open + 1, "The frontmatter is not valid YAML.", None);
+    }
+    let span_of = |key: &str| seen.iter().find(|(known, _)| known == key).map(|(_, span)| span.clone());
+    check_values(&manifest, folder, span_of, open, &mut faults);
+    if let Some(at) = (open + 1..close).find(|at| lines[*at].contains("---")) {
+        faults.warn(at, "Some readers, the standard's validator among them, take `---` for the end of the frontmatter even here.", None);
+    }
+    faults
+}
+
+fn check_values(
+    manifest: &Manifest,
+    folder: &str,
+    span_of: impl Fn(&str) -> Option<Range<usize>>,
+    open: usize,
+    faults: &mut Faults,
+) {
+    let line = |key: &str| span_of(key).map_or(open, |span| span.start);
+    let [name, folder] = [&manifest.name, folder].map(|text| text.nfkc().collect::<String>());
+    let is_plain = folder.starts_with(char::is_alphabetic)
+        && !["true", "false", "null", "yes", "no", "on", "off"].contains(&&*folder);
+    let renamed =
+        format!("name: {}\n", if is_plain { folder.clone() } else { quoted(&folder.as_str().into()) });
+    // Only where the folder shows what was meant, since rules and grants go by the name.
+    let edit = (lint::standard_name(&name) == folder)
+        .then(|| (span_of("name").unwrap_or(open + 1..open + 1), renamed));
+    if manifest.warnings.iter().any(|warning| warning == lint::NO_NAME) {
+        faults.add(line("name"), "`name` is missing.", edit);
+    } else if !lint::is_standard_name(&name) {
+        faults.add(
+            line("name"),
+            "`name` must be lower-case letters and digits, with single hyphens between them.",
+            edit,
+        );
+    } else if name != folder {
+        faults.add(line("name"), format!("`name` must be the same as the folder's name, `{folder}`."), None);
+    }
+    let field = |key: &str| manifest.frontmatter.get(key).unwrap_or(&Value::Null);
+    for (key, most) in lint::LENGTHS {
+        let length = field(key).as_str().map_or(0, |text| text.chars().count());
+        if length > most {
+            faults.add(
+                line(key),
+                format!("`{key}` has {length} characters; the standard allows {most}."),
+                None,
+            );
+        }
+    }
+    let is_nested = |value: &Value| value.is_array() || value.is_object();
+    for key in ["description", "compatibility"] {
+        let was_nested =
+            manifest.warnings.iter().any(|warning| warning.starts_with(&format!("`{key}` should be text")))
+                && field(key).as_str().is_some_and(|text| text.starts_with("- ") || text.contains(": "));
+        if is_nested(field(key)) || was_nested {
+            faults.add(line(key), format!("`{key}` must be text."), None);
+        }
+    }
+    if !field("metadata").as_object().map_or(field("metadata").is_null(), |map| !map.values().any(is_nested))
+    {
+        faults.warn(line("metadata"), "`metadata` should map text to text.", None);
+    }
+}
+
+/// The first of a field's lines on which a flow collection, an anchor, an alias or a tag starts.
+fn beyond_plain_yaml(lines: &[&str]) -> Option<usize> {
+    // Lines that are indented this far continue a scalar.
+    let mut scalar_from = usize::MAX;
+    lines.iter().position(|line| {
+        let (content, item) = (line.trim_start(), line.trim_start().trim_start_matches("- ").trim_start());
+        if content.is_empty() || content.starts_with('#') || line.len() - content.len() >= scalar_from {
+            return false;
+        }
+        let key_and_value = item
+            .split_once(": ")
+            .or(item.strip_suffix(':').map(|key| (key, "")))
+            .filter(|_| !item.starts_with(['[', '{']));
+        let key_and_value = key_and_value
+            .filter(|(key, _)| !key.starts_with(['"', '\'']) || key.len() > 1 && key.ends_with(['"', '\'']));
+        let value = key_and_value.map_or(item, |(_, value)| value.trim());
+        scalar_from = match key_and_value {
+            _ if value.is_empty() || value.starts_with('#') => usize::MAX,
+            Some(_) => line.len() - item.len() + 1,
+            None => line.len() - item.len(),
+        };
+        value.starts_with(['[', '{', '&', '*', '!'])
+    })
+}
+
+/// What follows a key's colon, in block style, which has no way to write an empty list or map.
+fn block(value: &Value, depth: usize) -> Option<String> {
+    let margin = "  ".repeat(depth);
+    let items: Vec<Option<String>> = match value {
+        Value::Array(items) => {
+            items.iter().map(|item| Some(format!("{margin}-{}", block(item, depth + 1)?))).collect()
+        }
+        Value::Object(fields) => fields
+            .iter()
+            .map(|(key, item)| {
+                Some(format!("{margin}{}:{}", crate::standard::key_text(key), block(item, depth + 1)?))
+            })
+            .collect(),
+        scalar => return Some(format!(" {}\n", quoted(scalar))),
+    };
+    Some(format!("\n{}", items.into_iter().collect::<Option<String>>().filter(|text| !text.is_empty())?))
+}

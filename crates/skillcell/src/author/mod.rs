@@ -1,0 +1,46 @@
+//! For those who write skills: start one, check it, and pack it.
+
+mod content;
+mod pack;
+mod validate;
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+pub use self::pack::Packed;
+pub use self::validate::{Problem, Severity, Validation};
+use crate::error::{At, Error, Result};
+use crate::runtime::Runtime;
+
+impl Runtime {
+    /// Makes a small skill that validates and runs, in a new folder whose name becomes the skill's.
+    pub fn new_skill(&self, folder: impl AsRef<Path>) -> Result<PathBuf> {
+        let folder = self.host.expand(folder.as_ref(), &self.host.cwd);
+        let name = folder.file_name().unwrap_or_default().to_string_lossy();
+        let standard = skillcell_format::standard_name(&name);
+        if name != standard || !crate::install::is_safe_name(&name) {
+            let message = format!(
+                "`{name}` cannot be a skill's name, which has up to 64 lower-case letters, digits and single hyphens."
+            );
+            return Err(Error::arguments(
+                message,
+                if name == standard { "Choose another.".into() } else { format!("Try `{standard}`.") },
+            ));
+        }
+        if folder.symlink_metadata().is_ok() && fs::remove_dir(&folder).is_err() {
+            return Err(Error::arguments(
+                format!("{} is there already.", folder.display()),
+                "Choose another name, or move that away.",
+            ));
+        }
+        let script = folder.join("scripts/main.py");
+        let make = || {
+            fs::create_dir_all(folder.join("scripts"))?;
+            fs::write(&script, include_str!("template.py"))?;
+            fs::set_permissions(&script, fs::Permissions::from_mode(0o755))?;
+            fs::write(folder.join("SKILL.md"), include_str!("template.md").replace("NAME", &name))
+        };
+        make().at(&folder).map(|()| folder.clone())
+    }
+}

@@ -1,0 +1,214 @@
+//! Gets files from a repository with the `git` program, which brings the user's credentials.
+//!
+//! Nothing is checked out. One commit is fetched without its files, and then only the objects that are
+//! needed, as they are stored: no hook, filter or line-end setting of the user's or the repository's applies.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use skillcell_format::MAX_SKILL_BYTES;
+
+use super::listing::{Content, Listing, Node, path_of, too_large};
+use super::source::{Source, is_git_url, without_credentials};
+use crate::error::{At, Error, ErrorCode, Result};
+use crate::text::pattern;
+
+/// Set when we are started by a git hook, and about another repository.
+const FOREIGN: [&str; 7] = [
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+    "GIT_COMMON_DIR",
+    "GIT_INDEX_FILE",
+    "GIT_NAMESPACE",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_SHALLOW_FILE",
+    "GIT_WORK_TREE",
+];
+const FETCH: [&str; 5] = ["fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--filter=blob:none"];
+
+pub(super) struct Repository {
+    area: PathBuf,
+    url: String,
+}
+
+impl Repository {
+    pub fn open(url: &str, area: &Path) -> Result<Self> {
+        if !is_git_url(url) {
+            return Err(Error::arguments(
+                format!("`{}` is not the URL of a git repository.", without_credentials(url)),
+                "Use https, ssh, git or file.",
+            ));
+        }
+        fs::create_dir_all(area.join("objects")).at(area)?;
+        let repository = Self { area: area.into(), url: url.into() };
+        repository.run(&["init", "--quiet", "--bare", "--template="], "").map(|_| repository)
+    }
+
+    /// The URL is a setting of this call alone, so that no credential in it is written down.
+    fn command(&self, words: &[&str], input: &str) -> Result<Command> {
+        let mut command = Command::new("git");
+        for setting in [
+            "core.hooksPath=/dev/null",
+            "gc.auto=0",
+            "maintenance.auto=false",
+            "http.lowSpeedLimit=1",
+            "http.lowSpeedTime=120",
+        ] {
+            command.args(["-c", setting]);
+        }
+        FOREIGN.iter().for_each(|name| _ = command.env_remove(name));
+        let lines = self.area.join("input");
+        let input = fs::write(&lines, input).and_then(|()| File::open(&lines)).at(&lines)?;
+        command
+            .args(["--config-env=remote.origin.url=SKILLCELL_REMOTE", "--git-dir=git"])
+            .env("SKILLCELL_REMOTE", &self.url);
+        command.args(words).current_dir(&self.area).stdin(input).stdout(Stdio::piped());
+        Ok(command)
+    }
+
+    fn run(&self, words: &[&str], input: &str) -> Result<Vec<u8>> {
+        let output = self.command(words, input)?.output().map_err(|cause| {
+            Error::new(
+                ErrorCode::RunnerMissing,
+                format!("git cannot be started: {cause}."),
+                "Install git 2.31 or later, or add the skill from an archive.",
+            )
+        })?;
+        if output.status.success() {
+            Ok(output.stdout)
+        } else {
+            Err(self.failed(String::from_utf8_lossy(&output.stderr).trim()))
+        }
+    }
+
+    fn failed(&self, said: &str) -> Error {
+        let message = without_credentials(&format!("git could not fetch {}:\n{said}", self.url));
+        Error::new(
+            ErrorCode::SourceUnavailable,
+            message,
+            "Check the name and the ref. A private repository needs credentials with which `git clone` works.",
+        )
+    }
+
+    /// Tells the ref from the path in a web page's URL.
+    pub fn settle(&self, source: &mut Source) -> Result<()> {
+        let Some(both) = source.reference_and_path.take() else { return Ok(()) };
+        let listed = self.run(&["ls-remote", "--heads", "--tags", "origin"], "")?;
+        let listed = String::from_utf8_lossy(&listed);
+        let names = listed.lines().filter_map(|line| line.splitn(3, '/').nth(2));
+        let named = names.filter(|name| super::listing::is_within(&both, name)).max_by_key(|name| name.len());
+        let reference = named.or(both.split('/').next()).unwrap_or_default();
+        source.path = super::listing::join(both[reference.len()..].trim_matches('/'), &source.path);
+        source.reference.get_or_insert_with(|| reference.into());
+        Ok(())
+    }
+
+    /// Returns the commit's whole id.
+    pub fn fetch(&self, reference: &str) -> Result<String> {
+        if !pattern!(r"^[^-+\s:~^*?\[\\][^\s:~^*?\[\\]*$").is_match(reference) {
+            return Err(Error::arguments(
+                format!("`{reference}` is not a branch, a tag or a commit."),
+                "Give one such as `main` or `v1.2`.",
+            ));
+        }
+        let name = match self.run(&[&FETCH[..], &["--depth=1", "origin", reference]].concat(), "") {
+            Ok(_) => "FETCH_HEAD",
+            Err(error)
+                if error.message.contains("does not support shallow")
+                    && !pattern!("^[0-9a-f]{7,64}$").is_match(reference) =>
+            {
+                self.run(&[&FETCH[..], &["origin", reference]].concat(), "").map(|_| "FETCH_HEAD")?
+            }
+            // A short id, or a server that hands out only the tips of its refs.
+            Err(_) if pattern!("^[0-9a-f]{7,64}$").is_match(reference) => self
+                .run(
+                    &[&FETCH[..], &["origin", "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"]]
+                        .concat(),
+                    "",
+                )
+                .map(|_| reference)?,
+            Err(error) => return Err(error),
+        };
+        let commit = self
+            .run(&["rev-parse", "--verify", &format!("{name}^{{commit}}")], "")
+            .map_err(|_| self.failed(&format!("it has no commit {reference}")))?;
+        Ok(String::from_utf8_lossy(&commit).trim().into())
+    }
+
+    /// Also returns the paths of its submodules.
+    pub fn list(&self, commit: &str) -> Result<(Listing, Vec<String>)> {
+        let listed = self.run(&["ls-tree", "-rz", commit], "")?;
+        let (mut rows, mut submodules) = (Vec::new(), Vec::new());
+        for (fields, name) in
+            listed.split(|byte| *byte == 0).filter_map(|row| std::str::from_utf8(row).ok()?.split_once('\t'))
+        {
+            match (fields.split(' ').collect::<Vec<_>>().as_slice(), path_of(name)?) {
+                ([mode, "blob", object], Some(path)) => rows.push((path, *mode, object.to_string())),
+                ([_, "commit", _], Some(path)) => submodules.push(path.to_string()),
+                _ => {}
+            }
+        }
+        self.get(rows.iter().filter(|(_, mode, _)| *mode == "120000").map(|(.., object)| object).collect())?;
+        let mut listing = Listing::default();
+        for (path, mode, object) in rows {
+            let node = match mode {
+                "120000" => Node::Link(
+                    File::open(self.file(&object))
+                        .and_then(|file| io::read_to_string(file.take(4096)))
+                        .unwrap_or_default(),
+                ),
+                _ => Node::File { content: Content::Object(object), executable: mode == "100755" },
+            };
+            listing.insert(path, node)?;
+        }
+        Ok((listing, submodules))
+    }
+
+    /// Where [`Repository::get`] puts an object.
+    pub fn file(&self, object: &str) -> PathBuf {
+        self.area.join("objects").join(object)
+    }
+
+    pub fn get(&self, objects: BTreeSet<&String>) -> Result<()> {
+        let lines: String = objects
+            .into_iter()
+            .filter(|object| !self.file(object).exists())
+            .map(|object| format!("{object}\n"))
+            .collect();
+        if lines.is_empty() {
+            return Ok(());
+        }
+        // All at once. If this fails, the server has sent everything already, or git asks for each in turn.
+        _ = self.run(
+            &[&["-c", "fetch.negotiationAlgorithm=noop"], &FETCH[..], &["--stdin", "origin"]].concat(),
+            &lines,
+        );
+        let mut child =
+            self.command(&["cat-file", "--batch"], &lines)?.stderr(Stdio::null()).spawn().at("git")?;
+        let copied = child.stdout.take().map_or(Ok(()), |output| self.copy(BufReader::new(output), &lines));
+        _ = child.kill().and_then(|()| child.wait());
+        copied
+    }
+
+    fn copy(&self, mut batch: impl BufRead, objects: &str) -> Result<()> {
+        let mut total = 0_u64;
+        for object in objects.lines() {
+            let (mut header, file) = (String::new(), self.file(object));
+            let size = batch
+                .read_line(&mut header)
+                .ok()
+                .and_then(|_| header.split_whitespace().nth(2)?.parse::<u64>().ok());
+            let size = size.ok_or_else(|| self.failed("a file did not arrive"))?;
+            total = total.saturating_add(size);
+            if total > MAX_SKILL_BYTES {
+                return Err(too_large());
+            }
+            io::copy(&mut batch.by_ref().take(size), &mut File::create(&file).at(&file)?)
+                .and_then(|_| batch.read_exact(&mut [0]))
+                .at(&file)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,107 @@
+//! `skillcell.lock`. It comes with a repository, so it is untrusted, and it grants nothing.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::source::{Kind, is_safe_name};
+use crate::error::{At, Error, ErrorCode, Result};
+
+pub(super) const FILE_NAME: &str = "skillcell.lock";
+const VERSION: i64 = 1;
+const HEADING: &str = "# Written by skillcell. Commit it; `skillcell sync --frozen` installs exactly this.\n";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Lock {
+    version: i64,
+    /// By the name of each skill's folder.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub skills: BTreeMap<String, Entry>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Entry {
+    pub kind: Kind,
+    /// A URL with no credentials, or a path from the lock's folder.
+    pub source: String,
+    /// What `update` follows.
+    #[serde(rename = "ref")]
+    pub reference: Option<String>,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub path: String,
+    pub commit: Option<String>,
+    /// `None` only in an entry that a person wrote, which `sync` completes.
+    pub digest: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub environments: BTreeSet<Resolved>,
+}
+
+/// What a set of requirements came to.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Resolved {
+    /// `None` for Node's packages.
+    pub python: Option<String>,
+    pub requirements: BTreeSet<String>,
+    pub packages: BTreeSet<String>,
+}
+
+impl Lock {
+    /// An empty one if there is no such file.
+    pub fn read(path: &Path) -> Result<Self> {
+        let invalid = |problem: &dyn std::fmt::Display, hint: &str| {
+            Error::new(
+                ErrorCode::InvalidConfig,
+                format!("{} is not valid: {}", path.display(), problem.to_string().trim_end()),
+                hint,
+            )
+        };
+        let wrong = |problem: &dyn std::fmt::Display| {
+            invalid(problem, "Correct it, or restore it from version control. It was left as it is.")
+        };
+        let mut bytes = Vec::new();
+        match path.metadata() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                return Ok(Self { version: VERSION, skills: BTreeMap::new() });
+            }
+            Ok(file) if !file.is_file() || file.len() > 16 << 20 => {
+                return Err(wrong(&"it is not a file of at most 16 MiB"));
+            }
+            _ => File::open(path).and_then(|mut file| file.read_to_end(&mut bytes)).at(path)?,
+        };
+        let text = skillcell_format::decode(&bytes);
+        let parsed = toml::from_str::<Self>(&text);
+        let version = parsed
+            .as_ref()
+            .map(|lock| lock.version)
+            .ok()
+            .or_else(|| text.parse::<toml::Table>().ok()?.get("version")?.as_integer());
+        if let Some(version) = version.filter(|version| *version != VERSION) {
+            return Err(invalid(
+                &format_args!("it has version {version}, and this skillcell reads version {VERSION}"),
+                "Upgrade skillcell. The file was left as it is.",
+            ));
+        }
+        let lock = parsed.map_err(|cause| wrong(&cause))?;
+        match lock.skills.keys().find(|name| !is_safe_name(name)) {
+            Some(name) => Err(wrong(&format_args!("`{name}` is not safe as a folder's name"))),
+            None => Ok(lock),
+        }
+    }
+
+    /// In one step, by way of `draft`.
+    pub fn write(&self, path: &Path, draft: &Path) -> Result<()> {
+        let text = toml::to_string_pretty(self).map_err(io::Error::other).at(path)?;
+        let write = |draft: &Path| {
+            let mut file = File::create_new(draft)?;
+            write!(file, "{HEADING}{text}").and_then(|()| file.sync_all())?;
+            fs::rename(draft, path).inspect_err(|_| _ = fs::remove_file(draft))
+        };
+        write(draft).or_else(|_| write(&path.with_file_name(crate::text::new_id(".skillcell")))).at(path)
+    }
+}

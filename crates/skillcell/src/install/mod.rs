@@ -1,0 +1,318 @@
+//! Gets skills, pins them in `skillcell.lock`, and keeps a folder as the lock has it. It runs nothing of theirs.
+
+mod archive;
+mod download;
+mod fetch;
+mod git;
+mod index;
+mod listing;
+mod lock;
+mod place;
+mod report;
+mod source;
+mod versions;
+mod work;
+
+use std::sync::Arc;
+
+use self::fetch::Fetched;
+use self::place::{Place, Presence, Site};
+pub use self::report::{Available, Delta, Difference, InstallStatus, Installed};
+pub(crate) use self::source::is_safe_name;
+use self::source::{Kind, Source};
+pub(crate) use self::versions::{hold_to_lock, record_in_lock};
+use self::work::Work;
+use crate::error::{Error, ErrorCode, Result};
+use crate::host::blocking;
+use crate::runtime::Runtime;
+
+/// What to add.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct AddRequest {
+    source: String,
+    reference: Option<String>,
+    path: String,
+    skills: Vec<String>,
+    all: bool,
+}
+
+impl AddRequest {
+    /// From `owner/repo`, a git URL, a folder, an archive or its URL, or a site with an index of skills.
+    pub fn new(source: impl Into<String>) -> Self {
+        Self { source: source.into(), ..Self::default() }
+    }
+
+    /// At this branch, tag or commit.
+    pub fn reference(self, reference: impl Into<String>) -> Self {
+        Self { reference: Some(reference.into()), ..self }
+    }
+
+    /// From this folder of the source.
+    pub fn path(self, path: impl Into<String>) -> Self {
+        Self { path: path.into(), ..self }
+    }
+
+    /// Chooses a skill, by its name or folder. A source with only one needs no choice.
+    pub fn skill(mut self, skill: impl Into<String>) -> Self {
+        self.skills.push(skill.into());
+        self
+    }
+
+    /// Chooses every skill.
+    pub fn all(self) -> Self {
+        Self { all: true, ..self }
+    }
+
+    fn open<'a>(&self, runtime: &Runtime, progress: &'a dyn Fn(&str)) -> Result<Fetched<'a>> {
+        let mut source =
+            Source::parse(&self.source, &runtime.host.expand(self.source.as_ref(), &runtime.host.cwd))?;
+        source.path = listing::join(&source.path, &self.path);
+        source.reference = self.reference.clone().or(source.reference);
+        if source.reference.is_some() && source.kind != Kind::Git {
+            return Err(Error::arguments(
+                "Only a git repository has refs.",
+                "For a repository on this machine, give its file:// URL.",
+            ));
+        }
+        Fetched::open(&runtime.cache, source, None, progress)
+    }
+}
+
+/// Changes the project's `.agents/skills` and its `skillcell.lock`, whatever roots the runtime has.
+///
+/// A call that deals with several skills goes on after one fails, and gives each its own `error`. Edited
+/// files are never replaced or removed, unless [`Installer::force`] is set.
+#[derive(Clone)]
+#[must_use]
+pub struct Installer {
+    runtime: Runtime,
+    global: bool,
+    force: bool,
+    progress: Arc<dyn Fn(&str) + Send + Sync>,
+}
+
+impl Runtime {
+    /// For the project of the current folder.
+    pub fn installer(&self) -> Installer {
+        Installer { runtime: self.clone(), global: false, force: false, progress: Arc::new(|_| {}) }
+    }
+}
+
+impl Installer {
+    /// Works on the user's own `~/.agents/skills`.
+    pub fn global(self, global: bool) -> Self {
+        Self { global, ..self }
+    }
+
+    /// Replaces and removes edited skills too, keeping a copy in the state folder.
+    pub fn force(self, force: bool) -> Self {
+        Self { force, ..self }
+    }
+
+    /// Hears each step, in words for a person.
+    pub fn on_progress(self, report: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        Self { progress: Arc::new(report), ..self }
+    }
+
+    /// The skills that a source holds. Installs nothing.
+    pub async fn available(&self, request: AddRequest) -> Result<Vec<Available>> {
+        let installer = self.clone();
+        let offers =
+            blocking(move || request.open(&installer.runtime, &*installer.progress)?.offers()).await?;
+        Ok(offers
+            .into_iter()
+            .map(|offer| Available { name: offer.name, description: offer.description, path: offer.path })
+            .collect())
+    }
+
+    /// Installs and pins the chosen skills. If one of them is refused, none is installed.
+    pub async fn add(&self, request: AddRequest) -> Result<Vec<Installed>> {
+        self.with_work(move |work| {
+            let fetched = request.open(&work.installer.runtime, work.progress)?;
+            let (source, mut all_ready) = (work.spelling(&fetched.source), Vec::new());
+            for offer in fetched.choose(&request.skills, request.all)? {
+                let name = work.place.key(&offer.name).unwrap_or(offer.name.clone());
+                let mut ready = work.stage(&fetched, &offer, &name, source.clone())?;
+                let other = work
+                    .place
+                    .lock
+                    .skills
+                    .get(&name)
+                    .filter(|entry| entry.source != source && ready.report.digest != entry.digest);
+                if let Some(other) = other.filter(|_| !work.installer.force) {
+                    let message = format!("Another `{name}` is installed already, from {}.", other.source);
+                    return Err(Error::arguments(
+                        message,
+                        "Remove it first, or pass `--force` to replace it.",
+                    ));
+                }
+                work.clear(&mut ready)?;
+                all_ready.push(ready);
+            }
+            all_ready.into_iter().map(|ready| work.commit(ready, None)).collect()
+        })
+        .await
+    }
+
+    /// Installs what the lock pins. Unless it is `frozen`, an entry with no digest is fetched and pinned.
+    pub async fn sync(&self, frozen: bool) -> Result<Vec<Installed>> {
+        self.with_work(move |work| {
+            if frozen {
+                require_lock(&work.place)?;
+            }
+            work.each(&[], |work, name, entry| {
+                match (&entry.digest, work.place.presence(name)) {
+                    (None, _) if frozen => return Err(unpinned(name)),
+                    (Some(digest), Presence::Present(Some(files))) if files.digest().as_str() == digest => {
+                        return work
+                            .place
+                            .adopt(name, entry.clone(), &files)
+                            .map(|()| work.report(name, InstallStatus::Unchanged));
+                    }
+                    _ => {}
+                }
+                let mut ready = work.fetch_locked(name, entry, true)?;
+                if entry.digest.is_some() && ready.report.digest != entry.digest {
+                    let message = format!(
+                        "{} does not give the `{name}` that the lock pins, so it was not installed.",
+                        entry.source
+                    );
+                    return Err(Error::new(
+                        ErrorCode::DigestMismatch,
+                        message,
+                        format!(
+                            "Its source has changed. To see how, run `skillcell update --dry-run {}`.",
+                            crate::text::quote(name)
+                        ),
+                    ));
+                }
+                work.clear(&mut ready)?;
+                work.commit(ready, Some(entry).filter(|entry| entry.digest.is_some()))
+            })
+        })
+        .await
+    }
+
+    /// Brings these skills, or with none all, to what their sources have now. A `dry_run` only says what
+    /// would change.
+    pub async fn update(&self, skills: Vec<String>, dry_run: bool) -> Result<Vec<Installed>> {
+        self.with_work(move |work| {
+            work.each(&skills, |work, name, entry| {
+                let mut ready = work.fetch_locked(name, entry, false)?;
+                work.clear(&mut ready)?;
+                // The lock does not churn for commits that left the skill as it was.
+                let pinned = Some(entry).filter(|entry| entry.digest == ready.report.digest);
+                match ready.report.status {
+                    _ if !dry_run => work.commit(ready, pinned),
+                    InstallStatus::Unchanged => Ok(ready.report),
+                    _ => Ok(Installed { status: InstallStatus::Outdated, ..ready.report }),
+                }
+            })
+        })
+        .await
+    }
+
+    /// Removes these skills and their entries. Their grants and secrets stay.
+    pub async fn remove(&self, skills: Vec<String>) -> Result<Vec<Installed>> {
+        if skills.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.with_work(move |work| {
+            work.each(&skills, |work, name, _| {
+                let mut report = work.report(name, InstallStatus::Removed);
+                let own_files = work.place.has_users_files(name).then(|| {
+                    Error::new(
+                        ErrorCode::LocalChanges,
+                        format!("{} holds a .env or .git of yours, so it was left alone.", report.path),
+                        "Move that elsewhere, or pass `--force`, which keeps a copy.",
+                    )
+                });
+                match work.edits(name).map(|(error, _)| error).or(own_files) {
+                    Some(error) if !work.installer.force => return Err(error),
+                    Some(_) => report
+                        .notes
+                        .push(format!("What was there is kept in {}.", work.place.keep(name)?.display())),
+                    None => {}
+                }
+                work.place.remove(name).map(|()| report)
+            })
+        })
+        .await
+    }
+
+    /// Compares every file with the lock. A skill that is not in the lock is listed, and is no error.
+    pub async fn verify(&self) -> Result<Vec<Installed>> {
+        self.with_work(move |work| {
+            require_lock(&work.place)?;
+            let mut reports = work.each(&[], |work, name, entry| {
+                let sync = "Run `skillcell sync`; if you have edited it, `--force` keeps a copy.";
+                match (&entry.digest, work.place.presence(name)) {
+                    (None, _) => Err(unpinned(name)),
+                    (Some(digest), Presence::Present(Some(files))) if files.digest().as_str() == digest => {
+                        Ok(work.report(name, InstallStatus::Unchanged))
+                    }
+                    (_, Presence::Present(_)) => Err(Error::new(
+                        ErrorCode::LocalChanges,
+                        format!("`{name}` differs from what the lock pins."),
+                        sync,
+                    )),
+                    (_, Presence::Absent) => {
+                        let error = Error::new(
+                            ErrorCode::SkillNotFound,
+                            format!("`{name}` is not installed."),
+                            "Run `skillcell sync`.",
+                        );
+                        Ok(Installed { error: Some(error), ..work.report(name, InstallStatus::Missing) })
+                    }
+                }
+            })?;
+            let mut folders = crate::lease::children(&work.place.site.skills);
+            folders.sort();
+            let names = folders
+                .iter()
+                .filter(|folder| folder.is_dir())
+                .filter_map(|folder| folder.file_name()?.to_str());
+            reports.extend(
+                names
+                    .filter(|name| !work.place.lock.skills.contains_key(*name))
+                    .map(|name| work.report(name, InstallStatus::Unlocked)),
+            );
+            Ok(reports)
+        })
+        .await
+    }
+
+    async fn with_work(
+        &self,
+        step: impl FnOnce(&mut Work<'_>) -> Result<Vec<Installed>> + Send + 'static,
+    ) -> Result<Vec<Installed>> {
+        let installer = self.clone();
+        blocking(move || {
+            let host = &installer.runtime.host;
+            let place = Place::take(host, Site::find(host, installer.global)?)?;
+            step(&mut Work { installer: &installer, place, progress: &*installer.progress, last: None })
+        })
+        .await
+    }
+}
+
+fn require_lock(place: &Place) -> Result<()> {
+    let path = &place.site.lock_path;
+    let absent = || {
+        Error::new(
+            ErrorCode::InvalidConfig,
+            format!("There is no {}.", path.display()),
+            "`skillcell add SOURCE` makes one; `--global` means the user's own.",
+        )
+    };
+    path.exists().then_some(()).ok_or_else(absent)
+}
+
+fn unpinned(name: &str) -> Error {
+    Error::new(
+        ErrorCode::InvalidConfig,
+        format!("The lock has no digest for `{name}`."),
+        "Run `skillcell sync` without `--frozen`, and commit the lock.",
+    )
+}

@@ -342,6 +342,9 @@ pub enum Secret {
         /// Keep it out of the sandbox, and put it only into requests to this host; repeatable
         #[arg(long, value_name = "HOST")]
         host: Vec<String>,
+        /// Drop the hosts that it is bound to; otherwise a new value keeps them
+        #[arg(long, conflicts_with = "host")]
+        unbound: bool,
         /// Caught here so that no usage error repeats it.
         #[arg(hide = true)]
         value: Vec<String>,

@@ -17,10 +17,11 @@ pub async fn manage(runtime: &Runtime, command: args::Secret, display: Display) 
         args::Secret::Set { name, value, .. } if !value.is_empty() || name.contains('=') => {
             Err(unusable("other programs can see arguments, so a value is never taken as one"))
         }
-        args::Secret::Set { name, skill, host, .. } => {
+        args::Secret::Set { name, skill, host, unbound, .. } => {
             let value = read_value(&name)?;
             let is_short = value.len() < SHORT_BYTES;
             let secret = skill.iter().fold(Secret::new(name, value), Secret::skill);
+            let secret = if unbound { secret.unbound() } else { secret };
             let stored = runtime.set_secret(host.into_iter().fold(secret, Secret::host)).await?;
             display.show(&json!({ "secret": stored }), || match stored.hosts.join(", ") {
                 hosts if hosts.is_empty() => {

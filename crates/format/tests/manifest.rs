@@ -129,6 +129,19 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
     #[test]
+    fn a_fix_keeps_the_meaning_and_leaves_nothing_more_to_fix(junk in r"([a: #\[\]{},'\x22é-]|\n  |\n){0,16}") {
+        let text = with(&format!("license: {junk}\nallowed_tools: [load_skill]"));
+        let faults = skillcell_format::strict::faults(text.as_bytes(), "demo");
+        let fixed = skillcell_format::strict::repaired(text.as_bytes(), "demo");
+        prop_assert_eq!(fixed.is_some(), faults.iter().any(|fault| fault.is_fixable));
+        if let Some(fixed) = fixed {
+            let (before, after) = (parse(&text), Manifest::parse(&fixed, "demo").unwrap());
+            prop_assert_eq!((before.allows(Tool::Run), &before.frontmatter.get("license"), &before.body), (after.allows(Tool::Run), &after.frontmatter.get("license"), &after.body));
+            prop_assert_eq!(skillcell_format::strict::repaired(&fixed, "demo"), None);
+        }
+    }
+
+    #[test]
     fn a_repair_never_drops_another_field(junk in "[ -~é中]{0,40}") {
         let manifest = parse(&with(&format!("hint: {junk}\nallowed-tools: [load_skill]\nlicense: MIT")));
         prop_assert_eq!(&manifest.description, "Does a thing.");

@@ -18,7 +18,14 @@ impl Masks {
         let json = serde_json::Value::from(value).to_string();
         let json = &json[1..json.len() - 1];
         let escaped = percent_encode(value.as_bytes(), RESERVED).to_string();
+        let unit = |unit: u16| {
+            char::from_u32(unit.into())
+                .filter(char::is_ascii)
+                .map_or_else(|| format!("\\u{unit:04x}"), String::from)
+        };
+        let ascii: String = json.encode_utf16().map(unit).collect();
         let forms = [
+            &ascii,
             value,
             json,
             &json.replace('/', "\\/"),
@@ -99,6 +106,8 @@ mod tests {
     fn common_encodings_are_masked_too() {
         let mut masks = Masks::default();
         masks.add("a/b \"c", "#");
+        masks.add("é1", "#");
+        assert_eq!(masks.text(r"\u00e91"), "#");
         assert_eq!(
             masks.text(r#"a/b "c, a/b \"c, a\/b \"c, a%2Fb%20%22c, a%2Fb+%22c, YS9iICJj"#),
             "#, #, #, #, #, #"

@@ -157,6 +157,14 @@ impl Cell {
         assert!(output.status.success(), "{line}: {output:?}");
     }
 
+    /// The output of a line that must succeed, run in the root.
+    #[track_caller]
+    pub fn shell(&self, line: &str) -> String {
+        let output = Command::new("sh").args(["-c", line]).current_dir(self.root.path()).output().unwrap();
+        assert!(output.status.success(), "{line}: {output:?}");
+        String::from_utf8(output.stdout).unwrap().trim().into()
+    }
+
     /// Changes the state database behind the program's back.
     pub fn sql(&self, statements: &str) {
         let script = "import sqlite3, sys; sqlite3.connect(sys.argv[1]).executescript(sys.argv[2])";

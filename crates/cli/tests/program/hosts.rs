@@ -103,8 +103,13 @@ fn a_changed_skill_loses_its_hosts_until_they_are_approved_again() {
 fn a_script_reaches_its_own_server_despite_the_proxy() {
     let (cell, _web) = fetching();
     let line = "echo own >/tmp/a; python -m http.server -d /tmp 8000 >/dev/null 2>&1 & until curl -s localhost:8000/a; do sleep 0.1; done";
-    let served = cell.exec(line, &[]);
-    assert_eq!((served.stdout(), &served["blocked_hosts"]), ("own", &json!([])));
+    // A port that is free on the host too, as a grant has the proxy try there first.
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port().to_string();
+    for _ in ["without a grant", "with one"] {
+        let served = cell.exec(&line.replace("8000", &port), &[]);
+        assert_eq!((served.stdout(), &served["blocked_hosts"]), ("own", &json!([])));
+        cell.json(&["approve", "demo", "--host", &format!("localhost:{port}")]);
+    }
 }
 
 /// Each client, as a line that gets `$1` with the key as a bearer token.
@@ -117,7 +122,8 @@ fn clients(cell: &mut Cell) -> Vec<String> {
         lines.push(format!(
             "node -e \"fetch(process.argv[1], {options}).then(r => r.text()).then(console.log)\" $1"
         ));
-        lines.push(format!("node -e \"require('${{1%%:*}}').get(process.argv[1], {options}, r => r.pipe(process.stdout))\" $1"));
+        lines.push(format!("node -e \"const h = require('${{1%%:*}}'); h.get(process.argv[1], {{agent: process.argv[2] && new h.Agent(), ...{options}}}, r => r.pipe(process.stdout))\" $1"));
+        lines.push(format!("{} own-agent", lines[3]));
     }
     let sdks = std::env::var("SKILLCELL_TEST_SDKS");
     if available(sdks.is_ok(), "SKILLCELL_TEST_SDKS") {

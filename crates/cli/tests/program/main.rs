@@ -1,13 +1,16 @@
 //! Drives the real program, in private folders, with real interpreters and sandboxes.
 
 mod approval;
+mod archives;
 mod audit;
+mod authoring;
 mod cell;
 mod client;
 mod commands;
 mod environments;
 mod examples;
 mod hosts;
+mod installing;
 mod interpreters;
 mod loading;
 mod mcp;

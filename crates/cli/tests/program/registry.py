@@ -108,10 +108,14 @@ def routes(port):
         page = f"/simple/{file.split('-')[0].replace('_', '-')}/"
         found[page] = found.get(page, b"") + f'<a href="/files/{file}">{file}</a>'.encode()
         found[f"/files/{file}"] = content
-    for name, versions, scripts in [("left", ["1.0.0", "1.1.0"], {}), ("built", ["1.0.0"], {"install": "node i.js"})]:
+    for name, versions, fields in [
+        ("left", ["1.0.0", "1.1.0"], {}),
+        ("right", ["1.0.0", "1.1.0"], {"dependencies": {"left": "^1"}}),
+        ("built", ["1.0.0"], {"scripts": {"install": "node i.js"}}),
+    ]:
         listed = {}
         for version in versions:
-            package = {"name": name, "version": version, "scripts": scripts, "bin": {f"{name}-tool": "tool.js"}}
+            package = {"name": name, "version": version, "bin": {f"{name}-tool": "tool.js"}, **fields}
             path = f"/npm/{name}/-/{name}-{version}.tgz"
             files = {
                 "package.json": json.dumps(package),

@@ -74,13 +74,14 @@ fn a_bound_secret_goes_only_where_host_and_target_are_both_its_own() {
     let (secure, plain) = (&web.secure, &web.plain);
     let lines = [
         format!("{curl} http://{plain}/"),
+        format!("{curl} https://{secure}/ -H 'Host: other.invalid:1@{secure}'"),
         format!("{curl} http://{plain}/ -H 'Host: {secure}'"),
         format!("{curl} https://{secure}/ -H 'Host: {plain}'"),
         format!("{curl} https://{}/", secure.replace("127.0.0.1", "localhost")),
     ];
     cell.exec(&lines.join(" && "), &[]).stdout();
     let seen = web.saw("authorization");
-    assert!(seen.len() == 4 && seen.iter().all(|header| header.contains("placeholder")), "{seen:?}");
+    assert!(seen.len() == 5 && seen.iter().all(|header| header.contains("placeholder")), "{seen:?}");
 }
 
 #[test]
@@ -117,7 +118,41 @@ fn a_run_with_a_plain_secret_loads_nothing_that_was_not_approved() {
     cell.exec(plant, &["--session", &session]).stdout();
     assert_eq!(cell.run("main.sh", &["--session", &session]).stdout(), "1\nhelper");
     assert_eq!(cell.exec("ls ~", &["--session", &session]).stdout(), "note");
-    assert_eq!(cell.run("main.sh", &["--env", "BASH_ENV=/workspace/own.sh"]).code(), "invalid_arguments");
+    for variable in ["BASH_ENV=/workspace/own.sh", "SOME_LIBRARYS_PROGRAM=/workspace/own.sh"] {
+        assert_eq!(cell.run("main.sh", &["--env", variable]).code(), "invalid_arguments");
+    }
+    cell.exec("ln -sf /workspace/own.sh .npmrc", &["--session", &session]).stdout();
+    assert_eq!(cell.run("main.sh", &["--session", &session]).code(), "invalid_arguments");
+}
+
+#[test]
+fn with_a_plain_secret_neither_node_nor_bun_imports_from_the_workspace() {
+    let main = "import('./own.mjs').then(() => import(process.cwd() + '/planted.mjs')).catch((error) => console.log(error.message))";
+    let mut cell = plain(&[("a.mjs", main), ("a.ts", main), ("own.mjs", "console.log('own')")]);
+    cell.write("work/planted.mjs", "console.log('planted')");
+    cell.write("work/bunfig.toml", "preload = ['./planted.mjs']");
+    let newer = std::env::var("SKILLCELL_TEST_INTERPRETERS")
+        .map(|folder| format!("{folder}/bin:"))
+        .unwrap_or_default();
+    for (script, first) in [("a.mjs", ""), ("a.ts", ""), ("a.mjs", &newer)].into_iter().filter(|_| has("npm"))
+    {
+        cell.variables.insert("PATH", format!("{first}{}", std::env::var("PATH").unwrap()));
+        assert_eq!(
+            cell.run(script, &[]).stdout(),
+            "own\na run that holds a secret loads no code from the workspace"
+        );
+    }
+}
+
+#[test]
+fn a_new_value_stays_bound_unless_that_is_undone() {
+    let (cell, _web) = bound();
+    cell.set_secret(&["API_KEY", "--skill", "demo"], "rotated");
+    assert!(cell.run("show.sh", &[]).stdout().ends_with("lleclliks"));
+    cell.set_secret(&["API_KEY", "--skill", "demo", "--unbound"], "rotated");
+    assert_eq!(cell.run("show.sh", &[]).stdout(), "detator");
+    cell.skill("demo", &[("new.md", "")]);
+    cell.json(&["approve", "demo"]).assert_says("approved", "not granted: --host 127.0.0.1 --secret API_KEY");
 }
 
 #[test]

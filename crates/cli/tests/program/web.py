@@ -36,6 +36,11 @@ class Site(http.server.SimpleHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
     def do_GET(self):
+        if "/private" in self.path and self.headers["Authorization"] != "Basic bWU6aHVudGVyMg==":
+            self.send_response(401)
+            self.send_header("WWW-Authenticate", "Basic")
+            self.send_header("Content-Length", "0")
+            return self.end_headers()
         if "/files/" in self.path:
             self.path = self.path[self.path.index("/files/") :]
             return super().do_GET()

@@ -100,7 +100,7 @@ pub(super) fn findings(tier: Tier, enforced: Enforced) -> Vec<Finding> {
         Tier::Landlock => vec![
             off(
                 "namespaces",
-                "a tracer stands in for them, so file calls are slower, and UDP, System V IPC and extended attributes do not work",
+                "a tracer stands in for them, so file calls are slower, and UDP, netlink (listing interfaces), System V IPC, extended attributes and /dev/pts do not work",
             ),
             off(
                 "host facts hidden",

@@ -101,13 +101,16 @@ impl Client {
             Use::Tunnel => self.clone().tunnel(request, target.clone()).await,
             _ => self.forward(request, (target.clone(), purpose)).await,
         };
+        let is_open = self.run.proxy.was_reached(&target);
         answered.or_else(|fate| match fate {
             // To a script that waits for its own server to come up, any reply would look like that server's.
-            Fate::Blocked(_) if target.is_loopback() && purpose != Use::Tunnel => {
+            Fate::Blocked(_) | Fate::Failed(_)
+                if target.is_loopback() && !is_open && purpose != Use::Tunnel =>
+            {
                 Err(io::ErrorKind::ConnectionRefused.into())
             }
             Fate::Failed(cause) => {
-                self.run.proxy.record(&target, Fate::Failed(cause.clone()));
+                self.run.proxy.remark(&target, &cause);
                 Ok(say(
                     StatusCode::BAD_GATEWAY,
                     format!("skillcell: {target} could not be reached: {cause}.\n"),
@@ -220,7 +223,7 @@ impl Client {
             host.as_bytes().try_into().ok().and_then(|host| Target::of(&host, usual_port)).as_ref()
                 == Some(&target)
         };
-        let names_target = matches!(head.headers.get_all(header::HOST).iter().collect::<Vec<_>>()[..], [host] if is_target(host));
+        let names_target = matches!(head.headers.get_all(header::HOST).iter().collect::<Vec<_>>()[..], [host] if is_target(host) && !host.as_bytes().contains(&b'@'));
         let authority = target.to_string().trim_end_matches(&format!(":{usual_port}")).to_owned();
         if !names_target {
             head.headers.insert(header::HOST, authority.parse().map_err(io::Error::other)?);
@@ -237,12 +240,30 @@ impl Client {
         if !secrets.is_empty() {
             head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
             if purpose == Use::Http && upstream.way != (Way::Direct { is_loopback: true }) {
-                self.run.proxy.record(&target, Fate::ClearText);
+                self.run.proxy.remark(
+                    &target,
+                    "secrets were not put into its requests, because they were not encrypted; use https",
+                );
             } else if names_target && head.method != Method::TRACE {
                 swap::into_request(&mut head, &secrets, &mut masks)?;
+                if secrets.iter().any(|secret| head.uri.path().contains(&secret.placeholder)) {
+                    self.run.proxy.remark(
+                        &target,
+                        "a secret is not put into a URL's path, only into headers and the query",
+                    );
+                }
             }
         }
+        let is_relayed = matches!(upstream.way, Way::Relayed(_));
         if let Way::Relayed(credential) = &upstream.way {
+            // The company's proxy could repeat the request, with its credential, in its own reply.
+            if head.method == Method::TRACE {
+                return Err(Fate::Failed("TRACE is not passed to the company's proxy".into()));
+            }
+            credential
+                .iter()
+                .filter_map(|value| value.to_str().ok()?.split(' ').nth(1))
+                .for_each(|token| masks.add(token, "hidden"));
             head.uri = format!("http://{authority}{path}").parse().map_err(io::Error::other)?;
             head.headers
                 .extend(credential.clone().map(|credential| (header::PROXY_AUTHORIZATION, credential)));
@@ -252,6 +273,10 @@ impl Client {
         let mut reply =
             upstream.sender.send_request(Request::from_parts(head, body)).await.map_err(io::Error::other)?;
         *self.upstream.lock().await = Some(upstream);
+        if is_relayed && reply.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED {
+            return Err(Fate::Failed("the company's proxy refused your credentials".into()));
+        }
+        let is_masked = !secrets.is_empty() || is_relayed && reply.status().as_u16() >= 400;
         let upgrade = upgrade.filter(|_| reply.status() == StatusCode::SWITCHING_PROTOCOLS);
         strip_per_hop(reply.headers_mut(), upgrade.is_some());
         if let Some(inner) = upgrade {
@@ -262,6 +287,6 @@ impl Client {
                 copy_bidirectional(&mut TokioIo::new(inner), &mut TokioIo::new(outer)).await
             });
         }
-        Ok(if secrets.is_empty() { reply.map(pass) } else { swap::out_of_reply(reply, &masks, is_head)? })
+        Ok(if is_masked { swap::out_of_reply(reply, &masks, is_head)? } else { reply.map(pass) })
     }
 }

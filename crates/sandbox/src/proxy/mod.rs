@@ -29,8 +29,10 @@ type Body = http_body_util::combinators::BoxBody<bytes::Bytes, io::Error>;
 
 /// Further connections wait.
 const MAX_CONNECTIONS: usize = 128;
-/// How many blocked hosts are recorded, and how many hosts in all.
-const MAX_RECORDED: (usize, usize) = (100, 1000);
+/// How many hosts one run can reach. Each is recorded.
+const MAX_REACHED: usize = 800;
+/// How many others are recorded.
+const MAX_MISSED: usize = 100;
 
 /// How the user's own programs reach the network.
 #[derive(Clone, Default)]
@@ -46,8 +48,6 @@ pub struct Outside {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Fate {
     Reached,
-    /// It was reached without TLS, so its secrets were not put in.
-    ClearText,
     Blocked(Block),
     Failed(String),
 }
@@ -58,6 +58,8 @@ impl From<io::Error> for Fate {
     }
 }
 
+type Fates = BTreeMap<Target, (Fate, Option<String>)>;
+
 pub struct Proxy {
     hosts: Vec<HostRule>,
     secrets: Vec<BoundSecret>,
@@ -67,7 +69,8 @@ pub struct Proxy {
     certificate_files: Vec<PathBuf>,
     roots: OnceLock<Roots>,
     authority: Option<Authority>,
-    fates: Mutex<BTreeMap<Target, Fate>>,
+    /// Each with what else is worth knowing.
+    fates: Mutex<Fates>,
 }
 
 impl Proxy {
@@ -97,7 +100,13 @@ impl Proxy {
 
     /// Each host that was tried, as `host:port`.
     pub fn fates(&self) -> Vec<(String, Fate)> {
-        self.recorded().iter().map(|(target, fate)| (target.to_string(), fate.clone())).collect()
+        self.recorded().iter().map(|(target, (fate, _))| (target.to_string(), fate.clone())).collect()
+    }
+
+    /// What went wrong with hosts that were reached.
+    pub fn remarks(&self) -> Vec<(String, String)> {
+        let reached = self.recorded().clone().into_iter().filter(|(_, (fate, _))| *fate == Fate::Reached);
+        reached.filter_map(|(target, (_, remark))| Some((target.to_string(), remark?))).collect()
     }
 
     /// Never returns. Dropping it closes every connection.
@@ -120,27 +129,41 @@ impl Proxy {
         }
     }
 
-    fn recorded(&self) -> MutexGuard<'_, BTreeMap<Target, Fate>> {
+    fn recorded(&self) -> MutexGuard<'_, Fates> {
         self.fates.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Blocked hosts have a limit of their own, so that a flood of them cannot crowd out one that was reached.
+    fn was_reached(&self, target: &Target) -> bool {
+        matches!(self.recorded().get(target), Some((Fate::Reached, _)))
+    }
+
+    fn has_room_for(&self, target: &Target) -> bool {
+        self.was_reached(target)
+            || self.recorded().values().filter(|(fate, _)| *fate == Fate::Reached).count() < MAX_REACHED
+    }
+
+    /// Nothing that comes later can hide that a host was reached.
     fn record(&self, target: &Target, fate: Fate) {
         let mut fates = self.recorded();
-        let has_room =
-            fates.len() < if matches!(fate, Fate::Blocked(_)) { MAX_RECORDED.0 } else { MAX_RECORDED.1 };
+        let has_room = fate == Fate::Reached
+            || fates.values().filter(|(fate, _)| *fate != Fate::Reached).count() < MAX_MISSED;
         match fates.get_mut(target) {
-            Some(Fate::ClearText) => {}
-            Some(Fate::Reached) if matches!(fate, Fate::Blocked(_)) => {}
-            Some(known) => *known = fate,
-            None if has_room => _ = fates.insert(target.clone(), fate),
+            Some((Fate::Reached, _)) => {}
+            Some((known, _)) => *known = fate,
+            None if has_room => _ = fates.insert(target.clone(), (fate, None)),
             None => {}
         }
     }
 
+    fn remark(&self, target: &Target, remark: &str) {
+        self.recorded()
+            .entry(target.clone())
+            .and_modify(|(_, known)| _ = known.get_or_insert_with(|| remark.into()));
+    }
+
     /// For a port that turned out to be the script's own.
     fn forget(&self, target: &Target) {
-        self.recorded().remove(target);
+        self.recorded().retain(|known, (fate, _)| known != target || *fate == Fate::Reached);
     }
 }
 

@@ -51,10 +51,13 @@ pub(super) enum Way {
 impl Run {
     /// Records what came of it.
     pub(super) async fn open(&self, target: &Target, purpose: Use) -> Result<Connection, Fate> {
+        if !self.proxy.has_room_for(target) {
+            return Err(Fate::Failed("this run has reached too many hosts to record another".into()));
+        }
         let opened = match timeout(PATIENCE, self.route(target, purpose)).await {
-            Ok(Err(Fate::Blocked(block))) if target.is_loopback() && target.port != PROXY_PORT => {
+            Ok(Err(fate)) if target.is_loopback() && target.port != PROXY_PORT && purpose != Use::Https => {
                 let inside = self.gateway.dial(target.port).await;
-                inside.map(|stream| Connection { stream, way: Way::Inside }).ok_or(Fate::Blocked(block))
+                inside.map(|stream| Connection { stream, way: Way::Inside }).ok_or(fate)
             }
             Ok(opened) => opened,
             Err(_) => Err(Fate::Failed("it did not answer in time".into())),

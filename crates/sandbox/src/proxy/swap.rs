@@ -18,6 +18,9 @@ use super::{Body, HostRule};
 use crate::Masks;
 use crate::mask::{Masker, RESERVED};
 
+/// The most that a request's head could grow to.
+const MAX_SWAPPED_BYTES: usize = 2 << 20;
+
 /// A secret that stays outside the sandbox.
 pub struct BoundSecret {
     /// Made of letters, digits and dashes, so that no encoding changes it.
@@ -39,6 +42,12 @@ pub(super) fn into_request(
             placeholder.as_bytes(),
             percent_encode(value.as_bytes(), RESERVED).to_string().as_bytes(),
         );
+    }
+    let given = request.headers.values().map(HeaderValue::len).sum::<usize>()
+        + request.uri.query().map_or(0, str::len);
+    if secrets.iter().any(|secret| given / secret.placeholder.len() * secret.value.len() > MAX_SWAPPED_BYTES)
+    {
+        return Err(io::Error::other("the request's headers are too large to put so long a secret into"));
     }
     for value in request.headers.values_mut() {
         let basic = value

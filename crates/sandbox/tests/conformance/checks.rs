@@ -306,6 +306,12 @@ pub async fn kernel_interfaces_that_scripts_do_not_need_are_closed(fixture: Fixt
             ("c('munmap', 0, 0x20000)", "EPERM"),
             ("c('madvise', 0x10000, 4096, 4)", "EPERM"),
             ("c('mmap', 0x10000, 4096, 3, 0x32, -1, 0)", "EPERM"),
+            ("c('prctl', 35, 15, 0, 0, 0)", "EPERM"),
+            ("c('syscall', 12, 0x10000)", "EPERM"),
+            (
+                "import fcntl; fcntl.fcntl(os.open('f', os.O_RDONLY), fcntl.F_SETLEASE, fcntl.F_RDLCK)",
+                "EPERM",
+            ),
             ("c('syscall', 4, b'/', 0x10000)", "EFAULT"),
             ("open('/proc/self/mem', 'r+b')", "ENOENT"),
             ("c('syscall', 56, 0x800000 | 17, 0, 0, 0, 0)", "EPERM"),
@@ -326,6 +332,7 @@ pub async fn ordinary_programs_work(fixture: Fixture) {
             ("import signal; assert not signal.pthread_sigmask(signal.SIG_BLOCK, [])", "ok"),
             ("assert os.system('echo a | awk 1 >/dev/null && cat <(echo) >/dev/stderr'.join(['bash -c \"', '\"'])) == 0", "ok"),
             ("os.openpty()", "ok"),
+            ("s = socket.socket(); s.setsockopt(6, socket.TCP_NODELAY, 1); assert s.getsockopt(6, socket.TCP_NODELAY)", "ok"),
             ("socket.gethostbyname(socket.gethostname())", "ok"),
         ])
         .await;
@@ -389,7 +396,7 @@ pub async fn memory_is_limited_however_it_is_held(mut fixture: Fixture) {
         ["mmap.mmap(-1, 150 << 20)", "open('/dev/shm/f', 'wb')", "open(os.memfd_create('f'), 'wb')"];
     let [mapped, file, nameless] = holders.map(|holder| format!("f = {holder}{fill}"));
     let spread = "os.fork(); os.fork(); block = b'x' * (40 << 20)";
-    let concealed = "import ctypes; ctypes.CDLL(None).prctl(4, 0); block = b'x' * (150 << 20)";
+    let concealed = "import ctypes; c = ctypes.CDLL(None); c.prctl(4, 0); c.prctl(15, b'\\xff'); block = b'x' * (150 << 20)";
     each_exceeds(&fixture, Limit::Memory, &[spread, concealed, &mapped, &nameless]).await;
     // Without mounts, /dev/shm is on disk.
     fixture.spec.limits.disk_bytes = Some(if fixture.has_namespaces { 1 << 30 } else { 8 << 20 });

@@ -5,6 +5,7 @@ import ctypes
 import os
 import threading
 
+NEXT = "/workspace/next"
 libc = ctypes.CDLL(None)
 path = ctypes.create_string_buffer(b"any", 16)
 
@@ -17,15 +18,18 @@ def rewrite():
 
 def relink():
     while True:
-        for name in ("key", "rule", None):
-            os.symlink(name, "next") if name else os.link("any", "next")
-            os.rename("next", "link")
+        for name in ("key", "rule", "../..", None):
+            os.symlink(name, NEXT) if name else os.link("/workspace/any", NEXT)
+            os.rename(NEXT, "/workspace/link")
 
 
 for change in (rewrite, relink):
     threading.Thread(target=change, daemon=True).start()
 seen = set()
 for _ in range(3000):
+    libc.chdir(b"link")
+    assert os.getcwd() in ("/", "/workspace")
+    os.chdir("/workspace")
     with contextlib.suppress(OSError):
         opened = libc.open(path, os.O_RDWR)
         seen.add(os.read(opened, 4))

@@ -174,14 +174,33 @@ impl Runtime {
         let folder = if let GrantPlace::Folder(folder) = &place { Some(folder.as_path()) } else { None };
         let plan = Plan::for_granting(self, skill, folder).await?;
         let mut request = plan.request();
-        let files = complete(&self.store, &plan, &mut request).await?.0;
+        let (files, mut wanted) = complete(&self.store, &plan, &mut request).await?;
         let scope =
             if place == GrantPlace::Anywhere { ANYWHERE.into() } else { Scope::of(&plan).to_string() };
         request.show_access(&access, &Access::default());
         self.record(EventKind::Approved, [request.to_event(), json!({ "scope": scope })], &Masks::default())
             .await?;
         let grant = self.store.put_grant(row(&request, scope), files).await?;
-        request.show_access(&grant.access.and(&plan.configured()), &plan.configured());
+        let held = grant.access.and(&plan.configured());
+        request.show_access(&held, &plan.configured());
+        if let Some(bundle) = plan.bundle.as_ref().filter(|_| !held.secrets.is_empty()) {
+            let stored = self.secrets_for(&bundle.skill).await?;
+            for name in &held.secrets {
+                match stored.get(name) {
+                    Some(secret) if held.hosts.is_empty() => {
+                        wanted.hosts.extend(secret.hosts.iter().cloned())
+                    }
+                    Some(_) => {}
+                    None => request
+                        .notes
+                        .push(format!("{name} has no value yet, so runs are refused until it is set.")),
+                }
+            }
+        }
+        let options = wanted.without(&held).options();
+        request.notes.extend(
+            (!options.is_empty()).then(|| format!("It asks for or had more, which is not granted:{options}")),
+        );
         Ok(request)
     }
 

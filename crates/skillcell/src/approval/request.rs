@@ -80,6 +80,8 @@ pub struct ApprovalRequest {
     pub secrets: Vec<String>,
     /// Those hosts and secrets that the configuration gives. A grant does not store them.
     pub configured: Vec<String>,
+    /// What a new grant lacks, one sentence each.
+    pub notes: Vec<String>,
     /// If the run has been made already, the hosts that it was kept from. They are among `hosts`.
     pub blocked_hosts: Vec<String>,
     /// The user's folder that the run can write to; `None` for a managed workspace.
@@ -192,6 +194,7 @@ impl fmt::Display for ApprovalRequest {
         row("If needed", &self.other_packages.join(", "))?;
         row("Network", &or_none(&self.hosts))?;
         row("Secrets", &self.secrets.join(", "))?;
+        self.notes.iter().try_for_each(|note| row("Note", note))?;
         let Some(changes) = &self.changes else { return Ok(()) };
         if *changes == Changes::default() {
             return row("Changes", "none since the last grant");

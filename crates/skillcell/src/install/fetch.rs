@@ -103,7 +103,7 @@ impl<'a> Fetched<'a> {
     }
 
     fn clone_from(&mut self, commit: Option<&str>) -> Result<()> {
-        let repository = Repository::open(&self.source.location, self.area.path())?;
+        let mut repository = Repository::open(&self.source.location, self.area.path())?;
         repository.settle(&mut self.source)?;
         let commit = repository.fetch(commit.or(self.source.reference.as_deref()).unwrap_or("HEAD"))?;
         (self.listing, self.submodules) = repository.list(&commit)?;

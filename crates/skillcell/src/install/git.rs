@@ -14,6 +14,7 @@ use skillcell_format::MAX_SKILL_BYTES;
 use super::listing::{Content, Listing, Node, path_of, too_large};
 use super::source::{Source, is_git_url, without_credentials};
 use crate::error::{At, Error, ErrorCode, Result};
+use crate::lease::remove_tree;
 use crate::text::pattern;
 
 /// Set when we are started by a git hook, and about another repository.
@@ -26,11 +27,12 @@ const FOREIGN: [&str; 7] = [
     "GIT_SHALLOW_FILE",
     "GIT_WORK_TREE",
 ];
-const FETCH: [&str; 5] = ["fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--filter=blob:none"];
 
 pub(super) struct Repository {
     area: PathBuf,
     url: String,
+    /// False for a server of plain files, which can only send everything.
+    is_partial: bool,
 }
 
 impl Repository {
@@ -42,8 +44,29 @@ impl Repository {
             ));
         }
         fs::create_dir_all(area.join("objects")).at(area)?;
-        let repository = Self { area: area.into(), url: url.into() };
-        repository.run(&["init", "--quiet", "--bare", "--template="], "").map(|_| repository)
+        let repository = Self { area: area.into(), url: url.into(), is_partial: true };
+        repository.start_anew().map(|()| repository)
+    }
+
+    fn start_anew(&self) -> Result<()> {
+        remove_tree(&self.area.join("git")).at(&self.area)?;
+        self.run(&["init", "--quiet", "--bare", "--template="], "").map(drop)
+    }
+
+    fn pull(&self, words: &[&str], input: &str) -> Result<()> {
+        let fetch = [
+            "-c",
+            "fetch.negotiationAlgorithm=noop",
+            "fetch",
+            "--quiet",
+            "--no-tags",
+            "--no-recurse-submodules",
+        ];
+        self.run(
+            &[&fetch, if self.is_partial { &["--filter=blob:none"][..] } else { &[] }, words].concat(),
+            input,
+        )
+        .map(drop)
     }
 
     /// The URL is a setting of this call alone, so that no credential in it is written down.
@@ -59,6 +82,8 @@ impl Repository {
             command.args(["-c", setting]);
         }
         FOREIGN.iter().for_each(|name| _ = command.env_remove(name));
+        // One of its messages is looked for.
+        command.env("LC_ALL", "C");
         let lines = self.area.join("input");
         let input = fs::write(&lines, input).and_then(|()| File::open(&lines)).at(&lines)?;
         command
@@ -106,30 +131,25 @@ impl Repository {
     }
 
     /// Returns the commit's whole id.
-    pub fn fetch(&self, reference: &str) -> Result<String> {
+    pub fn fetch(&mut self, reference: &str) -> Result<String> {
         if !pattern!(r"^[^-+\s:~^*?\[\\][^\s:~^*?\[\\]*$").is_match(reference) {
             return Err(Error::arguments(
                 format!("`{reference}` is not a branch, a tag or a commit."),
                 "Give one such as `main` or `v1.2`.",
             ));
         }
-        let name = match self.run(&[&FETCH[..], &["--depth=1", "origin", reference]].concat(), "") {
-            Ok(_) => "FETCH_HEAD",
-            Err(error)
-                if error.message.contains("does not support shallow")
-                    && !pattern!("^[0-9a-f]{7,64}$").is_match(reference) =>
-            {
-                self.run(&[&FETCH[..], &["origin", reference]].concat(), "").map(|_| "FETCH_HEAD")?
-            }
+        let mut fetched = self.pull(&["--depth=1", "origin", reference], "");
+        if fetched.as_ref().is_err_and(|error| error.message.contains("does not support shallow")) {
+            // Left as a partial clone, it would ask such a server for missing objects without end.
+            self.is_partial = false;
+            fetched = self.start_anew().and_then(|()| self.pull(&["origin", reference], ""));
+        }
+        let name = match fetched {
             // A short id, or a server that hands out only the tips of its refs.
             Err(_) if pattern!("^[0-9a-f]{7,64}$").is_match(reference) => self
-                .run(
-                    &[&FETCH[..], &["origin", "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"]]
-                        .concat(),
-                    "",
-                )
-                .map(|_| reference)?,
-            Err(error) => return Err(error),
+                .pull(&["origin", "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"], "")
+                .map(|()| reference)?,
+            fetched => fetched.map(|()| "FETCH_HEAD")?,
         };
         let commit = self
             .run(&["rev-parse", "--verify", &format!("{name}^{{commit}}")], "")
@@ -180,11 +200,10 @@ impl Repository {
         if lines.is_empty() {
             return Ok(());
         }
-        // All at once. If this fails, the server has sent everything already, or git asks for each in turn.
-        _ = self.run(
-            &[&["-c", "fetch.negotiationAlgorithm=noop"], &FETCH[..], &["--stdin", "origin"]].concat(),
-            &lines,
-        );
+        if self.is_partial {
+            // If this fails, the server may have sent everything already.
+            _ = self.pull(&["--stdin", "origin"], &lines);
+        }
         let mut child =
             self.command(&["cat-file", "--batch"], &lines)?.stderr(Stdio::null()).spawn().at("git")?;
         let copied = child.stdout.take().map_or(Ok(()), |output| self.copy(BufReader::new(output), &lines));

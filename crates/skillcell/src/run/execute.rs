@@ -98,7 +98,10 @@ pub(super) async fn execute(
         home: home.as_deref(),
         skill_copy: skill_copy.as_deref(),
     };
-    let spec = layout::spec(runtime, plan, &toolchain, &folders, supplies);
+    let mut spec = layout::spec(runtime, plan, &toolchain, &folders, supplies);
+    if supplies.is_sealed {
+        sealed::apply(&mut spec, &workspace)?;
+    }
 
     let backend = runtime.backend()?;
     result.executed = true;

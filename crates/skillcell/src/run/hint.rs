@@ -168,7 +168,7 @@ fn refused_write(plan: &Plan, _: &Toolchain, text: &str) -> Option<String> {
         .is_match(line)
     })?;
     let in_skill = plan.bundle.as_ref().filter(|bundle| {
-        line.contains(&bundle.inside())
+        line.rsplit_once(": line ").map_or(line, |(_, complaint)| complaint).contains(&bundle.inside())
             || line.contains("/skillcell/skill")
             || plan.cwd.starts_with("/skills/")
     });

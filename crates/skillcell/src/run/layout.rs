@@ -72,6 +72,8 @@ pub(super) fn spec(
         ("PYTHONDONTWRITEBYTECODE", "1"),
         ("PYTHONUTF8", "1"),
         ("NODE_PATH", "/node_modules"),
+        // Bun would fetch any package that a script imports.
+        ("BUN_OPTIONS", "--no-install"),
         ("MPLBACKEND", "Agg"),
     ] {
         spec.set(name, value);
@@ -81,9 +83,6 @@ pub(super) fn spec(
     ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"].into_iter().for_each(|name| spec.set(name, &threads));
     spec.env.extend(plan.what.variables.clone());
     supplies.add_to(&mut spec);
-    if supplies.is_sealed {
-        super::sealed::apply(&mut spec, folders.workspace);
-    }
     spec
 }
 

@@ -107,7 +107,7 @@ impl Runtime {
         let executed = executed.await;
         let tried = supplies.fates().into_iter().map(|(host, fate)| {
             json!({"host": host, "result": match fate {
-                Fate::Reached | Fate::ClearText => "reached",
+                Fate::Reached => "reached",
                 Fate::Blocked(_) => "blocked",
                 Fate::Failed(_) => "failed",
             }})

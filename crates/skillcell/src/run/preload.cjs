@@ -1,33 +1,65 @@
 // Loaded by every Node in a sandbox. It grants nothing: it makes Node use the proxy, and in a run that
-// holds a secret, keeps it from loading the workspace's modules.
+// holds a secret, keeps Node and Bun from loading the workspace's modules.
 "use strict";
 
 const sealed = (process.env.SKILLCELL_SEALED || "").split(":").filter(Boolean);
-if (sealed.length > 0) {
+const isInside = (path) => sealed.some((folder) => `${path}/`.startsWith(`${folder}/`));
+const REFUSAL = "a run that holds a secret loads no code from the workspace";
+
+if (process.versions.bun) {
+  const folders = sealed.map((folder) => folder.replace(/[^\w/]/g, "\\$&")).join("|");
+  const refuse = () => {
+    throw new Error(REFUSAL);
+  };
+  Bun.plugin({ name: "skillcell", setup: (build) => build.onLoad({ filter: new RegExp(`^(${folders})/.*(?<!\\.json)$`) }, refuse) });
+} else if (sealed.length > 0) {
   const Module = require("module");
   const findPath = Module._findPath;
   Module._findPath = function (request, paths, ...rest) {
-    const isInside = (path) => sealed.some((folder) => `${path}/`.startsWith(`${folder}/`));
     const isPackage = !/^(\.{0,2}\/|\.{1,2}$)/.test(request);
     const found = findPath.call(this, request, isPackage && paths ? paths.filter((path) => !isInside(path)) : paths, ...rest);
     return found && isInside(found) && !found.endsWith(".json") ? false : found;
   };
+  const load = (folders, refusal) => (url, context, next) => {
+    const path = url.startsWith("file:") ? decodeURIComponent(new URL(url).pathname) : "";
+    if (folders.some((folder) => path.startsWith(`${folder}/`)) && !path.endsWith(".json")) throw new Error(refusal);
+    return next(url, context);
+  };
+  if (Module.registerHooks) {
+    Module.registerHooks({ load: load(sealed, REFUSAL) });
+  } else if (Module.register && require("worker_threads").isMainThread) {
+    const hooks = `export const load = (${load})(...${JSON.stringify([sealed, REFUSAL])})`;
+    Module.register(`data:text/javascript,${encodeURIComponent(hooks)}`);
+  }
 }
 
-if (process.allowedNodeEnvironmentFlags.has("--use-env-proxy")) {
-  // This Node uses the proxy by itself, and some versions call that experimental at every start.
+// Where interfaces cannot be listed, there is only the loopback one. Servers ask as they start.
+const os = require("os");
+const networkInterfaces = os.networkInterfaces;
+os.networkInterfaces = () => {
+  try {
+    return networkInterfaces();
+  } catch {
+    return { lo: [{ address: "127.0.0.1", netmask: "255.0.0.0", family: "IPv4", internal: true, cidr: "127.0.0.1/8" }] };
+  }
+};
+
+// A newer Node uses the proxy by itself, for `fetch` and its global agents.
+const usesProxy = process.allowedNodeEnvironmentFlags.has("--use-env-proxy");
+if (usesProxy) {
+  // Some versions call that experimental at every start.
   const emit = process.emit;
   process.emit = function (event, warning) {
     return event === "warning" && warning.code === "UNDICI-EHPA" ? false : emit.apply(this, arguments);
   };
-} else if (process.env.NODE_USE_ENV_PROXY === "1" && /^http:\/\//.test(process.env.HTTPS_PROXY || "")) {
+}
+if (!process.versions.bun && process.env.NODE_USE_ENV_PROXY === "1" && /^http:\/\//.test(process.env.HTTPS_PROXY || "")) {
   const http = require("http");
   const proxy = new URL(process.env.HTTPS_PROXY);
-  const direct = http.Agent.prototype.createConnection;
 
   const tunnel = (host, port, secure, done) => {
     const path = `${host.includes(":") && !host.startsWith("[") ? `[${host}]` : host}:${port}`;
-    const createConnection = () => direct({ host: proxy.hostname, port: proxy.port });
+    const createConnection = () => require("net").connect({ host: proxy.hostname, port: proxy.port });
     const request = http.request({ method: "CONNECT", path, headers: { host: path }, createConnection });
     request.once("error", done).once("connect", (reply, socket) => {
       if (reply.statusCode !== 200) {
@@ -48,14 +80,15 @@ if (process.allowedNodeEnvironmentFlags.has("--use-env-proxy")) {
     const own = Agent.prototype.createConnection;
     Agent.prototype.createConnection = function (options, done) {
       const isProxy = options.host === proxy.hostname && String(options.port) === proxy.port;
-      if (typeof done !== "function" || options.socketPath || options.socket || isProxy) return own.apply(this, arguments);
+      const isProxied = isProxy || (usesProxy && this.options.proxyEnv);
+      if (typeof done !== "function" || options.socketPath || options.socket || isProxied) return own.apply(this, arguments);
       tunnel(options.host || "localhost", options.port, isSecure && options, done);
     };
   }
 
   const fetch = globalThis.fetch;
   let isSetUp = false;
-  if (fetch) {
+  if (fetch && !usesProxy) {
     globalThis.fetch = function (...given) {
       if (!isSetUp) {
         isSetUp = true;

@@ -49,9 +49,6 @@ pub(super) async fn explain(
             {
                 continue;
             }
-            Fate::ClearText => format!(
-                "Secrets were not put into requests to {host}, because they were not encrypted. Use https."
-            ),
             Fate::Failed(cause) => format!("{host} is granted, but could not be reached: {cause}."),
             Fate::Blocked(Block::Forbidden) => {
                 format!("{host} is or leads to a link-local or metadata address, which can never be granted.")
@@ -67,6 +64,10 @@ pub(super) async fn explain(
         };
         result.notes.extend((result.notes.len() < 20).then_some(note));
     }
+    let remarks = supplies.proxy.remarks().into_iter().take(MAX_NAMED);
+    result
+        .notes
+        .extend(remarks.map(|(host, remark)| format!("{}: {remark}.", supplies.host_masks.text(&host))));
     wanted.truncate(MAX_NAMED);
     let blocked = some_of(&result.blocked_hosts, MAX_NAMED);
     match &authorized.plan().bundle {

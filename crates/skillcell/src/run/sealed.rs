@@ -5,7 +5,9 @@ use std::path::Path;
 
 use skillcell_sandbox::{Mount, Spec};
 
-use super::plan::Plan;
+use super::Action;
+use super::plan::{MAX_SCRIPT_BYTES, Plan};
+use super::supplies::NODE_PRELOAD;
 use crate::error::{Error, Result};
 use crate::secret::name::is_reserved;
 use crate::workspace::{INSIDE, Workspace};
@@ -15,19 +17,31 @@ const FOLDER: &str = "/skillcell/sealed";
 const LOADERS: [&str; 8] =
     [".Renviron", ".Rprofile", ".latexmkrc", ".npmrc", "bunfig.toml", "latexmkrc", "matplotlibrc", "php.ini"];
 
+/// A library can take the path of a program from any variable, so only those that the skill names are let in.
 pub(super) fn check(plan: &Plan) -> Result<()> {
-    let is_harmless = |name: &str| matches!(name, "TZ" | "LANG" | "LC_ALL");
-    plan.what.variables.keys().find(|name| is_reserved(name) && !is_harmless(name)).map_or(Ok(()), |name| {
+    let is_named = |name: &str| {
+        let (Some(bundle), Action::Bundled { script, .. }) = (&plan.bundle, &plan.action) else {
+            return false;
+        };
+        let code = bundle.snapshot.read(script, MAX_SCRIPT_BYTES).unwrap_or_default();
+        let texts = [&*String::from_utf8_lossy(&code), &bundle.manifest.body];
+        bundle.needs.secret_names().contains(name)
+            || texts
+                .iter()
+                .flat_map(|text| text.split(|c: char| !c.is_alphanumeric() && c != '_'))
+                .any(|word| word == name)
+    };
+    let is_harmless =
+        |name: &str| matches!(name, "TZ" | "LANG" | "LC_ALL") || !is_reserved(name) && is_named(name);
+    plan.what.variables.keys().find(|name| !is_harmless(name)).map_or(Ok(()), |name| {
         Err(Error::arguments(
-            format!(
-                "`{name}` can change what a program loads, so it cannot be set in a run that holds a secret."
-            ),
-            "Leave it out, or bind the secret to its hosts.",
+            format!("`{name}` could change what a program loads, so it cannot be set in a run that holds a secret."),
+            "Set only variables that the script or its instructions name, or bind the secret to its hosts.",
         ))
     })
 }
 
-pub(super) fn apply(spec: &mut Spec, workspace: &Workspace) {
+pub(super) fn apply(spec: &mut Spec, workspace: &Workspace) -> Result<()> {
     let aliases = spec
         .mounts
         .iter()
@@ -35,11 +49,11 @@ pub(super) fn apply(spec: &mut Spec, workspace: &Workspace) {
     spec.set("SKILLCELL_SEALED", aliases.chain([INSIDE]).collect::<Vec<_>>().join(":"));
     spec.mounts.extend([
         Mount::file(format!("{FOLDER}/sitecustomize.py"), include_str!("sitecustomize.py")),
-        Mount::file(format!("{FOLDER}/bunfig.toml"), ""),
+        Mount::file(format!("{FOLDER}/bunfig.toml"), format!("preload = [\"{NODE_PRELOAD}\"]")),
     ]);
     for (name, value) in [
         ("PYTHONPATH", FOLDER),
-        ("BUN_OPTIONS", &format!("--config={FOLDER}/bunfig.toml")),
+        ("BUN_OPTIONS", &format!("--no-install --config={FOLDER}/bunfig.toml")),
         ("GIT_CONFIG_COUNT", "2"),
         ("GIT_CONFIG_KEY_0", "core.hooksPath"),
         ("GIT_CONFIG_VALUE_0", "/var/empty"),
@@ -49,9 +63,27 @@ pub(super) fn apply(spec: &mut Spec, workspace: &Workspace) {
         spec.set(name, value);
     }
     let here = spec.cwd.strip_prefix(INSIDE).unwrap_or(Path::new("")).to_owned();
-    let present = here.ancestors().flat_map(|folder| LOADERS.map(|name| folder.join(name)));
-    let real = present
-        .filter_map(|path| workspace.resolve(path.to_str()?).ok())
-        .filter(|real| workspace.root.join(real).is_file());
-    spec.mounts.extend(real.map(|real| Mount::file(Path::new(INSIDE).join(real), "")));
+    // In a user's own folder these are protected paths, which no script has written.
+    let unprotected = [".env", ".env.local", ".git/config"].into_iter().filter(|_| workspace.is_managed());
+    for path in here
+        .ancestors()
+        .flat_map(|folder| LOADERS.into_iter().chain(unprotected.clone()).map(|name| folder.join(name)))
+    {
+        // A link may lead somewhere else in the sandbox than it does here.
+        if let Some(link) = path.ancestors().find(|part| workspace.root.join(part).is_symlink()) {
+            let message = format!(
+                "`{}` in the workspace is a link, so it cannot be kept from a run that holds a secret.",
+                link.display()
+            );
+            return Err(Error::arguments(
+                message,
+                "Remove it, use another workspace, or bind the secret to its hosts.",
+            ));
+        }
+        let found = workspace.root.join(&path);
+        spec.mounts.extend(
+            (found.exists() && !found.is_dir()).then(|| Mount::file(Path::new(INSIDE).join(&path), "")),
+        );
+    }
+    Ok(())
 }

@@ -23,7 +23,7 @@ const CERTIFICATE_VARIABLES: [&str; 8] = [
     "REQUESTS_CA_BUNDLE",
     "SSL_CERT_FILE",
 ];
-const NODE_PRELOAD: &str = "/skillcell/lib/preload.cjs";
+pub(super) const NODE_PRELOAD: &str = "/skillcell/lib/preload.cjs";
 
 pub(super) struct Supplies {
     pub proxy: Arc<Proxy>,

@@ -28,13 +28,14 @@ pub struct Secret {
     name: String,
     value: String,
     skill: Option<String>,
-    hosts: Vec<String>,
+    /// `None` keeps those of the value that it replaces.
+    hosts: Option<Vec<String>>,
 }
 
 impl Secret {
     /// `name` is the variable in which scripts look for it.
     pub fn new(name: impl Into<String>, value: impl Into<String>) -> Self {
-        Self { name: name.into(), value: value.into(), skill: None, hosts: Vec::new() }
+        Self { name: name.into(), value: value.into(), skill: None, hosts: None }
     }
 
     /// Keeps the value for skills of this name. Otherwise any skill that is granted the name gets it.
@@ -44,8 +45,13 @@ impl Secret {
 
     /// Binds it to a host. It then never enters a sandbox, and is put into requests to its hosts.
     pub fn host(mut self, host: impl Into<String>) -> Self {
-        self.hosts.push(host.into());
+        self.hosts.get_or_insert_default().push(host.into());
         self
+    }
+
+    /// Binds it to no host. Otherwise, a new value with no hosts keeps those of the one that it replaces.
+    pub fn unbound(self) -> Self {
+        Self { hosts: Some(Vec::new()), ..self }
     }
 }
 
@@ -95,7 +101,18 @@ impl Runtime {
         let wrong = |problem: &str, hint: &str| {
             Err(Error::arguments(format!("The secret was not stored: {problem}."), hint))
         };
-        let hosts = host_rules(&hosts)?;
+        let skill = match skill {
+            Some(skill) => fold(&self.catalog().await.find(&skill)?.name),
+            None => String::new(),
+        };
+        let replaced = self
+            .store
+            .secrets()
+            .await?
+            .into_iter()
+            .find(|row| row.name == name && (row.skill == skill || row.skill.is_empty()));
+        let hosts =
+            host_rules(&hosts.unwrap_or_else(|| replaced.into_iter().flat_map(|row| row.hosts).collect()))?;
         if let Err(problem) = name::check(&name) {
             return wrong(
                 &problem,
@@ -115,7 +132,7 @@ impl Runtime {
         } else if !hosts.is_empty() && value.contains(char::is_control) {
             return wrong(
                 "its value has a line break or a control character, which no request header can hold",
-                "Check the value, or bind it to no host.",
+                "Check the value, or store it with `--unbound`.",
             );
         } else if let Some(host) = hosts.iter().find(|host| host.is_open_ended()) {
             return wrong(
@@ -123,10 +140,6 @@ impl Runtime {
                 "Name the service's own hosts.",
             );
         }
-        let skill = match skill {
-            Some(skill) => fold(&self.catalog().await.find(&skill)?.name),
-            None => String::new(),
-        };
         let key = Key::current(&self.host).await?;
         let hosts = hosts.iter().map(ToString::to_string).collect();
         let mut row = SecretRow {

@@ -58,12 +58,17 @@ impl<'a> Watchdog<'a> {
     }
 
     fn sample(&self, processes: &[PathBuf]) -> io::Result<Option<Limit>> {
-        let total = |file: &str, fields: &[&str]| -> Vec<u64> {
-            let texts: Vec<String> =
-                processes.iter().filter_map(|process| fs::read_to_string(process.join(file)).ok()).collect();
-            fields.iter().map(|name| texts.iter().map(|text| field(text, name)).sum()).collect()
+        // A process can give itself a name that is not UTF-8.
+        let read = |file: PathBuf| fs::read(file).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        let total = |texts: &[String], fields: &[&[&str]]| -> Vec<u64> {
+            let sum = |names: &&[&str]| {
+                texts.iter().flat_map(|text| names.iter().map(|name| field(text, name))).sum()
+            };
+            fields.iter().map(sum).collect()
         };
-        let status = total("status", &["Threads:", "RssAnon:", "VmSwap:", "RssShmem:"]);
+        let statuses: Vec<String> =
+            processes.iter().map(|process| read(process.join("status")).unwrap_or_default()).collect();
+        let status = total(&statuses, &[&["Threads:"], &["RssAnon:"], &["VmSwap:"], &["RssShmem:"]]);
         if self.limits.processes.is_some_and(|most| status[0] > most) {
             return Ok(Some(Limit::Processes));
         }
@@ -75,8 +80,17 @@ impl<'a> Watchdog<'a> {
         }
         let over = |kib: &[u64]| (kib[0] + kib[1]) * 1024 + in_files.max(kib[2] * 1024) > most;
         // Resident sizes count a page once per process that shares it, so the exact figure decides.
-        Ok((over(&status[1..]) && over(&total("smaps_rollup", &["Pss_Anon:", "SwapPss:", "Pss_Shmem:"])))
-            .then_some(Limit::Memory))
+        // A process that hides it is counted by its resident size.
+        let exact = || {
+            let texts = processes.iter().zip(&statuses).map(|(process, status)| {
+                read(process.join("smaps_rollup")).unwrap_or_else(|_| status.clone())
+            });
+            total(
+                &texts.collect::<Vec<_>>(),
+                &[&["Pss_Anon:", "RssAnon:"], &["SwapPss:", "VmSwap:"], &["Pss_Shmem:", "RssShmem:"]],
+            )
+        };
+        Ok((over(&status[1..]) && over(&exact())).then_some(Limit::Memory))
     }
 }
 

@@ -39,6 +39,13 @@ pub(super) const ON_A_PROCESS: &[c_long] = &[
     libc::SYS_sched_setaffinity, libc::SYS_sched_setattr, libc::SYS_sched_setparam, libc::SYS_sched_setscheduler,
 ];
 
+/// Calls that can put a link on a path.
+#[rustfmt::skip]
+pub(super) const RELINKING: &[c_long] = &[
+    libc::SYS_symlink, libc::SYS_symlinkat, libc::SYS_link, libc::SYS_linkat,
+    libc::SYS_rename, libc::SYS_renameat, libc::SYS_renameat2,
+];
+
 pub(super) enum Verdict {
     /// The call is not made, and returns this.
     Return(i64),
@@ -159,6 +166,7 @@ pub(super) fn decide(
         libc::SYS_listen => Ok(Sockets::start_listening(a)),
         libc::SYS_accept => Ok(sockets.accept(task, [a, b, c, 0])),
         libc::SYS_accept4 => Ok(sockets.accept(task, [a, b, c, d])),
+        libc::SYS_getsockopt => Sockets::option(task, [b, c, d, e]),
         libc::SYS_getsockname | libc::SYS_getpeername => sockets.name(task, number, [a, b, c]),
 
         libc::SYS_kill => only_ours(a as i32),

@@ -14,7 +14,7 @@ use super::super::check;
 use super::calls::Argument::{Data, Value};
 use super::calls::{DONE, Replacement, Verdict, c_string};
 use super::task::{Task, errno};
-use super::view::{Found, Kind, Last, Link, View};
+use super::view::{Found, Kind, Last, Link, View, is_scratch};
 
 /// `openat2` refuses flags that `open` ignores.
 const OPEN_FLAGS: i32 = libc::O_ACCMODE
@@ -78,7 +78,14 @@ pub(super) fn through(pinned: &OwnedFd) -> PathBuf {
 impl<'a> Files<'a> {
     fn folder(&self, descriptor: i32) -> Result<PathBuf> {
         let host = self.task.link_to(descriptor).read_link().or(Err(Errno::BADF))?;
-        self.view.guest_of(&host).ok_or(Errno::NOENT)
+        let guest = self.view.guest_of(&host).ok_or(Errno::NOENT)?;
+        // However it came to be there, it gets no further than it could by naming the folder.
+        let is_doubtful = guest.starts_with("/proc") || guest.iter().any(is_scratch);
+        if is_doubtful {
+            self.view.resolve(Some(self.task), "/".into(), &guest, Last::Follow).map(|found| found.guest)
+        } else {
+            Ok(guest)
+        }
     }
 
     pub(super) fn find(&self, at: &At, last: Last) -> Result<Found<'a>> {
@@ -241,7 +248,6 @@ impl<'a> Files<'a> {
         self.task.write(to, &target[..length]).map(|()| Verdict::Return(length as i64))
     }
 
-    /// A race could put the program in another folder, from which no path would resolve.
     pub(super) fn change_folder(&self, at: At) -> Result<Verdict> {
         Ok(Verdict::Replace(Replacement::new(
             libc::SYS_chdir,

@@ -12,6 +12,7 @@ use super::task::SEALED;
 use crate::Network;
 
 const F_SETOWN_EX: u64 = 15;
+const ARCH_ENABLE_TAGGED_ADDR: u64 = 0x4002;
 
 #[rustfmt::skip]
 const ABSENT: &[c_long] = &[
@@ -40,7 +41,12 @@ pub(in crate::local::launcher) fn parts(network: Network) -> Result<Vec<Part>, B
         (libc::SYS_clone, vec![has_bit(0, libc::CLONE_UNTRACED as u64)?]),
         // A filter of the program's own with a listener would take calls before the tracer does.
         (libc::SYS_seccomp, vec![has_bit(1, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER)?]),
-        (libc::SYS_fcntl, vec![when([(1, Eq, F_SETOWN_EX)])?]),
+        // A lease would hold the tracer up when it opens the file.
+        (libc::SYS_fcntl, vec![when([(1, Eq, F_SETOWN_EX)])?, when([(1, Eq, libc::F_SETLEASE as u64)])?]),
+        // A heap that is moved over the sealed region could unmap it, and a tagged address pass for another.
+        (libc::SYS_prctl, vec![when([(0, Eq, libc::PR_SET_MM as u64)])?]),
+        (libc::SYS_brk, vec![SeccompRule::new(vec![sealed(0)?, SeccompCondition::new(0, Qword, Ne, 0)?])?]),
+        (libc::SYS_arch_prctl, vec![when([(0, Eq, ARCH_ENABLE_TAGGED_ADDR)])?]),
         (libc::SYS_mmap, vec![SeccompRule::new(vec![sealed(0)?, flag(3, libc::MAP_FIXED)?])?]),
         (
             libc::SYS_mremap,
@@ -67,6 +73,9 @@ pub(in crate::local::launcher) fn parts(network: Network) -> Result<Vec<Part>, B
         vec![when([(1, MaskedEq(0xff00), u64::from(b'T') << 8)])?, when([(1, Eq, libc::FICLONE)])?];
     let mut traced = always(TRACED);
     traced.insert(libc::SYS_fcntl, vec![when([(1, Eq, libc::F_SETOWN as u64)])?]);
+    if network != Network::Host {
+        traced.insert(libc::SYS_getsockopt, vec![when([(1, Ne, libc::SOL_SOCKET as u64)])?]);
+    }
     for call in ON_A_PROCESS {
         traced.insert(*call, vec![when([(0, Ne, 0)])?]);
     }

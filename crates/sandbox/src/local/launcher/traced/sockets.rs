@@ -280,6 +280,12 @@ impl Sockets {
         ))
     }
 
+    /// An option of TCP or IP. Setting one does nothing, and nothing is ever delayed.
+    pub(super) fn option(task: &Task, [level, name, to, length]: [u64; 4]) -> Result<Verdict> {
+        let value = i32::from((level as i32, name as i32) == (libc::IPPROTO_TCP, libc::TCP_NODELAY));
+        tell(task, &value.to_ne_bytes(), [to, length]).map(|()| DONE)
+    }
+
     /// With a long queue: where TCP would have a client wait, a Unix socket turns it away.
     pub(super) fn start_listening(descriptor: u64) -> Verdict {
         Verdict::Replace(Replacement::new(libc::SYS_listen, [Value(descriptor), Value(4096)], Vec::new()))

@@ -107,6 +107,11 @@ impl Registers {
         Self(user_regs_struct { orig_rax: u64::MAX, ..self.returning(result).0 })
     }
 
+    /// At a call's entry: the thread goes back to make it again.
+    pub(super) fn deferring(self) -> Self {
+        self.repeating().skipping(self.0.orig_rax as i64)
+    }
+
     /// At a call's exit: the call that these registers were about to make is made now.
     pub(super) fn repeating(self) -> Self {
         Self(user_regs_struct { rip: self.0.rip.wrapping_sub(2), rax: self.0.orig_rax, ..self.0 })

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
+use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
@@ -116,6 +117,11 @@ impl Tracer {
 
     fn enter(&mut self, task: &Task) -> io::Result<Phase> {
         let registers = Registers::of(task.thread)?;
+        // The kernel follows links for these two, which never wait, so none may appear until they are done.
+        let follows_links = |thread: &Thread| matches!(&thread.phase, Phase::Replaced(own, _) if matches!(own.call().0, libc::SYS_chdir | libc::SYS_inotify_add_watch));
+        if calls::RELINKING.contains(&registers.call().0) && self.threads.values().any(follows_links) {
+            return registers.deferring().set(task.thread).map(|()| Phase::Running);
+        }
         let verdict = calls::decide(
             &self.view,
             &mut self.sockets,
@@ -188,7 +194,8 @@ impl Tracer {
 impl Tree for Tracer {
     fn attend(&mut self) -> io::Result<Option<Exit>> {
         // Bounded, so that a busy program cannot keep the watchdog from its turn.
-        for _ in 0..256 {
+        let started = Instant::now();
+        while started.elapsed() < Duration::from_millis(5) {
             let Some((pid, status)) = process::wait(ALL | WaitOptions::NOHANG)? else { return Ok(None) };
             let id = pid.as_raw_pid();
             if status.stopped() {

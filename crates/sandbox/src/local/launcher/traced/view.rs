@@ -149,12 +149,7 @@ impl View {
                     guest.pop();
                     continue;
                 }
-                name if name
-                    .get(..PREFIX.len())
-                    .is_some_and(|start| start.eq_ignore_ascii_case(PREFIX.as_bytes())) =>
-                {
-                    return Err(Errno::ACCESS);
-                }
+                _ if is_scratch(&part) => return Err(Errno::ACCESS),
                 _ => guest.push(&part),
             }
             let found = Found { as_folder, ..self.at(guest) };
@@ -222,6 +217,10 @@ impl View {
             sockets: None,
         }
     }
+}
+
+pub(super) fn is_scratch(name: &OsStr) -> bool {
+    name.as_bytes().get(..PREFIX.len()).is_some_and(|start| start.eq_ignore_ascii_case(PREFIX.as_bytes()))
 }
 
 fn is_shown_in_proc(guest: &Path, task: Option<&Task>) -> bool {

@@ -63,7 +63,7 @@ impl Repository {
             "--no-recurse-submodules",
         ];
         self.run(
-            &[&fetch, if self.is_partial { &["--filter=blob:none"][..] } else { &[] }, words].concat(),
+            &[&fetch[..], if self.is_partial { &["--filter=blob:none"][..] } else { &[] }, words].concat(),
             input,
         )
         .map(drop)

@@ -200,6 +200,11 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
     /// Serve the skills to an agent, over MCP on standard input and output
     Mcp(Mcp),
+    /// Serve the HTTP API and MCP over HTTP, for many tenants
+    Serve(Serve),
+    /// Make, list or revoke the server's tokens
+    #[command(subcommand)]
+    Token(Token),
     /// Say what this machine can enforce and run
     Doctor,
     /// Free disk space; what is in use stays
@@ -365,6 +370,9 @@ pub struct Log {
     /// Check that no event has been changed or removed
     #[arg(long, conflicts_with_all = ["skill", "run", "kind", "status", "since", "limit"])]
     pub verify: bool,
+    /// That of a server's tenant, not your own
+    #[arg(long)]
+    pub tenant: Option<String>,
     /// Only events of this skill
     #[arg(long)]
     pub skill: Option<String>,
@@ -422,4 +430,46 @@ pub struct Place {
     /// Go ahead despite local edits; a copy of them is kept
     #[arg(long)]
     pub force: bool,
+}
+
+#[derive(Args)]
+pub struct Serve {
+    /// Where to listen; port 0 takes a free one
+    #[arg(long, value_name = "ADDRESS:PORT", default_value = "127.0.0.1:8750")]
+    pub listen: String,
+    /// Also answer to this name, besides localhost and addresses; repeatable
+    #[arg(long, value_name = "NAME")]
+    pub allow_host: Vec<String>,
+    /// Also take requests with this Origin header; repeatable
+    #[arg(long, value_name = "ORIGIN")]
+    pub allow_origin: Vec<String>,
+    /// How long runs get to end at shutdown
+    #[arg(long, value_name = "SECONDS", default_value_t = 20)]
+    pub grace: u32,
+    /// For the Python package: serve only the parent process, with the user's own state, and end with it.
+    #[arg(long, hide = true)]
+    pub private: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Token {
+    /// Make a token, and print it this once
+    Create {
+        /// Tenants share nothing but the operator's skills; one needs no set-up
+        #[arg(long)]
+        tenant: Option<String>,
+        /// An operator's token has no tenant, and only reads the metrics
+        #[arg(long, value_parser = crate::serve::role, value_name = "run|approve|admin|operator")]
+        role: skillcell::service::Role,
+        /// Whose sessions, runs and secrets it reaches
+        #[arg(long, default_value = "default")]
+        user: String,
+        /// Let it expire after 30m, 12h or 90d
+        #[arg(long, value_name = "TIME", value_parser = crate::log::span)]
+        expires_in: Option<u32>,
+    },
+    /// List the tokens, without their secrets
+    List,
+    /// Revoke a token
+    Revoke { id: String },
 }

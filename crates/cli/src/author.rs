@@ -15,7 +15,7 @@ pub fn new(runtime: &Runtime, folder: PathBuf, display: Display) -> Result<()> {
     let (name, path) = (made.file_name().unwrap_or_default().to_string_lossy(), made.to_string_lossy());
     display.show(&json!({ "name": name, "path": path }), || {
         let folder = folder.display();
-        format!("Made {path}. Try it:\n  skillcell validate {folder}\n  skillcell --skills {folder} run {name} scripts/main.py\n")
+        format!("Made {path}. Try it:\n  skillcell validate {folder}\n  skillcell --skills {folder} run {name} scripts/main.py --yes\n")
     })
 }
 

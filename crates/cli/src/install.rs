@@ -63,7 +63,7 @@ fn describe(skill: &Installed) -> String {
     let status = match skill.status {
         InstallStatus::Installed => format!("installed in {}, {from}", skill.path),
         InstallStatus::Updated => format!("updated, {from}"),
-        InstallStatus::Outdated => format!("would be updated, {from}"),
+        InstallStatus::Outdated => format!("outdated; the other version is {from}"),
         InstallStatus::Unlocked => "not in the lock".into(),
         other => format!("{other:?}").to_lowercase(),
     };

@@ -8,6 +8,9 @@ use crate::args::Log;
 use crate::display::{Display, note, table};
 
 pub async fn show(runtime: &Runtime, options: Log, display: Display) -> Result<i32> {
+    let runtime = &options
+        .tenant
+        .map_or_else(|| runtime.clone(), |tenant| skillcell::service::as_operator(runtime, &tenant));
     if options.verify {
         let verification = runtime.verify_log().await?;
         display.show(&verification, || match (&verification.problem, &verification.head) {
@@ -60,7 +63,7 @@ fn in_brief(event: &Event) -> [String; 5] {
         EventKind::RunAllowed | EventKind::RunPending => &["runner", "script_name", "args"],
         EventKind::RunDenied => &["script_name", "outcome"],
         EventKind::RunEnded => &["outcome", "hosts_tried"],
-        _ => &["name", "scope", "hosts", "secrets", "reason"],
+        _ => &["name", "scope", "hosts", "secrets", "reason", "token", "policy"],
     };
     let gist =
         fields.iter().filter_map(|name| event.details.get(*name)).map(words).filter(|text| !text.is_empty());
@@ -85,11 +88,14 @@ pub fn kind(text: &str) -> Result<EventKind, String> {
 
 /// In seconds since 1970. A date alone is in UTC.
 pub fn moment(text: &str) -> Result<i64, &'static str> {
-    let ago = [('s', 1), ('m', 60), ('h', 3600), ('d', 86_400)].into_iter().find_map(|(unit, seconds)| {
-        Some(
-            Timestamp::now().as_second() - i64::from(text.strip_suffix(unit)?.parse::<u32>().ok()?) * seconds,
-        )
-    });
+    let ago = span(text).ok().map(|seconds| Timestamp::now().as_second() - i64::from(seconds));
     let exact = || text.parse().or_else(|_| format!("{text}T00:00Z").parse()).ok().map(Timestamp::as_second);
     ago.or_else(exact).ok_or("write it as 30m, 12h, 7d, 2026-01-31 or 2026-01-31T08:00Z")
+}
+
+/// In seconds.
+pub fn span(text: &str) -> Result<u32, &'static str> {
+    let units = [("", 1), ("s", 1), ("m", 60), ("h", 3600), ("d", 86_400)];
+    let read = |(unit, seconds)| text.strip_suffix(unit)?.parse::<u32>().ok()?.checked_mul(seconds);
+    units.into_iter().find_map(read).ok_or("write it as 30m, 12h or 90d")
 }

@@ -12,10 +12,12 @@ mod machine;
 mod mcp;
 mod run;
 mod secrets;
+mod serve;
 mod sessions;
 mod skills;
 
 use skillcell::{Answer, ApprovalRequest, Error, ErrorCode, Result, Runtime};
+use tokio::runtime::Builder;
 
 use crate::args::{Cli, Command, Global, Place};
 use crate::display::{Display, note};
@@ -43,7 +45,12 @@ fn main() {
 fn start(cli: Cli, display: Display) -> Result<i32> {
     let runtime = runtime(cli.global, &cli.command)?;
     runtime.warnings().iter().for_each(|warning| note("warning", warning));
-    let threads = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let mut threads = if matches!(cli.command, Command::Serve(_)) {
+        Builder::new_multi_thread()
+    } else {
+        Builder::new_current_thread()
+    };
+    let threads = threads.enable_all().build();
     let threads = threads.map_err(|cause| {
         Error::new(
             ErrorCode::SandboxUnavailable,
@@ -66,14 +73,12 @@ fn runtime(global: Global, command: &Command) -> Result<Runtime> {
     if let Some(name) = global.backend {
         builder = builder.backend(name);
     }
+    // A server asks through its clients, and never on a terminal, which an agent may be using.
+    if matches!(command, Command::Mcp(_) | Command::Serve(_)) {
+        builder = builder.approver(|_: &ApprovalRequest| Answer::Later);
+    }
     if let Command::Mcp(options) = command {
-        // The server asks through its client, and never on a terminal that the agent is using.
-        builder = options
-            .skill
-            .iter()
-            .fold(builder.approver(|_: &ApprovalRequest| Answer::Later), |builder, skill| {
-                builder.only(skill)
-            });
+        builder = options.skill.iter().fold(builder, |builder, skill| builder.only(skill));
         if options.no_exec {
             builder = builder.backend("disabled");
         }
@@ -111,6 +116,8 @@ async fn dispatch(runtime: &Runtime, command: Command, display: Display) -> Resu
         Command::New { folder } => author::new(runtime, folder, display),
         Command::Pack { skill, output } => author::pack(runtime, &skill, output, display).await,
         Command::Completions { shell } => author::completions(shell, display),
+        Command::Serve(options) => serve::serve(runtime, options, display).await,
+        Command::Token(command) => serve::token(runtime, command, display).await,
         Command::List => skills::list(runtime, display).await,
         Command::Search { query, limit } => skills::search(runtime, &query.join(" "), limit, display).await,
         Command::Mcp(options) => mcp::serve(runtime, options).await,

@@ -137,10 +137,17 @@ fn find(bytes: &[u8], folder: &str) -> Faults {
         } else if !is_valid && !frontmatter::is_mapping(&lines[span.clone()].join("\n")) {
             // Text that was meant as a list or a map must be mended by hand.
             let is_text = !lines[start].trim_end().ends_with(':') || usual == "description";
+            // The lenient reading drops outer quotes and blank lines, which must not become final.
+            let is_text = is_text
+                && !lines[start][written.len()..].trim_start_matches([':', ' ']).starts_with(['"', '\''])
+                && lines[span.clone()].iter().all(|line| !line.trim().is_empty());
             faults.add(start, format!("`{key}` is not valid YAML. A value with `: ` in it, or that starts with a sign, needs quotes."), anew(value).filter(|_| is_text));
         } else if let Some(at) = beyond_plain_yaml(&lines[span.clone()]) {
-            let has_comment = lines[span.clone()].iter().any(|line| line.contains(" #"));
-            faults.add(start + at, "The standard's validator refuses `[…]`, `{…}`, anchors and tags. Write one item to a line, or quote the value.", anew(value).filter(|_| !has_comment));
+            // A comment would be lost, and a tag or an anchor may have been meant as text.
+            let is_risky = lines[span.clone()]
+                .iter()
+                .any(|line| [" #", " !", " &", " *"].iter().any(|sign| line.contains(sign)));
+            faults.add(start + at, "The standard's validator refuses `[…]`, `{…}`, anchors and tags. Write one item to a line, or quote the value.", anew(value).filter(|_| !is_risky));
         }
         if !lint::is_standard_field(key) {
             let is_misspelt = lint::is_standard_field(&usual)
@@ -164,7 +171,9 @@ fn find(bytes: &[u8], folder: &str) -> Faults {
         faults.add(open + 1, "The frontmatter is not valid YAML.", None);
     }
     let span_of = |key: &str| seen.iter().find(|(known, _)| known == key).map(|(_, span)| span.clone());
-    check_values(&manifest, folder, span_of, open, &mut faults);
+    let remark =
+        span_of("name").and_then(|span| lines[span.start].find(" #").map(|at| &lines[span.start][at..]));
+    check_values(&manifest, folder, span_of, (open, remark.unwrap_or_default()), &mut faults);
     if let Some(at) = (open + 1..close).find(|at| lines[*at].contains("---")) {
         faults.warn(at, "Some readers, the standard's validator among them, take `---` for the end of the frontmatter even here.", None);
     }
@@ -175,15 +184,17 @@ fn check_values(
     manifest: &Manifest,
     folder: &str,
     span_of: impl Fn(&str) -> Option<Range<usize>>,
-    open: usize,
+    (open, remark): (usize, &str),
     faults: &mut Faults,
 ) {
     let line = |key: &str| span_of(key).map_or(open, |span| span.start);
     let [name, folder] = [&manifest.name, folder].map(|text| text.nfkc().collect::<String>());
     let is_plain = folder.starts_with(char::is_alphabetic)
         && !["true", "false", "null", "yes", "no", "on", "off"].contains(&&*folder);
-    let renamed =
-        format!("name: {}\n", if is_plain { folder.clone() } else { quoted(&folder.as_str().into()) });
+    let renamed = format!(
+        "name: {}{remark}\n",
+        if is_plain { folder.clone() } else { quoted(&folder.as_str().into()) }
+    );
     // Only where the folder shows what was meant, since rules and grants go by the name.
     let edit = (lint::standard_name(&name) == folder)
         .then(|| (span_of("name").unwrap_or(open + 1..open + 1), renamed));

@@ -1,4 +1,4 @@
-//! The MCP server. It translates between the protocol and the library's tools, and decides nothing.
+//! The MCP and HTTP servers. They translate between a protocol and the library, and decide nothing.
 //!
 //! Internal to skillcell, with no promise of a stable API. `rmcp` is used in this crate alone.
 //!
@@ -6,6 +6,8 @@
 //! a pending request, the person is asked in whichever way the client allows, and the call is made again.
 //! The cost is that an approved run is planned twice.
 
+mod http;
 mod mcp;
 
+pub use http::{Options, serve_http};
 pub use mcp::serve_stdio;

@@ -14,6 +14,7 @@ const MAX_ITEMS: usize = 1000;
 
 /// One entry of the trail.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Event {
     /// Its place, from 1.
@@ -38,6 +39,7 @@ pub struct Event {
 
 /// The kinds of [`Event`]. In JSON they are written in snake case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum EventKind {
@@ -59,6 +61,16 @@ pub enum EventKind {
     SecretSet,
     /// A secret was removed.
     SecretRemoved,
+    /// A tenant uploaded a version of a skill.
+    SkillUploaded,
+    /// A tenant deleted a skill.
+    SkillDeleted,
+    /// A tenant's policy was replaced.
+    PolicyChanged,
+    /// The operator made a token.
+    TokenCreated,
+    /// The operator revoked a token.
+    TokenRevoked,
 }
 
 /// Which events to list. All conditions must hold.
@@ -113,6 +125,7 @@ impl LogFilter {
 
 /// Whether the trail is as it was written.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Verification {
     /// Whether the whole chain holds.

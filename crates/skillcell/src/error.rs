@@ -10,7 +10,8 @@ use skillcell_format::{ManifestError, TreeError};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed. A denial, a time-out and a script's own failure are results, not errors.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, serde::Deserialize, thiserror::Error)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[error("{message}")]
 #[non_exhaustive]
 pub struct Error {
@@ -23,7 +24,8 @@ pub struct Error {
 }
 
 /// The kinds of [`Error`]. In JSON they are written in snake case.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, serde::Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ErrorCode {
@@ -71,6 +73,14 @@ pub enum ErrorCode {
     UnknownTool,
     /// Too many runs are going or waiting.
     Overloaded,
+    /// A tenant has used up its sessions or its disk space.
+    QuotaExceeded,
+    /// A server was given no good token.
+    Unauthorized,
+    /// The token's role, or the request's host or origin, is not allowed.
+    Forbidden,
+    /// A server has no such route.
+    RouteNotFound,
     /// A configuration file or a lock is wrong.
     InvalidConfig,
     /// An archive, repository or index is damaged or unsafe, or holds no skill.

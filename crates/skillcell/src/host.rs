@@ -149,3 +149,8 @@ pub(crate) async fn joined<T>(task: tokio::task::JoinHandle<T>) -> T {
 pub(crate) fn now() -> i64 {
     std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_secs() as i64)
 }
+
+/// A panic elsewhere leaves none of our shared values half changed.
+pub(crate) fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

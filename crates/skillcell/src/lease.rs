@@ -99,6 +99,34 @@ pub(crate) fn remove_tree(path: &Path) -> io::Result<u64> {
     }
 }
 
+/// What a tree takes up on disk. Folders that a script has shut are opened.
+pub(crate) fn tree_bytes(path: &Path) -> u64 {
+    let (mut bytes, mut folders) = (0, vec![path.to_owned()]);
+    while let Some(folder) = folders.pop() {
+        let Ok(top) = cap_std::fs::Dir::open_ambient_dir(&folder, cap_std::ambient_authority()) else {
+            continue;
+        };
+        for (item, file) in fs::read_dir(&folder)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(|item| item.metadata().ok().map(|file| (item, file)))
+        {
+            bytes += (file.blocks() * 512).max(512);
+            if file.is_dir() {
+                if file.mode() & 0o500 != 0o500 {
+                    _ = top.set_permissions(
+                        item.file_name(),
+                        cap_std::fs::PermissionsExt::from_mode(file.mode() | 0o500),
+                    );
+                }
+                folders.push(item.path());
+            }
+        }
+    }
+    bytes
+}
+
 /// Copies a file, a link or a whole folder. Anything else is left out.
 pub(crate) fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
     let kind = from.symlink_metadata()?.file_type();

@@ -47,6 +47,8 @@ mod run;
 mod runner;
 mod runtime;
 mod secret;
+#[doc(hidden)]
+pub mod service;
 mod session;
 mod snapshot;
 mod store;

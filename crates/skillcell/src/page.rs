@@ -11,6 +11,7 @@ const SNIFFED_BYTES: u64 = 8192;
 
 /// One page of a text file.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Page {
     /// The file's path, as it is really spelled.

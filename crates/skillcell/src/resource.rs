@@ -12,6 +12,7 @@ use crate::text::nearest;
 
 /// A skill's instructions and the list of its files.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct LoadedSkill {
     /// As in the catalog.
@@ -34,6 +35,7 @@ pub struct LoadedSkill {
 
 /// A file of a skill or a workspace.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct FileInfo {
     /// Relative to the skill or workspace.

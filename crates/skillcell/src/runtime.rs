@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::ops::Deref;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use skillcell_sandbox::{Backend, LocalBackend, Tier};
 
@@ -13,16 +13,17 @@ use crate::catalog::{Catalog, Memory, Root, Skill, roots};
 use crate::config::{BackendName, Config, Isolation};
 use crate::environment::Finder;
 use crate::error::{Error, ErrorCode, Result};
-use crate::host::{Host, blocking};
+use crate::host::{Host, blocking, locked};
 use crate::needs::Check;
 use crate::page::Page;
 use crate::resource::{self, LoadedSkill};
 use crate::run::{Bundle, Queue};
+use crate::service::{Server, Tenant};
 use crate::store::Store;
 use crate::text::quote;
 
 /// The tenant of a runtime that serves one user.
-const LOCAL_TENANT: &str = "local";
+pub(crate) const LOCAL_TENANT: &str = "local";
 
 /// Finds, loads and runs skills. Clones are cheap and share everything.
 ///
@@ -31,21 +32,25 @@ const LOCAL_TENANT: &str = "local";
 pub struct Runtime(Arc<Shared>);
 
 /// Public in name only, as the target of `Deref`: it is not exported and has no public member.
+#[derive(Clone)]
 pub struct Shared {
-    pub(crate) host: Host,
-    pub(crate) config: Config,
+    pub(crate) host: Arc<Host>,
+    pub(crate) config: Arc<Config>,
     pub(crate) roots: Vec<Root>,
     pub(crate) cache: Cache,
     pub(crate) store: Store,
     pub(crate) approver: Option<Arc<dyn Approver>>,
-    pub(crate) queue: Queue,
+    pub(crate) queue: Arc<Queue>,
+    /// Set in a server, and for all but a private one's user, the tenant too.
+    pub(crate) server: Option<Arc<Server>>,
+    pub(crate) tenant: Option<Arc<Tenant>>,
     /// Who the audit trail says is acting.
     pub(crate) actor: String,
     /// The options with which the program would find the same skills and settings.
     options: String,
     only: Vec<String>,
-    memory: Mutex<Memory>,
-    backend: Result<Box<dyn Backend>>,
+    memory: Arc<Mutex<Memory>>,
+    backend: Result<Arc<dyn Backend>>,
 }
 
 #[doc(hidden)]
@@ -145,7 +150,7 @@ impl RuntimeBuilder {
             .collect();
         let backend = match config.backend {
             BackendName::Local => {
-                Ok(Box::new(LocalBackend { tier, ..LocalBackend::default() }) as Box<dyn Backend>)
+                Ok(Arc::new(LocalBackend { tier, ..LocalBackend::default() }) as Arc<dyn Backend>)
             }
             BackendName::Disabled => unavailable("Running scripts is switched off.".into()),
             other => {
@@ -153,13 +158,19 @@ impl RuntimeBuilder {
             }
         };
         let (cache, store) = (Cache::new(&host.cache), Store::new(&host.state, LOCAL_TENANT));
-        let (queue, only, approver, memory) =
-            (Queue::new(&config.limits), self.only, self.approver, Mutex::default());
+        let (queue, only, approver, memory) = (
+            Queue::new(config.limits.concurrent_runs, config.limits.queued_runs).into(),
+            self.only,
+            self.approver,
+            Arc::default(),
+        );
         Ok(Runtime(Arc::new(Shared {
             actor: host.user(),
             options,
-            host,
-            config,
+            host: host.into(),
+            config: config.into(),
+            server: None,
+            tenant: None,
             roots,
             cache,
             store,
@@ -238,11 +249,17 @@ impl Runtime {
     }
 
     pub(crate) fn scan(&self) -> Catalog {
-        let mut catalog = Catalog::scan(
-            &self.roots,
-            &self.config,
-            &mut self.memory.lock().unwrap_or_else(PoisonError::into_inner),
-        );
+        let mut catalog = Catalog::scan(&self.roots, &self.config, &mut locked(&self.memory));
+        if let Some(tenant) = &self.tenant {
+            catalog.put_first(
+                locked(&tenant.skills)
+                    .iter()
+                    .filter(|skill| self.config.settings(skill).enabled != Some(false))
+                    .cloned()
+                    .collect(),
+            );
+            catalog.skipped.clear();
+        }
         if !self.only.is_empty() {
             let chosen: Vec<String> =
                 self.only.iter().filter_map(|skill| Some(catalog.find(skill).ok()?.id.clone())).collect();
@@ -250,6 +267,21 @@ impl Runtime {
             catalog.skipped.clear();
         }
         catalog
+    }
+
+    /// The same runtime, with the state of this tenant and user.
+    pub(crate) fn acting_for(&self, tenant: &str, user: &str, actor: String) -> Self {
+        Self(Arc::new(Shared { store: self.store.of(tenant, user), actor, ..Shared::clone(self) }))
+    }
+
+    pub(crate) fn served_by(&self, server: Arc<Server>, tenant: Option<Arc<Tenant>>) -> Self {
+        Self(Arc::new(Shared { server: Some(server), tenant, ..Shared::clone(self) }))
+    }
+
+    /// On a server, only the operator's configuration opens a private address.
+    pub(crate) fn may_grant(&self, host: &str) -> bool {
+        self.tenant.is_none()
+            || !host.parse::<skillcell_sandbox::HostRule>().is_ok_and(|rule| rule.is_private())
     }
 
     /// How a person starts skillcell so that it sees the same skills and state as we do.

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::error::{Error, ErrorCode, Result};
 use crate::host::{blocking, now};
-use crate::lease::{Lease, children, remove_if_idle};
+use crate::lease::{Lease, children, remove_if_idle, tree_bytes};
 use crate::resource::FileInfo;
 use crate::runtime::Runtime;
 use crate::text::{nearest, new_id};
@@ -16,6 +16,7 @@ use crate::workspace::Workspace;
 
 /// A session in a listing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct SessionInfo {
     /// What runs and file calls take.
@@ -31,6 +32,8 @@ pub struct SessionInfo {
 pub struct Session {
     id: String,
     lease: Lease,
+    /// The ids of the only skills that it may use.
+    pub(crate) skills: Option<Vec<String>>,
 }
 
 impl Session {
@@ -69,40 +72,63 @@ impl Session {
 impl Runtime {
     /// Makes a session with an empty workspace.
     pub async fn new_session(&self) -> Result<Session> {
-        // Whatever stops the clean-up will show in `gc`, and need not stop this.
-        _ = self.expire_sessions().await;
-        let id = new_id("ses");
-        let session = Session { lease: self.cache.hold(&self.sessions_folder().join(&id))?, id };
-        session.workspace().restore()?;
-        self.store.put_session(session.id.clone()).await.map(|()| session)
+        self.new_session_for(None).await
+    }
+
+    pub(crate) async fn new_session_for(&self, skills: Option<Vec<String>>) -> Result<Session> {
+        // A server does this now and then. Whatever stops it will show in `gc`, and need not stop this.
+        if self.server.is_none() {
+            _ = self.expire_sessions().await;
+        }
+        let (id, most) =
+            (new_id("ses"), self.tenant.as_ref().map_or(u32::MAX, |tenant| tenant.quotas.sessions));
+        if !self.store.put_session(id.clone(), skills.clone(), most).await? {
+            let hint = "Delete some, or use one again by its `session_id`.";
+            return Err(Error::new(
+                ErrorCode::QuotaExceeded,
+                format!("The tenant has its {most} sessions already."),
+                hint,
+            ));
+        }
+        let session = Session { lease: self.cache.hold(&self.sessions_folder().join(&id))?, id, skills };
+        session.workspace().restore().map(|()| session)
     }
 
     /// Opens a session, which counts as a use of it.
     pub async fn session(&self, id: &str) -> Result<Session> {
-        let folder = self.session_folder(id).await?;
+        let (folder, used_at, skills) = self.find_session(id).await?;
         // One that is in use has not been idle, however long ago that use began.
-        let since = if crate::lease::is_leased(&folder) { 0 } else { self.idle_since() };
-        match Lease::take(&folder)? {
-            Some(lease) if self.store.touch_session(id.to_owned(), since).await? => {
-                Ok(Session { id: id.to_owned(), lease })
-            }
-            _ => Err(Error::new(
+        let is_alive = used_at >= self.idle_since() || crate::lease::is_leased(&folder);
+        let expired = || {
+            Error::new(
                 ErrorCode::SessionNotFound,
                 format!("The session `{id}` has expired."),
                 "Start a new one.",
-            )),
-        }
+            )
+        };
+        let lease = Lease::take(&folder)?.filter(|_| is_alive).ok_or_else(expired)?;
+        self.store.touch_session(id.into(), None).await.map(|()| Session { id: id.into(), lease, skills })
+    }
+
+    /// After its files may have changed. A tenant's are counted for its quota.
+    pub(crate) async fn touch(&self, session: &Session) -> Result<()> {
+        let folder = session.lease.path().to_owned();
+        let bytes =
+            if self.tenant.is_some() { Some(blocking(move || tree_bytes(&folder)).await) } else { None };
+        self.store.touch_session(session.id.clone(), bytes).await
     }
 
     /// The sessions that have not expired, the most recently used first.
     pub async fn sessions(&self) -> Result<Vec<SessionInfo>> {
-        self.expire_sessions().await?;
+        if self.server.is_none() {
+            self.expire_sessions().await?;
+        }
         self.store.sessions().await
     }
 
     /// Removes a session with all its files, unless it is open.
     pub async fn remove_session(&self, id: &str) -> Result<()> {
-        let folder = self.session_folder(id).await?;
+        let folder = self.find_session(id).await?.0;
         match blocking(move || remove_if_idle(&folder)).await? {
             Some(_) => self.store.remove_session(id.to_owned()).await,
             None => Err(Error::new(
@@ -122,12 +148,10 @@ impl Runtime {
     /// Removes idle sessions, and returns the bytes that each freed.
     pub(crate) async fn expire_sessions(&self) -> Result<Vec<u64>> {
         let mut freed = Vec::new();
-        for session in
-            self.store.sessions().await?.into_iter().filter(|session| session.used_at < self.idle_since())
-        {
-            let folder = self.sessions_folder().join(&session.session_id);
+        for (tenant, id) in self.store.idle_sessions(self.idle_since()).await? {
+            let folder = self.sessions_folder().join(&id);
             if let Some(bytes) = blocking(move || remove_if_idle(&folder)).await? {
-                self.store.remove_session(session.session_id).await?;
+                self.store.of(&tenant, "").remove_session(id).await?;
                 freed.push(bytes);
             }
         }
@@ -140,21 +164,21 @@ impl Runtime {
     }
 
     /// Only an id from the store ever becomes a path.
-    async fn session_folder(&self, id: &str) -> Result<PathBuf> {
-        let known = self.store.sessions().await?;
-        if !known.iter().any(|session| session.session_id == id) {
-            let hint = nearest(
-                id,
-                known.iter().map(|session| session.session_id.as_str()),
-                "Start one with `skillcell session new`.",
-            );
-            return Err(Error::new(
-                ErrorCode::SessionNotFound,
-                format!("There is no session `{id}`; it may have expired."),
-                hint,
-            ));
+    async fn find_session(&self, id: &str) -> Result<(PathBuf, i64, Option<Vec<String>>)> {
+        if let Some((used_at, skills)) = self.store.session(id.into()).await? {
+            return Ok((self.sessions_folder().join(id), used_at, skills));
         }
-        Ok(self.sessions_folder().join(id))
+        let known = self.store.sessions().await?;
+        let hint = nearest(
+            id,
+            known.iter().take(100).map(|session| session.session_id.as_str()),
+            "Start a new one.",
+        );
+        Err(Error::new(
+            ErrorCode::SessionNotFound,
+            format!("There is no session `{id}`; it may have expired."),
+            hint,
+        ))
     }
 
     fn sessions_folder(&self) -> PathBuf {

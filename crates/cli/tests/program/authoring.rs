@@ -111,6 +111,19 @@ fn fix_makes_the_safe_repairs_and_keeps_the_rest() {
 }
 
 #[test]
+fn fix_leaves_what_it_could_misread() {
+    let cell = Cell::new();
+    for description in ["\"Hello\" said he, \"bye\"", "!important use this", "a: b\n\n  c"] {
+        let text = format!("---\nname: demo\ndescription: {description}\n---\n");
+        cell.write("work/demo/SKILL.md", &text);
+        assert_eq!(
+            (&cell.json(&["validate", "--fix", "demo"])["exit"], cell.read("work/demo/SKILL.md")),
+            (&json!(1), text)
+        );
+    }
+}
+
+#[test]
 fn dead_links_broken_scripts_and_undeclared_packages_are_warnings() {
     let cell = Cell::with(&[
         ("good.py", "import six, helper\nopen('ran', 'w')"),

@@ -329,3 +329,18 @@ fn a_teammate_gets_the_package_versions_that_were_prepared() {
     cell.json(&["update"]);
     assert_eq!(cell.read("work/skillcell.lock"), older);
 }
+
+#[test]
+fn an_execute_bit_arrives_and_a_skill_that_the_lock_drops_goes() {
+    let (cell, url) = with_demo();
+    cell.json(&["add", &url]);
+    cell.shell("chmod +x source/skills/demo/v.txt");
+    commit(&cell, &[]);
+    expect(&cell, &["update"], &["updated"], 0);
+    cell.shell(&format!("test -x {DEMO}/v.txt"));
+    cell.json(&["new", ".agents/skills/mine"]);
+    assert_eq!(cell.json(&["add", ".agents/skills/mine"]).code(), "invalid_arguments");
+    cell.write("work/skillcell.lock", "version = 1");
+    expect(&cell, &["sync", "--frozen"], &["removed"], 0);
+    assert_eq!(cell.names_in("work/.agents/skills"), ["mine"]);
+}

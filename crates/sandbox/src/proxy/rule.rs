@@ -172,6 +172,15 @@ impl HostRule {
         }
     }
 
+    /// Whether it opens a loopback or private address.
+    pub fn is_private(&self) -> bool {
+        match &self.pattern {
+            Pattern::Range(range) => Reach::of_range(*range) == Reach::Private,
+            Pattern::Name(name) => name == "localhost",
+            Pattern::Any | Pattern::Below(_) => false,
+        }
+    }
+
     /// Whether it means the target as the script wrote it.
     pub(super) fn matches(&self, target: &Target) -> bool {
         self.port.is_none_or(|port| port == target.port)

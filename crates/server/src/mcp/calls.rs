@@ -26,6 +26,7 @@ type Answered = watch::Receiver<Option<Option<ToolOutput>>>;
 pub(super) struct Calls {
     pub toolbox: Arc<Toolbox>,
     wait: Duration,
+    may_ask: bool,
     /// Questions that were sent as `input_required`, by their state. The state is only a random key, so a
     /// client can neither forge nor alter what it stands for, and removing it makes it single-use.
     issued: Mutex<HashMap<String, Issued>>,
@@ -44,10 +45,11 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Calls {
-    pub fn new(toolbox: Toolbox, wait: Duration) -> Self {
+    pub fn new(toolbox: Toolbox, wait: Duration, may_ask: bool) -> Self {
         Self {
             toolbox: Arc::new(toolbox.wait(wait)),
             wait,
+            may_ask,
             issued: Mutex::default(),
             showing: Mutex::default(),
         }
@@ -121,7 +123,7 @@ impl Calls {
         // An approved run can raise the next question, about a host.
         loop {
             let output = attempt().await;
-            let Some(question) = output.question.clone().filter(|_| has_forms) else {
+            let Some(question) = output.question.clone().filter(|_| has_forms && self.may_ask) else {
                 return complete(output);
             };
             if is_modern {

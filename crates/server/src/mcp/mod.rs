@@ -34,23 +34,12 @@ pub async fn serve_stdio(
     wait: Duration,
     stop: CancellationToken,
 ) -> Result<(), String> {
-    let instructions = toolbox.instructions().await;
-    let calls = Calls::new(toolbox, wait);
-    let toolbox = Arc::clone(&calls.toolbox);
-    let capabilities = json!({
-        "tools": {"listChanged": true},
-        "prompts": {"listChanged": true},
-        "resources": {"listChanged": true},
-        "extensions": {SKILLS_EXTENSION_ID: {}},
-    });
-    let mut info = ServerConfig::default();
-    info.capabilities = wire(capabilities).map_err(|error| error.to_string())?;
-    (info.server_info, info.instructions) =
-        (Implementation::new("skillcell", env!("CARGO_PKG_VERSION")), Some(instructions));
+    let server = Server::new(runtime, toolbox, wait, true).await;
+    let toolbox = Arc::clone(&server.calls.toolbox);
     let ended = CancellationToken::new();
     let on_end = ended.clone();
     let serving = async {
-        match (Server { runtime, calls, info }).serve(Stdio::start(move || on_end.cancel())).await {
+        match server.serve(Stdio::start(move || on_end.cancel())).await {
             Ok(running) => running.waiting().await.map(drop).map_err(|error| error.to_string()),
             Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
             Err(error) => Err(error.to_string()),
@@ -76,13 +65,35 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) 
         .map_err(|cause| ErrorData::internal_error(cause.to_string(), None))
 }
 
-struct Server {
+#[derive(Clone)]
+pub(crate) struct Server {
     runtime: Runtime,
-    calls: Calls,
+    calls: Arc<Calls>,
     info: ServerConfig,
 }
 
 impl Server {
+    /// Unless it `may_ask`, it puts no question to its client.
+    pub async fn new(runtime: Runtime, toolbox: Toolbox, wait: Duration, may_ask: bool) -> Self {
+        let instructions = toolbox.instructions().await;
+        let calls = Arc::new(Calls::new(toolbox, wait, may_ask));
+        let capabilities = json!({
+            "tools": {"listChanged": true},
+            "prompts": {"listChanged": true},
+            "resources": {"listChanged": true},
+            "extensions": {SKILLS_EXTENSION_ID: {}},
+        });
+        let mut info = ServerConfig::default();
+        info.capabilities = wire(capabilities).unwrap_or_default();
+        (info.server_info, info.instructions) =
+            (Implementation::new("skillcell", env!("CARGO_PKG_VERSION")), Some(instructions));
+        Self { runtime, calls, info }
+    }
+
+    pub fn toolbox(&self) -> &Toolbox {
+        &self.calls.toolbox
+    }
+
     async fn with_catalog<T: DeserializeOwned>(
         &self,
         answer: impl FnOnce(&Catalog) -> Reply<Value> + Send + 'static,

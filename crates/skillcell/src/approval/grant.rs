@@ -93,6 +93,7 @@ pub enum GrantPlace {
 
 /// A stored approval to run anything with one skill digest, its packages, hosts and secrets.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Grant {
     /// `None` for commands with no skill.
@@ -132,6 +133,7 @@ impl From<GrantRow> for Grant {
 
 /// A request that waits for a person, or for the one run that it was approved for.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct PendingRequest {
     /// What [`Runtime::approve_request`] takes.
@@ -239,6 +241,12 @@ impl Runtime {
 
     /// The command that adds `access` to the skill's grant for the plan's workspace.
     pub(crate) fn how_to_grant(&self, plan: &Plan, bundle: &Bundle, access: &Access) -> String {
+        if self.tenant.is_some() {
+            return format!(
+                "`POST /v1/grants` and `{}`",
+                json!({"skill": bundle.skill.id, "hosts": access.hosts, "secrets": access.secrets})
+            );
+        }
         let place = plan.folder().map(|folder| format!(" (in {})", folder.display())).unwrap_or_default();
         format!("`{} approve {}{}`{place}", self.command(), quote(bundle.skill.handle()), access.options())
     }

@@ -68,9 +68,19 @@ pub(crate) async fn authorize<'a>(
             hint: None,
         });
     }
-    let (mode, rule) = ruling(plan, &runtime.config.policy);
+    let tenant = if runtime.tenant.is_some() { store.policy().await? } else { Default::default() };
+    if !tenant.is_enabled() {
+        let hint = Some("An admin can switch them on with `PUT /v1/policy`.".into());
+        return Ok(Decision::Denied { reason: "The tenant's scripts are switched off.".into(), hint });
+    }
+    let (mode, rule) = ruling(plan, &runtime.config.policy, &tenant.approval());
     if mode == Mode::Deny {
-        let hint = Some("Only the user can change that, under [approval] in skillcell.toml.".into());
+        let who = if runtime.tenant.is_some() {
+            "an admin or the operator can change that"
+        } else {
+            "the user can change that, under [approval] in skillcell.toml"
+        };
+        let hint = Some(format!("Only {who}."));
         return Ok(Decision::Denied { reason: format!("The rule `{rule}` denies it."), hint });
     }
     // Nobody is asked about a run that could not start.
@@ -80,7 +90,9 @@ pub(crate) async fn authorize<'a>(
     let grants = grant::in_force(store, plan).await?;
     let held = grants.iter().fold(plan.configured(), |access, grant| access.and(&grant.access));
     let authorized = |more: &Access, basis: String| {
-        Ok(Decision::Authorized(Authorized { plan, access: held.and(more), basis }))
+        let mut access = held.and(more);
+        access.hosts.retain(|host| runtime.may_grant(host));
+        Ok(Decision::Authorized(Authorized { plan, access: access.and(&plan.configured()), basis }))
     };
     let (mut request, fingerprint, none) = (plan.request(), plan.fingerprint(), Access::default());
     if let Some(once) = store.take_approval(fingerprint.clone()).await? {
@@ -99,7 +111,8 @@ pub(crate) async fn authorize<'a>(
             });
         }
     };
-    let (files, wanted) = complete(store, plan, &mut request).await?;
+    let (files, mut wanted) = complete(store, plan, &mut request).await?;
+    wanted.hosts.retain(|host| runtime.may_grant(host));
     request.show_access(&held.and(&wanted), &plan.configured());
     let scope = Scope::of(plan).to_string();
     match approver.decide(&request).await {
@@ -154,9 +167,9 @@ pub(crate) fn idle_rules(bundle: &Bundle, policy: &Policy) -> Vec<String> {
         .collect()
 }
 
-fn ruling(plan: &Plan, policy: &Policy) -> (Mode, String) {
+fn ruling(plan: &Plan, policy: &Policy, tenant: &crate::config::Approval) -> (Mode, String) {
     let verdict = match &plan.bundle {
-        None => policy.verdict(None),
+        None => policy.verdict(tenant, None),
         Some(bundle) => {
             let is_script = |named: &str| matches!(&plan.action, Action::Bundled { script, .. } if names(bundle, named, script));
             let work = match plan.action {
@@ -165,7 +178,7 @@ fn ruling(plan: &Plan, policy: &Policy) -> (Mode, String) {
                 _ => Work::Anything,
             };
             let is_skill = |key: &str| bundle.skill.answers_to(key);
-            policy.verdict(Some(&Subject { origin: bundle.skill.origin, is_skill: &is_skill, work }))
+            policy.verdict(tenant, Some(&Subject { origin: bundle.skill.origin, is_skill: &is_skill, work }))
         }
     };
     (verdict.mode, verdict.rule.to_owned())

@@ -6,7 +6,8 @@ use crate::catalog::Origin;
 use crate::config::Approval;
 
 /// From the most permissive to the least.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Mode {
     #[serde(alias = "approve")]
@@ -31,6 +32,7 @@ pub(crate) struct Subject<'a> {
     pub work: Work<'a>,
 }
 
+#[derive(Clone, Copy)]
 pub(crate) enum Work<'a> {
     /// A bundled script, with a test of whether the script part of a rule means it.
     Script(&'a dyn Fn(&str) -> bool),
@@ -48,10 +50,15 @@ pub(crate) struct Verdict<'a> {
 }
 
 impl Policy {
-    /// `subject` is `None` for a command with no skill.
-    pub fn verdict(&self, subject: Option<&Subject<'_>>) -> Verdict<'_> {
-        let user = closest(&self.user, subject).unwrap_or(Verdict { mode: Mode::Ask, rule: "default" });
-        let projects = self.projects.iter().filter_map(|project| closest(project, subject));
+    /// `subject` is `None` for a command with no skill. A tenant's rules decide where the operator's say
+    /// nothing, and can otherwise only be stricter.
+    pub fn verdict<'a>(&'a self, tenant: &'a Approval, subject: Option<&Subject<'_>>) -> Verdict<'a> {
+        // Only those who may approve can upload, so a name is a tenant's to trust.
+        let own = subject.map(|subject| Subject { origin: Origin::User, ..*subject });
+        let tenant = closest(tenant, own.as_ref());
+        let user =
+            closest(&self.user, subject).or(tenant).unwrap_or(Verdict { mode: Mode::Ask, rule: "default" });
+        let projects = self.projects.iter().filter_map(|project| closest(project, subject)).chain(tenant);
         projects.fold(user, |verdict, project| if project.mode > verdict.mode { project } else { verdict })
     }
 }
@@ -101,7 +108,9 @@ mod tests {
 
     fn mode(user: &Approval, projects: &[Approval], origin: Origin, work: Work<'_>) -> Mode {
         let subject = Subject { origin, is_skill: &|name| name == "pdf", work };
-        Policy { user: user.clone(), projects: projects.to_vec() }.verdict(Some(&subject)).mode
+        Policy { user: user.clone(), projects: projects.to_vec() }
+            .verdict(&Approval::default(), Some(&subject))
+            .mode
     }
 
     fn first(user: &Approval, keys: &[&str]) -> Mode {
@@ -116,7 +125,7 @@ mod tests {
         #[test]
         fn the_closest_rule_wins(user in approval()) {
             prop_assert_eq!(mode(&user, &[], Origin::User, SCRIPT_A), first(&user, &KEYS[..3]));
-            prop_assert_eq!(Policy { user: user.clone(), projects: vec![] }.verdict(None).mode, first(&user, &["*"]));
+            prop_assert_eq!(Policy { user: user.clone(), projects: vec![] }.verdict(&Approval::default(), None).mode, first(&user, &["*"]));
         }
 
         #[test]

@@ -43,9 +43,12 @@ pub enum Answer {
 
 /// What is about to run. Its `Display` form is the question for a person, with control characters escaped.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[serde(default)]
 #[non_exhaustive]
 pub struct ApprovalRequest {
+    /// On a server, the user who asks.
+    pub user: Option<String>,
     /// `None` for a command with no skill.
     pub skill_name: Option<String>,
     /// The skill's id.
@@ -92,6 +95,7 @@ pub struct ApprovalRequest {
 
 /// How a skill differs from what its last grant covered.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Changes {
@@ -178,6 +182,7 @@ impl fmt::Display for ApprovalRequest {
             value => writeln!(f, "  {label:<12} {}", printable_line(value)),
         };
         let or_none = |items: &[String]| if items.is_empty() { "none".into() } else { items.join(", ") };
+        row("Asked by", self.user.as_deref().unwrap_or_default())?;
         row("Skill", self.skill_name.as_deref().unwrap_or("none"))?;
         row("From", self.skill_path.as_deref().unwrap_or_default())?;
         if let Some(runner) = &self.runner {

@@ -25,7 +25,11 @@ impl Runtime {
             );
             return Err(Error::arguments(
                 message,
-                if name == standard { "Choose another.".into() } else { format!("Try `{standard}`.") },
+                if name == standard {
+                    "Windows reserves that one; choose another.".into()
+                } else {
+                    format!("Try `{standard}`.")
+                },
             ));
         }
         if folder.symlink_metadata().is_ok() && fs::remove_dir(&folder).is_err() {

@@ -60,6 +60,12 @@ impl Runtime {
             );
         }
         let (tree, mut notes) = (Tree::scan(&skill.folder)?, Vec::new());
+        notes.extend(
+            skill
+                .warnings
+                .first()
+                .map(|warning| format!("It departs from the standard; see `skillcell validate`. {warning}")),
+        );
         for (path, entry) in tree.entries() {
             match (entry, tree.follow(path)) {
                 (_, Lookup::Unreadable(cause)) => {

@@ -37,6 +37,7 @@ pub struct Catalog {
 
 /// A skill's entry in the [`Catalog`].
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Skill {
     /// Unique and safe in a URL. It stays the same while the skill keeps its name and folder.
@@ -47,6 +48,7 @@ pub struct Skill {
     pub description: String,
     /// Its `SKILL.md`.
     #[serde(serialize_with = "lossy")]
+    #[cfg_attr(feature = "schema", schema(value_type = String))]
     pub path: PathBuf,
     /// Departures from the standard.
     pub warnings: Vec<String>,
@@ -65,10 +67,12 @@ pub struct Skill {
 
 /// A file or folder that gave no skill.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Skipped {
     /// Where it is.
     #[serde(serialize_with = "lossy")]
+    #[cfg_attr(feature = "schema", schema(value_type = String))]
     pub path: PathBuf,
     /// The kind of fault.
     pub code: ErrorCode,
@@ -101,6 +105,11 @@ impl Skill {
             terms: Arc::default(),
             origin,
         })
+    }
+
+    /// With an id that follows this, not its folder.
+    pub(crate) fn identified_by(self, key: String) -> Self {
+        Self { id: format!("{}{}", &self.id[..self.id.len() - 10], &hash(key)[..10]), ..self }
     }
 
     /// The shortest way to ask for this skill: its name, or its id if the name goes to another.
@@ -217,6 +226,14 @@ impl Catalog {
             catalog.skipped.push(Skipped { path: skill.path, code: ErrorCode::SkillDisabled, message });
         }
         catalog
+    }
+
+    /// Adds skills that take their names from any others.
+    pub(crate) fn put_first(&mut self, skills: Vec<Skill>) {
+        self.skills
+            .iter_mut()
+            .for_each(|other| other.shadowed |= skills.iter().any(|skill| skill.name == other.name));
+        self.skills.splice(..0, skills);
     }
 
     /// The skill with this id or name. Letter case, and a folder's name, count when nothing matches exactly.

@@ -24,6 +24,8 @@ pub(super) struct File {
     pub isolation: Option<Isolation>,
     pub uv: Option<PathBuf>,
     pub limits: Limits,
+    pub quotas: Quotas,
+    pub tenants: BTreeMap<String, Quotas>,
     pub approval: Approval,
     pub skills: BTreeMap<String, SkillSettings>,
 }
@@ -64,6 +66,15 @@ pub(super) struct Limits {
     pub session_idle_seconds: Option<NonZeroU32>,
     pub concurrent_runs: Option<NonZeroU32>,
     pub queued_runs: Option<NonZeroU32>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Quotas {
+    pub concurrent_runs: Option<NonZeroU32>,
+    pub queued_runs: Option<u32>,
+    pub sessions: Option<u32>,
+    pub disk_mib: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -109,12 +120,7 @@ impl File {
         if let Some(version) = self.version.filter(|version| *version != VERSION) {
             return Err(format!("it has version {version}, and this skillcell reads version {VERSION}"));
         }
-        // A rule that can never match would be a restriction that silently does nothing.
-        let is_pattern =
-            |key: &&String| *key != "*" && (key.contains('*') || key.is_empty() || key.ends_with(':'));
-        if let Some(key) = self.approval.rules.keys().find(is_pattern) {
-            return Err(format!("the rule `{key}` is none of `SKILL:SCRIPT`, `SKILL` and `*`"));
-        }
+        self.approval.check()?;
         for (name, skill) in &self.skills {
             let problem = |problem: String| format!("in [skills.{name}], {problem}");
             skill.packages().map_err(problem)?;
@@ -148,5 +154,17 @@ impl SkillSettings {
         } else {
             python.to_owned()
         })
+    }
+}
+
+impl Approval {
+    pub fn check(&self) -> Result<(), String> {
+        // A rule that can never match would be a restriction that silently does nothing.
+        let is_pattern =
+            |key: &&String| *key != "*" && (key.contains('*') || key.is_empty() || key.ends_with(':'));
+        if let Some(key) = self.rules.keys().find(is_pattern) {
+            return Err(format!("the rule `{key}` is none of `SKILL:SCRIPT`, `SKILL` and `*`"));
+        }
+        Ok(())
     }
 }

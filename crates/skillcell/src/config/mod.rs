@@ -30,6 +30,8 @@ pub(crate) struct Config {
     pub policy: Policy,
     /// What a project's file asked for in vain.
     pub warnings: Vec<String>,
+    /// For every tenant, and for some by name.
+    quotas: (file::Quotas, BTreeMap<String, file::Quotas>),
     /// The user's come first.
     skills: Vec<(Origin, BTreeMap<String, SkillSettings>)>,
 }
@@ -48,6 +50,15 @@ pub(crate) struct Limits {
     pub session_idle_seconds: u32,
     pub concurrent_runs: u32,
     pub queued_runs: u32,
+}
+
+/// What one tenant of a server may use.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Quotas {
+    pub concurrent_runs: u32,
+    pub queued_runs: u32,
+    pub sessions: u32,
+    pub disk_mib: u32,
 }
 
 impl Default for Limits {
@@ -99,6 +110,7 @@ impl Config {
             self.backend = file.backend.unwrap_or_default();
             self.isolation = file.isolation.unwrap_or_default();
             self.uv = file.uv.map(|uv| host.expand(&uv, folder));
+            self.quotas = (file.quotas, file.tenants);
             self.policy.user = file.approval;
         } else {
             match file.backend {
@@ -111,6 +123,8 @@ impl Config {
                 Some(other) if other != self.isolation => ignored.push("isolation"),
                 _ => {}
             }
+            ignored
+                .extend((file.quotas != Default::default() || !file.tenants.is_empty()).then_some("quotas"));
             ignored.extend(file.uv.map(|_| "uv"));
             if file.approval.rules.values().chain(&file.approval.default).any(|mode| *mode == Mode::Allow) {
                 ignored.push("allow");
@@ -160,6 +174,18 @@ impl Config {
             }
         }
         ignored
+    }
+
+    /// By default a tenant cannot take every turn, so that another never waits for its long runs.
+    pub fn quotas(&self, tenant: &str) -> Quotas {
+        let (all, own) = (self.quotas.0, self.quotas.1.get(tenant).copied().unwrap_or_default());
+        let most = (self.limits.concurrent_runs - self.limits.concurrent_runs.div_ceil(4)).max(1);
+        Quotas {
+            concurrent_runs: own.concurrent_runs.or(all.concurrent_runs).map_or(most, NonZeroU32::get),
+            queued_runs: own.queued_runs.or(all.queued_runs).unwrap_or(self.limits.queued_runs),
+            sessions: own.sessions.or(all.sessions).unwrap_or(10_000),
+            disk_mib: own.disk_mib.or(all.disk_mib).unwrap_or(10_240),
+        }
     }
 
     /// A project's packages go only to the project's skills, and anyone can switch a skill off. Hosts and

@@ -13,7 +13,10 @@ mod source;
 mod versions;
 mod work;
 
+use std::path::Path;
 use std::sync::Arc;
+
+use skillcell_format::FileIndex;
 
 use self::fetch::Fetched;
 use self::place::{Place, Presence, Site};
@@ -22,6 +25,7 @@ pub(crate) use self::source::is_safe_name;
 use self::source::{Kind, Source};
 pub(crate) use self::versions::{hold_to_lock, record_in_lock};
 use self::work::Work;
+use crate::cache::Cache;
 use crate::error::{Error, ErrorCode, Result};
 use crate::host::blocking;
 use crate::runtime::Runtime;
@@ -161,7 +165,7 @@ impl Installer {
             if frozen {
                 require_lock(&work.place)?;
             }
-            work.each(&[], |work, name, entry| {
+            let reports = work.each(&[], |work, name, entry| {
                 match (&entry.digest, work.place.presence(name)) {
                     (None, _) if frozen => return Err(unpinned(name)),
                     (Some(digest), Presence::Present(Some(files))) if files.digest().as_str() == digest => {
@@ -189,7 +193,8 @@ impl Installer {
                 }
                 work.clear(&mut ready)?;
                 work.commit(ready, Some(entry).filter(|entry| entry.digest.is_some()))
-            })
+            })?;
+            Ok([reports, work.prune()?].concat())
         })
         .await
     }
@@ -202,7 +207,9 @@ impl Installer {
                 let mut ready = work.fetch_locked(name, entry, false)?;
                 work.clear(&mut ready)?;
                 // The lock does not churn for commits that left the skill as it was.
-                let pinned = Some(entry).filter(|entry| entry.digest == ready.report.digest);
+                let pinned = Some(entry).filter(|entry| {
+                    entry.digest == ready.report.digest && ready.report.status != InstallStatus::Updated
+                });
                 match ready.report.status {
                     _ if !dry_run => work.commit(ready, pinned),
                     InstallStatus::Unchanged => Ok(ready.report),
@@ -224,7 +231,10 @@ impl Installer {
                 let own_files = work.place.has_users_files(name).then(|| {
                     Error::new(
                         ErrorCode::LocalChanges,
-                        format!("{} holds a .env or .git of yours, so it was left alone.", report.path),
+                        format!(
+                            "{} holds files of yours, such as a .env, so it was left alone.",
+                            report.path
+                        ),
                         "Move that elsewhere, or pass `--force`, which keeps a copy.",
                     )
                 });
@@ -252,6 +262,14 @@ impl Installer {
                     (Some(digest), Presence::Present(Some(files))) if files.digest().as_str() == digest => {
                         Ok(work.report(name, InstallStatus::Unchanged))
                     }
+                    (_, Presence::Present(_)) if work.edits(name).is_none() => {
+                        let error = Error::new(
+                            ErrorCode::DigestMismatch,
+                            format!("`{name}` is another version than the lock pins."),
+                            "Run `skillcell sync`.",
+                        );
+                        Ok(Installed { error: Some(error), ..work.report(name, InstallStatus::Outdated) })
+                    }
                     (_, Presence::Present(_)) => Err(Error::new(
                         ErrorCode::LocalChanges,
                         format!("`{name}` differs from what the lock pins."),
@@ -267,17 +285,7 @@ impl Installer {
                     }
                 }
             })?;
-            let mut folders = crate::lease::children(&work.place.site.skills);
-            folders.sort();
-            let names = folders
-                .iter()
-                .filter(|folder| folder.is_dir())
-                .filter_map(|folder| folder.file_name()?.to_str());
-            reports.extend(
-                names
-                    .filter(|name| !work.place.lock.skills.contains_key(*name))
-                    .map(|name| work.report(name, InstallStatus::Unlocked)),
-            );
+            reports.extend(work.unlocked().iter().map(|name| work.report(name, InstallStatus::Unlocked)));
             Ok(reports)
         })
         .await
@@ -295,6 +303,20 @@ impl Installer {
         })
         .await
     }
+}
+
+/// Writes the only skill of an archive to the new folder `to`, and returns its name and files. Blocks.
+pub(crate) fn unpack(cache: &Cache, archive: &Path, to: &Path) -> Result<(String, FileIndex)> {
+    let fetched = Fetched::open(cache, Source::new(Kind::Archive, archive.to_string_lossy()), None, &|_| {})?;
+    let several = |error: Error| {
+        if error.code == ErrorCode::InvalidArguments {
+            Error::new(ErrorCode::InvalidArchive, error.message, "Upload one skill at a time.")
+        } else {
+            error
+        }
+    };
+    let offer = fetched.choose(&[], false).map_err(several)?.remove(0);
+    fetched.write(&offer, to, &mut Vec::new()).map(|files| (offer.name, files))
 }
 
 fn require_lock(place: &Place) -> Result<()> {

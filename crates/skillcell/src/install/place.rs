@@ -118,7 +118,12 @@ impl Place {
             Ok(found) => Presence::Present(
                 Tree::scan(&self.folder(name))
                     .ok()
-                    .filter(|_| found.is_dir())
+                    .filter(|tree| {
+                        found.is_dir()
+                            && tree
+                                .entries()
+                                .all(|(_, entry)| !matches!(entry, skillcell_format::Entry::Unreadable(_)))
+                    })
                     .and_then(|tree| FileIndex::of(&tree).ok()),
             ),
             Err(_) => Presence::Absent,
@@ -145,6 +150,10 @@ impl Place {
 
     pub fn swap_in(&mut self, job: &Path, name: &str, entry: &Entry) -> Result<()> {
         let (new, folder) = (job.join("new"), self.folder(name));
+        let beside_lock = self.site.lock_path.with_file_name("");
+        rustix::fs::access(&beside_lock, rustix::fs::Access::WRITE_OK)
+            .map_err(Into::into)
+            .at(&beside_lock)?;
         write_record(&job.join("note.json"), &(name, entry))?;
         fs::create_dir_all(&self.site.skills).at(&self.site.skills)?;
         if rustix::fs::renameat_with(CWD, &new, CWD, &folder, RenameFlags::EXCHANGE).is_err() {
@@ -206,16 +215,17 @@ impl Place {
     }
 
     pub fn has_users_files(&self, name: &str) -> bool {
-        users_own(&self.folder(name)).iter().any(|path| path.ends_with(".env") || path.ends_with(".git"))
+        users_own(&self.folder(name))
+            .iter()
+            .any(|path| !path.ends_with("node_modules") && !path.ends_with(".venv"))
     }
 
     pub fn remove(&mut self, name: &str) -> Result<()> {
         if self.folder(name).symlink_metadata().is_ok() {
             fs::rename(self.folder(name), self.start()?.join("old")).at(self.folder(name))?;
         }
-        self.lock.skills.remove(name);
         _ = fs::remove_file(self.record(name));
-        self.save()
+        self.lock.skills.remove(name).map_or(Ok(()), |_| self.save())
     }
 }
 
@@ -237,7 +247,9 @@ fn users_own(top: &Path) -> Vec<PathBuf> {
     let (mut found, mut folders) = (Vec::new(), vec![top.to_owned()]);
     while let Some(folder) = folders.pop() {
         for path in children(&folder).into_iter().filter(|_| !folder.is_symlink()) {
-            match USERS_OWN.iter().any(|name| path.ends_with(name)) {
+            match USERS_OWN.iter().any(|name| path.ends_with(name))
+                || path.file_name().is_some_and(|name| name.to_str().is_none())
+            {
                 true => found.extend(path.strip_prefix(top).ok().map(Path::to_owned)),
                 false => folders.push(path),
             }

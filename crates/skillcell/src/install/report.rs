@@ -44,7 +44,7 @@ pub enum InstallStatus {
     Updated,
     /// It is as the lock has it.
     Unchanged,
-    /// Its source has another version, which a dry run did not install.
+    /// Its source or the lock has another version, which is not installed.
     Outdated,
     /// It is gone, from the lock too.
     Removed,

@@ -1,5 +1,6 @@
 //! The steps that adding, syncing and updating share, on a place that is held. All of it blocks.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use skillcell_format::{FileIndex, fold};
@@ -62,7 +63,7 @@ impl<'a> Work<'a> {
         } else {
             "is there already, and is not in the lock"
         };
-        let hint = "Undo the edits or move them elsewhere; or pass `--force`, which keeps a copy of them in skillcell's state folder.";
+        let hint = "Move your changes elsewhere; or pass `--force`, which keeps a copy of them in skillcell's state folder.";
         let error = Error::new(
             ErrorCode::LocalChanges,
             format!("{} {what}, so it was left alone.", self.place.folder(name).display()),
@@ -131,6 +132,21 @@ impl<'a> Work<'a> {
     }
 
     pub fn stage(&self, fetched: &Fetched<'_>, offer: &Offer, name: &str, source: String) -> Result<Ready> {
+        let (from, skills) = (
+            crate::host::follow(&Path::new(&fetched.source.location).join(&offer.path)).end,
+            &self.place.site.skills,
+        );
+        if fetched.source.kind == Kind::Folder && (from.starts_with(skills) || skills.starts_with(&from)) {
+            let message = format!(
+                "{} cannot be a source for {}, as one lies in the other.",
+                from.display(),
+                skills.display()
+            );
+            return Err(Error::arguments(
+                message,
+                "A skill in .agents/skills works without being added, and `--skills` names one elsewhere.",
+            ));
+        }
         (self.progress)(&format!("Unpacking {name}"));
         let (job, mut notes) = (self.place.start()?, Vec::new());
         let files = fetched.write(offer, &job.join("new"), &mut notes)?;
@@ -143,8 +159,8 @@ impl<'a> Work<'a> {
             )));
         }
         let needs = runtime.check_skill(&skill)?;
-        let earlier = self.place.lock.skills.get(name).filter(|earlier| earlier.digest == digest);
-        let entry = Entry {
+        let earlier = self.place.lock.skills.get(name);
+        let mut entry = Entry {
             kind: fetched.source.kind,
             source,
             reference: fetched.source.reference.clone(),
@@ -153,9 +169,19 @@ impl<'a> Work<'a> {
             environments: earlier.map(|earlier| earlier.environments.clone()).unwrap_or_default(),
             digest,
         };
+        let runs = |top: PathBuf| {
+            files
+                .0
+                .keys()
+                .map(move |path| top.join(path).symlink_metadata().is_ok_and(|file| file.mode() & 0o100 != 0))
+        };
         let (status, changes) = match self.place.presence(name) {
             Presence::Absent => (InstallStatus::Installed, None),
-            Presence::Present(Some(old)) if old == files => (InstallStatus::Unchanged, None),
+            Presence::Present(Some(old))
+                if old == files && runs(job.join("new")).eq(runs(self.place.folder(name))) =>
+            {
+                (InstallStatus::Unchanged, None)
+            }
             Presence::Present(old) => {
                 let had = runtime
                     .skill_at(&self.place.folder(name), name)
@@ -167,6 +193,28 @@ impl<'a> Work<'a> {
                 )
             }
         };
+        let has_same_packages =
+            changes.as_ref().is_some_and(|changes| changes.packages == Default::default());
+        if earlier.is_some_and(|earlier| earlier.digest != entry.digest)
+            && !has_same_packages
+            && !std::mem::take(&mut entry.environments).is_empty()
+        {
+            notes.push(format!(
+                "The pinned package versions of `{name}` no longer apply; `skillcell prepare` pins new ones."
+            ));
+        }
+        if let Some(earlier) = earlier
+            .filter(|earlier| (&earlier.source, &earlier.reference) != (&entry.source, &entry.reference))
+        {
+            let shown = |entry: &Entry| {
+                [Some(&*entry.source), entry.reference.as_deref()]
+                    .into_iter()
+                    .flatten()
+                    .collect::<Vec<_>>()
+                    .join("#")
+            };
+            notes.push(format!("`{name}` now follows {}, in place of {}.", shown(&entry), shown(earlier)));
+        }
         let (source, commit, digest) =
             (Some(entry.source.clone()), entry.commit.clone(), entry.digest.clone());
         let report = Installed {
@@ -208,6 +256,37 @@ impl<'a> Work<'a> {
             _ => self.place.swap_in(&job, &report.name, &entry)?,
         }
         Ok(report)
+    }
+
+    /// The folders that the lock does not name.
+    pub fn unlocked(&self) -> Vec<String> {
+        let folders =
+            crate::lease::children(&self.place.site.skills).into_iter().filter(|folder| folder.is_dir());
+        let mut names: Vec<String> =
+            folders.filter_map(|folder| folder.file_name()?.to_str().map(Into::into)).collect();
+        names.retain(|name| !self.place.lock.skills.contains_key(name));
+        names.sort();
+        names
+    }
+
+    /// Removes what we installed and the lock has since dropped, unless it holds anything of the user's.
+    pub fn prune(&mut self) -> Result<Vec<Installed>> {
+        let mut reports = Vec::new();
+        for name in
+            self.unlocked().into_iter().filter(|_| self.place.site.lock_path.exists()).collect::<Vec<_>>()
+        {
+            if self.place.last_installed(&name).is_some() {
+                let is_ours = self.edits(&name).is_none() && !self.place.has_users_files(&name);
+                reports.push(
+                    self.report(
+                        &name,
+                        if is_ours { InstallStatus::Removed } else { InstallStatus::Unlocked },
+                    ),
+                );
+                is_ours.then(|| self.place.remove(&name)).transpose()?;
+            }
+        }
+        Ok(reports)
     }
 
     /// Goes on after one skill's failure. With no names, it takes all.

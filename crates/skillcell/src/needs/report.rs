@@ -9,6 +9,7 @@ use crate::runner::Runner;
 
 /// What a skill needs, and what of it this machine lacks.
 #[derive(Clone, Debug, Default, Serialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Check {
     /// Installed when a run needs them.
@@ -29,6 +30,7 @@ pub struct Check {
 
 /// One thing that a skill needs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Need {
     /// A package's name has no version.
@@ -41,6 +43,7 @@ pub struct Need {
 
 /// One thing that a person has to supply.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Missing {
     /// The program, module, line or secret.
@@ -57,6 +60,7 @@ pub struct Missing {
 
 /// The kinds of [`Missing`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum MissingKind {

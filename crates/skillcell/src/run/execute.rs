@@ -104,7 +104,11 @@ pub(super) async fn execute(
     }
 
     let backend = runtime.backend()?;
+    // A run cannot add more than its tenant has left.
+    let room = runtime.room().await?;
+    spec.limits.disk_bytes = spec.limits.disk_bytes.map(|limit| limit.min(room));
     result.executed = true;
+    io.so_far.iter().for_each(|so_far| _ = so_far.send_replace(Some(result.clone())));
     let (so_far, mut running) = (io.so_far, result.clone());
     let started = Box::new(move |isolation: &str| {
         running.isolation = Some(isolation.into());
@@ -134,11 +138,14 @@ pub(super) async fn execute(
     })
     .await;
     if let Some(session) = session {
-        runtime.store.touch_session(session.id().into(), 0).await?;
+        runtime.touch(session).await?;
     }
     let mut outcome = outcome?;
     let lost = outcome.lost_output.take();
     describe(runtime, plan, &toolchain, outcome, result);
+    if result.status == Status::LimitExceeded && room < u64::from(limits.disk_mib) << 20 {
+        result.notes.push(format!("The tenant's quota left it {} MiB of disk.", room >> 20));
+    }
     result.files.iter_mut().for_each(|file| file.path = supplies.masks.text(&file.path));
     reach::explain(runtime, authorized, supplies, result).await?;
     lost.map_or(Ok(()), |cause| {

@@ -1,6 +1,7 @@
 //! The way of a run: plan it, authorize the plan, execute what was authorized.
 
 mod action;
+mod background;
 mod execute;
 mod hint;
 mod layout;
@@ -17,6 +18,7 @@ use serde_json::{Value, json};
 use skillcell_sandbox::{Fate, Masks};
 
 pub(crate) use self::action::Action;
+pub use self::background::{News, Run};
 pub(crate) use self::plan::{Bundle, Plan};
 pub(crate) use self::queue::Queue;
 use self::request::Io;
@@ -45,8 +47,11 @@ impl Runtime {
     async fn see_through(&self, RunRequest { what, io }: RunRequest) -> Result<RunResult> {
         // Nobody is asked about a run that could not start.
         self.backend()?;
+        // A tenant has a queue of its own, so that filling it keeps no other out.
+        let _admitted = self.tenant.as_ref().map_or(&*self.queue, |tenant| &tenant.queue).admit()?;
         let plan = Plan::new(self, what).await?;
-        let mut result = RunResult::not_started(&plan);
+        self.room().await?;
+        let mut result = RunResult::not_started(&plan, io.run_id.clone().unwrap_or_else(|| new_id("run")));
         io.publish(&result);
         let approver = io.approver.clone().or_else(|| self.approver.clone());
         let asked =
@@ -63,9 +68,15 @@ impl Runtime {
                 let command = format!("{} approve --request {id}", self.host.command());
                 let opened = Vec::from_iter(access.hosts.into_iter().chain(access.secrets)).join(", ");
                 let opens = if opened.is_empty() { opened } else { format!(" That gives it {opened}.") };
-                result.hint = Some(format!(
-                    "The user can approve it in their own terminal with `{command}` (`--once` for this run only).{opens} Then run it again."
-                ));
+                let how = match self.tenant {
+                    Some(_) => format!(
+                        "Someone with the role `approve` can approve it with `POST /v1/approvals/{id}`."
+                    ),
+                    None => format!(
+                        "The user can approve it in their own terminal with `{command}` (`--once` for this run only)."
+                    ),
+                };
+                result.hint = Some(format!("{how}{opens} Then run it again."));
                 let outcome = "It needs the user's approval, and did not run.".into();
                 Ok(RunResult {
                     status: Status::ApprovalRequired,
@@ -100,7 +111,14 @@ impl Runtime {
         result.approved = true;
         io.publish(&result);
         let executed = async {
-            let turn = self.queue.enter(|| io.progress.iter().for_each(|report| report(Progress::Queued)));
+            let waiting = || io.progress.iter().for_each(|report| report(Progress::Queued));
+            let turn = async {
+                let own = match &self.tenant {
+                    Some(tenant) => Some(tenant.queue.turn(waiting).await?),
+                    None => None,
+                };
+                self.queue.turn(waiting).await.map(|shared| (own, shared))
+            };
             let Some(_turn) = io.cancel.run_until_cancelled(turn).await.transpose()? else { return Ok(()) };
             execute::execute(self, authorized, supplies, io, &mut result).await
         };
@@ -135,36 +153,19 @@ fn verdict(result: &RunResult, error: Option<&Error>) -> Value {
 
 impl RunResult {
     /// The result of a run that is cancelled before it starts.
-    fn not_started(plan: &Plan) -> Self {
+    fn not_started(plan: &Plan, run_id: String) -> Self {
         let request = plan.request();
         Self {
-            run_id: new_id("run"),
             session_id: plan.what.session.clone(),
-            status: Status::Cancelled,
             skill_name: request.skill_name,
             script_name: request.script_name,
-            approved: false,
-            executed: false,
             runner: request.runner,
             args: request.args,
             cwd: plan.cwd.clone(),
             timeout_seconds: plan.timeout_seconds,
-            exit_code: None,
-            stdout: None,
-            stderr: None,
-            stdout_truncated: false,
-            stderr_truncated: false,
-            duration_ms: None,
-            files: Vec::new(),
-            files_truncated: false,
             workspace: plan.workspace.as_ref().map(|workspace| workspace.root.to_string_lossy().into_owned()),
-            isolation: None,
-            blocked_hosts: Vec::new(),
-            request_id: None,
-            outcome: "It was cancelled before it started.".into(),
-            hint: None,
-            set_aside: Vec::new(),
             notes: plan.notes.clone(),
+            ..Self::blank(run_id)
         }
     }
 }

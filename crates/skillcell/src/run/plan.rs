@@ -61,6 +61,7 @@ impl Bundle {
 
 pub(crate) struct Plan {
     pub what: What,
+    user: Option<String>,
     pub bundle: Option<Bundle>,
     pub action: Action,
     /// `None` until a run that needs a new managed one has been approved.
@@ -108,7 +109,10 @@ impl Plan {
         session: Option<Session>,
         known: Vec<(String, String)>,
     ) -> Result<Self> {
-        let catalog = runtime.scan();
+        let mut catalog = runtime.scan();
+        if let Some(only) = session.as_ref().and_then(|session| session.skills.as_ref()) {
+            catalog.skills.retain(|skill| only.contains(&skill.id));
+        }
         let bundle =
             what.skill.as_deref().map(|skill| Bundle::of(runtime, catalog.find(skill)?)).transpose()?;
         let mut notes = Vec::new();
@@ -149,6 +153,7 @@ impl Plan {
         let timeout_seconds = what.timeout_seconds.unwrap_or(runtime.config.limits.timeout_seconds);
         let mut plan = Self {
             what,
+            user: Some(runtime.store.user().to_owned()).filter(|user| !user.is_empty()),
             bundle,
             action,
             workspace,
@@ -264,6 +269,7 @@ impl Plan {
             _ => (None, Vec::new()),
         };
         ApprovalRequest {
+            user: self.user.clone(),
             skill_name: bundle.map(|bundle| bundle.skill.name.clone()),
             skill_id: bundle.map(|bundle| bundle.skill.id.clone()),
             skill_path: bundle.map(|bundle| text(&bundle.skill.folder)),

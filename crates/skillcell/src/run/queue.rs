@@ -1,8 +1,7 @@
-//! Bounds how many runs one runtime has going, and how many wait for a turn.
+//! Bounds how many runs a runtime or a tenant has going, and how many wait for a turn.
 
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use crate::config::Limits;
 use crate::error::{Error, ErrorCode, Result};
 
 pub(crate) struct Queue {
@@ -11,25 +10,32 @@ pub(crate) struct Queue {
     admitted: Semaphore,
 }
 
+fn full() -> Error {
+    Error::new(
+        ErrorCode::Overloaded,
+        "Too many runs are going or waiting.",
+        "Wait for some to end, or cancel them; then try again.",
+    )
+}
+
 impl Queue {
-    pub fn new(limits: &Limits) -> Self {
-        let (running, waiting) = (limits.concurrent_runs as usize, limits.queued_runs as usize);
-        Self { running: Semaphore::new(running), admitted: Semaphore::new(running + waiting) }
+    pub fn new(running: u32, waiting: u32) -> Self {
+        Self {
+            running: Semaphore::new(running as usize),
+            admitted: Semaphore::new(running as usize + waiting as usize),
+        }
     }
 
-    /// Waits for a turn, first come first served, or refuses at once if too many are waiting.
-    pub async fn enter(&self, waiting: impl FnOnce()) -> Result<[SemaphorePermit<'_>; 2]> {
-        let full = || {
-            Error::new(
-                ErrorCode::Overloaded,
-                "Too many runs are going or waiting.",
-                "Wait for some to end, or cancel them; then try again.",
-            )
-        };
-        let admitted = self.admitted.try_acquire().map_err(|_| full())?;
+    /// Refuses at once if too many are waiting.
+    pub fn admit(&self) -> Result<SemaphorePermit<'_>> {
+        self.admitted.try_acquire().map_err(|_| full())
+    }
+
+    /// First come, first served.
+    pub async fn turn(&self, waiting: impl FnOnce()) -> Result<SemaphorePermit<'_>> {
         if self.running.available_permits() == 0 {
             waiting();
         }
-        Ok([admitted, self.running.acquire().await.map_err(|_| full())?])
+        self.running.acquire().await.map_err(|_| full())
     }
 }

@@ -68,13 +68,23 @@ pub(super) async fn explain(
     result
         .notes
         .extend(remarks.map(|(host, remark)| format!("{}: {remark}.", supplies.host_masks.text(&host))));
+    if wanted.iter().any(|host| !runtime.may_grant(host)) {
+        hints.push("Only the operator's configuration opens a private or loopback address.".into());
+        wanted.retain(|host| runtime.may_grant(host));
+    }
     wanted.truncate(MAX_NAMED);
+    let who = if runtime.tenant.is_some() {
+        "someone with the role approve"
+    } else {
+        "the user, in their own terminal,"
+    };
     let blocked = some_of(&result.blocked_hosts, MAX_NAMED);
     match &authorized.plan().bundle {
         Some(bundle) if !wanted.is_empty() => {
             let wanted = Access::of(&wanted, []);
             let mut hint = format!(
-                "It was kept from {blocked}. If it needs that, the user can allow it in their own terminal with {}",
+                "It was kept from {blocked}. If it needs that, {} can allow it with {}",
+                who,
                 runtime.how_to_grant(authorized.plan(), bundle, &wanted)
             );
             if result.status != Status::Cancelled {
@@ -140,6 +150,6 @@ async fn about_secrets(
         Some(name) => {
             format!("{start} {} They then grant it with {grant}.", runtime.how_to_set(&bundle.skill, name))
         }
-        None => format!("{start} The user can grant it in their own terminal with {grant}."),
+        None => format!("{start} A person can grant it with {grant}."),
     }))
 }

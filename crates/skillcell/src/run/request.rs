@@ -56,6 +56,8 @@ pub(crate) struct Io {
     pub cancel: CancellationToken,
     pub approver: Option<Arc<dyn Approver>>,
     pub said_yes: bool,
+    /// If it must be known before the run is planned.
+    pub run_id: Option<String>,
     pub progress: Option<Report>,
     pub so_far: Option<tokio::sync::watch::Sender<Option<super::RunResult>>>,
 }

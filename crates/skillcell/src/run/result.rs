@@ -5,7 +5,8 @@ use serde::Serialize;
 use crate::workspace::FileChange;
 
 /// How a run ended. In JSON it is written in snake case.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, serde::Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Status {
@@ -28,7 +29,8 @@ pub enum Status {
 }
 
 /// What came of a run. A field is `None` where it does not apply.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, serde::Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct RunResult {
     /// Every run has one, even a denied one.
@@ -81,8 +83,46 @@ pub struct RunResult {
     pub outcome: String,
     /// What to do next.
     pub hint: Option<String>,
+    /// Whether it was cancelled because its server stopped.
+    pub interrupted: bool,
     /// Protected paths that it created, which were moved out of the workspace.
     pub set_aside: Vec<String>,
     /// What else the user should know.
     pub notes: Vec<String>,
+}
+
+impl RunResult {
+    /// Of a run that is cancelled before it is planned.
+    pub(crate) fn blank(run_id: String) -> Self {
+        Self {
+            run_id,
+            session_id: None,
+            status: Status::Cancelled,
+            skill_name: None,
+            script_name: None,
+            approved: false,
+            executed: false,
+            runner: None,
+            args: Vec::new(),
+            cwd: crate::workspace::INSIDE.into(),
+            timeout_seconds: 0,
+            exit_code: None,
+            stdout: None,
+            stderr: None,
+            stdout_truncated: false,
+            stderr_truncated: false,
+            duration_ms: None,
+            files: Vec::new(),
+            files_truncated: false,
+            workspace: None,
+            isolation: None,
+            blocked_hosts: Vec::new(),
+            request_id: None,
+            outcome: "It was cancelled before it started.".into(),
+            hint: None,
+            interrupted: false,
+            set_aside: Vec::new(),
+            notes: Vec::new(),
+        }
+    }
 }

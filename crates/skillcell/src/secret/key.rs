@@ -27,7 +27,7 @@ pub(super) struct Key {
     pub source: String,
 }
 
-pub(super) fn random<const N: usize>() -> Result<[u8; N]> {
+pub(crate) fn random<const N: usize>() -> Result<[u8; N]> {
     let mut bytes = [0; N];
     aws_lc_rs::rand::fill(&mut bytes)
         .map(|()| bytes)

@@ -11,6 +11,7 @@ use skillcell_format::fold;
 use skillcell_sandbox::{HostRule, Masks};
 
 use self::key::Key;
+pub(crate) use self::key::random;
 use crate::approval::host_rules;
 use crate::audit::EventKind;
 use crate::catalog::Skill;
@@ -20,6 +21,7 @@ use crate::runtime::Runtime;
 use crate::store::SecretRow;
 use crate::text::quote;
 
+const MAX_SECRETS: usize = 1000;
 const MAX_VALUE_BYTES: usize = 64 << 10;
 
 /// A secret to store. Storing it gives no skill access: that takes a grant, or the configuration.
@@ -57,12 +59,15 @@ impl Secret {
 
 /// A stored secret, without its value.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct SecretInfo {
     /// The variable.
     pub name: String,
     /// `None` if it is for any skill that is granted it.
     pub skill_name: Option<String>,
+    /// On a server, the user whose own it is; `None` if it is the whole tenant's.
+    pub user: Option<String>,
     /// The hosts that it is bound to.
     pub hosts: Vec<String>,
     /// Where its key is: `environment`, `keyring` or `file`.
@@ -76,6 +81,7 @@ impl From<&SecretRow> for SecretInfo {
         Self {
             name: row.name.clone(),
             skill_name: Some(row.skill.clone()).filter(|skill| !skill.is_empty()),
+            user: Some(row.user.clone()).filter(|user| !user.is_empty()),
             hosts: row.hosts.iter().cloned().collect(),
             key_source: row.key_source.clone(),
             set_at: row.set_at,
@@ -105,12 +111,17 @@ impl Runtime {
             Some(skill) => fold(&self.catalog().await.find(&skill)?.name),
             None => String::new(),
         };
-        let replaced = self
-            .store
-            .secrets()
-            .await?
-            .into_iter()
-            .find(|row| row.name == name && (row.skill == skill || row.skill.is_empty()));
+        let stored = self.store.secrets().await?;
+        if stored.len() >= MAX_SECRETS && stored.iter().all(|row| (&row.name, &row.skill) != (&name, &skill))
+        {
+            return Err(Error::new(
+                ErrorCode::QuotaExceeded,
+                format!("There are {MAX_SECRETS} secrets already."),
+                "Remove some.",
+            ));
+        }
+        let replaced =
+            stored.into_iter().find(|row| row.name == name && (row.skill == skill || row.skill.is_empty()));
         let hosts =
             host_rules(&hosts.unwrap_or_else(|| replaced.into_iter().flat_map(|row| row.hosts).collect()))?;
         if let Err(problem) = name::check(&name) {
@@ -143,7 +154,7 @@ impl Runtime {
         let key = Key::current(&self.host).await?;
         let hosts = hosts.iter().map(ToString::to_string).collect();
         let mut row = SecretRow {
-            user: String::new(),
+            user: self.store.user().into(),
             skill,
             name,
             hosts,
@@ -170,7 +181,8 @@ impl Runtime {
     /// Removes a secret. `skill` may be left out if only one secret has the name.
     pub async fn remove_secret(&self, name: &str, skill: Option<&str>) -> Result<SecretInfo> {
         let stored = self.store.secrets().await?;
-        let named: Vec<&SecretRow> = stored.iter().filter(|row| row.name == name).collect();
+        let named: Vec<&SecretRow> =
+            stored.iter().filter(|row| row.name == name && row.user == self.store.user()).collect();
         // The skill may be gone.
         let catalog = self.catalog().await;
         let owner = skill.map(|skill| fold(catalog.find(skill).map_or(skill, |found| &found.name)));
@@ -187,7 +199,7 @@ impl Runtime {
                 skills if skills.is_empty() => "See `skillcell secret list`.".into(),
                 skills => format!("Name its skill: `{}`.", skills.join("`, `")),
             };
-            return Err(Error::new(ErrorCode::SecretMissing, "There is no such secret.", hint));
+            return Err(Error::new(ErrorCode::ResourceNotFound, "There is no such secret.", hint));
         };
         let info = SecretInfo::from(*row);
         self.record(
@@ -234,6 +246,9 @@ impl Runtime {
     }
 
     pub(crate) fn how_to_set(&self, skill: &Skill, name: &str) -> String {
+        if self.tenant.is_some() {
+            return format!("The user or an admin can set it with `PUT /v1/secrets/{name}`.");
+        }
         format!(
             "The user can set it in their own terminal with `{} secret set {name} --skill {}`; adding `--host HOST` keeps it out of the sandbox.",
             self.command(),

@@ -1,10 +1,12 @@
-//! The state database. Every row has a tenant, and every query names it.
+//! The state database. Every row has a tenant, and every query names it, but for tokens and clean-up.
 
 mod audit;
 mod grants;
 mod requests;
+mod runs;
 mod secrets;
 mod sessions;
+mod tenants;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -17,25 +19,41 @@ use serde::de::DeserializeOwned;
 
 pub(crate) use self::grants::GrantRow;
 pub(crate) use self::requests::RequestRow;
+pub(crate) use self::runs::RunRow;
 pub(crate) use self::secrets::SecretRow;
 use crate::error::{Error, ErrorCode, Result};
 use crate::host::{blocking, make_private_folder};
 
 /// The database's version is the number of these that it has had. Append only.
-const MIGRATIONS: &[&str] = &[include_str!("001.sql"), include_str!("002.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("001.sql"), include_str!("002.sql"), include_str!("003.sql")];
 const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug)]
 pub(crate) struct Store {
     path: Arc<PathBuf>,
     tenant: Arc<str>,
+    user: Arc<str>,
     /// Opened by the first query, so that commands with no need of state make none.
     connection: Arc<Mutex<Option<Connection>>>,
 }
 
 impl Store {
     pub fn new(folder: &Path, tenant: &str) -> Self {
-        Self { path: folder.join("state.db").into(), tenant: tenant.into(), connection: Arc::default() }
+        Self {
+            path: folder.join("state.db").into(),
+            tenant: tenant.into(),
+            user: "".into(),
+            connection: Arc::default(),
+        }
+    }
+
+    /// On the same connection.
+    pub fn of(&self, tenant: &str, user: &str) -> Self {
+        Self { tenant: tenant.into(), user: user.into(), ..self.clone() }
+    }
+
+    pub fn user(&self) -> &str {
+        &self.user
     }
 
     pub fn tenant(&self) -> &str {

@@ -9,6 +9,8 @@ use crate::error::Result;
 use crate::host::now;
 
 const LIFETIME_SECONDS: i64 = 3600;
+/// The oldest make way.
+const MAX_WAITING: i64 = 1000;
 const COLUMNS: &str = "id, request, scope, approved_once, expires_at";
 
 #[derive(Clone, Debug)]
@@ -44,6 +46,8 @@ impl Store {
             // An id always stands for what a person may have been shown under it.
             let sql = "DELETE FROM requests WHERE tenant = ? AND (expires_at <= ? OR fingerprint = ? AND request != ?)";
             transaction.execute(sql, params![tenant, now(), fingerprint, to_json(&request)?])?;
+            let sql = "DELETE FROM requests WHERE rowid IN (SELECT rowid FROM requests WHERE tenant = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)";
+            transaction.execute(sql, params![tenant, MAX_WAITING])?;
             let id = transaction.query_row(
                 "INSERT INTO requests (tenant, id, fingerprint, request, scope, files, expires_at) VALUES (?, ?, ?, ?, ?, ?, ?)
                  ON CONFLICT (tenant, fingerprint) DO UPDATE SET expires_at = excluded.expires_at RETURNING id",

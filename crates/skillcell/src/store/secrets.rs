@@ -29,14 +29,15 @@ impl Store {
         .await
     }
 
-    /// By name; of one name, the most particular first.
+    /// The tenant's and the user's, by name; of one name, the most particular first.
     pub async fn secrets(&self) -> Result<Vec<SecretRow>> {
-        self.with(|db, tenant| {
-            let sql = "SELECT user, skill, name, hosts, key_source, sealed, set_at FROM secrets WHERE tenant = ? ORDER BY name, user DESC, skill DESC";
+        let user = self.user.clone();
+        self.with(move |db, tenant| {
+            let sql = "SELECT user, skill, name, hosts, key_source, sealed, set_at FROM secrets WHERE tenant = ? AND user IN ('', ?) ORDER BY name, user DESC, skill DESC";
             let read = |row: &rusqlite::Row<'_>| {
                 Ok(SecretRow { user: row.get(0)?, skill: row.get(1)?, name: row.get(2)?, hosts: from_json(row, 3)?, key_source: row.get(4)?, sealed: row.get(5)?, set_at: row.get(6)? })
             };
-            db.prepare(sql)?.query_map([tenant], read)?.collect()
+            db.prepare(sql)?.query_map([tenant, &user], read)?.collect()
         })
         .await
     }

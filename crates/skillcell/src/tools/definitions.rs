@@ -14,6 +14,7 @@ const SHORTEST_SUMMARY: usize = 50;
 
 /// A tool for a model.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct ToolDefinition {
     /// What [`Toolbox::call`](super::Toolbox::call) takes.

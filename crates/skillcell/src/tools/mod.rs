@@ -19,11 +19,11 @@ use self::arguments::Arguments;
 pub use self::definitions::ToolDefinition;
 use self::definitions::{READING_TOOLS, Spec, TOOLS, Tool};
 pub use self::output::{Image, Question, ToolOutput};
-use self::runs::{Run, Runs};
+use self::runs::Runs;
 use crate::approval::Answer;
 use crate::error::{Error, ErrorCode, Result};
 use crate::host::blocking;
-use crate::run::{RunRequest, RunResult, Status, own_workspace};
+use crate::run::{Run, RunRequest, RunResult, Status, own_workspace};
 use crate::runtime::Runtime;
 use crate::session::Session;
 use crate::workspace::Workspace;
@@ -204,22 +204,11 @@ impl Toolbox {
             Tool::SearchSkills => blocking(move || skills::search(&runtime, &arguments)).await,
             Tool::LoadSkill => blocking(move || skills::load(&runtime, &arguments)).await,
             Tool::ReadSkillResource => blocking(move || skills::read(&runtime, &arguments)).await,
-            Tool::RunSkillScript => {
-                let request =
-                    RunRequest::script(arguments.required("skill_name"), arguments.required("script_name"));
-                self.start(request.args(arguments.words("args")), &arguments, options).await
-            }
-            Tool::ShellExec => {
-                let request = RunRequest::shell(arguments.required("command"));
-                self.start(
-                    arguments.text("skill_name").into_iter().fold(request, RunRequest::skill),
-                    &arguments,
-                    options,
-                )
-                .await
+            Tool::RunSkillScript | Tool::ShellExec => {
+                self.start(request_for(&runtime, tool, &arguments)?, &arguments, options).await
             }
             Tool::GetRun => {
-                let run = self.runs.find(arguments.required("run_id"))?;
+                let run = self.runs.find(&runtime, arguments.required("run_id")).await?;
                 if arguments.flag("cancel") {
                     run.cancel.cancel();
                 }
@@ -235,6 +224,7 @@ impl Toolbox {
             }
             Tool::WriteSandboxFile | Tool::EditSandboxFile => {
                 let _turn = self.writing.lock().await;
+                runtime.room().await?;
                 self.in_workspace(
                     arguments,
                     if tool == Tool::EditSandboxFile { files::edit } else { files::write },
@@ -269,13 +259,15 @@ impl Toolbox {
     ) -> Result<ToolOutput> {
         let (id, folder) = self.place(&arguments).await?;
         let (session, runtime) = (self.runtime.session(&id).await?, self.runtime.clone());
-        blocking(move || {
+        let managed = session.workspace();
+        let output = blocking(move || {
             let own = folder
                 .map(|folder| own_workspace(&runtime, &folder, &runtime.scan(), &mut Vec::new()))
                 .transpose()?;
-            work(&own.flatten().unwrap_or_else(|| session.workspace()), &arguments)
-        })
-        .await
+            work(&own.flatten().unwrap_or(managed), &arguments)
+        });
+        let output = output.await;
+        self.runtime.touch(&session).await.and(output)
     }
 
     async fn start(
@@ -286,22 +278,7 @@ impl Toolbox {
     ) -> Result<ToolOutput> {
         let (session, folder) = self.place(arguments).await?;
         request = folder.into_iter().fold(request.session(session), RunRequest::workspace);
-        request = arguments.text("stdin").into_iter().fold(request, RunRequest::stdin);
-        request = arguments.text("work_dir").into_iter().fold(request, RunRequest::work_dir);
-        request = arguments.words("packages").fold(request, RunRequest::package);
-        if let Some(seconds) = arguments.count("timeout_seconds") {
-            let most = self.runtime.config.limits.max_timeout_seconds;
-            let too_long = || {
-                Error::arguments(
-                    format!("`timeout_seconds` can be at most {most}."),
-                    "Ask for less, or have the user raise `max_timeout_seconds`.",
-                )
-            };
-            request = request.timeout_seconds(
-                u32::try_from(seconds).ok().filter(|seconds| *seconds <= most).ok_or_else(too_long)?,
-            );
-        }
-        let run = self.runs.start(&self.runtime, request, self.closing.child_token());
+        let run = self.runs.start(&self.runtime, request.cancel_on(self.closing.child_token())).await?;
         let cancel_if_dropped = run.cancel.clone().drop_guard();
         let result = self.attend(run, options).await;
         cancel_if_dropped.disarm();
@@ -340,4 +317,49 @@ impl Drop for Toolbox {
     fn drop(&mut self) {
         self.closing.cancel();
     }
+}
+
+/// For the arguments of either tool that runs something. With no session, the run gets a new one.
+pub(crate) fn run_request(
+    runtime: &Runtime,
+    arguments: serde_json::Map<String, Value>,
+) -> Result<RunRequest> {
+    let tool = if arguments.get("command").is_some_and(|command| !command.is_null()) {
+        Tool::ShellExec
+    } else {
+        Tool::RunSkillScript
+    };
+    let arguments =
+        Arguments::read(TOOLS.iter().find(|spec| spec.tool == tool).unwrap_or(&TOOLS[0]), arguments.into())?;
+    Ok(arguments
+        .text("session_id")
+        .into_iter()
+        .fold(request_for(runtime, tool, &arguments)?, RunRequest::session))
+}
+
+fn request_for(runtime: &Runtime, tool: Tool, arguments: &Arguments) -> Result<RunRequest> {
+    let mut request = match tool {
+        Tool::ShellExec => arguments
+            .text("skill_name")
+            .into_iter()
+            .fold(RunRequest::shell(arguments.required("command")), RunRequest::skill),
+        _ => RunRequest::script(arguments.required("skill_name"), arguments.required("script_name"))
+            .args(arguments.words("args")),
+    };
+    request = arguments.text("stdin").into_iter().fold(request, RunRequest::stdin);
+    request = arguments.text("work_dir").into_iter().fold(request, RunRequest::work_dir);
+    request = arguments.words("packages").fold(request, RunRequest::package);
+    if let Some(seconds) = arguments.count("timeout_seconds") {
+        let most = runtime.config.limits.max_timeout_seconds;
+        let too_long = || {
+            Error::arguments(
+                format!("`timeout_seconds` can be at most {most}."),
+                "Ask for less, or have the user raise `max_timeout_seconds`.",
+            )
+        };
+        request = request.timeout_seconds(
+            u32::try_from(seconds).ok().filter(|seconds| *seconds <= most).ok_or_else(too_long)?,
+        );
+    }
+    Ok(request)
 }

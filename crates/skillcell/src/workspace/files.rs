@@ -127,6 +127,30 @@ impl Workspace {
         files.map(|(path, size)| FileInfo { path: path.to_string_lossy().into_owned(), size }).collect()
     }
 
+    /// Removes a file or a folder. A link is removed, not followed.
+    pub fn remove(&self, path: &str) -> Result<()> {
+        let wanted = RelPath::new(self.relative(path)).map_err(|cause| invalid_path(path, cause))?;
+        let folder = if wanted.folder().is_empty() {
+            PathBuf::new()
+        } else {
+            self.resolve_unshielded(wanted.folder(), Shield::ReadOnly)?
+        };
+        let removed = self.open_parent(&folder.join(wanted.file_name()), false).and_then(|(parent, name)| {
+            if parent.symlink_metadata(name)?.is_dir() {
+                parent.remove_dir_all(name)
+            } else {
+                parent.remove_file(name)
+            }
+        });
+        removed.map_err(|cause| {
+            Error::new(
+                ErrorCode::ResourceNotFound,
+                format!("`{path}` cannot be removed: {cause}."),
+                self.nearest(path),
+            )
+        })
+    }
+
     /// Replaces the file in one step, keeping its mode. Only the user's side may write `inputs`.
     pub fn write(&self, path: &str, mut content: impl Read, inputs: bool) -> Result<FileInfo> {
         let real = self.resolve_unshielded(path, Shield::ReadOnly)?;

@@ -1,0 +1,130 @@
+//! `serve` and `token`.
+
+use std::time::Duration;
+
+use rustix::process::{self, Resource, Rlimit};
+use serde_json::json;
+use skillcell::service::{self, Role};
+use skillcell::{CancellationToken, Error, ErrorCode, Result, Runtime};
+use skillcell_server::{Options, serve_http};
+use tokio::net::TcpListener;
+
+use crate::args::{Serve, Token};
+use crate::display::{Display, note, table, when};
+
+pub async fn serve(runtime: &Runtime, options: Serve, display: Display) -> Result<()> {
+    let cannot_listen = |cause| {
+        Error::new(
+            ErrorCode::InvalidArguments,
+            format!("Cannot listen on {}: {cause}.", options.listen),
+            "Give another ADDRESS:PORT with `--listen`.",
+        )
+    };
+    let listener = TcpListener::bind(&options.listen).await.map_err(cannot_listen)?;
+    let address = listener.local_addr().map_err(cannot_listen)?;
+    // Each run and each connection takes several descriptors.
+    let files = process::getrlimit(Resource::Nofile);
+    _ = process::setrlimit(
+        Resource::Nofile,
+        Rlimit { current: files.current.max(Some(files.maximum.unwrap_or(u64::MAX).min(65_536))), ..files },
+    );
+    let stop = crate::run::interruption();
+    if options.private {
+        end_with_parent(stop.clone());
+    } else {
+        tracing_subscriber::fmt()
+            .json()
+            .flatten_event(true)
+            .with_target(false)
+            .with_writer(std::io::stderr)
+            .with_max_level(tracing::Level::INFO)
+            .init();
+        if let Some(problem) = runtime.doctor().await.problem {
+            tracing::warn!(hint = problem.hint, "scripts cannot run: {problem}");
+        }
+        if !address.ip().is_loopback() {
+            tracing::warn!("this server has no TLS, so put a proxy that has in front of it");
+        }
+        if service::tokens(runtime).await?.is_empty() {
+            tracing::warn!(
+                "there is no token yet; make one with `skillcell token create --tenant NAME --role admin`"
+            );
+        }
+    }
+    let url = format!("http://{address}");
+    let ready = |token: Option<String>| {
+        tracing::info!(url, "listening");
+        display.show(&json!({"url": url, "token": token}), String::new)
+    };
+    let grace = Duration::from_secs(options.grace.into());
+    serve_http(
+        runtime,
+        listener,
+        Options { hosts: options.allow_host, origins: options.allow_origin, grace, private: options.private },
+        ready,
+        stop,
+    )
+    .await
+}
+
+/// The parent's end of our input closes with it, unless a fork of it still holds that open.
+fn end_with_parent(stop: CancellationToken) {
+    let parent = process::getppid();
+    tokio::spawn(async move {
+        let orphaned = async {
+            while process::getppid() == parent {
+                tokio::time::sleep(Duration::from_millis(500)).await;
+            }
+        };
+        let (mut input, mut nowhere) = (tokio::io::stdin(), tokio::io::sink());
+        tokio::select! {
+            _ = tokio::io::copy(&mut input, &mut nowhere) => stop.cancel(),
+            () = orphaned => stop.cancel(),
+        }
+    });
+}
+
+pub async fn token(runtime: &Runtime, command: Token, display: Display) -> Result<()> {
+    match command {
+        Token::Create { tenant, role, user, expires_in } => {
+            let (secret, token) =
+                service::create_token(runtime, tenant.as_deref(), &user, role, expires_in).await?;
+            let mut shown = json!(token);
+            shown["token"] = secret.clone().into();
+            display.show(&shown, || secret + "\n")?;
+            if !display.json {
+                note("note", &format!("It is not shown again. Its id is {}.", token.id));
+            }
+            Ok(())
+        }
+        Token::List => {
+            let tokens = service::tokens(runtime).await?;
+            display.show(&json!({ "tokens": tokens }), || {
+                let rows = tokens.iter().map(|token| {
+                    let role = format!("{:?}", token.role).to_lowercase();
+                    [
+                        token.id.clone(),
+                        token.tenant.clone(),
+                        token.user.clone(),
+                        role,
+                        token.expires_at.map_or("never".into(), when),
+                    ]
+                });
+                let head = ["ID", "TENANT", "USER", "ROLE", "EXPIRES"].map(String::from);
+                if tokens.is_empty() {
+                    "No tokens.\n".into()
+                } else {
+                    table([head].into_iter().chain(rows), false)
+                }
+            })
+        }
+        Token::Revoke { id } => {
+            let revoked = service::revoke_token(runtime, &id).await?;
+            display.show(&json!({ "revoked": revoked }), || format!("Revoked {}.\n", revoked.id))
+        }
+    }
+}
+
+pub fn role(text: &str) -> Result<Role, String> {
+    serde_json::from_value(text.into()).map_err(|cause| cause.to_string())
+}

@@ -1,0 +1,219 @@
+//! A server's runs and files, its guards, and what it keeps when it stops.
+
+use std::io::{BufRead, BufReader};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+
+use crate::cell::{Cell, Reply, wait_until};
+use crate::client::MODERN;
+use crate::server::Server;
+use crate::tenants::zip;
+
+fn allowed(options: &[&str]) -> (Cell, String, Server) {
+    let cell = Cell::with(&[]);
+    cell.configure("approval.rules.demo = 'allow'");
+    let (token, server) = (cell.token("a/admin"), Server::start(&cell, options));
+    (cell, token, server)
+}
+
+/// Returns once it has printed `a`. It holds the file `lock`, and ends when there is a file `go`.
+fn held(server: &Server, token: &str, headers: &str) -> (Reply, Vec<u8>) {
+    let command =
+        "exec 9>lock; flock 9; echo >>count; echo a; until [ -e go ]; do sleep 0.05; done; echo é >&2";
+    let body = json!({"command": command, "skill_name": "demo", "session_id": server.new_session(token), "wait_seconds": 0}).to_string().into_bytes();
+    let path =
+        format!("/v1/runs/{}", server.send(token, "POST /v1/runs", headers, &body).json().text("run_id"));
+    wait_until(|| server.get(token, &path)["stdout"] == "a\n");
+    (server.get(token, &path), body)
+}
+
+#[test]
+fn a_running_run_can_be_followed_and_its_files_are_attachments() {
+    let (cell, token, server) = allowed(&[]);
+    let (run, _) = held(&server, &token, "");
+    let files = format!("/v1/sessions/{}/files", run.text("session_id"));
+    let stream =
+        BufReader::new(server.open(&token, &format!("GET /v1/runs/{}/events", run.text("run_id")), "", b""));
+    let mut events = stream
+        .lines()
+        .filter_map(|line| serde_json::from_str::<Value>(line.unwrap().strip_prefix("data: ")?).ok());
+    assert_eq!((run.status(), events.next().unwrap()), ("running", json!({"text": "a\n"})));
+    assert_eq!(
+        server.call(&token, &format!("DELETE {}", files.trim_end_matches("/files")), json!({})).code(),
+        "session_busy"
+    );
+    let bytes: Vec<u8> = (0..=255).cycle().take(17 << 20).collect();
+    server.send(&token, &format!("PUT {files}/go/page.html"), "", &bytes);
+    assert_eq!(
+        (events.next().unwrap(), &events.next().unwrap()["status"], events.next()),
+        (json!({"text": "é\n"}), &json!("success"), None)
+    );
+
+    let page = server.send(&token, &format!("GET {files}/go/page.html"), "", b"");
+    assert!(
+        page.body == bytes
+            && ["disposition: attachment", "application/octet-stream", "nosniff"]
+                .iter()
+                .all(|part| page.head.contains(part))
+    );
+    server.exec(
+        &token,
+        &format!("ln -s {} out", cell.shown("state")),
+        json!({"session_id": run["session_id"]}),
+    );
+    for line in ["GET out/skillcell.toml", "PUT out/new", "DELETE out/skillcell.toml", "GET ..%2Fhomes"] {
+        assert_eq!(
+            server.call(&token, &line.replace(' ', &format!(" {files}/")), json!({})).code(),
+            "invalid_path",
+            "{line}"
+        );
+    }
+    assert_eq!(cell.names_in("work").len(), 0);
+}
+
+#[test]
+fn wrong_hosts_origins_and_bodies_are_refused_in_json_and_logged() {
+    let (cell, token, server) =
+        allowed(&["--allow-host", "skills.invalid", "--allow-origin", "https://app.invalid"]);
+    for (header, status) in [
+        ("Host: other.invalid", 403),
+        ("Host: localhost.other.invalid", 403),
+        ("Origin: https://other.invalid", 403),
+        ("Origin: null", 403),
+        ("Host: skills.invalid:443", 200),
+        ("Origin: https://app.invalid", 200),
+    ] {
+        assert_eq!(
+            server.send(&token, "GET /v1/skills", &format!("{header}\r\n"), b"").status,
+            status,
+            "{header}"
+        );
+    }
+    for (line, body, code) in [
+        ("POST /v1/runs", "{".into(), "invalid_arguments"),
+        ("POST /v1/runs", r#"{"command": "true", "workspace": "/"}"#.into(), "invalid_arguments"),
+        ("POST /v1/runs", " ".repeat((16 << 20) + 1), "too_large"),
+        ("GET /v1/skills?limit=many", String::new(), "invalid_arguments"),
+        ("PATCH /v1/skills", String::new(), "route_not_found"),
+        ("GET /v2", String::new(), "route_not_found"),
+    ] {
+        assert_eq!(server.send(&token, line, "", body.as_bytes()).json().code(), code);
+    }
+    server.exec(&token, "true", json!({}));
+    let metrics = server
+        .send(cell.json(&["token", "create", "--role", "operator"]).text("token"), "GET /metrics", "", b"")
+        .body;
+    assert!(
+        String::from_utf8(metrics)
+            .unwrap()
+            .contains("skillcell_runs_total{tenant=\"a\",status=\"success\"} 1")
+    );
+    let log: Vec<Value> = cell.read("log").lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert!(
+        log.iter()
+            .any(|entry| entry["route"] == "/v1/runs" && entry["status"] == 413 && entry["tenant"] == "a")
+    );
+}
+
+#[test]
+fn a_key_runs_once_and_is_not_used_up_by_a_question() {
+    let cell = Cell::with(&[]);
+    let (token, other, server) = (cell.token("a/admin"), cell.token("a/run/bob"), Server::start(&cell, &[]));
+    let post = |token: &str, command: &str| {
+        server
+            .send(
+                token,
+                "POST /v1/runs",
+                "Idempotency-Key: k\r\n",
+                json!({"command": command, "skill_name": "demo"}).to_string().as_bytes(),
+            )
+            .json()
+    };
+    server.call(
+        &token,
+        &format!("POST /v1/approvals/{}", post(&token, "date +%N").text("request_id")),
+        json!({"approve": true}),
+    );
+    let outputs = std::thread::scope(|scope| {
+        [(); 4].map(|()| scope.spawn(|| post(&token, "date +%N"))).map(|thread| thread.join().unwrap())
+    });
+    assert!(outputs.iter().all(|output| output.stdout() == outputs[0].stdout()));
+    assert_eq!(post(&token, "true").code(), "invalid_arguments");
+    assert_ne!(post(&other, "date +%N").text("run_id"), outputs[0].text("run_id"));
+}
+
+#[test]
+fn after_a_kill_all_that_was_acknowledged_is_there_and_the_run_is_marked() {
+    let (cell, token, server) = allowed(&[]);
+    server.send(&token, "POST /v1/skills", "", &zip(&cell, "ours", "echo ours"));
+    server.call(&token, "POST /v1/grants", json!({"skill": "ours"}));
+    let (done, key) = (server.exec(&token, "echo done", json!({})), "Idempotency-Key: k\r\n");
+    let (run, body) = held(&server, &token, key);
+    drop(server);
+    let lock = std::fs::File::open(format!("{}/lock", run.text("workspace"))).unwrap();
+    wait_until(|| lock.try_lock().is_ok());
+
+    let server = Server::start(&cell, &[]);
+    assert_eq!(server.get(&token, &format!("/v1/runs/{}", done.text("run_id"))).0, done.0);
+    let again = server.send(&token, "POST /v1/runs", key, &body).json();
+    assert_eq!(
+        (&again["run_id"], again.status(), &again["interrupted"], &again["session_id"]),
+        (&run["run_id"], "cancelled", &json!(true), &run["session_id"])
+    );
+    assert_eq!(
+        server
+            .send(&token, &format!("GET /v1/sessions/{}/files/count", run.text("session_id")), "", b"")
+            .body,
+        b"\n"
+    );
+    assert_eq!(
+        server.get(&token, &format!("/v1/audit?run_id={}", run.text("run_id"))).each("events", "kind"),
+        ["run_ended", "run_allowed"]
+    );
+    assert_eq!(
+        server.call(&token, "POST /v1/runs", json!({"skill_name": "ours", "script_name": "a.sh"})).stdout(),
+        "ours"
+    );
+}
+
+#[test]
+fn at_shutdown_runs_get_their_grace_and_are_then_interrupted() {
+    for (grace, status) in [("100", "success"), ("0", "cancelled")] {
+        let (cell, token, mut server) = allowed(&["--grace", grace]);
+        let (run, _) = held(&server, &token, "");
+        kill_process(Pid::from_child(&server.process), Signal::TERM).unwrap();
+        wait_until(|| cell.read("log").contains("stopping"));
+        if status == "success" {
+            std::fs::write(format!("{}/go", run.text("workspace")), "").unwrap();
+        }
+        assert!(server.process.wait().unwrap().success());
+        let ended = Server::start(&cell, &[]).get(&token, &format!("/v1/runs/{}", run.text("run_id")));
+        assert_eq!(
+            (ended.status(), ended.text("stdout"), &ended["interrupted"]),
+            (status, "a\n", &json!(status == "cancelled"))
+        );
+    }
+}
+
+#[test]
+fn over_mcp_only_a_token_that_may_approve_is_asked() {
+    let cell = Cell::with(&[]);
+    let server = Server::start(&cell, &[]);
+    let meta = json!({"io.modelcontextprotocol/protocolVersion": MODERN, "io.modelcontextprotocol/clientCapabilities": {"elicitation": {}}, "io.modelcontextprotocol/clientInfo": {"name": "test", "version": "1"}});
+    let params = json!({"name": "shell_exec", "arguments": {"command": "true"}, "_meta": meta});
+    let headers = format!(
+        "Content-Type: application/json\r\nAccept: application/json, text/event-stream\r\nMCP-Protocol-Version: {MODERN}\r\nMcp-Method: tools/call\r\nMcp-Name: shell_exec\r\n"
+    );
+    let body = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}).to_string();
+    for (role, expected) in [("run", "approval_required"), ("approve", "input_required")] {
+        let reply = String::from_utf8(
+            server.send(&cell.token(&format!("a/{role}")), "POST /mcp", &headers, body.as_bytes()).body,
+        )
+        .unwrap();
+        assert!(
+            reply.contains(expected) && reply.contains("elicitation/create") == (role == "approve"),
+            "{reply}"
+        );
+    }
+}

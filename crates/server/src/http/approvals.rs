@@ -1,0 +1,141 @@
+//! `/v1/approvals` and `/v1/grants`. All need the role `approve`.
+
+use axum::extract::{Path, Query};
+use axum::{Extension, Json};
+use serde::{Deserialize, Serialize};
+use skillcell::service::{Caller, Role};
+use skillcell::{Access, ApprovalRequest, Error, ErrorCode, Grant, PendingRequest};
+use utoipa::{IntoParams, ToSchema};
+
+use super::reply::{Given, Paging, Reply, list};
+
+list!(Requests, pending: PendingRequest);
+list!(Grants, grants: Grant);
+
+/// List the tenant's pending requests
+#[utoipa::path(get, path = "/v1/approvals", params(Paging), responses((status = 200, body = Requests)))]
+pub(super) async fn list_requests(
+    Extension(caller): Extension<Caller>,
+    Query(paging): Query<Paging>,
+) -> Reply<Json<Requests>> {
+    paging.of(caller.approvals().await?.pending, |pending| pending.request_id.clone()).map(Requests::page)
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Question {
+    #[serde(flatten)]
+    pending: PendingRequest,
+    /// All of it as text for a person.
+    question: String,
+}
+
+/// One pending request
+#[utoipa::path(get, path = "/v1/approvals/{request_id}", params(("request_id" = String, Path)), responses((status = 200, body = Question)))]
+pub(super) async fn get_request(
+    Extension(caller): Extension<Caller>,
+    Path(id): Path<String>,
+) -> Reply<Json<Question>> {
+    let pending = caller.approvals().await?.pending.into_iter().find(|pending| pending.request_id == id);
+    let pending = pending.ok_or_else(|| {
+        Error::new(
+            ErrorCode::RequestNotFound,
+            format!("No request `{id}` is waiting."),
+            "Run it again for a new one.",
+        )
+    })?;
+    Ok(Json(Question { question: pending.request.question(), pending }))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Decision {
+    approve: bool,
+    /// `always` by default.
+    scope: Option<Scope>,
+    /// For the audit trail, if it is refused.
+    reason: Option<String>,
+}
+
+#[derive(Deserialize, PartialEq, ToSchema)]
+#[serde(rename_all = "lowercase")]
+enum Scope {
+    Once,
+    Always,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Decided {
+    approved: bool,
+    request: ApprovalRequest,
+}
+
+/// Answer a pending request
+///
+/// The run is not started: its caller asks again.
+#[utoipa::path(post, path = "/v1/approvals/{request_id}", params(("request_id" = String, Path)), request_body = Decision, responses((status = 200, body = Decided)))]
+pub(super) async fn answer_request(
+    Extension(caller): Extension<Caller>,
+    Path(id): Path<String>,
+    decision: Reply<Given<Decision>>,
+) -> Reply<Json<Decided>> {
+    caller.require(Role::Approve)?;
+    let Decision { approve, scope, reason } = decision?.0;
+    let request = match approve {
+        true => caller.approve(&id, scope == Some(Scope::Once)).await?,
+        false => caller.decline(&id, reason.as_deref().unwrap_or("No reason was given.")).await?,
+    };
+    Ok(Json(Decided { approved: approve, request }))
+}
+
+/// List the tenant's grants
+#[utoipa::path(get, path = "/v1/grants", params(Paging), responses((status = 200, body = Grants)))]
+pub(super) async fn list_grants(
+    Extension(caller): Extension<Caller>,
+    Query(paging): Query<Paging>,
+) -> Reply<Json<Grants>> {
+    paging
+        .of(caller.approvals().await?.grants, |grant| {
+            format!("{:?}", (&grant.skill_name, &grant.digest, &grant.scope))
+        })
+        .map(Grants::page)
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct NewGrant {
+    /// Its id or name.
+    skill: String,
+    /// Public ones only.
+    #[serde(default)]
+    hosts: Vec<String>,
+    #[serde(default)]
+    secrets: Vec<String>,
+}
+
+/// Approve a skill as it is now, or add to its grant
+#[utoipa::path(post, path = "/v1/grants", request_body = NewGrant, responses((status = 200, body = Decided)))]
+pub(super) async fn add_grant(
+    Extension(caller): Extension<Caller>,
+    grant: Reply<Given<NewGrant>>,
+) -> Reply<Json<Decided>> {
+    caller.require(Role::Approve)?;
+    let NewGrant { skill, hosts, secrets } = grant?.0;
+    let access =
+        secrets.into_iter().fold(hosts.into_iter().fold(Access::default(), Access::host), Access::secret);
+    Ok(Json(Decided { approved: true, request: caller.grant(&skill, access).await? }))
+}
+
+#[derive(Deserialize, IntoParams)]
+pub(super) struct Revoking {
+    /// Without it, the grants for commands with no skill are revoked.
+    skill: Option<String>,
+}
+
+/// Revoke a skill's grants and pending requests
+#[utoipa::path(delete, path = "/v1/grants", params(Revoking), responses((status = 200, body = Grants)))]
+pub(super) async fn revoke_grants(
+    Extension(caller): Extension<Caller>,
+    Query(revoking): Query<Revoking>,
+) -> Reply<Json<Grants>> {
+    Ok(Grants::page((caller.revoke(revoking.skill.as_deref()).await?, None)))
+}

@@ -1,0 +1,124 @@
+//! The HTTP API, and MCP over streamable HTTP.
+
+mod approvals;
+mod guard;
+mod metrics;
+mod reply;
+mod routes;
+mod runs;
+mod sessions;
+mod skills;
+mod tenant;
+mod tools;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::server::graceful::GracefulShutdown;
+use hyper_util::service::TowerToHyperService;
+use skillcell::service::Service;
+use skillcell::{CancellationToken, Result, Runtime};
+use tokio::net::TcpListener;
+use tokio::sync::{Mutex, Semaphore};
+
+use self::metrics::Metrics;
+use self::tools::Conversations;
+
+const TIDY_EVERY: Duration = Duration::from_secs(60);
+/// How long replies get to be sent once the runs have ended.
+const LAST_REPLIES: Duration = Duration::from_secs(3);
+
+pub struct Options {
+    /// Names by which the server may be called, besides `localhost` and addresses.
+    pub hosts: Vec<String>,
+    pub origins: Vec<String>,
+    /// How long runs get to end at shutdown.
+    pub grace: Duration,
+    /// Serve only the user who started it.
+    pub private: bool,
+}
+
+struct App {
+    service: Service,
+    options: Options,
+    metrics: Arc<Metrics>,
+    conversations: Conversations,
+    /// By tenant.
+    shares: Mutex<HashMap<String, Arc<Semaphore>>>,
+}
+
+/// Serves until `stop` is cancelled. `ready` is given a private server's token. It needs a multi-threaded
+/// Tokio runtime, and the runtime's approver must answer `Later`.
+pub async fn serve_http(
+    runtime: &Runtime,
+    listener: TcpListener,
+    options: Options,
+    ready: impl FnOnce(Option<String>) -> Result<()>,
+    stop: CancellationToken,
+) -> Result<()> {
+    let metrics = Arc::new(Metrics::new());
+    let observed = metrics.clone();
+    let mut service =
+        Service::start(runtime, Box::new(move |tenant, outcome| observed.run(tenant, outcome))).await?;
+    ready(options.private.then(|| service.make_private()).transpose()?)?;
+    let app = Arc::new(App {
+        service,
+        options,
+        metrics,
+        conversations: Conversations::default(),
+        shares: Mutex::default(),
+    });
+    let connections = GracefulShutdown::new();
+    stop.run_until_cancelled(async {
+        tokio::join!(accept(listener, routes::router(app.clone()), &connections), tidy(&app))
+    })
+    .await;
+
+    tracing::info!(runs = app.service.runs_going(), "stopping");
+    let closed = tokio::spawn(connections.shutdown());
+    app.service.stop(app.options.grace).await;
+    let deadline = tokio::time::sleep(LAST_REPLIES);
+    // An MCP client keeps a stream open, which has to be ended once the last results are out.
+    let end_streams = async {
+        tokio::time::sleep(Duration::from_millis(200)).await;
+        app.conversations.drop_all().await;
+        deadline.await
+    };
+    tokio::select! {
+        _ = closed => {}
+        () = end_streams => {}
+    }
+    Ok(())
+}
+
+async fn accept(listener: TcpListener, router: axum::Router, connections: &GracefulShutdown) {
+    let mut http = hyper::server::conn::http1::Builder::new();
+    // This also ends a connection that is idle. It is longer than load balancers keep one by default.
+    http.timer(TokioTimer::new()).header_read_timeout(Duration::from_secs(75));
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => {
+                _ = stream.set_nodelay(true);
+                tokio::spawn(connections.watch(
+                    http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone())),
+                ));
+            }
+            Err(cause) => {
+                tracing::error!("cannot accept a connection: {cause}");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+}
+
+async fn tidy(app: &App) {
+    loop {
+        app.conversations.drop_idle().await;
+        if let Err(error) = app.service.tidy().await {
+            tracing::error!("cannot tidy up: {error}");
+        }
+        tokio::time::sleep(TIDY_EVERY).await;
+    }
+}

@@ -1,0 +1,127 @@
+//! `/v1/runs`.
+
+use std::time::Duration;
+
+use axum::extract::{Path, Query};
+use axum::http::HeaderMap;
+use axum::response::sse::{Event, KeepAlive};
+use axum::response::{IntoResponse, Response, Sse};
+use axum::{Extension, Json};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+use skillcell::service::{Caller, News, Run};
+use skillcell::{RunResult, Status};
+use tokio::time::Instant;
+use utoipa::{IntoParams, ToSchema};
+
+use super::reply::{Given, Reply, wrong};
+
+const WAIT_SECONDS: f64 = 45.0;
+const MAX_WAIT_SECONDS: f64 = 3600.0;
+
+/// Either `skill_name` and `script_name`, or `command`.
+#[derive(ToSchema)]
+#[expect(dead_code, reason = "the library reads these, as it does for the tools")]
+pub(super) struct NewRun {
+    skill_name: Option<String>,
+    /// Its path in the skill, or `/workspace/PATH`.
+    script_name: Option<String>,
+    args: Option<Vec<String>>,
+    /// A line for Bash.
+    command: Option<String>,
+    stdin: Option<String>,
+    work_dir: Option<String>,
+    /// Extra ones, for this session.
+    packages: Option<Vec<String>>,
+    timeout_seconds: Option<u32>,
+    /// Without one, the run gets a new session.
+    session_id: Option<String>,
+    /// How long to wait before the reply is `running`; 45 by default.
+    #[schema(minimum = 0)]
+    wait_seconds: Option<f64>,
+}
+
+#[derive(Deserialize, IntoParams)]
+pub(super) struct Waiting {
+    /// How long to wait for the run's end.
+    #[param(minimum = 0)]
+    wait_seconds: Option<f64>,
+}
+
+fn deadline(seconds: Option<f64>) -> Reply<Instant> {
+    let seconds = seconds
+        .filter(|seconds| *seconds >= 0.0)
+        .ok_or_else(|| wrong("`wait_seconds` must be a number, 0 or more."))?;
+    Ok(Instant::now() + Duration::from_secs_f64(seconds.min(MAX_WAIT_SECONDS)))
+}
+
+async fn result(run: Run, deadline: Instant) -> Reply<Json<RunResult>> {
+    let mut result = run.until(deadline).await?;
+    if result.status == Status::Running {
+        result.hint = Some(format!("Ask again with `GET /v1/runs/{}`.", result.run_id));
+    }
+    Ok(Json(result))
+}
+
+/// Run a script or a command
+///
+/// The run goes on if the client disconnects.
+#[utoipa::path(post, path = "/v1/runs", request_body = NewRun, responses((status = 200, body = RunResult)),
+    params(("Idempotency-Key" = Option<String>, Header, description = "Once a run with this key has started, the same request returns that run")))]
+pub(super) async fn start_run(
+    Extension(caller): Extension<Caller>,
+    headers: HeaderMap,
+    Query(waiting): Query<Waiting>,
+    Given(mut arguments): Given<Map<String, Value>>,
+) -> Reply<Json<RunResult>> {
+    let given = arguments.remove("wait_seconds").filter(|seconds| !seconds.is_null());
+    let deadline =
+        deadline(given.map_or(waiting.wait_seconds.or(Some(WAIT_SECONDS)), |seconds| seconds.as_f64()))?;
+    let key = headers.get("idempotency-key").filter(|key| !key.is_empty()).map(hex::encode);
+    result(caller.start_run(arguments, key).await?, deadline).await
+}
+
+/// A run's result so far
+#[utoipa::path(get, path = "/v1/runs/{id}", params(("id" = String, Path), Waiting), responses((status = 200, body = RunResult)))]
+pub(super) async fn get_run(
+    Extension(caller): Extension<Caller>,
+    Path(id): Path<String>,
+    Query(waiting): Query<Waiting>,
+) -> Reply<Json<RunResult>> {
+    result(caller.run(&id).await?, deadline(waiting.wait_seconds.or(Some(0.0)))?).await
+}
+
+/// Cancel a run
+#[utoipa::path(delete, path = "/v1/runs/{id}", params(("id" = String, Path)), responses((status = 200, body = RunResult)))]
+pub(super) async fn cancel_run(
+    Extension(caller): Extension<Caller>,
+    Path(id): Path<String>,
+) -> Reply<Json<RunResult>> {
+    let run = caller.run(&id).await?;
+    run.cancel();
+    result(run, deadline(Some(WAIT_SECONDS))?).await
+}
+
+/// Follow a run's output
+///
+/// The events are `stdout` and `stderr` with `{"text"}`, `skipped` with `{"bytes"}` if the client fell over
+/// 256 KiB behind, and last `result` or `error`.
+#[utoipa::path(get, path = "/v1/runs/{id}/events", params(("id" = String, Path)), responses((status = 200, body = String, content_type = "text/event-stream")))]
+pub(super) async fn follow_run(
+    Extension(caller): Extension<Caller>,
+    Path(id): Path<String>,
+) -> Reply<Response> {
+    let events = futures_util::stream::unfold(Some((caller.run(&id).await?, 0)), async |state| {
+        let (mut run, mut seen) = state?;
+        let (name, data, is_last) = match run.next(&mut seen).await {
+            News::Output(stream, text) => (stream, json!({ "text": text }), false),
+            News::Skipped(bytes) => ("skipped", json!({ "bytes": bytes }), false),
+            News::Ended(outcome) => (*outcome).map_or_else(
+                |error| ("error", json!({ "error": error }), true),
+                |result| ("result", json!(result), true),
+            ),
+        };
+        Some((Event::default().event(name).json_data(data), (!is_last).then_some((run, seen))))
+    });
+    Ok(Sse::new(events).keep_alive(KeepAlive::default()).into_response())
+}

@@ -1,0 +1,144 @@
+//! `/v1/secrets`, `/v1/policy` and `/v1/audit`.
+
+use axum::extract::{Path, Query};
+use axum::http::StatusCode;
+use axum::{Extension, Json};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use skillcell::service::{Caller, Role, TenantPolicy};
+use skillcell::{Event, EventKind, LogFilter, Secret, SecretInfo, Verification};
+use utoipa::{IntoParams, ToSchema};
+
+use super::reply::{Given, Paging, Reply, list, wrong};
+
+list!(Secrets, secrets: SecretInfo);
+list!(Events, events: Event);
+
+/// List the tenant's secrets and the user's, without their values
+#[utoipa::path(get, path = "/v1/secrets", params(Paging), responses((status = 200, body = Secrets)))]
+pub(super) async fn list_secrets(
+    Extension(caller): Extension<Caller>,
+    Query(paging): Query<Paging>,
+) -> Reply<Json<Secrets>> {
+    paging
+        .of(caller.runtime().secrets().await?, |secret| {
+            format!("{:?}", (&secret.name, &secret.skill_name, &secret.user))
+        })
+        .map(Secrets::page)
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct NewSecret {
+    value: String,
+    /// Keeps the value for skills of this name.
+    skill: Option<String>,
+    /// The hosts to bind it to. Without this field it keeps those of the value that it replaces.
+    hosts: Option<Vec<String>>,
+}
+
+/// Store a secret
+///
+/// An admin's is the tenant's. Anyone else's is their own, and is used in place of the tenant's.
+#[utoipa::path(put, path = "/v1/secrets/{name}", params(("name" = String, Path)), request_body = NewSecret, responses((status = 200, body = SecretInfo)))]
+pub(super) async fn set_secret(
+    Extension(caller): Extension<Caller>,
+    Path(name): Path<String>,
+    Given(given): Given<Map<String, Value>>,
+) -> Reply<Json<SecretInfo>> {
+    // The parser's own message could quote the value.
+    let new = NewSecret::deserialize(Value::from(given)).map_err(|_| {
+        wrong("The body takes the text `value`, and optionally `skill` and a list of `hosts`.")
+    })?;
+    let secret = new.skill.into_iter().fold(Secret::new(name, new.value), Secret::skill);
+    let secret = new
+        .hosts
+        .into_iter()
+        .fold(secret, |secret, hosts| hosts.into_iter().fold(secret.unbound(), Secret::host));
+    Ok(Json(caller.set_secret(secret).await?))
+}
+
+#[derive(Deserialize, IntoParams)]
+pub(super) struct Owner {
+    /// The skill that it is kept for.
+    skill: Option<String>,
+}
+
+/// Remove a secret
+#[utoipa::path(delete, path = "/v1/secrets/{name}", params(("name" = String, Path), Owner), responses((status = 204)))]
+pub(super) async fn remove_secret(
+    Extension(caller): Extension<Caller>,
+    Path(name): Path<String>,
+    Query(owner): Query<Owner>,
+) -> Reply<StatusCode> {
+    Ok(caller.remove_secret(&name, owner.skill.as_deref()).await.map(|_| StatusCode::NO_CONTENT)?)
+}
+
+/// The tenant's policy
+///
+/// Needs the role `admin`.
+#[utoipa::path(get, path = "/v1/policy", responses((status = 200, body = TenantPolicy)))]
+pub(super) async fn get_policy(Extension(caller): Extension<Caller>) -> Reply<Json<TenantPolicy>> {
+    Ok(Json(caller.policy().await?))
+}
+
+/// Replace the tenant's policy
+///
+/// Needs the role `admin`.
+#[utoipa::path(put, path = "/v1/policy", request_body = TenantPolicy, responses((status = 200, body = TenantPolicy)))]
+pub(super) async fn set_policy(
+    Extension(caller): Extension<Caller>,
+    policy: Reply<Given<TenantPolicy>>,
+) -> Reply<Json<TenantPolicy>> {
+    caller.require(Role::Admin)?;
+    caller.set_policy(policy?.0).await?;
+    Ok(Json(caller.policy().await?))
+}
+
+#[derive(Deserialize, IntoParams)]
+pub(super) struct Filter {
+    skill: Option<String>,
+    run_id: Option<String>,
+    #[param(inline)]
+    kind: Option<EventKind>,
+    status: Option<String>,
+    /// In seconds since 1970.
+    since: Option<i64>,
+}
+
+/// The tenant's audit trail, the latest first
+///
+/// Needs the role `admin`.
+#[utoipa::path(get, path = "/v1/audit", params(Filter, Paging), responses((status = 200, body = Events)))]
+pub(super) async fn list_events(
+    Extension(caller): Extension<Caller>,
+    Query(given): Query<Filter>,
+    Query(paging): Query<Paging>,
+) -> Reply<Json<Events>> {
+    let before = paging
+        .cursor
+        .as_deref()
+        .map(str::parse)
+        .transpose()
+        .map_err(|_| wrong("The cursor is not one of ours."))?;
+    let mut filter =
+        before.into_iter().fold(LogFilter::default().limit(paging.limit() + 1), LogFilter::before);
+    filter = given.skill.into_iter().fold(filter, LogFilter::skill);
+    filter = given.run_id.into_iter().fold(filter, LogFilter::run);
+    filter = given.kind.into_iter().fold(filter, LogFilter::kind);
+    filter = given.status.into_iter().fold(filter, LogFilter::status);
+    let mut events = caller.log(given.since.into_iter().fold(filter, LogFilter::since)).await?;
+    events.reverse();
+    let has_more = events.len() > paging.limit() as usize;
+    events.truncate(paging.limit() as usize);
+    let next = events.last().filter(|_| has_more).map(|event| event.seq.to_string());
+    Ok(Events::page((events, next)))
+}
+
+/// Check the tenant's audit trail
+///
+/// Needs the role `admin`.
+#[utoipa::path(get, path = "/v1/audit/verification", responses((status = 200, body = Verification)))]
+pub(super) async fn verify_events(Extension(caller): Extension<Caller>) -> Reply<Json<Verification>> {
+    Ok(Json(caller.verify_log().await?))
+}

@@ -1,0 +1,123 @@
+//! One runtime for many tenants: tokens, roles, quotas, uploaded skills, and runs that outlast a request.
+//!
+//! Internal to skillcell's HTTP server, with no promise of a stable API.
+
+mod caller;
+mod runs;
+mod tenant;
+mod token;
+mod uploads;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::sync::OnceCell;
+
+pub use self::caller::Caller;
+pub use self::runs::Observer;
+pub(crate) use self::runs::Server;
+pub(crate) use self::tenant::Tenant;
+pub use self::tenant::{Spool, TenantPolicy};
+pub use self::token::{Role, Token, as_operator, create_token, revoke_token, tokens};
+pub use self::uploads::Version;
+use crate::error::{Error, ErrorCode, Result};
+use crate::host::{locked, now};
+pub use crate::run::{News, Run};
+use crate::runtime::{LOCAL_TENANT, Runtime};
+
+/// What a server is built on.
+pub struct Service {
+    runtime: Runtime,
+    server: Arc<Server>,
+    tenants: Mutex<HashMap<String, Arc<OnceCell<Arc<Tenant>>>>>,
+    /// The hash of a private server's only token.
+    private: Option<String>,
+}
+
+impl Service {
+    /// The runtime's approver must answer `Later`.
+    pub async fn start(runtime: &Runtime, observer: Observer) -> Result<Self> {
+        let server = Arc::new(Server::new(runtime, observer)?);
+        server.recover(runtime).await?;
+        Ok(Self {
+            runtime: runtime.served_by(server.clone(), None),
+            server,
+            tenants: Mutex::default(),
+            private: None,
+        })
+    }
+
+    /// Makes it serve only the user who started it, with their own grants and secrets. Returns the one token.
+    pub fn make_private(&mut self) -> Result<String> {
+        token::new_secret().inspect(|secret| self.private = Some(token::hash(secret)))
+    }
+
+    /// Looks the token up anew each time, so that revoking it takes effect at once.
+    pub async fn caller(&self, secret: &str) -> Result<Caller> {
+        let unknown = || {
+            Error::new(
+                ErrorCode::Unauthorized,
+                "The token is missing, unknown, expired or revoked.",
+                "Send `Authorization: Bearer TOKEN`. The operator makes one with `skillcell token create`.",
+            )
+        };
+        if let Some(private) = &self.private {
+            let token = Token {
+                id: "private".into(),
+                tenant: LOCAL_TENANT.into(),
+                user: String::new(),
+                role: Role::Admin,
+                created_at: 0,
+                expires_at: None,
+            };
+            return (*private == token::hash(secret))
+                .then(|| Caller { token, runtime: self.runtime.clone() })
+                .ok_or_else(unknown);
+        }
+        let token = self.runtime.store.token(token::hash(secret)).await?.ok_or_else(unknown)?;
+        let runtime =
+            self.runtime.acting_for(&token.tenant, &token.user, format!("{} ({})", token.user, token.id));
+        let slot = locked(&self.tenants).entry(token.tenant.clone()).or_default().clone();
+        let load = async || {
+            let tenant = Tenant::new(runtime.config.quotas(&token.tenant));
+            uploads::reload(&runtime, &tenant).await.map(|()| Arc::new(tenant))
+        };
+        let tenant = slot.get_or_try_init(load).await?.clone();
+        Ok(Caller { runtime: runtime.served_by(self.server.clone(), Some(tenant)), token })
+    }
+
+    /// Whether the store answers.
+    pub async fn is_healthy(&self) -> bool {
+        self.runtime.store.token(String::new()).await.is_ok()
+    }
+
+    /// How many runs are going or waiting.
+    pub fn runs_going(&self) -> usize {
+        self.server.going().len()
+    }
+
+    /// Removes idle sessions and old results, and marks the runs of servers that are gone.
+    pub async fn tidy(&self) -> Result<()> {
+        self.server.recover(&self.runtime).await?;
+        self.runtime
+            .store
+            .forget_runs(now() - i64::from(self.runtime.config.limits.session_idle_seconds))
+            .await?;
+        self.runtime.expire_sessions().await.map(drop)
+    }
+
+    /// Gives runs this long to end, and interrupts the rest.
+    pub async fn stop(&self, grace: Duration) {
+        let drained = async || {
+            while let Some(mut run) = self.server.going().into_iter().find(|run| !run.has_ended()) {
+                if run.ended().await.is_err() {
+                    tokio::task::yield_now().await;
+                }
+            }
+        };
+        _ = tokio::time::timeout(grace, drained()).await;
+        self.server.stopping.cancel();
+        _ = tokio::time::timeout(Duration::from_secs(10), drained()).await;
+    }
+}

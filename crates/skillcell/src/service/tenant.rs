@@ -1,0 +1,147 @@
+//! One tenant of a server: its policy, its uploaded skills, and its share of the machine.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
+
+use crate::approval::Mode;
+use crate::cache::Staged;
+use crate::catalog::Skill;
+use crate::config::{Approval, Quotas};
+use crate::error::{At, Error, ErrorCode, Result};
+use crate::host::{blocking, locked};
+use crate::run::Queue;
+use crate::runtime::Runtime;
+
+/// A tenant's own rules. The operator's configuration caps them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
+#[serde(default, deny_unknown_fields)]
+pub struct TenantPolicy {
+    /// For a run that no rule matches.
+    default: Option<Mode>,
+    /// By `SKILL:SCRIPT`, `SKILL` or `*`.
+    rules: BTreeMap<String, Mode>,
+    /// False stops the tenant's runs, and denies new ones.
+    scripts_enabled: bool,
+}
+
+impl Default for TenantPolicy {
+    fn default() -> Self {
+        Self { default: None, rules: BTreeMap::new(), scripts_enabled: true }
+    }
+}
+
+impl TenantPolicy {
+    pub(crate) fn approval(&self) -> Approval {
+        Approval { default: self.default, rules: self.rules.clone() }
+    }
+
+    pub(crate) fn is_enabled(&self) -> bool {
+        self.scripts_enabled
+    }
+}
+
+pub(crate) struct Tenant {
+    pub quotas: Quotas,
+    pub queue: Queue,
+    pub skills: Mutex<Vec<Skill>>,
+    /// Held while its skills are changed.
+    pub changing: tokio::sync::Mutex<()>,
+    switch: Mutex<CancellationToken>,
+    /// The bytes of uploads that are under way.
+    arriving: AtomicU64,
+}
+
+impl Tenant {
+    pub fn new(quotas: Quotas) -> Self {
+        let queue = Queue::new(quotas.concurrent_runs, quotas.queued_runs);
+        Self {
+            quotas,
+            queue,
+            skills: Mutex::default(),
+            changing: ().into(),
+            switch: Mutex::default(),
+            arriving: 0.into(),
+        }
+    }
+
+    /// Cancelled when the tenant's scripts are next stopped.
+    pub fn switch(&self) -> CancellationToken {
+        locked(&self.switch).clone()
+    }
+
+    pub fn stop_scripts(&self) {
+        std::mem::take(&mut *locked(&self.switch)).cancel();
+    }
+}
+
+fn full() -> Error {
+    Error::new(
+        ErrorCode::QuotaExceeded,
+        "The tenant's disk quota is used up.",
+        "Delete files, sessions or skills, or ask the operator to raise `disk_mib`.",
+    )
+}
+
+impl Runtime {
+    /// How many more bytes the tenant may store. Fails if that is none.
+    pub(crate) async fn room(&self) -> Result<u64> {
+        let Some(tenant) = &self.tenant else { return Ok(u64::MAX) };
+        (u64::from(tenant.quotas.disk_mib) << 20)
+            .checked_sub(self.store.bytes_used().await?)
+            .filter(|room| *room > 0)
+            .ok_or_else(full)
+    }
+
+    pub(super) async fn require_room(&self, bytes: u64) -> Result<()> {
+        if bytes > self.room().await? { Err(full()) } else { Ok(()) }
+    }
+}
+
+/// An upload on its way to disk. Its bytes count against the quota as they arrive.
+pub struct Spool {
+    folder: Staged,
+    file: Arc<std::fs::File>,
+    tenant: Option<Arc<Tenant>>,
+    room: u64,
+    pub(super) bytes: u64,
+}
+
+impl Spool {
+    pub(super) async fn new(runtime: &Runtime) -> Result<Self> {
+        let (room, folder) = (runtime.room().await?, runtime.cache.stage()?);
+        let file = std::fs::File::create(folder.path().join("upload")).at(folder.path())?.into();
+        Ok(Self { folder, file, tenant: runtime.tenant.clone(), room, bytes: 0 })
+    }
+
+    /// Adds to it.
+    pub async fn push(&mut self, chunk: impl AsRef<[u8]> + Send + 'static) -> Result<()> {
+        let length = chunk.as_ref().len() as u64;
+        self.bytes += length;
+        if self
+            .tenant
+            .as_ref()
+            .is_some_and(|tenant| tenant.arriving.fetch_add(length, Ordering::Relaxed) + length > self.room)
+        {
+            return Err(full());
+        }
+        let file = self.file.clone();
+        blocking(move || (&*file).write_all(chunk.as_ref())).await.at(self.path())
+    }
+
+    pub(super) fn path(&self) -> PathBuf {
+        self.folder.path().join("upload")
+    }
+}
+
+impl Drop for Spool {
+    fn drop(&mut self) {
+        self.tenant.iter().for_each(|tenant| _ = tenant.arriving.fetch_sub(self.bytes, Ordering::Relaxed));
+    }
+}

@@ -1,0 +1,118 @@
+//! A server's credentials. Only their hashes are stored.
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use crate::audit::EventKind;
+use crate::error::{Error, Result};
+use crate::host::now;
+use crate::runtime::{LOCAL_TENANT, Runtime};
+use crate::text::{nearest, new_id, pattern};
+
+/// Each of the first three may do all that those before it may.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    /// Reads skills, and has its own sessions, runs and secrets.
+    Run,
+    /// Approves runs, and uploads skills.
+    Approve,
+    /// Sets the tenant's policy and secrets, and reads its audit trail.
+    Admin,
+    /// Reads the metrics, and nothing of any tenant's.
+    Operator,
+}
+
+/// A credential, without its secret.
+#[derive(Clone, Debug, Serialize)]
+pub struct Token {
+    /// What revoking takes.
+    pub id: String,
+    /// `local` for an operator's.
+    pub tenant: String,
+    /// Whose sessions, runs and secrets it reaches.
+    pub user: String,
+    /// What it may do.
+    pub role: Role,
+    /// In seconds since 1970.
+    pub created_at: i64,
+    /// Likewise.
+    pub expires_at: Option<i64>,
+}
+
+pub(super) fn hash(secret: &str) -> String {
+    hex::encode(Sha256::digest(secret))
+}
+
+pub(super) fn new_secret() -> Result<String> {
+    Ok(format!("skc_{}", hex::encode(crate::secret::random::<32>()?)))
+}
+
+/// Returns the secret too, which cannot be had again.
+pub async fn create_token(
+    runtime: &Runtime,
+    tenant: Option<&str>,
+    user: &str,
+    role: Role,
+    seconds: Option<u32>,
+) -> Result<(String, Token)> {
+    let is_name = |name: &str| pattern!(r"^[A-Za-z0-9][\w.@+-]{0,127}$").is_match(name);
+    let tenant = match (tenant, role == Role::Operator) {
+        (None, true) => LOCAL_TENANT,
+        (Some(tenant), false) if is_name(tenant) && is_name(user) && tenant != LOCAL_TENANT => tenant,
+        (Some(_), false) => {
+            return Err(Error::arguments(
+                "That is no name for a tenant or a user.",
+                "Use letters, digits and `._@+-`. The tenant `local` is your own, and is not served.",
+            ));
+        }
+        _ => {
+            return Err(Error::arguments(
+                "An operator's token has no tenant, and every other has one.",
+                "Give `--tenant`, or else `--role operator`.",
+            ));
+        }
+    };
+    let expires_at = seconds.map(|seconds| now() + i64::from(seconds));
+    let (secret, token) = (
+        new_secret()?,
+        Token {
+            id: new_id("tok"),
+            tenant: tenant.into(),
+            user: user.into(),
+            role,
+            created_at: now(),
+            expires_at,
+        },
+    );
+    as_operator(runtime, tenant)
+        .record(EventKind::TokenCreated, [json!({ "token": token })], &Default::default())
+        .await?;
+    runtime.store.put_token(token.clone(), hash(&secret)).await.map(|()| (secret, token))
+}
+
+/// Of every tenant, expired ones included.
+pub async fn tokens(runtime: &Runtime) -> Result<Vec<Token>> {
+    runtime.store.tokens().await
+}
+
+/// By its id or its secret. A running server refuses it from the next request on.
+pub async fn revoke_token(runtime: &Runtime, id: &str) -> Result<Token> {
+    let all = runtime.store.tokens().await?;
+    let token = all.iter().find(|token| token.id == id).cloned().or(runtime.store.token(hash(id)).await?);
+    let token = token.ok_or_else(|| {
+        Error::arguments(
+            "There is no such token.",
+            nearest(id, all.iter().map(|token| &*token.id), "There are none."),
+        )
+    })?;
+    let owner = as_operator(runtime, &token.tenant);
+    owner.record(EventKind::TokenRevoked, [json!({ "token": token })], &Default::default()).await?;
+    owner.store.remove_token(token.id.clone()).await.map(|()| token)
+}
+
+/// For reading and writing a tenant's audit trail.
+pub fn as_operator(runtime: &Runtime, tenant: &str) -> Runtime {
+    runtime.acting_for(tenant, "", runtime.actor.clone())
+}

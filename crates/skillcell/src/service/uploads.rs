@@ -1,0 +1,187 @@
+//! A tenant's own skills. Every version is kept by its digest, and the latest is the one in use.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use serde::Serialize;
+use serde_json::json;
+use skillcell_format::fold;
+
+use super::tenant::Tenant;
+use super::{Caller, Role, Spool};
+use crate::audit::EventKind;
+use crate::catalog::Skill;
+use crate::error::{At, Error, ErrorCode, Result};
+use crate::host::{blocking, locked, make_private_folder, now};
+use crate::lease::{copy_tree, remove_tree, tree_bytes};
+use crate::runtime::Runtime;
+use crate::text::{hash, new_id};
+
+/// One upload of a skill.
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
+pub struct Version {
+    /// The skill's name.
+    pub name: String,
+    /// What tells it from the others.
+    pub digest: String,
+    /// What it takes up on disk.
+    pub bytes: u64,
+    /// In seconds since 1970.
+    pub uploaded_at: i64,
+}
+
+fn folder(runtime: &Runtime, name: &str) -> PathBuf {
+    runtime.host.state.join("uploads/v1").join(hash(json!([runtime.store.tenant(), name]).to_string()))
+}
+
+pub(super) async fn reload(runtime: &Runtime, tenant: &Tenant) -> Result<()> {
+    let (mut versions, runtime, mut seen) =
+        (runtime.store.uploads().await?, runtime.clone(), BTreeSet::new());
+    versions.retain(|version| seen.insert(version.name.clone()));
+    let read = move |Version { name, digest, .. }| {
+        let skill = runtime.skill_at(&folder(&runtime, &name).join(digest).join(&name), &name).ok()?;
+        Some(skill.identified_by(json!([runtime.store.tenant(), name]).to_string()))
+    };
+    let skills = blocking(move || versions.into_iter().filter_map(read).collect()).await;
+    *locked(&tenant.skills) = skills;
+    Ok(())
+}
+
+impl Caller {
+    fn own_tenant(&self) -> Result<&Tenant> {
+        self.require(Role::Approve)?;
+        let private = || {
+            Error::new(
+                ErrorCode::Forbidden,
+                "A private server has no uploaded skills or policy.",
+                "Use the skill paths and the configuration file.",
+            )
+        };
+        self.runtime.tenant.as_deref().ok_or_else(private)
+    }
+
+    /// Of a zip or tar.gz with one skill in it.
+    pub async fn upload_skill(&self, archive: Spool) -> Result<(Skill, Version)> {
+        let (tenant, runtime) = (self.own_tenant()?, &self.runtime);
+        let _turn = tenant.changing.lock().await;
+        let (cache, staged) = (runtime.cache.clone(), runtime.cache.stage()?);
+        let files = staged.path().join("skill");
+        let (name, digest, bytes) = blocking(move || {
+            crate::install::unpack(&cache, &archive.path(), &files)
+                .map(|(name, index)| (name, index.digest().to_string(), tree_bytes(&files)))
+        })
+        .await?;
+        let uploads = runtime.store.uploads().await?;
+        if let Some(other) =
+            uploads.iter().find(|other| other.name != name && fold(&other.name) == fold(&name))
+        {
+            return Err(Error::arguments(
+                format!("The skill `{}` is uploaded already, in other letter case.", other.name),
+                "Use that spelling, or delete it first.",
+            ));
+        }
+        let version = Version { name, digest, bytes, uploaded_at: now() };
+        let home = folder(runtime, &version.name).join(&version.digest);
+        if !uploads.iter().any(|known| (&known.name, &known.digest) == (&version.name, &version.digest))
+            || !home.exists()
+        {
+            runtime.require_room(bytes).await?;
+            let (draft, name) = (home.with_file_name(new_id("draft")), version.name.clone());
+            make_private_folder(&draft)?;
+            let kept = home.clone();
+            let keep = move || {
+                copy_tree(&staged.path().join("skill"), &draft.join(name))
+                    .and_then(|()| remove_tree(&kept))
+                    .and_then(|_| std::fs::rename(&draft, &kept))
+            };
+            blocking(keep).await.at(&home)?;
+        }
+        runtime
+            .record(
+                EventKind::SkillUploaded,
+                [json!({"skill_name": version.name, "digest": version.digest})],
+                &Default::default(),
+            )
+            .await?;
+        runtime.store.put_upload(version.clone()).await?;
+        reload(runtime, tenant).await?;
+        Ok((runtime.catalog().await.find(&version.name)?.clone(), version))
+    }
+
+    /// With every version and grant of it.
+    pub async fn delete_skill(&self, skill: &str) -> Result<()> {
+        let (tenant, runtime) = (self.own_tenant()?, &self.runtime);
+        let _turn = tenant.changing.lock().await;
+        let skill = runtime.catalog().await.find(skill)?.clone();
+        if locked(&tenant.skills).iter().all(|own| own.id != skill.id) {
+            return Err(Error::new(
+                ErrorCode::Forbidden,
+                format!("`{}` is the operator's, and was not uploaded.", skill.name),
+                "Deny it in the tenant's policy instead.",
+            ));
+        }
+        runtime
+            .record(EventKind::SkillDeleted, [json!({"skill_name": skill.name})], &Default::default())
+            .await?;
+        runtime.revoke(Some(&skill.id)).await?;
+        runtime.store.remove_uploads(skill.name.clone()).await?;
+        reload(runtime, tenant).await?;
+        let home = folder(runtime, &skill.name);
+        blocking(move || remove_tree(&home).map(drop).at(&home)).await
+    }
+
+    /// The latest first; none for a skill of the operator's.
+    pub async fn versions(&self, skill: &str) -> Result<Vec<Version>> {
+        let skill = self.runtime.catalog().await.find(skill)?.clone();
+        let is_own = self
+            .runtime
+            .tenant
+            .as_ref()
+            .is_some_and(|tenant| locked(&tenant.skills).iter().any(|own| own.id == skill.id));
+        Ok(self
+            .runtime
+            .store
+            .uploads()
+            .await?
+            .into_iter()
+            .filter(|version| is_own && version.name == skill.name)
+            .collect())
+    }
+
+    /// Makes an earlier version the one in use.
+    pub async fn use_version(&self, skill: &str, digest: &str) -> Result<Version> {
+        let (tenant, runtime) = (self.own_tenant()?, &self.runtime);
+        let _turn = tenant.changing.lock().await;
+        let version = self.versions(skill).await?.into_iter().find(|version| version.digest == digest);
+        let version = version.ok_or_else(|| {
+            Error::new(ErrorCode::ResourceNotFound, "The skill has no such version.", "List its versions.")
+        })?;
+        runtime
+            .record(
+                EventKind::SkillUploaded,
+                [json!({"skill_name": version.name, "digest": digest})],
+                &Default::default(),
+            )
+            .await?;
+        runtime.store.put_upload(version.clone()).await?;
+        reload(runtime, tenant).await.map(|()| version)
+    }
+
+    /// Stops the tenant's runs if it switches scripts off.
+    pub async fn set_policy(&self, policy: super::TenantPolicy) -> Result<()> {
+        self.require(Role::Admin)?;
+        let (tenant, is_enabled) = (self.own_tenant()?, policy.is_enabled());
+        policy.approval().check().map_err(|problem| {
+            Error::arguments(format!("The policy was not changed: {problem}."), "Correct the rule.")
+        })?;
+        self.runtime
+            .record(EventKind::PolicyChanged, [json!({ "policy": policy })], &Default::default())
+            .await?;
+        self.runtime.store.put_policy(policy).await?;
+        if !is_enabled {
+            tenant.stop_scripts();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,145 @@
+"""What calls return. Fields are as in the HTTP API."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Literal, TypeVar
+
+Status = Literal[
+    "success", "nonzero_exit", "timeout", "limit_exceeded", "cancelled", "denied", "approval_required", "running"
+]
+
+
+@dataclass(frozen=True)
+class Record:
+    """Its fields can also be read by name, as in JSON."""
+
+    def __getitem__(self, name: str) -> Any:
+        return vars(self)[name]
+
+
+R = TypeVar("R", bound=Record)
+
+
+def read(kind: type[R], json: Mapping[str, Any]) -> R:
+    """Passes over fields that a newer server has added."""
+    values = {field.name: json.get(field.name) for field in fields(kind)}
+    if "files" in values:
+        values["files"] = [read(File, file) for file in json["files"]]
+    return kind(**values)
+
+
+@dataclass(frozen=True)
+class Skill(Record):
+    id: str
+    name: str
+    description: str
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class File(Record):
+    path: str
+    size: int
+    change: Literal["created", "modified", "deleted"] | None
+    """Only in a run's result."""
+
+
+@dataclass(frozen=True)
+class LoadedSkill(Skill):
+    frontmatter: dict[str, Any]
+    body: str
+    digest: str
+    files: list[File]
+
+
+@dataclass(frozen=True)
+class Page(Record):
+    path: str
+    media_type: str
+    content: str
+    size: int
+    next_offset: int | None
+
+
+@dataclass(frozen=True)
+class RunResult(Record):
+    run_id: str
+    session_id: str | None
+    status: Status
+    skill_name: str | None
+    script_name: str | None
+    approved: bool
+    executed: bool
+    runner: str | None
+    args: list[str]
+    cwd: str
+    timeout_seconds: int
+    exit_code: int | None
+    stdout: str | None
+    stderr: str | None
+    stdout_truncated: bool
+    stderr_truncated: bool
+    duration_ms: int | None
+    files: list[File]
+    files_truncated: bool
+    workspace: str | None
+    isolation: str | None
+    blocked_hosts: list[str]
+    request_id: str | None
+    outcome: str
+    hint: str | None
+    interrupted: bool
+    set_aside: list[str]
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class ApprovalRequest(Record):
+    """What is about to run. As text, it is the question for a person."""
+
+    request_id: str
+    skill_name: str | None
+    digest: str | None
+    script_name: str | None
+    runner: str | None
+    args: list[str]
+    stdin: str | None
+    timeout_seconds: int
+    packages: list[str]
+    other_packages: list[str]
+    hosts: list[str]
+    secrets: list[str]
+    workspace: str | None
+    changes: dict[str, list[str]] | None
+    question: str
+
+    def __str__(self) -> str:
+        return self.question
+
+
+@dataclass(frozen=True)
+class Answer:
+    """An approver's decision: this run `once`, `always` as a grant, or `deny` with the reason as the outcome."""
+
+    decision: Literal["once", "always", "deny"]
+    reason: str = "The approver said no."
+
+
+@dataclass(frozen=True)
+class Image(Record):
+    media_type: str
+    data: bytes
+
+
+@dataclass(frozen=True)
+class ToolOutput(Record):
+    """As text, it is the one JSON object to hand to the model."""
+
+    text: str
+    is_error: bool
+    image: Image | None
+
+    def __str__(self) -> str:
+        return self.text

@@ -1,0 +1,138 @@
+import asyncio
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+import skillcell
+from skillcell import Answer, AsyncSkillRuntime, SkillRuntime
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def test_the_main_job(skills, monkeypatch):
+    monkeypatch.setenv("ALL_PROXY", "unusable://proxy")
+    asked = []
+    with SkillRuntime([skills], approver=lambda request: asked.append(request) or "always") as runtime:
+        assert [skill.name for skill in runtime.list_skills("shout")] == ["demo"]
+        assert runtime.load_skill("demo").body == "Shout.\n"
+        assert runtime.read_skill_resource("demo", "upper.py").content.startswith("import sys")
+        runtime.put_file("a b/in#.txt", "abc")
+        result = runtime.run_skill_script("demo", "upper.py", ["a b/in#.txt"])
+        assert (result.status, result["exit_code"], result.files[0].change) == ("success", 0, "created")
+        assert runtime.get_file("out.txt") == b"ABC"
+        assert runtime.shell_exec("cat", "demo", stdin="é").stdout == "é"
+        runtime.delete_file("a b")
+        assert [file.path for file in runtime.list_files()] == ["out.txt"]
+        other = runtime.new_session()
+        assert runtime.list_files(session_id=other) == []
+        runtime.delete_session(other)
+        assert runtime.list_sessions() == [result.session_id]
+    assert [request.script_name for request in asked] == ["upper.py"] and "upper.py" in str(asked[0])
+
+
+def test_it_denies_unless_an_approver_or_a_rule_allows(skills, tmp_path):
+    assert SkillRuntime(skills).shell_exec("true", "demo").status == "denied"
+    denied = SkillRuntime(skills, approver=lambda _: Answer("deny", "Not today.")).shell_exec("true", "demo")
+    assert (denied.status, denied.outcome, denied.executed) == ("denied", "Not today.", False)
+    with pytest.raises(TypeError):
+        SkillRuntime(skills, approver=lambda _: "no, because").shell_exec("true", "demo")
+    assert SkillRuntime(skills, approver=lambda _: True).shell_exec("true", "demo").status == "success"
+    assert SkillRuntime(skills).shell_exec("true", "demo").status == "denied"
+    (tmp_path / "allow.toml").write_text("approval.rules.demo = 'allow'")
+    assert SkillRuntime(skills, "allow.toml").shell_exec("exit 3", "demo").exit_code == 3
+
+
+def test_errors_are_typed(skills, tmp_path):
+    (tmp_path / "wrong.toml").write_text("wrong = 1")
+    runtime = SkillRuntime(skills)
+    for kind, call in [
+        (skillcell.SkillNotFound, lambda: runtime.load_skill("demi")),
+        (skillcell.InvalidPath, lambda: runtime.read_skill_resource("demo", "../other")),
+        (skillcell.InvalidPath, lambda: runtime.delete_file("..")),
+        (skillcell.ResourceNotFound, lambda: runtime.get_file("gone")),
+        (skillcell.ScriptNotFound, lambda: runtime.run_skill_script("demo", "gone.py")),
+        (skillcell.SessionNotFound, lambda: runtime.list_files(session_id="gone")),
+        (skillcell.InvalidConfig, lambda: SkillRuntime(skills, "wrong.toml")),
+        (skillcell.ServerUnavailable, lambda: runtime.close() or runtime.list_skills()),
+    ]:
+        with pytest.raises(kind):
+            call()
+
+
+def test_tools_come_in_each_shape_and_calls_keep_to_the_callers_session(skills):
+    runtime = SkillRuntime(skills, approver=lambda request: "rm" not in request.args[-1])
+    openai, anthropic = runtime.tools(), runtime.tools("anthropic")
+    assert [tool["function"]["parameters"] for tool in openai] == [tool["input_schema"] for tool in anthropic]
+    assert len(openai) == 10 and "session_id" not in str(anthropic)
+    other = runtime.new_session()
+    runtime.call_tool("write_sandbox_file", {"path": "a", "content": "b", "session_id": other})
+    assert json.loads(runtime.call_tool("shell_exec", '{"command": "cat a"}').text)["stdout"] == "b"
+    assert json.loads(runtime.call_tool("shell_exec", {"command": "rm a"}).text)["status"] == "denied"
+    runtime.put_file("a.png", b"\x89PNG\r\n\x1a\n")
+    assert runtime.call_tool("read_sandbox_file", {"path": "a.png"}).image.data == b"\x89PNG\r\n\x1a\n"
+    assert all(runtime.call_tool(*call).is_error for call in [("gone",), ("load_skill", "{"), ("load_skill", "[1]")])
+
+
+def test_async_calls_overlap_and_cancelling_one_ends_its_run(skills):
+    async def approver(_):
+        return "always"
+
+    async def main():
+        async with AsyncSkillRuntime(skills, approver=approver) as runtime:
+            meet = "touch {}; until [ -e a -a -e b ]; do sleep 0.05; done"
+            both = await asyncio.gather(*(runtime.shell_exec(meet.format(name), "demo") for name in "ab"))
+            assert [result.status for result in both] == ["success"] * 2
+            task = asyncio.create_task(runtime.shell_exec("exec 9>lock; flock 9; sleep 1; touch c; sleep 100", "demo"))
+            while "c" not in [file.path for file in await runtime.list_files()]:
+                await asyncio.sleep(0.05)
+            task.cancel()
+            with pytest.raises(asyncio.CancelledError):
+                await task
+            assert (await runtime.shell_exec("flock -n lock true", "demo")).status == "success"
+
+    asyncio.run(main())
+
+
+def test_the_private_server_ends_with_a_killed_parent_that_has_forked(skills):
+    source = """
+import os, sys, time, skillcell
+runtime = skillcell.SkillRuntime(sys.argv[1])
+print(open(f'/proc/self/task/{os.getpid()}/children').read(), flush=True)
+os.fork()
+sys.stdin.read()
+"""
+    with subprocess.Popen(
+        [sys.executable, "-c", source, skills], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as parent:
+        program = f"/proc/{int(parent.stdout.readline())}/exe"
+        assert os.path.exists(program)
+        parent.send_signal(signal.SIGKILL)
+        wait_until(lambda: not os.path.exists(program))
+
+
+def test_the_same_client_works_with_a_shared_server(served):
+    url, token = served
+    agent = SkillRuntime.connect(url, token("run"))
+    assert agent.shell_exec("echo a", "demo").status == "approval_required"
+    with pytest.raises(skillcell.Forbidden):
+        agent.approve("demo")
+    SkillRuntime.connect(url, token("approve")).approve("demo")
+    assert agent.shell_exec("echo a", "demo").stdout == "a\n"
+    with pytest.raises(skillcell.Unauthorized):
+        SkillRuntime.connect(url, "wrong").list_skills()
+
+
+def test_the_example_agent_runs(skills):
+    example = Path(__file__).parents[2] / "examples/agent.py"
+    assert "rows: 7, duplicates: 1" in subprocess.check_output([sys.executable, example], text=True)

@@ -7,13 +7,15 @@ use serde_json::{Value, json};
 
 use crate::cell::{Cell, PROGRAM, available};
 use crate::client::{LEGACY, MODERN};
+use crate::server::Server;
 
 const DRAW: &str = "import sys\nopen(sys.argv[1], 'wb').write(b'\\x89PNG\\r\\n\\x1a\\n')";
 
 /// Each driver makes these calls, approves once when asked, and prints what it saw.
 fn drive(program: impl Fn(&str) -> Command) {
     let sdks = std::env::var("SKILLCELL_TEST_SDKS");
-    for version in [LEGACY, MODERN].into_iter().filter(|_| available(sdks.is_ok(), "SKILLCELL_TEST_SDKS")) {
+    let ways = [LEGACY, MODERN].into_iter().flat_map(|version| [(version, false), (version, true)]);
+    for (version, over_http) in ways.filter(|_| available(sdks.is_ok(), "SKILLCELL_TEST_SDKS")) {
         let (cell, sdks) = (Cell::with(&[]), sdks.as_deref().unwrap());
         let calls = json!([
             ["search_skills", {"query": "things"}],
@@ -23,7 +25,12 @@ fn drive(program: impl Fn(&str) -> Command) {
             ["read_sandbox_file", {"path": "a.png"}],
         ]);
         let server = json!({"command": PROGRAM, "args": ["mcp", "--skills", cell.shown("skills")], "cwd": cell.shown("work"), "env": cell.variables});
-        let job = json!({"server": server, "version": version, "calls": calls});
+        let mut job = json!({"server": server, "version": version, "calls": calls});
+        let served = over_http.then(|| Server::start(&cell, &[]));
+        if let Some(served) = &served {
+            job["url"] = format!("http://{}/mcp", served.address).into();
+            job["headers"] = json!({"Authorization": format!("Bearer {}", cell.token("a/approve"))});
+        }
         let output = program(sdks).arg(job.to_string()).current_dir(sdks).output().unwrap();
         let seen: Value = serde_json::from_slice(&output.stdout)
             .unwrap_or_else(|_| panic!("{}", String::from_utf8_lossy(&output.stderr)));
@@ -46,7 +53,7 @@ fn drive(program: impl Fn(&str) -> Command) {
 }
 
 #[test]
-fn the_python_sdk_does_a_whole_job_on_both_generations() {
+fn the_python_sdk_does_a_whole_job_on_both_generations_and_transports() {
     drive(|sdks| {
         let mut command = Command::new(format!("{sdks}/bin/python"));
         command.args(["-c", include_str!("sdk.py")]);
@@ -55,7 +62,7 @@ fn the_python_sdk_does_a_whole_job_on_both_generations() {
 }
 
 #[test]
-fn the_typescript_sdk_does_a_whole_job_on_both_generations() {
+fn the_typescript_sdk_does_a_whole_job_on_both_generations_and_transports() {
     drive(|_| {
         let mut command = Command::new("node");
         command.args(["--input-type=module", "-e", include_str!("sdk.mjs")]);

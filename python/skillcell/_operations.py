@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import base64
 import json
+import os
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 from urllib.parse import quote
 
-from ._errors import InvalidPath, NotFound, SkillcellError
+from ._errors import InvalidArguments, InvalidPath, NotFound, SkillcellError
 from ._types import Answer, ApprovalRequest, File, Image, LoadedSkill, Page, RunResult, Skill, ToolOutput, read
 
 WORKSPACE_TOOLS = (
@@ -40,7 +41,7 @@ Steps = Generator[Request | ApprovalRequest, Any, T]
 
 def _part(text: str) -> str:
     """One part of a URL's path. A client would resolve dots itself, and so reach another route."""
-    if text in ("", ".", ".."):
+    if (text := os.fspath(text)) in ("", ".", ".."):
         raise InvalidPath("invalid_path", f"{text!r} is not a name or a path.")
     return quote(text, safe="")
 
@@ -180,6 +181,9 @@ class Operations:
 
     def _put_file(self, path: str, content: bytes | str, *, session_id: str | None = None) -> Steps[File]:
         """Writes a file of the workspace. One under `input/` is read-only for scripts."""
+        if not isinstance(content, (str, bytes, bytearray, memoryview)):
+            message = f"The content must be text or bytes, and is of the type {type(content).__name__}."
+            raise InvalidArguments("invalid_arguments", message, "For a file, pass `path.read_bytes()`.")
         body = content.encode() if isinstance(content, str) else bytes(content)
         return read(File, (yield Request("PUT", f"{(yield from self._files(session_id))}/{_part(path)}", body)))
 
@@ -221,13 +225,15 @@ class Operations:
         try:
             path = f"/v1/tools/{_part(name)}"
             body = {**(json.loads(arguments or "{}") if isinstance(arguments, str) else arguments or {})}
-        except (InvalidPath, TypeError, ValueError):
-            error = {"code": "invalid_arguments", "message": "A call needs a name, and a JSON object.", "hint": None}
-            return ToolOutput(json.dumps({"error": error}), True, None)
+        except (InvalidPath, TypeError, ValueError) as cause:
+            return _fault(InvalidArguments("invalid_arguments", f"A call needs a name and a JSON object: {cause}"))
         if name in WORKSPACE_TOOLS:
             body["session_id"] = yield from self._session(session_id)
         while True:
-            output = yield Request("POST", path, body)
+            try:
+                output = yield Request("POST", path, body)
+            except InvalidArguments as error:
+                return _fault(error)
             result = json.loads(output["text"])
             settled = (yield from self._settle(result)) if name in WORKSPACE_TOOLS[:2] else result
             if settled is not None:
@@ -237,6 +243,11 @@ class Operations:
                 return ToolOutput(
                     output["text"] if settled is result else json.dumps(settled), output["is_error"], image
                 )
+
+
+def _fault(error: SkillcellError) -> ToolOutput:
+    shown = {"code": error.code, "message": error.message, "hint": error.hint}
+    return ToolOutput(json.dumps({"error": shown}), True, None)
 
 
 def _as_answer(given: object) -> Answer:

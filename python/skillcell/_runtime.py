@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import functools
 import inspect
 import ipaddress
+import json
 import os
+import re
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
 
 import httpx
 
-from ._errors import from_json, unavailable
+from ._errors import InvalidArguments, SkillcellError, Unauthorized, from_json, unavailable
 from ._operations import Operations, Request, Steps
 from ._server import Path, PrivateServer
 from ._types import Answer, ApprovalRequest
@@ -24,6 +27,9 @@ Operation = Callable[Concatenate[Operations, P], Steps[T]]
 
 
 def _client_options(url: str, token: str) -> dict[str, Any]:
+    # Checked here, since the HTTP library's own complaint would show the token.
+    if not re.fullmatch(r"[!-~]+", token := token.strip()):
+        raise Unauthorized("unauthorized", "The token is empty, or has characters that no token has.")
     host = httpx.URL(url).host
     try:
         is_local = ipaddress.ip_address(host).is_loopback
@@ -43,8 +49,19 @@ def _build(client: httpx.Client | httpx.AsyncClient, request: Request) -> httpx.
     if client.is_closed:
         raise unavailable("This runtime has been closed.")
     query = {name: value for name, value in request.query.items() if value is not None}
-    content, json = (request.body, None) if isinstance(request.body, bytes) else (None, request.body)
-    return client.build_request(request.method, request.path, params=query, content=content, json=json)
+    content = request.body
+    if not (content is None or isinstance(content, bytes)):
+        try:
+            content = json.dumps(content, default=_as_text).encode()
+        except (TypeError, ValueError) as error:
+            raise InvalidArguments("invalid_arguments", f"An argument cannot be sent: {error}.") from None
+    return client.build_request(request.method, request.path, params=query, content=content)
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    raise TypeError(f"it is of the type {type(value).__name__}, and not text")
 
 
 def _content(request: Request, response: httpx.Response) -> Any:
@@ -140,7 +157,10 @@ class SkillRuntime(Operations):
             raise unavailable(f"{self._client.base_url} did not answer: {error}") from error
 
     def close(self) -> None:
-        """Stops a private server and its runs. Sessions stay until they expire."""
+        """Deletes the session that calls shared, and stops a private server. Other sessions stay until they expire."""
+        if self._session_id:
+            with contextlib.suppress(SkillcellError):
+                self.delete_session(self._session_id)
         self._client.close()
         if self._server:
             self._server.stop()
@@ -207,7 +227,10 @@ class AsyncSkillRuntime(Operations):
             raise unavailable(f"{self._client.base_url} did not answer: {error}") from error
 
     async def close(self) -> None:
-        """Stops a private server and its runs. Sessions stay until they expire."""
+        """Deletes the session that calls shared, and stops a private server. Other sessions stay until they expire."""
+        if self._session_id:
+            with contextlib.suppress(SkillcellError):
+                await self.delete_session(self._session_id)
         await self._client.aclose()
         if self._server:
             await asyncio.to_thread(self._server.stop)

@@ -136,3 +136,19 @@ def test_the_same_client_works_with_a_shared_server(served):
 def test_the_example_agent_runs(skills):
     example = Path(__file__).parents[2] / "examples/agent.py"
     assert "rows: 7, duplicates: 1" in subprocess.check_output([sys.executable, example], text=True)
+
+
+def test_slips_are_refused_or_mended_and_closing_leaves_no_session(served):
+    url, token = served
+    secret = token("run")
+    with SkillRuntime.connect(url, secret + "\n") as runtime:
+        runtime.put_file(Path("a"), "b")
+        for call in [lambda: runtime.put_file("a", Path("b")), lambda: runtime.shell_exec("cat", stdin=b"a")]:
+            with pytest.raises(skillcell.InvalidArguments):
+                call()
+        for arguments in ['{"command": "echo \\ud83d"}', {"command": "x" * 20_000_000}]:
+            assert runtime.call_tool("shell_exec", arguments).is_error
+    assert SkillRuntime.connect(url, secret).list_sessions() == []
+    with pytest.raises(skillcell.Unauthorized) as refused:
+        SkillRuntime.connect(url, secret + "\nmore")
+    assert secret not in repr(refused.value)

@@ -205,11 +205,21 @@ pub enum Command {
     /// Make, list or revoke the server's tokens
     #[command(subcommand)]
     Token(Token),
+    /// Build the image of remote sandboxes
+    #[command(subcommand)]
+    Image(Image),
+    /// What a backend starts inside a remote sandbox.
+    #[cfg(target_os = "linux")]
+    #[command(hide = true)]
+    Guest {
+        #[arg(long)]
+        keep: Option<u64>,
+    },
     /// Say what this machine can enforce and run
     Doctor,
     /// Free disk space; what is in use stays
     Gc {
-        /// Also remove the environments of current skills
+        /// Also remove the environments of current skills, and idle remote sandboxes
         #[arg(long)]
         all: bool,
     },
@@ -449,6 +459,28 @@ pub struct Serve {
     /// For the Python package: serve only the parent process, with the user's own state, and end with it.
     #[arg(long, hide = true)]
     pub private: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Image {
+    /// Build it on the container engine
+    Build {
+        /// Start from this Debian or Ubuntu image
+        #[arg(long, value_name = "IMAGE")]
+        base: Option<String>,
+        /// Add these packages of that system's, separated by commas
+        #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+        packages: Vec<String>,
+        /// Compile the program from this checkout, on the engine
+        #[arg(long, value_name = "DIR")]
+        source: Option<PathBuf>,
+        /// Use this Linux build of the same version; by default, on Linux, this program
+        #[arg(long, value_name = "FILE", conflicts_with = "source")]
+        program: Option<PathBuf>,
+        /// Name it this, and not as `image` under [container]
+        #[arg(long, value_name = "NAME")]
+        tag: Option<String>,
+    },
 }
 
 #[derive(Subcommand)]

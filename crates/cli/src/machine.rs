@@ -35,7 +35,7 @@ pub async fn doctor(runtime: &Runtime, display: Display) -> Result<i32> {
                 });
                 let tier = diagnosis.isolation.as_deref().unwrap_or_default();
                 format!(
-                    "The sandbox works, on the tier `{tier}`.\n{}{}",
+                    "The sandbox works, with the isolation `{tier}`.\n{}{}",
                     section(&diagnosis.protections, ["enforced", "ABSENT"]),
                     weakened.collect::<String>()
                 )

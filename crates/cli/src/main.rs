@@ -5,6 +5,7 @@ mod args;
 mod ask;
 mod author;
 mod display;
+mod image;
 mod input;
 mod install;
 mod log;
@@ -27,6 +28,12 @@ const OWN_ERROR: i32 = 125;
 
 fn main() {
     let code = match Cli::read() {
+        // It has no configuration, home or state.
+        #[cfg(target_os = "linux")]
+        Ok(Cli { command: Command::Guest { keep }, .. }) => {
+            let served = skillcell_backends::guest::main(keep.map(std::time::Duration::from_secs));
+            served.inspect_err(|cause| eprintln!("{cause}")).is_err().into()
+        }
         Ok(cli) => {
             // The server's standard output is the protocol's alone.
             let display = Display { json: cli.global.json && !matches!(cli.command, Command::Mcp(_)) };
@@ -118,6 +125,9 @@ async fn dispatch(runtime: &Runtime, command: Command, display: Display) -> Resu
         Command::Completions { shell } => author::completions(shell, display),
         Command::Serve(options) => serve::serve(runtime, options, display).await,
         Command::Token(command) => serve::token(runtime, command, display).await,
+        Command::Image(command) => image::manage(runtime, command, display).await,
+        #[cfg(target_os = "linux")]
+        Command::Guest { .. } => Ok(()),
         Command::List => skills::list(runtime, display).await,
         Command::Search { query, limit } => skills::search(runtime, &query.join(" "), limit, display).await,
         Command::Mcp(options) => mcp::serve(runtime, options).await,

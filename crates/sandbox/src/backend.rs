@@ -1,10 +1,12 @@
 //! The interface between the supervisor and a kind of sandbox.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::{Reader, Spec, Writer};
+use crate::{Machine, Reader, Spec, Writer};
 
 #[async_trait]
 pub trait Backend: Send + Sync {
@@ -18,6 +20,31 @@ pub trait Backend: Send + Sync {
 
     /// Removes what sandboxes of killed processes left behind.
     async fn sweep(&self);
+
+    /// Where programs run; `None` if that is here, with this machine's files and network at hand.
+    async fn machine(&self) -> Result<Option<Arc<Machine>>, Error> {
+        Ok(None)
+    }
+
+    /// Gives up the idle sandboxes that are kept for this session, or for any.
+    async fn release(&self, _session: Option<&str>) {}
+}
+
+/// The means by which the launcher confines a program.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Tier {
+    Namespaces,
+    /// Landlock and seccomp, with a tracer in place of namespaces.
+    Landlock,
+}
+
+impl Tier {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Namespaces => "namespaces",
+            Self::Landlock => "landlock",
+        }
+    }
 }
 
 /// A promise that the conformance suite checks from inside the sandbox.
@@ -35,17 +62,26 @@ pub enum Guarantee {
     CpuLimit,
 }
 
-#[derive(Clone, Debug)]
+impl Guarantee {
+    pub const ALL: [Self; 8] = {
+        use Guarantee::*;
+        [Files, Guards, Network, ProcessTree, MemoryLimit, ProcessLimit, DiskLimit, CpuLimit]
+    };
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Probe {
-    pub isolation: &'static str,
+    pub isolation: String,
+    /// Of the launcher, here or inside a remote sandbox.
+    pub tier: Tier,
     pub findings: Vec<Finding>,
     /// Why a stronger kind of sandbox did not start.
     pub refusal: Option<Error>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Finding {
-    pub name: &'static str,
+    pub name: String,
     pub enforced: bool,
     pub detail: String,
 }
@@ -84,6 +120,12 @@ pub trait Control: Send {
     async fn wait(&mut self) -> Result<Exit, Error>;
 
     async fn kill(&mut self);
+
+    /// The last call, however the run ended. Once it returns, writable mounts hold what the program wrote,
+    /// unless that passed a limit.
+    async fn finish(self: Box<Self>) -> Result<Option<Limit>, Error> {
+        Ok(None)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -101,9 +143,15 @@ pub enum Limit {
 }
 
 /// The sandbox could not be set up, or was lost.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{cause}")]
 pub struct Error {
     pub cause: String,
     pub fix: String,
+}
+
+impl Error {
+    pub fn new(cause: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { cause: cause.into(), fix: fix.into() }
+    }
 }

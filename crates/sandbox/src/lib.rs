@@ -10,21 +10,27 @@
 
 mod backend;
 mod capture;
+#[cfg(target_os = "linux")]
 mod local;
+mod machine;
 mod mask;
 mod proxy;
 mod spec;
 mod supervisor;
+mod system;
 
 pub use backend::{
-    Backend, Control, Error, Exit, Finding, Gateway, Guarantee, Limit, Probe, Process, Stream,
+    Backend, Control, Error, Exit, Finding, Gateway, Guarantee, Limit, Probe, Process, Stream, Tier,
 };
 pub use capture::Captured;
-pub use local::{Accounting, LocalBackend, Tier, is_system_path};
+#[cfg(target_os = "linux")]
+pub use local::{Accounting, LocalBackend};
+pub use machine::{Executable, Machine};
 pub use mask::Masks;
 pub use proxy::{Block, BoundSecret, Fate, HostRule, Outside, Proxy};
-pub use spec::{Access, Guard, Limits, Mount, Network, Shield, Spec};
+pub use spec::{Access, Guard, Limits, Mount, Network, Reuse, Shield, Spec};
 pub use supervisor::{Ending, Outcome, Reader, Supervision, Writer, supervise};
+pub use system::is_system_path;
 
 /// The home folder of the sandbox's user.
 pub const HOME: &str = "/home/skillcell";

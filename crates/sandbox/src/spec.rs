@@ -19,6 +19,16 @@ pub struct Spec {
     pub private: Vec<PathBuf>,
     pub network: Network,
     pub limits: Limits,
+    /// Without it, no other run ever gets the same sandbox.
+    pub reuse: Option<Reuse>,
+}
+
+/// A backend whose sandboxes are costly may give one to later runs for which this is equal.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reuse {
+    pub session: String,
+    /// Stands for all that the run was granted.
+    pub grant: String,
 }
 
 impl Spec {
@@ -34,10 +44,12 @@ impl Spec {
             private: Vec::new(),
             network: Network::None,
             limits: Limits::default(),
+            reuse: None,
         }
     }
 
     /// Where host files can be written, by their paths inside.
+    #[cfg(target_os = "linux")]
     pub(crate) fn writable(&self) -> impl Iterator<Item = &Path> {
         self.mounts.iter().filter_map(|mount| match mount {
             Mount::Bind { target, access: Access::Writable, .. } => Some(target.as_path()),
@@ -67,6 +79,10 @@ impl Mount {
         Self::bind(source.as_ref(), target.as_ref(), Access::ReadOnly)
     }
 
+    pub fn fixed(source: impl AsRef<Path>, target: impl AsRef<Path>) -> Self {
+        Self::bind(source.as_ref(), target.as_ref(), Access::Fixed)
+    }
+
     pub fn writable(source: impl AsRef<Path>, target: impl AsRef<Path>) -> Self {
         Self::bind(source.as_ref(), target.as_ref(), Access::Writable)
     }
@@ -87,6 +103,8 @@ impl Mount {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Access {
     ReadOnly,
+    /// Read-only, and nothing in the source ever changes, so a copy of it stays good.
+    Fixed,
     Writable,
 }
 
@@ -111,7 +129,7 @@ pub enum Network {
     None,
     /// The same, with the supervisor's proxy on its [`PROXY_PORT`](crate::PROXY_PORT).
     Proxied,
-    /// The host's network, for trusted programs that fetch packages. Never for a skill's or a package's code.
+    /// The host's network, on the local backend only, for trusted programs that fetch packages. Never for a skill's or a package's code.
     Host,
 }
 

@@ -53,7 +53,8 @@ impl Supervision {
 
 #[derive(Clone, Debug)]
 pub struct Outcome {
-    pub isolation: &'static str,
+    /// `None` if it was cancelled before a sandbox was up.
+    pub isolation: Option<&'static str>,
     pub ending: Ending,
     pub stdout: Captured,
     pub stderr: Captured,
@@ -79,9 +80,15 @@ pub async fn supervise(backend: &dyn Backend, spec: &Spec, how: Supervision) -> 
         });
     }
     let started = Instant::now();
-    let Process { isolation, stdin, stdout, stderr, gateway, mut control } = backend.start(spec).await?;
-    how.started.into_iter().for_each(|started| started(isolation));
     let (mut out, mut err) = (Capture::new(how.output_bytes), Capture::new(how.output_bytes));
+    let Process { isolation, stdin, stdout, stderr, gateway, mut control } = tokio::select! {
+        process = backend.start(spec) => process?,
+        () = async { how.cancel.cancelled().await; sleep(GRACE).await } => {
+            let (stdout, stderr, duration) = (out.finish(), err.finish(), started.elapsed());
+            return Ok(Outcome { isolation: None, ending: Ending::Cancelled, stdout, stderr, duration, lost_output: None });
+        }
+    };
+    how.started.into_iter().for_each(|started| started(isolation));
     let lost = OnceLock::new();
     let (ending, duration) = {
         let mut feed = pin!(feed(how.stdin, stdin));
@@ -130,8 +137,9 @@ pub async fn supervise(backend: &dyn Backend, spec: &Spec, how: Supervision) -> 
         }
         (ending, duration)
     };
+    let ending = control.finish().await?.map_or(ending, Ending::Exceeded);
     Ok(Outcome {
-        isolation,
+        isolation: Some(isolation),
         ending,
         stdout: out.finish(),
         stderr: err.finish(),

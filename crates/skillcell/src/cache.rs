@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 
 use crate::error::{At, Result};
 use crate::host::make_private_folder;
-use crate::lease::{Lease, remove_tree};
+use crate::lease::{Lease, children, remove_if_idle, remove_tree};
 use crate::text::new_id;
 
 #[derive(Clone, Copy, Debug)]
@@ -22,6 +22,8 @@ pub(crate) enum Shelf {
     /// Which digest a skill's folder had when it was last read.
     Stamps,
     Locks,
+    /// What each image of a remote backend holds.
+    Images,
     /// Download caches, and the staging folders, which are beside them so that uv can use hard links.
     Build,
 }
@@ -42,6 +44,11 @@ impl Cache {
 
     pub fn staging(&self) -> PathBuf {
         self.shelf(Shelf::Build).join("staging")
+    }
+
+    /// Removes what killed builds and uploads left.
+    pub fn sweep_staging(&self) {
+        children(&self.staging()).iter().for_each(|folder| _ = remove_if_idle(folder));
     }
 
     pub fn get(&self, shelf: Shelf, key: &str) -> Result<Option<Lease>> {

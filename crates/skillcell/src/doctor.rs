@@ -47,7 +47,8 @@ impl Runtime {
             detail: found.unwrap_or_else(|| otherwise.into()),
         };
         let trial = async { Ok::<_, Error>(self.backend()?.probe().await?) }.await;
-        let finder = Finder { host: &self.host, workspace: None };
+        let finder = if trial.is_ok() { self.finder(None).await.ok() } else { None };
+        let finder = finder.unwrap_or(Finder::here(&self.host, None));
         let mut tools: Vec<Finding> = finder
             .pythons()
             .iter()
@@ -67,7 +68,11 @@ impl Runtime {
             finding(
                 "uv",
                 uv::installed(self, &finder).map(|path| path.display().to_string()),
-                "pip will install it when a skill needs packages",
+                if finder.machine.is_some() {
+                    "packages cannot be installed"
+                } else {
+                    "pip will install it when a skill needs packages"
+                },
             ),
             finding("node", program("node"), "JavaScript and TypeScript cannot run"),
             finding("bun", program("bun"), "npm will install it when a skill needs it"),
@@ -89,15 +94,15 @@ impl Runtime {
                 refusal.fix,
             )
         });
-        let isolation = probe.as_ref().map(|probe| probe.isolation);
+        let isolation = probe.as_ref().map(|probe| probe.isolation.clone());
         let protections = probe.into_iter().flat_map(|probe| probe.findings).map(|found| Finding {
-            name: found.name.into(),
+            name: found.name,
             ok: found.enforced,
             detail: found.detail,
         });
         Diagnosis {
             ok: trial.is_ok(),
-            isolation: isolation.map(Into::into),
+            isolation,
             problem: trial.err(),
             weakened,
             protections: protections.collect(),

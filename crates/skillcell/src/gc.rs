@@ -35,13 +35,16 @@ pub struct Collected {
 
 impl Runtime {
     /// Removes expired sessions, download caches, and what belongs to skills that are gone, have changed or
-    /// have not run for 30 days. With `everything`, all that is cached goes.
+    /// have not run for 30 days. With `everything`, all that is cached goes, and idle remote sandboxes too.
     pub async fn gc(&self, everything: bool) -> Result<Collected> {
         let sessions = self.expire_sessions().await?;
         let mut collected =
             Collected { freed_bytes: sessions.iter().sum(), removed: sessions.len(), in_use: 0 };
         if let Ok(backend) = self.backend() {
             backend.sweep().await;
+        }
+        if everything {
+            self.release_sandboxes(None).await;
         }
         let cache = self.cache.clone();
         blocking(move || collected.sweep(&cache, everything).map(|()| collected)).await
@@ -54,6 +57,10 @@ impl Collected {
         let is_due = |path: &Path, unused| {
             everything || is_remnant(path) || path.metadata().is_ok_and(|found| age(&found) > unused)
         };
+        children(&cache.shelf(Shelf::Images))
+            .iter()
+            .filter(|path| is_due(path, UNUSED))
+            .for_each(|path| _ = fs::remove_file(path));
         let mut current: HashSet<OsString> = HashSet::new();
         for path in children(&cache.shelf(Shelf::Stamps)) {
             // By content, since a skill that was only touched or copied back is still the same.

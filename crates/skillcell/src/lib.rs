@@ -29,10 +29,12 @@
 mod approval;
 mod audit;
 mod author;
+mod backend;
 mod cache;
 mod catalog;
 mod config;
 mod doctor;
+mod egress;
 mod environment;
 mod error;
 mod gc;

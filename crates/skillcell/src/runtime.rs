@@ -2,17 +2,17 @@
 
 use std::fs::File;
 use std::ops::Deref;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use skillcell_sandbox::{Backend, LocalBackend, Tier};
+use skillcell_sandbox::Backend;
 
 use crate::approval::Approver;
 use crate::cache::Cache;
 use crate::catalog::{Catalog, Memory, Root, Skill, roots};
-use crate::config::{BackendName, Config, Isolation};
+use crate::config::Config;
 use crate::environment::Finder;
-use crate::error::{Error, ErrorCode, Result};
+use crate::error::Result;
 use crate::host::{Host, blocking, locked};
 use crate::needs::Check;
 use crate::page::Page;
@@ -127,18 +127,6 @@ impl RuntimeBuilder {
         } else {
             roots::given(&host, &self.skills)?
         };
-        let unavailable = |why: String| {
-            Err(Error::new(
-                ErrorCode::SandboxUnavailable,
-                why,
-                "To run scripts, the user can set `backend = \"local\"`.",
-            ))
-        };
-        let tier = match config.isolation {
-            Isolation::Auto => None,
-            Isolation::Namespaces => Some(Tier::Namespaces),
-            Isolation::Landlock => Some(Tier::Landlock),
-        };
         let option = |name: &str, path: &PathBuf| {
             format!(" --{name} {}", quote(&host.expand(path, &host.cwd).to_string_lossy()))
         };
@@ -148,15 +136,7 @@ impl RuntimeBuilder {
             .map(|folder| option("skills", folder))
             .chain(self.config.iter().map(|file| option("config", file)))
             .collect();
-        let backend = match config.backend {
-            BackendName::Local => {
-                Ok(Arc::new(LocalBackend { tier, ..LocalBackend::default() }) as Arc<dyn Backend>)
-            }
-            BackendName::Disabled => unavailable("Running scripts is switched off.".into()),
-            other => {
-                unavailable(format!("This build has no `{}` backend.", format!("{other:?}").to_lowercase()))
-            }
-        };
+        let backend = crate::backend::choose(&host, &config);
         let (cache, store) = (Cache::new(&host.cache), Store::new(&host.state, LOCAL_TENANT));
         let (queue, only, approver, memory) = (
             Queue::new(config.limits.concurrent_runs, config.limits.queued_runs).into(),
@@ -228,7 +208,10 @@ impl Runtime {
 
     /// Blocks.
     pub(crate) fn check_skill(&self, skill: &Skill) -> Result<Check> {
-        let finder = Finder { host: &self.host, workspace: None };
+        // While an engine is down, this machine's programs are the best guess.
+        let finder = tokio::runtime::Handle::current()
+            .block_on(self.finder(None))
+            .unwrap_or(Finder::here(&self.host, None));
         let needs = Bundle::of(self, skill)?.needs;
         let mut unset = needs.declared.secrets.clone();
         if !unset.is_empty() {
@@ -291,6 +274,24 @@ impl Runtime {
 
     pub(crate) fn backend(&self) -> Result<&dyn Backend> {
         self.backend.as_deref().map_err(Clone::clone)
+    }
+
+    /// Finds programs where scripts will run. Scripts can write to `workspace`.
+    pub(crate) async fn finder<'a>(&'a self, workspace: Option<&'a Path>) -> Result<Finder<'a>> {
+        Ok(Finder { machine: self.backend()?.machine().await?, ..Finder::here(&self.host, workspace) })
+    }
+
+    /// Gives up the idle remote sandboxes of one session, or of all.
+    pub(crate) async fn release_sandboxes(&self, session: Option<&str>) {
+        if let Ok(backend) = self.backend() {
+            backend.release(session).await;
+        }
+    }
+
+    /// For the program's `image build`. It is no part of the stable API.
+    #[doc(hidden)]
+    pub fn container_settings(&self) -> skillcell_backends::ContainerSettings {
+        self.config.container.clone()
     }
 
     /// What no sandbox may see, wherever it lies.

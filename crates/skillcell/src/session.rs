@@ -72,16 +72,26 @@ impl Session {
 impl Runtime {
     /// Makes a session with an empty workspace.
     pub async fn new_session(&self) -> Result<Session> {
-        self.new_session_for(None).await
+        self.new_session_for(new_id("ses"), None).await
     }
 
-    pub(crate) async fn new_session_for(&self, skills: Option<Vec<String>>) -> Result<Session> {
+    /// Makes the session of this id anew if it has expired or been removed.
+    pub(crate) async fn ensure_session(&self, id: &str) -> Result<()> {
+        match self.session(id).await {
+            Err(error) if error.code == ErrorCode::SessionNotFound => {
+                self.new_session_for(id.into(), None).await
+            }
+            found => found,
+        }
+        .map(drop)
+    }
+
+    pub(crate) async fn new_session_for(&self, id: String, skills: Option<Vec<String>>) -> Result<Session> {
         // A server does this now and then. Whatever stops it will show in `gc`, and need not stop this.
         if self.server.is_none() {
             _ = self.expire_sessions().await;
         }
-        let (id, most) =
-            (new_id("ses"), self.tenant.as_ref().map_or(u32::MAX, |tenant| tenant.quotas.sessions));
+        let most = self.tenant.as_ref().map_or(u32::MAX, |tenant| tenant.quotas.sessions);
         if !self.store.put_session(id.clone(), skills.clone(), most).await? {
             let hint = "Delete some, or use one again by its `session_id`.";
             return Err(Error::new(
@@ -130,7 +140,10 @@ impl Runtime {
     pub async fn remove_session(&self, id: &str) -> Result<()> {
         let folder = self.find_session(id).await?.0;
         match blocking(move || remove_if_idle(&folder)).await? {
-            Some(_) => self.store.remove_session(id.to_owned()).await,
+            Some(_) => {
+                self.release_sandboxes(Some(id)).await;
+                self.store.remove_session(id.to_owned()).await
+            }
             None => Err(Error::new(
                 ErrorCode::SessionBusy,
                 format!("The session `{id}` is in use."),

@@ -26,6 +26,19 @@ pub fn manifest(name: &str, extra: &str) -> String {
     format!("---\nname: {name}\ndescription: Does a thing.\n{extra}---\n\nDo the thing.\n")
 }
 
+/// Set where these tests run on an engine.
+pub fn backend() -> Option<String> {
+    std::env::var("SKILLCELL_TEST_BACKEND").ok()
+}
+
+impl Drop for Cell {
+    fn drop(&mut self) {
+        if backend().is_some() {
+            _ = self.command(&["gc", "--all"]).output();
+        }
+    }
+}
+
 impl Cell {
     pub fn new() -> Self {
         let root = tempfile::tempdir_in(std::env::temp_dir().canonicalize().unwrap()).unwrap();
@@ -101,7 +114,12 @@ impl Cell {
             .chain([PROGRAM])
             .chain(["--skills", &root].into_iter().filter(|_| self.names_root));
         let mut command = Command::new(words.next().unwrap());
-        command.args(words).args(args).current_dir(self.path(self.cwd)).envs(&self.variables);
+        command
+            .args(words)
+            .args(backend().map(|name| format!("--backend={name}")))
+            .args(args)
+            .current_dir(self.path(self.cwd))
+            .envs(&self.variables);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
 
-use crate::cell::Cell;
+use crate::cell::{Cell, backend};
 
 /// Installed once, since the private index has no uv.
 static UV: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -41,7 +41,6 @@ impl Registry {
             format!("registry=http://127.0.0.1:{port}/npm/\n//127.0.0.1:{port}/npm/:_authToken=${{TOKEN}}\n"),
         );
         cell.variables.extend([
-            ("PATH", format!("{}:{}", UV.display(), std::env::var("PATH").unwrap())),
             ("PIP_CONFIG_FILE", cell.shown("pip.conf")),
             ("npm_config_userconfig", cell.shown("npmrc")),
             ("TOKEN", "hunter2".into()),
@@ -49,6 +48,10 @@ impl Registry {
             ("UV_HTTP_RETRIES", "0".into()),
             ("NO_PROXY", "127.0.0.1".into()),
         ]);
+        // An engine's image has its own.
+        if backend().is_none() {
+            cell.variables.insert("PATH", format!("{}:{}", UV.display(), std::env::var("PATH").unwrap()));
+        }
         let inherited = [
             "PIP_INDEX_URL",
             "PIP_EXTRA_INDEX_URL",

@@ -217,3 +217,25 @@ fn over_mcp_only_a_token_that_may_approve_is_asked() {
         );
     }
 }
+
+#[test]
+fn a_tokens_tools_keep_their_workspace_over_a_restart_and_mistakes_change_nothing() {
+    let (cell, _, server) = allowed(&[]);
+    let token = cell.token("a/admin");
+    server.call(&token, "POST /v1/tools/write_sandbox_file", json!({"path": "kept", "content": "x"}));
+    drop(server);
+    let server = Server::start(&cell, &[]);
+    let listed =
+        || server.call(&token, "POST /v1/tools/list_sandbox_files", json!({})).text("text").contains("kept");
+    assert!(listed());
+    let sessions = server.get(&token, "/v1/sessions");
+    let [only] = sessions.each("sessions", "session_id")[..] else { panic!("{sessions:?}") };
+    assert_eq!(server.call(&token, &format!("DELETE /v1/sessions/{only}"), json!({}))["http"], 204);
+    assert!(!listed());
+    assert_eq!(
+        server.call(&token, "DELETE /v1/grants?skill_name=demo", json!({})).code(),
+        "invalid_arguments"
+    );
+    let form = server.send(&token, "POST /v1/skills", "", crate::cell::manifest("bare", "").as_bytes());
+    assert_eq!(form.json().code(), "invalid_archive");
+}

@@ -220,7 +220,9 @@ fn a_tenants_rules_are_capped_by_the_operators_and_its_switch_stops_its_scripts(
         ["success", "denied", "approval_required"]
     );
     let going = server.call(&admin, "POST /v1/runs", json!({"command": "sleep 100", "wait_seconds": 0}));
-    server.call(&admin, "PUT /v1/policy", json!({"default": "allow", "scripts_enabled": false}));
+    server.call(&admin, "PUT /v1/policy", json!({"scripts_enabled": false}));
+    let edited = server.call(&admin, "PUT /v1/policy", json!({"rules": {"x": "deny"}}));
+    assert_eq!((&edited["default"], &edited["scripts_enabled"]), (&json!("allow"), &json!(false)));
     assert_eq!(
         server.get(&admin, &format!("/v1/runs/{}?wait_seconds=60", going.text("run_id"))).status(),
         "cancelled"

@@ -82,8 +82,9 @@ fn machine_fix(errno: Option<i32>) -> String {
 }
 
 pub(super) fn findings(tier: Tier, enforced: Enforced) -> Vec<Finding> {
-    let on = |name, detail: &str| Finding { name, enforced: true, detail: detail.into() };
-    let off = |name, detail: &str| Finding { name, enforced: false, detail: detail.into() };
+    let on = |name: &str, detail: &str| Finding { name: name.into(), enforced: true, detail: detail.into() };
+    let off =
+        |name: &str, detail: &str| Finding { name: name.into(), enforced: false, detail: detail.into() };
     let counted = match enforced.cgroup_version {
         Some(version) => format!("cgroup v{version}"),
         None => "sampled over the whole tree, as no cgroup is writable; a burst can overshoot".into(),

@@ -1,12 +1,12 @@
 //! The local backend: our own launcher, which confines a program by Linux namespaces, Landlock and
 //! seccomp, or by the last two and a tracer where namespaces are forbidden.
 
+mod base;
 mod diagnose;
 mod gateway;
 #[allow(unsafe_code)]
 mod launcher;
 mod protocol;
-mod system;
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -19,10 +19,9 @@ use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf, pipe};
 use tokio::process::{Child, Command};
 
 use self::gateway::{Line, LocalGateway};
-pub use self::protocol::{Accounting, Tier};
+pub use self::protocol::Accounting;
 use self::protocol::{Enforced, Failure, Launch, Report};
-pub use self::system::is_system_path;
-use crate::{Backend, Control, Error, Exit, Gateway, Guarantee, Limits, Network, Probe, Process, Spec};
+use crate::{Backend, Control, Error, Exit, Gateway, Guarantee, Limits, Network, Probe, Process, Spec, Tier};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LocalBackend {
@@ -34,8 +33,7 @@ pub struct LocalBackend {
 #[async_trait]
 impl Backend for LocalBackend {
     fn guarantees(&self) -> &[Guarantee] {
-        use Guarantee::*;
-        &[Files, Guards, Network, ProcessTree, MemoryLimit, ProcessLimit, DiskLimit, CpuLimit]
+        &Guarantee::ALL
     }
 
     async fn probe(&self) -> Result<Probe, Error> {
@@ -45,7 +43,8 @@ impl Backend for LocalBackend {
         let (mut started, refusal) = self.strongest(&spec).await?;
         match started.launcher.report().await? {
             (Exit::Code(0), enforced) => Ok(Probe {
-                isolation: started.tier.name(),
+                isolation: started.tier.name().into(),
+                tier: started.tier,
                 findings: diagnose::findings(started.tier, enforced),
                 refusal: refusal.as_ref().map(diagnose::refused),
             }),
@@ -119,8 +118,8 @@ impl LocalBackend {
             pipe::Receiver::from_owned_fd(stderr.0.into())?,
         );
         let launch = Launch {
-            spec: system::beneath(spec, tier),
-            hidden: system::hidden(spec),
+            spec: base::beneath(spec, tier),
+            hidden: base::hidden(spec),
             accounting: self.accounting,
             tier,
         };

@@ -14,6 +14,7 @@ use rustix::net::{
 };
 use serde::{Deserialize, Serialize};
 
+pub(super) use crate::Tier;
 use crate::{Exit, Spec};
 
 #[derive(Serialize, Deserialize)]
@@ -23,23 +24,6 @@ pub(super) struct Launch {
     pub hidden: Vec<PathBuf>,
     pub accounting: Accounting,
     pub tier: Tier,
-}
-
-/// The means by which a program is confined.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Tier {
-    Namespaces,
-    /// Landlock and seccomp, with a tracer in place of namespaces.
-    Landlock,
-}
-
-impl Tier {
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::Namespaces => "namespaces",
-            Self::Landlock => "landlock",
-        }
-    }
 }
 
 /// How memory and processes are counted.

@@ -11,7 +11,7 @@ static FORBIDDEN: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
             fe80::/10 ::/128 ff00::/8 fd00:ec2::/32 fd20:ce::254/128")
 });
 /// Loopback, private, shared, and all else that is not routed on the internet.
-static PRIVATE: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
+pub(super) static PRIVATE: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
     ranges("127.0.0.0/8 10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 100.64.0.0/10 192.0.0.0/24 198.18.0.0/15 240.0.0.0/4
             ::1/128 fc00::/7 fec0::/10 64:ff9b:1::/48 2001::/32")
 });

@@ -162,6 +162,12 @@ impl fmt::Display for HostRule {
 }
 
 impl HostRule {
+    /// Every host that can be granted at all.
+    pub fn everywhere() -> Vec<Self> {
+        let ranges = super::address::PRIVATE.iter().map(ToString::to_string);
+        ranges.chain(["*".into()]).filter_map(|rule| rule.parse().ok()).collect()
+    }
+
     /// Whether it takes in hosts that anyone can own.
     pub fn is_open_ended(&self) -> bool {
         match &self.pattern {

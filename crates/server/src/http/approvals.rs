@@ -127,8 +127,8 @@ pub(super) async fn add_grant(
 
 #[derive(Deserialize, IntoParams)]
 pub(super) struct Revoking {
-    /// Without it, the grants for commands with no skill are revoked.
-    skill: Option<String>,
+    /// Empty for commands with no skill.
+    skill: String,
 }
 
 /// Revoke a skill's grants and pending requests
@@ -137,5 +137,5 @@ pub(super) async fn revoke_grants(
     Extension(caller): Extension<Caller>,
     Query(revoking): Query<Revoking>,
 ) -> Reply<Json<Grants>> {
-    Ok(Grants::page((caller.revoke(revoking.skill.as_deref()).await?, None)))
+    Ok(Grants::page((caller.revoke(Some(&*revoking.skill).filter(|skill| !skill.is_empty())).await?, None)))
 }

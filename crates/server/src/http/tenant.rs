@@ -82,13 +82,13 @@ pub(super) async fn get_policy(Extension(caller): Extension<Caller>) -> Reply<Js
     Ok(Json(caller.policy().await?))
 }
 
-/// Replace the tenant's policy
+/// Change the tenant's policy
 ///
-/// Needs the role `admin`.
+/// A field that is left out stays as it is. Needs the role `admin`.
 #[utoipa::path(put, path = "/v1/policy", request_body = TenantPolicy, responses((status = 200, body = TenantPolicy)))]
 pub(super) async fn set_policy(
     Extension(caller): Extension<Caller>,
-    policy: Reply<Given<TenantPolicy>>,
+    policy: Reply<Given<serde_json::Map<String, serde_json::Value>>>,
 ) -> Reply<Json<TenantPolicy>> {
     caller.require(Role::Admin)?;
     caller.set_policy(policy?.0).await?;

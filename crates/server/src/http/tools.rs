@@ -53,8 +53,7 @@ impl Conversations {
         let runtime = caller.runtime().clone();
         // A client could answer its own question, so only one whose token may approve is asked.
         let server =
-            Server::new(runtime.clone(), runtime.toolbox(), WAIT, caller.require(Role::Approve).is_ok())
-                .await;
+            Server::new(runtime, caller.toolbox(), WAIT, caller.require(Role::Approve).is_ok()).await;
         let (sessions, ended, shared) =
             (Arc::<LocalSessionManager>::default(), CancellationToken::new(), server.clone());
         // Host and Origin have been checked already.

@@ -68,7 +68,7 @@ pub(super) fn problems(runtime: &Runtime, skill: &Skill) -> Result<Vec<Problem>>
     let pythons = if python.is_empty() {
         Vec::new()
     } else {
-        Finder { host: &runtime.host, workspace: Some(&skill.folder) }.pythons()
+        Finder::here(&runtime.host, Some(&skill.folder)).pythons()
     };
     if let Some(newest) = pythons.first() {
         let mut command = Command::new(&newest.program.path);

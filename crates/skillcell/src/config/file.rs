@@ -7,6 +7,7 @@ use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
+use skillcell_backends::{ContainerSettings, E2bSettings};
 use skillcell_sandbox::HostRule;
 
 use crate::approval::Mode;
@@ -23,6 +24,8 @@ pub(super) struct File {
     pub backend: Option<BackendName>,
     pub isolation: Option<Isolation>,
     pub uv: Option<PathBuf>,
+    pub container: ContainerSettings,
+    pub e2b: E2bSettings,
     pub limits: Limits,
     pub quotas: Quotas,
     pub tenants: BTreeMap<String, Quotas>,
@@ -33,8 +36,9 @@ pub(super) struct File {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum BackendName {
-    #[default]
+    #[cfg_attr(target_os = "linux", default)]
     Local,
+    #[cfg_attr(not(target_os = "linux"), default)]
     Container,
     Kubernetes,
     E2b,
@@ -42,7 +46,7 @@ pub(crate) enum BackendName {
     Disabled,
 }
 
-/// The tier of the local backend.
+/// The tier of the launcher.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Isolation {
@@ -64,6 +68,7 @@ pub(super) struct Limits {
     pub output_bytes: Option<NonZeroU32>,
     pub resource_bytes: Option<NonZeroU32>,
     pub session_idle_seconds: Option<NonZeroU32>,
+    pub sandbox_idle_seconds: Option<NonZeroU32>,
     pub concurrent_runs: Option<NonZeroU32>,
     pub queued_runs: Option<NonZeroU32>,
 }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde::de::value::{Error as ValueError, StrDeserializer};
+use skillcell_backends::{ContainerSettings, E2bSettings};
 
 use self::file::File;
 pub(crate) use self::file::{Approval, BackendName, Isolation, SkillSettings};
@@ -26,6 +27,8 @@ pub(crate) struct Config {
     pub backend: BackendName,
     pub isolation: Isolation,
     pub uv: Option<PathBuf>,
+    pub container: ContainerSettings,
+    pub e2b: E2bSettings,
     pub limits: Limits,
     pub policy: Policy,
     /// What a project's file asked for in vain.
@@ -48,6 +51,7 @@ pub(crate) struct Limits {
     pub output_bytes: u32,
     pub resource_bytes: u32,
     pub session_idle_seconds: u32,
+    pub sandbox_idle_seconds: u32,
     pub concurrent_runs: u32,
     pub queued_runs: u32,
 }
@@ -73,6 +77,7 @@ impl Default for Limits {
             output_bytes: 32_768,
             resource_bytes: 32_768,
             session_idle_seconds: 7 * 24 * 3600,
+            sandbox_idle_seconds: 300,
             concurrent_runs: 8,
             queued_runs: 64,
         }
@@ -91,7 +96,11 @@ impl Config {
         if let Some(name) = backend {
             config.backend =
                 BackendName::deserialize(StrDeserializer::<ValueError>::new(name)).map_err(|cause| {
-                    Error::new(ErrorCode::InvalidConfig, format!("Wrong backend: {cause}."), "Use `local`.")
+                    Error::new(
+                        ErrorCode::InvalidConfig,
+                        format!("Wrong backend: {cause}."),
+                        "See docs/backends.md.",
+                    )
                 })?;
         }
         for project in host.project_folders().map(|folder| folder.join(FILE_NAME)) {
@@ -110,6 +119,7 @@ impl Config {
             self.backend = file.backend.unwrap_or_default();
             self.isolation = file.isolation.unwrap_or_default();
             self.uv = file.uv.map(|uv| host.expand(&uv, folder));
+            (self.container, self.e2b) = (file.container, file.e2b);
             self.quotas = (file.quotas, file.tenants);
             self.policy.user = file.approval;
         } else {
@@ -119,13 +129,18 @@ impl Config {
                 _ => {}
             }
             match file.isolation {
-                Some(Isolation::Namespaces) => self.isolation = Isolation::Namespaces,
+                // In a container, namespaces cost the engine's own filters, so that is no tightening.
+                Some(Isolation::Namespaces) if self.backend != BackendName::Container => {
+                    self.isolation = Isolation::Namespaces
+                }
                 Some(other) if other != self.isolation => ignored.push("isolation"),
                 _ => {}
             }
             ignored
                 .extend((file.quotas != Default::default() || !file.tenants.is_empty()).then_some("quotas"));
             ignored.extend(file.uv.map(|_| "uv"));
+            ignored.extend((file.container != Default::default()).then_some("container"));
+            ignored.extend((file.e2b != Default::default()).then_some("e2b"));
             if file.approval.rules.values().chain(&file.approval.default).any(|mode| *mode == Mode::Allow) {
                 ignored.push("allow");
             }
@@ -162,6 +177,7 @@ impl Config {
             ("output_bytes", &mut limits.output_bytes, wanted.output_bytes),
             ("resource_bytes", &mut limits.resource_bytes, wanted.resource_bytes),
             ("session_idle_seconds", &mut limits.session_idle_seconds, wanted.session_idle_seconds),
+            ("sandbox_idle_seconds", &mut limits.sandbox_idle_seconds, wanted.sandbox_idle_seconds),
             ("concurrent_runs", &mut limits.concurrent_runs, wanted.concurrent_runs),
             ("queued_runs", &mut limits.queued_runs, wanted.queued_runs),
         ] {

@@ -7,20 +7,21 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
-use skillcell_sandbox::{Ending, Mount, Spec, Supervision, supervise};
+use skillcell_sandbox::{Ending, Mount, Network, Spec, Supervision, supervise};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::Finder;
-use crate::cache::{Shelf, read_record, write_record};
+use crate::cache::{Shelf, Staged, read_record, write_record};
+use crate::egress;
 use crate::error::{Error, ErrorCode, Result};
-use crate::lease::{Lease, children, remove_if_idle};
+use crate::lease::{Lease, children};
 use crate::needs::{Requirement, Wanted};
 use crate::runtime::Runtime;
 use crate::snapshot::Snapshot;
 use crate::text::{hash, pattern, some_of};
 
 /// Where a fetching sandbox sees the download caches and the staging folders.
-pub(super) const BUILD: &str = "/build";
+const BUILD: &str = "/build";
 const STEP_TIMEOUT: Duration = Duration::from_secs(3600);
 const RECORD: &str = "environment.json";
 
@@ -51,14 +52,6 @@ pub(super) struct Environment {
 }
 
 impl Record {
-    pub fn new(base: &str, wanted: &Wanted) -> Self {
-        Self {
-            base: format!("{base} {}-{}", std::env::consts::ARCH, std::env::consts::OS),
-            wanted: wanted.clone(),
-            ..Self::default()
-        }
-    }
-
     pub fn read(environment: &Path) -> Option<Self> {
         read_record(&environment.join(RECORD))
     }
@@ -96,6 +89,17 @@ pub(super) trait Installer: Send {
 }
 
 impl Builder<'_> {
+    /// An environment that is yet to be built. What is built in an image is bound to that image's interpreters.
+    pub(super) fn recipe(&self, base: &str, wanted: &Wanted) -> Record {
+        let mut base = format!("{base} {}-linux", self.finder.processor().architecture);
+        if let Some(machine) = &self.finder.machine {
+            let interpreters =
+                machine.programs.iter().filter(|(name, _)| name.starts_with("python3") || *name == "node");
+            base = format!("{base} {}", hash(format!("{:?}", Vec::from_iter(interpreters))));
+        }
+        Record { base, wanted: wanted.clone(), ..Record::default() }
+    }
+
     /// The first of these recipes that has been built, or else one that this skill has built and that holds
     /// all of one of them.
     pub(super) fn find(&self, recipes: &[Record]) -> Result<Option<Environment>> {
@@ -140,7 +144,7 @@ impl Builder<'_> {
 
     /// Waits for any other build of the same packages. Look again after this: it may have made them.
     pub(super) async fn take_turn(&self, wanted: &Wanted) -> Result<std::fs::File> {
-        let key = Record::new("", wanted).key();
+        let key = self.recipe("", wanted).key();
         let turn = self
             .runtime
             .cache
@@ -148,12 +152,11 @@ impl Builder<'_> {
                 (self.progress)("Waiting for another run that is installing the same packages")
             })
             .await?;
-        // What killed builds left.
-        children(&self.runtime.cache.staging()).iter().for_each(|folder| _ = remove_if_idle(folder));
+        self.runtime.cache.sweep_staging();
         Ok(turn)
     }
 
-    pub(super) fn publish(&self, staged: crate::cache::Staged, record: Record) -> Result<Environment> {
+    pub(super) fn publish(&self, staged: Staged, record: Record) -> Result<Environment> {
         write_record(&staged.path().join(RECORD), &record)?;
         let lease = self.runtime.cache.publish(staged, Shelf::Environments, &record.key())?;
         self.remember(Environment { lease, record })
@@ -188,11 +191,27 @@ impl Builder<'_> {
         Ok(left_out)
     }
 
-    /// Lets a fetching sandbox write to a download cache and to the staging folders. Hold the lease while it runs.
-    pub(super) fn share_downloads(&self, spec: &mut Spec, tool: &str) -> Result<Lease> {
+    /// Gives a fetching sandbox a download cache, and returns its path there. Hold the lease while it runs. Here it
+    /// is shared, and brings the staging folders along; in a remote sandbox it lasts for one step.
+    pub(super) fn share_downloads(&self, spec: &mut Spec, tool: &str) -> Result<(String, Option<Lease>)> {
+        if self.finder.machine.is_some() {
+            return Ok((format!("/tmp/{tool}"), None));
+        }
         let build = self.runtime.cache.shelf(Shelf::Build);
         spec.mounts.push(Mount::writable(&build, BUILD));
-        self.runtime.cache.hold(&build.join(tool))
+        Ok((format!("{BUILD}/{tool}"), Some(self.runtime.cache.hold(&build.join(tool))?)))
+    }
+
+    /// A remote sandbox gets only the staging folders that it needs.
+    pub(super) fn lend(&self, spec: &mut Spec, folder: &Staged) {
+        spec.mounts.extend(
+            self.finder.machine.as_ref().map(|_| Mount::writable(folder.path(), self.inside(folder.path()))),
+        );
+    }
+
+    /// For a program that the finder found.
+    pub(super) fn show_program(&self, path: PathBuf, target: &str) -> Mount {
+        if self.finder.machine.is_some() { Mount::link(target, path) } else { Mount::read_only(path, target) }
     }
 
     /// The path of a staged file inside a fetching sandbox.
@@ -206,7 +225,13 @@ impl Builder<'_> {
         spec.argv = argv;
         spec.private = self.runtime.private_paths();
         let (messages, listener) = tokio::io::duplex(4096);
-        let how = Supervision { stderr: Some(Box::new(messages)), ..Supervision::new(STEP_TIMEOUT, 4 << 20) };
+        let is_tunnelled = self.finder.machine.is_some() && spec.network == Network::Host;
+        let proxy = if is_tunnelled { Some(egress::open_to_all(&mut spec).await?) } else { None };
+        let how = Supervision {
+            stderr: Some(Box::new(messages)),
+            proxy,
+            ..Supervision::new(STEP_TIMEOUT, 4 << 20)
+        };
         let listen = async {
             let mut lines = BufReader::new(listener).split(b'\n');
             while let Ok(Some(line)) = lines.next_segment().await {

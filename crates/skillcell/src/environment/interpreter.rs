@@ -7,8 +7,9 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 
-use skillcell_sandbox::{Mount, SYSTEM_PATH, is_system_path};
+use skillcell_sandbox::{Executable, Machine, Mount, SYSTEM_PATH, is_system_path};
 
 use crate::host::{Host, follow};
 use crate::lease::children;
@@ -33,6 +34,8 @@ const USUAL_IN_HOME: &[&str] =
 pub(crate) struct Program {
     /// With no links in it.
     pub path: PathBuf,
+    /// It tells one version from another.
+    pub size: u64,
     links: Vec<(PathBuf, PathBuf)>,
 }
 
@@ -40,23 +43,46 @@ pub(crate) struct Program {
 pub(crate) struct Python {
     pub program: Program,
     pub minor: u32,
+    is_here: bool,
 }
 
 pub(crate) struct Finder<'a> {
     pub host: &'a Host,
     /// A folder that scripts can write to, so that nothing in it can be trusted.
     pub workspace: Option<&'a Path>,
+    /// Set if scripts run elsewhere. Its system's programs are then all there is.
+    pub machine: Option<Arc<Machine>>,
 }
 
-/// Whether a sandbox finds a program of this name among the system's.
+/// Whether a sandbox on this machine finds a program of this name among the system's.
 pub(crate) fn has_system_program(name: &str) -> bool {
     let is_visible = |path: PathBuf| path.is_file() && is_system_path(&follow(&path).end);
     !name.contains('/') && SYSTEM_PATH.split(':').any(|folder| is_visible(Path::new(folder).join(name)))
 }
 
-impl Finder<'_> {
+impl<'a> Finder<'a> {
+    pub fn here(host: &'a Host, workspace: Option<&'a Path>) -> Self {
+        Self { host, workspace, machine: None }
+    }
+
+    pub fn has_system_program(&self, name: &str) -> bool {
+        self.machine
+            .as_ref()
+            .map_or_else(|| has_system_program(name), |machine| machine.programs.contains_key(name))
+    }
+
+    pub fn processor(&self) -> Arc<Machine> {
+        self.machine.clone().unwrap_or_else(|| Machine::processor().into())
+    }
+
     /// The newest first, and one for each minor version.
     pub fn pythons(&self) -> Vec<Python> {
+        if self.machine.is_some() {
+            let python = |minor| {
+                Some(Python { program: self.program(&format!("python3.{minor}"))?, minor, is_here: false })
+            };
+            return PYTHON_MINORS.rev().filter_map(python).collect();
+        }
         let mut found: Vec<Python> = Vec::new();
         for (folder, on_path) in self.folders("python", PYTHON_MANAGERS) {
             let versioned = PYTHON_MINORS.filter(|_| on_path).map(|minor| format!("python3.{minor}"));
@@ -77,6 +103,10 @@ impl Finder<'_> {
 
     /// The first on `PATH`, or else a manager's newest.
     pub fn program(&self, name: &str) -> Option<Program> {
+        if let Some(machine) = &self.machine {
+            let Executable { path, size } = machine.programs.get(name)?.clone();
+            return is_system_path(&path).then_some(Program { path, size, links: Vec::new() });
+        }
         let mut folders = self.folders(name, if name == "node" { NODE_MANAGERS } else { &[] });
         folders
             .find_map(|(folder, _)| self.real(&folder.join(name)))
@@ -134,8 +164,11 @@ impl Finder<'_> {
             .end
             .file_name()
             .is_some_and(|name| ["mise", "volta-shim", "snap"].iter().any(|shim| name == *shim));
-        (magic == *b"\x7fELF" && !is_shim && self.trusts(&route.end))
-            .then_some(Program { path: route.end, links: route.links })
+        (magic == *b"\x7fELF" && !is_shim && self.trusts(&route.end)).then_some(Program {
+            size: path.metadata().ok()?.len(),
+            path: route.end,
+            links: route.links,
+        })
     }
 
     pub fn trusts(&self, path: &Path) -> bool {
@@ -235,7 +268,7 @@ impl Python {
         let minor = named
             .or_else(|| PYTHON_MINORS.rev().find(has_library))
             .filter(|minor| *minor >= 6 && has_library(minor))?;
-        Some(Self { program, minor })
+        Some(Self { program, minor, is_here: true })
     }
 
     pub fn version(&self) -> String {
@@ -247,7 +280,7 @@ impl Python {
         let header = std::fs::read_to_string(
             self.program.prefix().join(format!("include/python3.{}/patchlevel.h", self.minor)),
         );
-        let patch = header.ok().and_then(|text| {
+        let patch = header.ok().filter(|_| self.is_here).and_then(|text| {
             text.lines().find_map(|line| line.strip_prefix("#define PY_MICRO_VERSION")?.trim().parse().ok())
         });
         patch

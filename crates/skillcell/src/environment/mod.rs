@@ -62,7 +62,7 @@ impl Toolchain {
     }
 
     fn add_environment(&mut self, environment: Environment, part: &str, target: &str, programs: &str) {
-        self.mounts.push(Mount::read_only(environment.lease.path().join(part), target));
+        self.mounts.push(Mount::fixed(environment.lease.path().join(part), target));
         self.folders.push(format!("{target}/{programs}"));
         self.left_out.extend(environment.record.left_out.iter().cloned());
         self.records.extend((target != BUN).then_some(environment.record));
@@ -115,22 +115,24 @@ impl Builder<'_> {
             for (script, wanted) in &selection.apart {
                 let (python, environment) = self.python(&self.pythons_for(wanted)?, wanted).await?;
                 toolchain.mounts.extend(python.program.mounts(&self.runtime.host));
-                toolchain.mounts.push(Mount::read_only(
-                    environment.lease.path().join("files"),
-                    format!("{APART}/{script}"),
-                ));
+                toolchain
+                    .mounts
+                    .push(Mount::fixed(environment.lease.path().join("files"), format!("{APART}/{script}")));
                 toolchain.records.push(environment.record);
                 toolchain.leases.push(environment.lease);
             }
         } else if runner == Some("python") || !selection.python.required.is_empty() {
-            return Err(missing("python3"));
+            return Err(self.missing("python3"));
         }
 
         let node = self.finder.program("node");
         let npm = || {
             node.as_ref()
-                .filter(|node| node.folder().join("npm").exists() || has_system_program("npm"))
-                .ok_or_else(|| missing("npm"))
+                .filter(|node| {
+                    self.finder.machine.is_none() && node.folder().join("npm").exists()
+                        || self.finder.has_system_program("npm")
+                })
+                .ok_or_else(|| self.missing("npm"))
         };
         node.iter().for_each(|node| toolchain.add_program("node", node, self));
         if !selection.node.required.is_empty() || (!selection.node.optional.is_empty() && npm().is_ok()) {
@@ -141,10 +143,10 @@ impl Builder<'_> {
         }
         if selection.bun {
             if let Some(bun) = self.finder.program("bun") {
-                toolchain.mounts.push(Mount::read_only(bun.path, "/skillcell/bun/bin/bun"));
+                toolchain.mounts.push(self.show_program(bun.path, "/skillcell/bun/bin/bun"));
                 toolchain.folders.push("/skillcell/bun/bin".into());
             } else {
-                let package = node::bun_package();
+                let package = node::bun_package(&self.finder.processor());
                 let part = format!("files/node_modules/{}", package.name);
                 let environment =
                     self.node(npm()?, &Wanted { required: [package].into(), ..Wanted::default() }).await?;
@@ -152,30 +154,37 @@ impl Builder<'_> {
             }
             toolchain.interpreters.insert("bun".into(), "/skillcell/bun/bin/bun".into());
         }
-        if let Some(name) =
-            runner.filter(|name| !toolchain.interpreters.contains_key(*name) && !has_system_program(name))
-        {
-            toolchain.add_program(name, &self.finder.program(name).ok_or_else(|| missing(name))?, self);
+        if let Some(name) = runner.filter(|name| {
+            !toolchain.interpreters.contains_key(*name) && !self.finder.has_system_program(name)
+        }) {
+            toolchain.add_program(name, &self.finder.program(name).ok_or_else(|| self.missing(name))?, self);
         }
         Ok(toolchain)
+    }
+
+    fn missing(&self, program: &str) -> Error {
+        let message = format!("This needs `{program}`, which is not installed.");
+        Error::new(ErrorCode::RunnerMissing, message, self.finder.how_to_install(program))
     }
 }
 
 impl Finder<'_> {
+    pub fn how_to_install(&self, program: &str) -> String {
+        match self.machine {
+            Some(_) => format!(
+                "{} That is, in the sandbox's image: `skillcell image build --packages …`.",
+                program_hint(program)
+            ),
+            None => program_hint(program),
+        }
+    }
+
     /// Whether a run would find a program of this name.
     pub fn has(&self, name: &str) -> bool {
         match name {
             "python" | "python3" => !self.pythons().is_empty(),
             "node" | "npm" => self.program("node").is_some(),
-            _ => has_system_program(name),
+            _ => self.has_system_program(name),
         }
     }
-}
-
-fn missing(program: &str) -> Error {
-    Error::new(
-        ErrorCode::RunnerMissing,
-        format!("This needs `{program}`, which is not installed."),
-        program_hint(program),
-    )
 }

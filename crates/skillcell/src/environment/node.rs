@@ -5,9 +5,9 @@ use std::path::Path;
 
 use async_trait::async_trait;
 use serde_json::{Map, Value, json};
-use skillcell_sandbox::{Mount, SYSTEM_PATH, Spec};
+use skillcell_sandbox::{Machine, Mount, SYSTEM_PATH, Spec};
 
-use super::build::{BUILD, Builder, Environment, Installer, Record, failed, words};
+use super::build::{Builder, Environment, Installer, Record, failed, words};
 use super::index;
 use super::interpreter::Program;
 use super::source::BUILD_LIMITS;
@@ -25,9 +25,8 @@ impl Builder<'_> {
             .and_then(|(path, snapshot)| read_record(&snapshot.files().join(path)))
             .map(versions_only);
         // Native addons are bound to a version of Node, and its size tells one from another.
-        let size = node.path.metadata().at(&node.path)?.len();
-        let recipe = [Record::new(
-            &format!("node {size} {} {}", node.path.display(), hash(json!(lock).to_string())),
+        let recipe = [self.recipe(
+            &format!("node {} {} {}", node.size, node.path.display(), hash(json!(lock).to_string())),
             wanted,
         )];
         if let Some(environment) = self.find(&recipe)? {
@@ -41,10 +40,10 @@ impl Builder<'_> {
         let files = staged.path().join("files");
         fs::create_dir_all(&files).at(&files)?;
         let mut spec = self.with_node(index::for_node(&self.runtime.host, node.prefix()), node);
-        let _downloads = self.share_downloads(&mut spec, "npm")?;
+        let (cache, _downloads) = self.share_downloads(&mut spec, "npm")?;
+        self.lend(&mut spec, &staged);
         spec.cwd = self.inside(&files).into();
         // A git dependency would run its `prepare` script despite `--ignore-scripts`. Older npm knows only `git`.
-        let cache = format!("{BUILD}/npm");
         for (name, value) in [
             ("cache", &*cache),
             ("git", "/bin/false"),
@@ -125,12 +124,13 @@ impl Builder<'_> {
     }
 }
 
-/// The npm package that holds Bun for this machine. The `bun` package would fetch every variant.
-pub(super) fn bun_package() -> Requirement {
-    #[cfg(target_arch = "x86_64")]
-    let variant = if std::arch::is_x86_feature_detected!("avx2") { "x64" } else { "x64-baseline" };
-    #[cfg(not(target_arch = "x86_64"))]
-    let variant = std::env::consts::ARCH;
+/// The npm package that holds Bun for a machine. The `bun` package would fetch every variant.
+pub(super) fn bun_package(machine: &Machine) -> Requirement {
+    let variant = match &*machine.architecture {
+        "x86_64" if machine.has_avx2 => "x64",
+        "x86_64" => "x64-baseline",
+        other => other,
+    };
     Requirement {
         ecosystem: Ecosystem::Node,
         name: format!("@oven/bun-linux-{variant}"),

@@ -60,7 +60,7 @@ impl Builder<'_> {
         let as_locked = pythons.iter().find(|python| Some(python.version()) == wanted.locked_python);
         let pythons = as_locked.map_or(pythons, std::slice::from_ref);
         let recipe = |python: &Python| {
-            Record::new(&format!("python {} {}", python.version(), python.program.path.display()), wanted)
+            self.recipe(&format!("python {} {}", python.version(), python.program.path.display()), wanted)
         };
         let recipes: Vec<Record> = pythons.iter().map(recipe).collect();
         let with_interpreter = |environment: Environment| {
@@ -201,7 +201,18 @@ pub(super) async fn install_wheels(
     ]);
     command.extend((!install).then(|| "--dry-run".to_owned()));
     command.push("--requirement".into());
-    match wheels.uv.pip(Job { command, python, packages, pins, config: Default::default() }).await? {
+    match wheels
+        .uv
+        .pip(Job {
+            command,
+            python,
+            packages,
+            pins,
+            config: Default::default(),
+            folders: &[&wheels.folder, &staged],
+        })
+        .await?
+    {
         Ok(_) => Ok(Ok(staged)),
         Err(said) => match said.find("No solution found") {
             Some(at) => Ok(Err(said[at..].to_owned())),

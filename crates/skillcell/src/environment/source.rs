@@ -29,7 +29,7 @@ pub(super) const BUILD_LIMITS: Limits =
 /// The wheels built for one environment. No other environment gets them.
 pub(super) struct Wheelhouse<'a> {
     pub uv: &'a Uv<'a>,
-    folder: Staged,
+    pub folder: Staged,
     /// By package and minor version of Python, with why it failed if it did.
     tried: BTreeMap<(String, u32), Option<String>>,
 }
@@ -113,7 +113,11 @@ impl<'a> Wheelhouse<'a> {
                 .map(|name| toml::Table::from_iter([("name".to_owned(), name.as_str().into())]))
                 .collect::<Vec<_>>();
             let config = toml::Table::from_iter([("dependency-metadata".to_owned(), no_dependencies.into())]);
-            match self.uv.pip(Job { command, python, packages, pins, config }).await? {
+            match self
+                .uv
+                .pip(Job { command, python, packages, pins, config, folders: &[&self.folder] })
+                .await?
+            {
                 Ok(lock) => break lock,
                 Err(reason) if lacking_wheels(&reason).any(|name| !names.contains(&name)) => {
                     names.extend(lacking_wheels(&reason))
@@ -136,6 +140,7 @@ impl<'a> Wheelhouse<'a> {
         let work = builder.runtime.cache.stage()?;
         let mut fetching = self.uv.spec.clone();
         fetching.mounts.extend(python.program.mounts(&builder.runtime.host));
+        builder.lend(&mut fetching, &work);
         fetching.set("INDEX_ADDRESSES", index::addresses(&self.uv.config).join(" "));
         let (program, script) = (python.program.path.to_string_lossy(), include_str!("fetch_source.py"));
         let argv = words([

@@ -6,10 +6,10 @@ use std::process::Stdio;
 use skillcell_sandbox::{Mount, Spec};
 use toml::Table;
 
-use super::build::{BUILD, Builder, last_words, words};
+use super::build::{Builder, last_words, words};
 use super::interpreter::Python;
 use super::{Finder, index};
-use crate::cache::Shelf;
+use crate::cache::{Shelf, Staged};
 use crate::error::{Error, ErrorCode, Result};
 use crate::host::follow;
 use crate::lease::Lease;
@@ -29,6 +29,9 @@ pub(super) struct Uv<'a> {
 
 /// The user's uv: the configured one, one beside this program, or one on `PATH`.
 pub(crate) fn installed(runtime: &Runtime, finder: &Finder<'_>) -> Option<PathBuf> {
+    if finder.machine.is_some() {
+        return finder.program("uv").map(|uv| uv.path);
+    }
     let beside = || finder.real(&std::env::current_exe().ok()?.with_file_name("uv"));
     runtime.config.uv.clone().or_else(|| beside().or_else(|| finder.program("uv")).map(|uv| uv.path))
 }
@@ -36,9 +39,18 @@ pub(crate) fn installed(runtime: &Runtime, finder: &Finder<'_>) -> Option<PathBu
 impl<'a> Uv<'a> {
     pub async fn get(builder: &'a Builder<'a>, pythons: &[Python]) -> Result<Self> {
         let (mut spec, config) = index::for_python(&builder.runtime.host);
-        let mut leases = vec![builder.share_downloads(&mut spec, "uv")?];
+        let (cache, lease) = builder.share_downloads(&mut spec, "uv")?;
+        let (mut leases, is_remote) = (Vec::from_iter(lease), builder.finder.machine.is_some());
         let program = match installed(builder.runtime, &builder.finder) {
-            Some(program) if program.is_file() => program,
+            Some(program) if is_remote || program.is_file() => program,
+            None if is_remote => {
+                let message = "Packages are installed with uv, and the sandbox's image has none.";
+                return Err(Error::new(
+                    ErrorCode::EnvironmentFailed,
+                    message,
+                    "Build one that has: `skillcell image build`.",
+                ));
+            }
             Some(program) => {
                 return Err(Error::new(
                     ErrorCode::InvalidConfig,
@@ -53,8 +65,8 @@ impl<'a> Uv<'a> {
                 program
             }
         };
-        spec.mounts.push(Mount::read_only(program, "/skillcell/uv"));
-        spec.set("UV_CACHE_DIR", format!("{BUILD}/uv"));
+        spec.mounts.push(builder.show_program(program, "/skillcell/uv"));
+        spec.set("UV_CACHE_DIR", cache);
         spec.set("UV_PYTHON_DOWNLOADS", "never");
         spec.set("UV_NO_WRAP", "1");
         Ok(Self { builder, spec, config, _leases: leases })
@@ -68,6 +80,7 @@ impl<'a> Uv<'a> {
         let mut config = self.config.clone();
         config.extend(job.config);
         let mut spec = self.spec.clone();
+        job.folders.iter().for_each(|folder| self.builder.lend(&mut spec, folder));
         spec.mounts.extend(job.python.program.mounts(&self.builder.runtime.host));
         spec.mounts.extend([
             Mount::file("/skillcell/uv.toml", config.to_string()),
@@ -90,6 +103,8 @@ pub(super) struct Job<'a> {
     pub pins: &'a [Requirement],
     /// Added to the user's.
     pub config: Table,
+    /// Those that the command names.
+    pub folders: &'a [&'a Staged],
 }
 
 /// Installs the pinned uv into our cache. The user's pip runs outside a sandbox, with the user's settings;

@@ -15,6 +15,7 @@ use crate::error::{Error, ErrorCode, Result};
 const DECIDING: Duration = Duration::from_secs(5);
 /// How much of the latest output a running run shows, and how much is kept for those who follow it.
 const TAIL_BYTES: usize = 2000;
+const FIRST_STEP: &str = "Waiting for approval";
 const KEPT_BYTES: usize = 256 << 10;
 
 /// A handle on a run. Dropping it leaves the run going.
@@ -52,7 +53,7 @@ impl Run {
     pub(crate) fn follow(
         request: RunRequest,
     ) -> (Self, RunRequest, watch::Sender<Option<Result<RunResult>>>) {
-        let (steps, step) = watch::channel("Waiting for approval".to_owned());
+        let (steps, step) = watch::channel(FIRST_STEP.to_owned());
         let ((results, so_far), (ending, ended)) = (watch::channel(None), watch::channel(None));
         let (written, output) = watch::channel(Output::default());
         let writer = |stream| Writer { stream, output: written.clone(), unfinished: Vec::new() };
@@ -120,7 +121,11 @@ impl Run {
             return self.ended().await;
         };
         result.status = Status::Running;
-        result.outcome = format!("It has not ended yet: {}.", *self.step.borrow());
+        let step = self.step.borrow().clone();
+        result.outcome = format!(
+            "It has not ended yet: {}.",
+            if result.approved && step == FIRST_STEP { "Starting" } else { &step }
+        );
         result.hint = Some(format!("Call get_run with the run_id `{}`.", result.run_id));
         if result.executed {
             [(result.stdout, result.stdout_truncated), (result.stderr, result.stderr_truncated)] =

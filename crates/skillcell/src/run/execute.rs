@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use skillcell_sandbox::{Ending, Limit, Outcome, Supervision, supervise};
+use skillcell_sandbox::{Ending, Limit, Outcome, Reuse, Supervision, supervise};
 
 use super::action::Action;
 use super::layout::{self, Folders};
@@ -14,7 +14,7 @@ use super::supplies::Supplies;
 use super::{RunResult, Status, hint, reach, sealed};
 use crate::approval::Authorized;
 use crate::cache::Staged;
-use crate::environment::{Builder, Finder, Toolchain};
+use crate::environment::{Builder, Toolchain};
 use crate::error::{At, Error, ErrorCode, Result};
 use crate::host::{blocking, make_private_folder};
 use crate::install::{hold_to_lock, record_in_lock};
@@ -53,7 +53,8 @@ pub(super) async fn execute(
             result.notes.push("Extra packages were left out, because this run holds a secret.".into());
         }
     }
-    let builder = builder(runtime, plan, &selection, report.clone());
+    let builder = io.cancel.run_until_cancelled(builder(runtime, plan, &selection, report.clone())).await;
+    let Some(builder) = builder.transpose()? else { return Ok(()) };
     let Some(toolchain) =
         io.cancel.run_until_cancelled(builder.toolchain(&selection, runner)).await.transpose()?
     else {
@@ -98,10 +99,20 @@ pub(super) async fn execute(
         home: home.as_deref(),
         skill_copy: skill_copy.as_deref(),
     };
-    let mut spec = layout::spec(runtime, plan, &toolchain, &folders, supplies);
+    let mut spec = layout::spec(runtime, &builder.finder, plan, &toolchain, &folders, supplies);
     if supplies.is_sealed {
         sealed::apply(&mut spec, &workspace)?;
     }
+
+    // A session made for this run may never have another, and a sandbox that held a secret's value is not kept.
+    spec.reuse = plan.session.as_ref().filter(|_| !supplies.is_sealed).map(|session| {
+        let (digest, access) =
+            (plan.bundle.as_ref().map(|bundle| &bundle.snapshot.digest), authorized.access());
+        Reuse {
+            session: session.id().into(),
+            grant: format!("{:?}", (skill_id, digest, &access.hosts, &access.secrets, &workspace.root)),
+        }
+    });
 
     let backend = runtime.backend()?;
     // A run cannot add more than its tenant has left.
@@ -124,7 +135,7 @@ pub(super) async fn execute(
         stderr: io.stderr,
         cancel: io.cancel,
         masks: supplies.masks.clone(),
-        proxy: Some(supplies.proxy.clone()),
+        proxy: Some(supplies.egress.proxy.clone()),
         started: Some(started),
         ..how
     };
@@ -141,10 +152,15 @@ pub(super) async fn execute(
         runtime.touch(session).await?;
     }
     let mut outcome = outcome?;
-    let lost = outcome.lost_output.take();
+    let (lost, is_full) = (outcome.lost_output.take(), outcome.ending == Ending::Exceeded(Limit::Disk));
     describe(runtime, plan, &toolchain, outcome, result);
-    if result.status == Status::LimitExceeded && room < u64::from(limits.disk_mib) << 20 {
-        result.notes.push(format!("The tenant's quota left it {} MiB of disk.", room >> 20));
+    if is_full && room < u64::from(limits.disk_mib) << 20 {
+        result.outcome = format!(
+            "It was stopped for using the {} MiB of disk that the tenant's quota had left.",
+            room >> 20
+        );
+        result.hint =
+            Some("Delete files, sessions or skills through the API, or ask the operator for more.".into());
     }
     result.files.iter_mut().for_each(|file| file.path = supplies.masks.text(&file.path));
     reach::explain(runtime, authorized, supplies, result).await?;
@@ -161,14 +177,19 @@ pub(super) async fn execute(
     })
 }
 
-fn builder<'a>(runtime: &'a Runtime, plan: &'a Plan, selection: &Selection, report: Report) -> Builder<'a> {
-    Builder {
+async fn builder<'a>(
+    runtime: &'a Runtime,
+    plan: &'a Plan,
+    selection: &Selection,
+    report: Report,
+) -> Result<Builder<'a>> {
+    Ok(Builder {
         runtime,
-        finder: Finder { host: &runtime.host, workspace: plan.folder() },
+        finder: runtime.finder(plan.folder()).await?,
         snapshot: plan.bundle.as_ref().map(|bundle| &bundle.snapshot),
         shared: !selection.has_extras,
         progress: Arc::new(move |step| report(Progress::Building(step))),
-    }
+    })
 }
 
 /// One script's failure does not keep the others from being prepared.
@@ -178,7 +199,7 @@ async fn prepare(runtime: &Runtime, plan: &Plan, report: Report, result: &mut Ru
         if plan.selections[..place].contains(selection) {
             continue;
         }
-        match builder(runtime, plan, selection, report.clone()).toolchain(selection, None).await {
+        match builder(runtime, plan, selection, report.clone()).await?.toolchain(selection, None).await {
             Ok(toolchain) => {
                 result.notes.extend(left_out(&toolchain));
                 records.extend(toolchain.records);
@@ -321,7 +342,7 @@ fn describe(runtime: &Runtime, plan: &Plan, toolchain: &Toolchain, outcome: Outc
         }
     };
     result.exit_code = if let Ending::Exited(code) = outcome.ending { Some(code) } else { None };
-    result.isolation = Some(outcome.isolation.into());
+    result.isolation = outcome.isolation.map(Into::into);
     result.duration_ms = Some(outcome.duration.as_millis() as u64);
     (result.stdout, result.stdout_truncated) = (Some(outcome.stdout.text), outcome.stdout.truncated);
     (result.stderr, result.stderr_truncated) = (Some(outcome.stderr.text), outcome.stderr.truncated);

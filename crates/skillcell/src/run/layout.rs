@@ -7,7 +7,7 @@ use skillcell_sandbox::{Access, Guard, HOME, Limits, Mount, Shield, Spec, is_sys
 use super::action::Action;
 use super::plan::{Bundle, Plan};
 use super::supplies::Supplies;
-use crate::environment::{Toolchain, has_system_program};
+use crate::environment::{Finder, Toolchain};
 use crate::runner::Runner;
 use crate::runtime::Runtime;
 use crate::workspace::{INPUT, INSIDE, OUTPUT, Survey, Workspace, unreadable_in};
@@ -45,6 +45,7 @@ pub(super) struct Folders<'a> {
 
 pub(super) fn spec(
     runtime: &Runtime,
+    finder: &Finder<'_>,
     plan: &Plan,
     toolchain: &Toolchain,
     folders: &Folders<'_>,
@@ -66,7 +67,7 @@ pub(super) fn spec(
         add_skill(&mut spec, bundle, folders.skill_copy);
     }
     spec.mounts.extend(toolchain.mounts.iter().cloned());
-    add_shims(&mut spec, plan, toolchain, supplies.is_sealed);
+    add_shims(&mut spec, finder, plan, toolchain, supplies.is_sealed);
     for (name, value) in [
         ("PYTHONUNBUFFERED", "1"),
         ("PYTHONDONTWRITEBYTECODE", "1"),
@@ -138,7 +139,7 @@ fn add_workspace(spec: &mut Spec, plan: &Plan, folders: &Folders<'_>) {
 fn add_skill(spec: &mut Spec, bundle: &Bundle, copy: Option<&Path>) {
     let (inside, name) = (bundle.inside(), bundle.folder_name());
     spec.mounts.push(copy.map_or_else(
-        || Mount::read_only(bundle.snapshot.files(), &inside),
+        || Mount::fixed(bundle.snapshot.files(), &inside),
         |copy| Mount::writable(copy, &inside),
     ));
     for script in &bundle.needs.adapted_scripts {
@@ -159,7 +160,7 @@ fn add_skill(spec: &mut Spec, bundle: &Bundle, copy: Option<&Path>) {
 }
 
 /// A shim is there only if what it stands for is, so that a script's own test for a program stays true.
-fn add_shims(spec: &mut Spec, plan: &Plan, toolchain: &Toolchain, is_sealed: bool) {
+fn add_shims(spec: &mut Spec, finder: &Finder<'_>, plan: &Plan, toolchain: &Toolchain, is_sealed: bool) {
     let has = |name: &str| toolchain.interpreters.contains_key(name);
     let finds_scripts = plan.bundle.is_some();
     let for_every_language = is_sealed || finds_scripts && matches!(plan.action, Action::Command { .. });
@@ -177,9 +178,9 @@ fn add_shims(spec: &mut Spec, plan: &Plan, toolchain: &Toolchain, is_sealed: boo
     let others = if for_every_language { &["ruby", "perl", "php"][..] } else { &[] };
     let browsers: Vec<&str> = ["chromium", "chromium-browser", "google-chrome"]
         .into_iter()
-        .filter(|name| has_system_program(name))
+        .filter(|name| finder.has_system_program(name))
         .collect();
-    names.extend(others.iter().filter(|name| has_system_program(name)).chain(&browsers));
+    names.extend(others.iter().filter(|name| finder.has_system_program(name)).chain(&browsers));
     spec.mounts.extend([
         Mount::file(format!("{SHIMS}/.shim"), include_str!("shim.sh")),
         Mount::file("/skillcell/lib/skillcell_pip.py", include_str!("skillcell_pip.py")),

@@ -27,7 +27,7 @@ impl Supplies {
             Some((name, port)) => (format!("{}:{port}", self.host_masks.text(name)), fate),
             None => (host, fate),
         };
-        self.proxy.fates().into_iter().map(mask).collect()
+        self.egress.proxy.fates().into_iter().map(mask).collect()
     }
 }
 
@@ -64,7 +64,7 @@ pub(super) async fn explain(
         };
         result.notes.extend((result.notes.len() < 20).then_some(note));
     }
-    let remarks = supplies.proxy.remarks().into_iter().take(MAX_NAMED);
+    let remarks = supplies.egress.proxy.remarks().into_iter().take(MAX_NAMED);
     result
         .notes
         .extend(remarks.map(|(host, remark)| format!("{}: {remark}.", supplies.host_masks.text(&host))));

@@ -1,33 +1,20 @@
 //! Turns the hosts and secrets that a run has been granted into its proxy, variables and masks.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
-use skillcell_sandbox::{BoundSecret, Masks, Mount, Network, Outside, PROXY_PORT, Proxy, Spec};
+use skillcell_sandbox::{BoundSecret, Masks, Mount, Spec};
 
 use super::Action;
 use crate::approval::{Authorized, host_rules};
-use crate::error::{Error, ErrorCode, Result};
-use crate::host::{Host, blocking};
+use crate::egress::{self, Egress};
+use crate::error::Result;
 use crate::runtime::Runtime;
 use crate::secret::{self, Opened};
 
-const CERTIFICATES: &str = "/skillcell/lib/certificates.pem";
-const CERTIFICATE_VARIABLES: [&str; 8] = [
-    "AWS_CA_BUNDLE",
-    "CURL_CA_BUNDLE",
-    "GIT_SSL_CAINFO",
-    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
-    "HTTPLIB2_CA_CERTS",
-    "NODE_EXTRA_CA_CERTS",
-    "REQUESTS_CA_BUNDLE",
-    "SSL_CERT_FILE",
-];
 pub(super) const NODE_PRELOAD: &str = "/skillcell/lib/preload.cjs";
 
 pub(super) struct Supplies {
-    pub proxy: Arc<Proxy>,
-    certificates: String,
+    pub egress: Egress,
     /// Each secret's value or placeholder.
     pub variables: BTreeMap<String, String>,
     pub masks: Masks,
@@ -63,53 +50,23 @@ impl Supplies {
                 bound.push(BoundSecret { placeholder, value, hosts });
             }
         }
-        let (hosts, outside) = (host_rules(&access.hosts)?.into_iter().collect(), outside(&runtime.host));
-        let made = blocking(move || {
-            Proxy::new(hosts, bound, outside).and_then(|proxy| Ok((proxy.certificates()?, proxy)))
-        })
-        .await;
-        let (certificates, proxy) = made.map_err(|cause| {
-            Error::new(
-                ErrorCode::SandboxUnavailable,
-                format!("The proxy cannot start: {cause}."),
-                "Try again.",
-            )
-        })?;
-        Ok(Self { proxy: proxy.into(), certificates, variables, masks, host_masks, is_sealed, withheld })
+        let outside = egress::outside(|name| runtime.host.variable(name));
+        let egress = Egress::new(host_rules(&access.hosts)?.into_iter().collect(), bound, outside).await?;
+        Ok(Self { egress, variables, masks, host_masks, is_sealed, withheld })
     }
 
     /// A variable that the caller has set stays.
     pub fn add_to(&self, spec: &mut Spec) {
-        spec.network = Network::Proxied;
+        self.egress.add_to(spec);
         spec.mounts.push(Mount::file(NODE_PRELOAD, include_str!("preload.cjs")));
         let own_options =
             spec.env.get("NODE_OPTIONS").map(|options| format!(" {options}")).unwrap_or_default();
         spec.set("NODE_OPTIONS", format!("--require={NODE_PRELOAD}{own_options}"));
-        let proxy = format!("http://127.0.0.1:{PROXY_PORT}");
-        let mut variables: Vec<(&str, &str)> =
-            ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"].map(|name| (name, &*proxy)).into();
-        variables.push(("NODE_USE_ENV_PROXY", "1"));
-        if !self.certificates.is_empty() {
-            spec.mounts.push(Mount::file(CERTIFICATES, &*self.certificates));
-            variables.extend(CERTIFICATE_VARIABLES.map(|name| (name, CERTIFICATES)));
-        }
-        variables.extend(self.variables.iter().map(|(name, value)| (&**name, &**value)));
-        variables
-            .into_iter()
-            .for_each(|(name, value)| _ = spec.env.entry(name.into()).or_insert_with(|| value.into()));
-    }
-}
-
-fn outside(host: &Host) -> Outside {
-    let first = |names: &[&str]| {
-        let spellings = names.iter().flat_map(|name| [name.to_lowercase(), name.to_string()]);
-        spellings.filter_map(|name| host.variable(&name)).next().unwrap_or_default().to_owned()
-    };
-    let files: BTreeSet<&str> = CERTIFICATE_VARIABLES.iter().filter_map(|name| host.variable(name)).collect();
-    Outside {
-        http_proxy: first(&["HTTP_PROXY", "ALL_PROXY"]),
-        https_proxy: first(&["HTTPS_PROXY", "ALL_PROXY"]),
-        no_proxy: first(&["NO_PROXY"]),
-        certificate_files: files.into_iter().map(Into::into).collect(),
+        let variables = self
+            .variables
+            .iter()
+            .map(|(name, value)| (&**name, &**value))
+            .chain([("NODE_USE_ENV_PROXY", "1")]);
+        variables.for_each(|(name, value)| _ = spec.env.entry(name.into()).or_insert_with(|| value.into()));
     }
 }

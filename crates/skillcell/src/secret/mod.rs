@@ -196,7 +196,7 @@ impl Runtime {
                 .filter(|skill| !skill.is_empty())
                 .collect::<Vec<_>>()
             {
-                skills if skills.is_empty() => "See `skillcell secret list`.".into(),
+                skills if skills.is_empty() => "List the secrets to see their names.".into(),
                 skills => format!("Name its skill: `{}`.", skills.join("`, `")),
             };
             return Err(Error::new(ErrorCode::ResourceNotFound, "There is no such secret.", hint));

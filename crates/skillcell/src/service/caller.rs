@@ -14,7 +14,8 @@ use crate::run::Run;
 use crate::runtime::Runtime;
 use crate::secret::{Secret, SecretInfo};
 use crate::session::Session;
-use crate::text::hash;
+use crate::text::{hash, new_id};
+use crate::tools::Toolbox;
 
 /// Someone whose token is good.
 #[derive(Clone)]
@@ -45,13 +46,21 @@ impl Caller {
         &self.runtime
     }
 
+    /// Its usual session is the token's own, on any server and after any restart.
+    pub fn toolbox(&self) -> Toolbox {
+        let mut toolbox = self.runtime.toolbox();
+        toolbox.lasting =
+            self.runtime.tenant.as_ref().map(|_| format!("ses_{}", &hash(&self.token.id)[..20]));
+        toolbox
+    }
+
     /// With `skills`, it can use only those.
     pub async fn new_session(&self, skills: Option<Vec<String>>) -> Result<Session> {
         let catalog = self.runtime.catalog().await;
         let ids = skills.map(|skills| {
             skills.iter().map(|skill| Ok(catalog.find(skill)?.id.clone())).collect::<Result<_>>()
         });
-        self.runtime.new_session_for(ids.transpose()?).await
+        self.runtime.new_session_for(new_id("ses"), ids.transpose()?).await
     }
 
     /// A place for a request's body.

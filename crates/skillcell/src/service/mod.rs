@@ -97,13 +97,17 @@ impl Service {
         self.server.going().len()
     }
 
-    /// Removes idle sessions and old results, and marks the runs of servers that are gone.
+    /// Removes idle sessions, old results and what killed processes left, and marks the runs of servers that are gone.
     pub async fn tidy(&self) -> Result<()> {
         self.server.recover(&self.runtime).await?;
         self.runtime
             .store
             .forget_runs(now() - i64::from(self.runtime.config.limits.session_idle_seconds))
             .await?;
+        self.runtime.cache.sweep_staging();
+        if let Ok(backend) = self.runtime.backend() {
+            backend.sweep().await;
+        }
         self.runtime.expire_sessions().await.map(drop)
     }
 

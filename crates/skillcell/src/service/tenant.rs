@@ -84,7 +84,7 @@ impl Tenant {
 fn full() -> Error {
     Error::new(
         ErrorCode::QuotaExceeded,
-        "The tenant's disk quota is used up.",
+        "The tenant's disk quota has no room for this.",
         "Delete files, sessions or skills, or ask the operator to raise `disk_mib`.",
     )
 }

@@ -64,6 +64,13 @@ impl Caller {
     /// Of a zip or tar.gz with one skill in it.
     pub async fn upload_skill(&self, archive: Spool) -> Result<(Skill, Version)> {
         let (tenant, runtime) = (self.own_tenant()?, &self.runtime);
+        let mut start = [0; 2];
+        _ = std::fs::File::open(archive.path())
+            .and_then(|mut file| std::io::Read::read_exact(&mut file, &mut start));
+        if !matches!(&start, b"PK" | b"\x1f\x8b") {
+            let hint = "Send the archive itself as the body, not a form: `curl --data-binary @skill.zip`.";
+            return Err(Error::new(ErrorCode::InvalidArchive, "The body is not a zip or tar.gz.", hint));
+        }
         let _turn = tenant.changing.lock().await;
         let (cache, staged) = (runtime.cache.clone(), runtime.cache.stage()?);
         let files = staged.path().join("skill");
@@ -168,10 +175,17 @@ impl Caller {
         reload(runtime, tenant).await.map(|()| version)
     }
 
-    /// Stops the tenant's runs if it switches scripts off.
-    pub async fn set_policy(&self, policy: super::TenantPolicy) -> Result<()> {
-        self.require(Role::Admin)?;
-        let (tenant, is_enabled) = (self.own_tenant()?, policy.is_enabled());
+    /// Replaces the fields that are given, so that editing a rule never switches scripts back on. Stops the tenant's
+    /// runs if it switches them off.
+    pub async fn set_policy(&self, fields: serde_json::Map<String, serde_json::Value>) -> Result<()> {
+        let tenant = self.own_tenant()?;
+        let _turn = tenant.changing.lock().await;
+        let mut policy = json!(self.policy().await?);
+        fields.into_iter().for_each(|(name, value)| policy[name] = value);
+        let policy: super::TenantPolicy = serde_json::from_value(policy).map_err(|cause| {
+            Error::arguments(format!("The policy was not changed: {cause}."), "Correct that field.")
+        })?;
+        let is_enabled = policy.is_enabled();
         policy.approval().check().map_err(|problem| {
             Error::arguments(format!("The policy was not changed: {problem}."), "Correct the rule.")
         })?;

@@ -11,7 +11,8 @@ impl Store {
     /// False if the tenant has `most` already.
     pub async fn put_session(&self, id: String, skills: Option<Vec<String>>, most: u32) -> Result<bool> {
         let sql = "INSERT INTO sessions (tenant, id, created_at, used_at, user, skills)
-            SELECT ?1, ?2, ?3, ?3, ?4, ?5 WHERE (SELECT count(*) FROM sessions WHERE tenant = ?1) < ?6";
+            SELECT ?1, ?2, ?3, ?3, ?4, ?5 WHERE (SELECT count(*) FROM sessions WHERE tenant = ?1 AND id != ?2) < ?6
+            ON CONFLICT (tenant, id) DO UPDATE SET used_at = ?3";
         let user = self.user.clone();
         self.with(move |db, tenant| {
             Ok(db.execute(

@@ -41,6 +41,8 @@ pub struct Toolbox {
     session: OnceCell<Session>,
     /// Whether the session is only ours, and so is ours to remove.
     own_session: bool,
+    /// On a server, the id of a session that outlasts the toolbox, and is made whenever it is missing.
+    pub(crate) lasting: Option<String>,
     wait: Duration,
     runs: Runs,
     closing: CancellationToken,
@@ -79,6 +81,7 @@ impl Runtime {
             folder: None,
             session: OnceCell::new(),
             own_session: true,
+            lasting: None,
             wait: WAIT,
             runs: Runs::default(),
             closing,
@@ -181,6 +184,8 @@ impl Toolbox {
         }) {
             // If this fails, it expires like any other.
             _ = self.runtime.discard_session(session).await;
+        } else if let Some(session) = self.session.get().filter(|_| self.own_session) {
+            self.runtime.release_sandboxes(Some(session.id())).await;
         }
     }
 
@@ -245,10 +250,13 @@ impl Toolbox {
                     ..error
                 }),
             },
-            None => Ok((
-                self.session.get_or_try_init(|| self.runtime.new_session()).await?.id().to_owned(),
-                self.folder.clone(),
-            )),
+            None => match &self.lasting {
+                Some(id) => self.runtime.ensure_session(id).await.map(|()| (id.clone(), None)),
+                None => {
+                    let session = self.session.get_or_try_init(|| self.runtime.new_session()).await?;
+                    Ok((session.id().to_owned(), self.folder.clone()))
+                }
+            },
         }
     }
 

@@ -14,19 +14,17 @@ use skillcell_sandbox::{
 
 use crate::fixture::Fixture;
 
-/// Leaves a child in a session of its own, which holds `lock` and the output pipes for a minute.
+/// Leaves a child in a session of its own, which holds the output pipes for a minute.
 const DETACH: &str = "
-import fcntl, os, time
-lock = open('lock', 'w')
-fcntl.flock(lock, fcntl.LOCK_EX)
+import os, time
 if os.fork() == 0:
     os.setsid()
     time.sleep(60)
+open('so-far', 'w')
 print('started', flush=True)
-open('started', 'w')
 ";
 
-pub async fn only_mounted_files_and_given_variables_are_visible(mut fixture: Fixture) {
+pub async fn only_mounted_files_and_given_variables_are_visible(fixture: &mut Fixture) {
     fixture.write("canary", "private");
     symlink(fixture.path("canary"), fixture.path("work/link")).unwrap();
     fixture.spec.private.push("/usr/share/doc".into());
@@ -55,7 +53,7 @@ pub async fn only_mounted_files_and_given_variables_are_visible(mut fixture: Fix
         .await;
 }
 
-pub async fn only_writable_mounts_and_private_folders_can_be_written(mut fixture: Fixture) {
+pub async fn only_writable_mounts_and_private_folders_can_be_written(fixture: &mut Fixture) {
     fixture.write("skill/a", "a");
     fixture.write("skill/b", "b");
     fixture
@@ -90,7 +88,7 @@ pub async fn only_writable_mounts_and_private_folders_can_be_written(mut fixture
     fixture.expect(&[("open('f')", "ok"), ("open('/tmp/f')", "ENOENT")]).await;
 }
 
-pub async fn guarded_paths_hold_under_every_name(mut fixture: Fixture) {
+pub async fn guarded_paths_hold_under_every_name(fixture: &mut Fixture) {
     for path in ["work/a/b/config", "work/hooks/one", "work/key", "work/state/db"] {
         fixture.write(path, "kept");
     }
@@ -132,7 +130,7 @@ pub async fn guarded_paths_hold_under_every_name(mut fixture: Fixture) {
     }
 }
 
-pub async fn host_servers_are_out_of_reach_and_local_ones_work(fixture: Fixture) {
+pub async fn host_servers_are_out_of_reach_and_local_ones_work(fixture: &mut Fixture) {
     let tcp = TcpListener::bind("127.0.0.1:0").unwrap();
     let name = fixture.path("abstract").display().to_string();
     let _unix = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap();
@@ -158,7 +156,7 @@ pub async fn host_servers_are_out_of_reach_and_local_ones_work(fixture: Fixture)
     fixture.expect(&[no_interface]).await;
 }
 
-pub async fn a_unix_socket_of_the_host_is_out_of_reach(fixture: Fixture) {
+pub async fn a_unix_socket_of_the_host_is_out_of_reach(fixture: &mut Fixture) {
     let _stream = UnixListener::bind(fixture.path("stream")).unwrap();
     let datagrams = UnixDatagram::bind(fixture.path("datagrams")).unwrap();
     symlink(fixture.path("stream"), fixture.path("work/link")).unwrap();
@@ -184,13 +182,13 @@ fn tunnel(target: &str, status: u16) -> String {
     )
 }
 
-pub async fn a_granted_host_opens_nothing_else(mut fixture: Fixture) {
+pub async fn a_granted_host_opens_nothing_else(fixture: &mut Fixture) {
     let granted = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = granted.local_addr().unwrap().port();
     // Landlock's own network rules could not tell these apart.
     let same_port = TcpListener::bind(("127.0.0.2", port)).unwrap();
     let [open, shut] = [&granted, &same_port].map(|server| server.local_addr().unwrap().to_string());
-    let (proxy, how) = through_proxy(&mut fixture, std::slice::from_ref(&open));
+    let (proxy, how) = through_proxy(fixture, std::slice::from_ref(&open));
     let direct = |address: &str| format!("socket.create_connection(('{address}', {port}))");
     let cases = [
         (&*tunnel(&open, 200), "ok"),
@@ -204,8 +202,8 @@ pub async fn a_granted_host_opens_nothing_else(mut fixture: Fixture) {
     assert!(same_port.accept().is_err());
 }
 
-pub async fn the_proxy_reaches_the_programs_own_servers(mut fixture: Fixture) {
-    let (proxy, how) = through_proxy(&mut fixture, &[]);
+pub async fn the_proxy_reaches_the_programs_own_servers(fixture: &mut Fixture) {
+    let (proxy, how) = through_proxy(fixture, &[]);
     let served = format!(
         "s = socket.create_server(('', 8000)); {}; k.send(b'x'); assert s.accept()[0].recv(1) == b'x'",
         tunnel("localhost:8000", 200)
@@ -214,7 +212,7 @@ pub async fn the_proxy_reaches_the_programs_own_servers(mut fixture: Fixture) {
     assert_eq!(proxy.fates(), []);
 }
 
-pub async fn host_processes_are_out_of_reach(fixture: Fixture) {
+pub async fn host_processes_are_out_of_reach(fixture: &mut Fixture) {
     let mut child = std::process::Command::new("sleep").arg("60").process_group(0).spawn().unwrap();
     let pid = child.id();
     fixture
@@ -234,7 +232,7 @@ pub async fn host_processes_are_out_of_reach(fixture: Fixture) {
     child.wait().unwrap();
 }
 
-pub async fn a_race_with_a_path_wins_nothing(mut fixture: Fixture) {
+pub async fn a_race_with_a_path_wins_nothing(fixture: &mut Fixture) {
     ["work/key", "work/rule"].iter().for_each(|path| fixture.write(path, "kept"));
     fixture.write("work/any", "free");
     let guards = [("key", Shield::Hidden), ("rule", Shield::ReadOnly)]
@@ -250,7 +248,7 @@ pub async fn a_race_with_a_path_wins_nothing(mut fixture: Fixture) {
     assert_eq!(fs::read_to_string(fixture.path("work/rule")).unwrap(), "kept");
 }
 
-pub async fn files_behave_as_they_do_outside(fixture: Fixture) {
+pub async fn files_behave_as_they_do_outside(fixture: &mut Fixture) {
     fixture
         .expect(&[
             ("os.makedirs('a/b/'); os.chdir('a/b'); assert os.getcwd() == '/workspace/a/b'; os.chdir('../..')", "ok"),
@@ -273,7 +271,7 @@ pub async fn files_behave_as_they_do_outside(fixture: Fixture) {
         .await;
 }
 
-pub async fn scripts_find_their_interpreters_by_inside_paths(mut fixture: Fixture) {
+pub async fn scripts_find_their_interpreters_by_inside_paths(fixture: &mut Fixture) {
     fixture.spec.mounts.extend([
         Mount::file("/tools/first", "#!/bin/sh\necho \"$0\" \"$1\" \"$2\" $#"),
         Mount::file("/tools/second", "#! /tools/first an option \n"),
@@ -283,7 +281,7 @@ pub async fn scripts_find_their_interpreters_by_inside_paths(mut fixture: Fixtur
     assert_eq!(outcome.stdout.text, "/tools/first an option /tools/link 20002\n", "{}", outcome.stderr.text);
 }
 
-pub async fn kernel_interfaces_that_scripts_do_not_need_are_closed(fixture: Fixture) {
+pub async fn kernel_interfaces_that_scripts_do_not_need_are_closed(fixture: &mut Fixture) {
     fixture
         .expect(&[
             ("c('unshare', 0x10000000)", "EPERM"),
@@ -323,7 +321,7 @@ pub async fn kernel_interfaces_that_scripts_do_not_need_are_closed(fixture: Fixt
     }
 }
 
-pub async fn ordinary_programs_work(fixture: Fixture) {
+pub async fn ordinary_programs_work(fixture: &mut Fixture) {
     fixture
         .expect(&[
             ("import multiprocessing as m\nwith m.Pool(2) as p, m.Manager() as g: p.map(abs, g.list([1]))", "ok"),
@@ -338,7 +336,7 @@ pub async fn ordinary_programs_work(fixture: Fixture) {
         .await;
 }
 
-pub async fn streams_and_exit_codes_arrive_unchanged(fixture: Fixture) {
+pub async fn streams_and_exit_codes_arrive_unchanged(fixture: &mut Fixture) {
     let input = "line é\r\n".repeat(50_000);
     let how = Supervision { stdin: Some(Box::new(std::io::Cursor::new(input.clone()))), ..Fixture::how() };
     let outcome = fixture.run(&["sh", "-c", "cat; echo \"$1\" >&2; exit 3", "sh", "x > $(y)"], how).await;
@@ -348,37 +346,43 @@ pub async fn streams_and_exit_codes_arrive_unchanged(fixture: Fixture) {
     assert_eq!(fixture.run(&["no-such-program"], Fixture::how()).await.ending, Ending::Exited(127));
 }
 
-pub async fn a_detached_child_ends_with_the_run(fixture: Fixture) {
-    assert_eq!(fixture.python(DETACH).await.ending, Ending::Exited(0));
-    assert!(!fixture.lock_is_held().await);
+pub async fn a_detached_child_ends_with_the_run(fixture: &mut Fixture) {
+    let outcome = fixture.run(&["python3", "-c", DETACH, &fixture.shown("")], Fixture::how()).await;
+    assert_eq!(outcome.ending, Ending::Exited(0));
+    assert!(!fixture.has_survivor().await);
 }
 
-pub async fn a_timeout_ends_the_tree_and_keeps_the_output(fixture: Fixture) {
+pub async fn a_timeout_ends_the_tree_and_keeps_the_output(fixture: &mut Fixture) {
     let how = Supervision { timeout: Duration::from_secs(3), ..Fixture::how() };
-    let outcome = fixture.run(&["python3", "-c", &format!("{DETACH}time.sleep(60)")], how).await;
+    let outcome =
+        fixture.run(&["python3", "-c", &format!("{DETACH}time.sleep(60)"), &fixture.shown("")], how).await;
     assert_eq!((outcome.ending, outcome.stdout.text.as_str()), (Ending::TimedOut, "started\n"));
-    assert!(!fixture.lock_is_held().await);
+    assert!(!fixture.has_survivor().await && fixture.path("work/so-far").exists());
 }
 
-pub async fn cancelling_ends_the_run(fixture: Fixture) {
-    let how = Fixture::how();
+pub async fn cancelling_ends_the_run(fixture: &mut Fixture) {
+    let (how, started) = Fixture::watched();
     let cancel = how.cancel.clone();
-    let argv = ["python3", "-c", &format!("{DETACH}time.sleep(60)")];
+    let argv = ["python3", "-c", &format!("{DETACH}time.sleep(60)"), &fixture.shown("")];
     let (outcome, ()) = tokio::join!(fixture.run(&argv, how), async {
-        fixture.wait_for("work/started").await;
+        let _listening = started.await;
+        assert!(fixture.is_marked(), "the mark cannot be seen, so its absence would prove nothing");
         cancel.cancel();
     });
     assert_eq!(outcome.ending, Ending::Cancelled);
-    assert!(!fixture.lock_is_held().await);
+    assert!(!fixture.has_survivor().await);
 }
 
-pub async fn dropping_the_run_ends_the_tree(fixture: Fixture) {
-    let source = format!("{DETACH}time.sleep(60)");
+pub async fn dropping_the_run_ends_the_tree(fixture: &mut Fixture) {
+    let (argv, (how, started)) =
+        (["python3", "-c", &format!("{DETACH}time.sleep(60)"), &fixture.shown("")], Fixture::watched());
     tokio::select! {
-        outcome = fixture.python(&source) => panic!("{outcome:?}"),
-        () = fixture.wait_for("work/started") => {}
+        outcome = fixture.run(&argv, how) => panic!("{outcome:?}"),
+        _ = started => {}
     }
-    assert!(!fixture.lock_is_held().await);
+    assert!(!fixture.has_survivor().await);
+    // A remote guest needs a moment more to give up its sandbox.
+    tokio::time::sleep(Duration::from_millis(300)).await;
 }
 
 async fn each_exceeds(fixture: &Fixture, limit: Limit, sources: &[&str]) {
@@ -389,7 +393,7 @@ async fn each_exceeds(fixture: &Fixture, limit: Limit, sources: &[&str]) {
     }
 }
 
-pub async fn memory_is_limited_however_it_is_held(mut fixture: Fixture) {
+pub async fn memory_is_limited_however_it_is_held(fixture: &mut Fixture) {
     fixture.spec.limits.memory_bytes = Some(100 << 20);
     let fill = "\nfor _ in range(150): f.write(b'x' * (1 << 20))";
     let holders =
@@ -397,13 +401,13 @@ pub async fn memory_is_limited_however_it_is_held(mut fixture: Fixture) {
     let [mapped, file, nameless] = holders.map(|holder| format!("f = {holder}{fill}"));
     let spread = "os.fork(); os.fork(); block = b'x' * (40 << 20)";
     let concealed = "import ctypes; c = ctypes.CDLL(None); c.prctl(4, 0); c.prctl(15, b'\\xff'); block = b'x' * (150 << 20)";
-    each_exceeds(&fixture, Limit::Memory, &[spread, concealed, &mapped, &nameless]).await;
+    each_exceeds(fixture, Limit::Memory, &[spread, concealed, &mapped, &nameless]).await;
     // Without mounts, /dev/shm is on disk.
     fixture.spec.limits.disk_bytes = Some(if fixture.has_namespaces { 1 << 30 } else { 8 << 20 });
-    each_exceeds(&fixture, if fixture.has_namespaces { Limit::Memory } else { Limit::Disk }, &[&file]).await;
+    each_exceeds(fixture, if fixture.has_namespaces { Limit::Memory } else { Limit::Disk }, &[&file]).await;
 }
 
-pub async fn pages_shared_between_processes_count_once(mut fixture: Fixture) {
+pub async fn pages_shared_between_processes_count_once(fixture: &mut Fixture) {
     fixture.spec.limits.memory_bytes = Some(150 << 20);
     let outcome = fixture
         .python("import os, time\nblock = b'x' * (60 << 20)\nos.fork(); os.fork()\ntime.sleep(0.5)")
@@ -411,43 +415,44 @@ pub async fn pages_shared_between_processes_count_once(mut fixture: Fixture) {
     assert_eq!(outcome.ending, Ending::Exited(0));
 }
 
-pub async fn processes_and_threads_are_limited(mut fixture: Fixture) {
+pub async fn processes_and_threads_are_limited(fixture: &mut Fixture) {
     fixture.spec.limits.processes = Some(16);
     let many = |start: &str| format!("for _ in range(40):\n  try: {start}\n  except Exception: pass");
     let sources =
         [many("os.fork() or time.sleep(30)"), many("threading.Thread(target=time.sleep, args=[30]).start()")];
-    each_exceeds(&fixture, Limit::Processes, &[&sources[0], &sources[1]]).await;
+    each_exceeds(fixture, Limit::Processes, &[&sources[0], &sources[1]]).await;
 }
 
-pub async fn disk_use_is_limited_however_it_is_spread(mut fixture: Fixture) {
+pub async fn disk_use_is_limited_however_it_is_spread(fixture: &mut Fixture) {
     fixture.spec.limits.disk_bytes = Some(8 << 20);
     let sources = [
         "for n in range(400): open(f'f{n}', 'wb').write(b'x' * (1 << 20))",
         "f = open('gone', 'wb'); os.unlink('gone')\nfor n in range(400): f.write(b'x' * (1 << 20))",
         "for n in range(40): open(f'/tmp/f{n}', 'wb').write(b'x' * (1 << 20))",
     ];
-    each_exceeds(&fixture, Limit::Disk, &sources).await;
+    each_exceeds(fixture, Limit::Disk, &sources).await;
 }
 
-pub async fn a_large_file_that_was_already_there_does_not_count(mut fixture: Fixture) {
+pub async fn a_large_file_that_was_already_there_does_not_count(fixture: &mut Fixture) {
     fixture.spec.limits.disk_bytes = Some(8 << 20);
     fixture.write("work/old", &"x".repeat(16 << 20));
     tokio::time::sleep(Duration::from_millis(50)).await;
     // Another program fills the same disk meanwhile.
-    let (outcome, ()) = tokio::join!(
-        fixture.python(
-            "import os, time\nopen('started', 'w')\nwhile not os.path.exists('done'): time.sleep(0.1)"
-        ),
+    let ((how, started), (done, input)) = (Fixture::watched(), tokio::io::duplex(1));
+    let (outcome, _) = tokio::join!(
+        fixture.run(&["sh", "-c", "echo started; cat"], Supervision { stdin: Some(Box::new(input)), ..how }),
         async {
-            fixture.wait_for("work/started").await;
+            let listening = started.await;
             fixture.write("elsewhere", &"x".repeat(32 << 20));
-            fixture.write("work/done", "");
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            drop(done);
+            listening
         }
     );
     assert_eq!(outcome.ending, Ending::Exited(0));
 }
 
-pub async fn processors_are_limited(mut fixture: Fixture) {
+pub async fn processors_are_limited(fixture: &mut Fixture) {
     fixture.spec.limits.cpus = Some(1);
     fixture
         .expect(&[
@@ -457,10 +462,37 @@ pub async fn processors_are_limited(mut fixture: Fixture) {
         .await;
 }
 
-pub async fn a_mount_that_fails_runs_nothing(mut fixture: Fixture) {
+pub async fn a_mount_that_fails_runs_nothing(fixture: &mut Fixture) {
     fixture.spec.argv = vec!["touch".into(), "ran".into()];
     fixture.spec.mounts.push(Mount::read_only(fixture.path("missing"), "/missing"));
     let error = supervise(&*fixture.backend, &fixture.spec, Fixture::how()).await.unwrap_err();
     assert!(error.cause.contains("missing"), "{error}");
     assert_eq!(fs::read_dir(fixture.path("work")).unwrap().count(), 0);
+}
+
+pub async fn every_kind_of_change_reaches_the_host_and_the_next_run(fixture: &mut Fixture) {
+    ["work/gone/a", "work/edited", "work/now-folder", "work/now-file/a"]
+        .iter()
+        .for_each(|path| fixture.write(path, "old"));
+    let change = "rm -r gone now-folder now-file; echo new >edited; mkdir now-folder empty; echo >now-file; ln -s /etc link
+        printf x >\"$(printf 'caf\\351')\"; chmod 750 edited; head -c 3000000 /dev/urandom >large; cksum <large";
+    let sum = fixture.run(&["sh", "-ec", change], Fixture::how()).await.stdout.text;
+    let list = "export LC_ALL=C; find . -mindepth 1 -printf '%p %y %m %l\\n' | sort | cksum; cat edited; cksum <large";
+    let outside = || {
+        let output =
+            std::process::Command::new("sh").args(["-c", list]).current_dir(fixture.path("work")).output();
+        String::from_utf8(output.unwrap().stdout).unwrap()
+    };
+    assert!(
+        outside().ends_with(&format!("new\n{sum}")) && !fixture.path("work/gone").exists(),
+        "{}",
+        outside()
+    );
+    assert_eq!(fixture.run(&["sh", "-c", list], Fixture::how()).await.stdout.text, outside());
+    // An edit that keeps the size and the time.
+    let time = fixture.path("work/edited").metadata().unwrap().modified().unwrap();
+    fixture.write("work/edited", "NEW\n");
+    fs::File::open(fixture.path("work/edited")).unwrap().set_modified(time).unwrap();
+    fs::remove_file(fixture.path("work/now-file")).unwrap();
+    assert_eq!(fixture.run(&["sh", "-c", list], Fixture::how()).await.stdout.text, outside());
 }

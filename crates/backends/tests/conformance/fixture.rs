@@ -2,13 +2,26 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use skillcell_backends::{Common, Containers, E2b, Remote};
 use skillcell_sandbox::{
-    Accounting, Backend, Ending, Limits, LocalBackend, Mount, Outcome, Spec, Supervision, Tier, supervise,
+    Accounting, Backend, Ending, Limits, LocalBackend, Mount, Outcome, Reuse, Spec, Supervision, Tier,
+    supervise,
 };
 use tempfile::TempDir;
+use tokio::io::AsyncReadExt;
 
-pub fn local(tier: Tier, accounting: Accounting) -> LocalBackend {
-    LocalBackend { tier: Some(tier), accounting }
+pub fn local(tier: Tier, accounting: Accounting) -> Box<dyn Backend> {
+    Box::new(LocalBackend { tier: Some(tier), accounting })
+}
+
+/// On the engine that the environment names.
+pub fn remote(tier: Option<Tier>) -> Box<dyn Backend> {
+    let cache = PathBuf::from(std::env::var("AREA").expect("an engine")).join("images");
+    let common = Common { owner: "conformance".into(), idle: Duration::from_secs(60), tier, cache };
+    Box::new(match &*std::env::var("SKILLCELL_TEST_BACKEND").unwrap() {
+        "e2b" => Remote::new(E2b::new(Default::default(), |name| std::env::var(name).ok()), common),
+        _ => Remote::new(Containers::new(Default::default()), common),
+    })
 }
 
 /// A backend, and a host folder of which only `work` is mounted.
@@ -21,7 +34,7 @@ pub struct Fixture {
 }
 
 impl Fixture {
-    pub async fn new(backend: impl Backend + 'static) -> Self {
+    pub async fn new(backend: Box<dyn Backend>) -> Self {
         let root = tempfile::tempdir().unwrap();
         fs::create_dir(root.path().join("work")).unwrap();
         let mut spec = Spec::new(["python3"]);
@@ -31,10 +44,12 @@ impl Fixture {
             std::process::Command::new("python3").args(["-c", "import sys; print(sys.base_prefix)"]).output();
         let prefix =
             PathBuf::from(String::from_utf8(prefix.expect("python3 on PATH").stdout).unwrap().trim());
-        if !skillcell_sandbox::is_system_path(&prefix) {
+        if !skillcell_sandbox::is_system_path(&prefix) && backend.machine().await.unwrap().is_none() {
             spec.mounts.push(Mount::read_only(&prefix, &prefix));
+            spec.set("PATH", format!("{}/bin:{}", prefix.display(), skillcell_sandbox::SYSTEM_PATH));
         }
-        spec.set("PATH", format!("{}/bin:{}", prefix.display(), skillcell_sandbox::SYSTEM_PATH));
+        // A remote sandbox then outlasts each run, so that whatever a run leaves there would show.
+        spec.reuse = Some(Reuse { session: root.path().display().to_string(), grant: String::new() });
         spec.cwd = "/workspace".into();
         spec.limits = Limits {
             memory_bytes: Some(1 << 30),
@@ -42,8 +57,8 @@ impl Fixture {
             disk_bytes: Some(1 << 30),
             cpus: None,
         };
-        let has_namespaces = backend.probe().await.unwrap().isolation != "landlock";
-        Self { backend: Box::new(backend), spec, has_namespaces, root }
+        let has_namespaces = backend.probe().await.unwrap().tier == Tier::Namespaces;
+        Self { backend, spec, has_namespaces, root }
     }
 
     pub fn path(&self, path: &str) -> PathBuf {
@@ -87,21 +102,31 @@ impl Fixture {
         assert_eq!(found, cases);
     }
 
-    /// Whether a process still holds the lock on `work/lock`, after waiting up to ten seconds for it to go.
-    pub async fn lock_is_held(&self) -> bool {
-        let file = fs::File::open(self.path("work/lock")).unwrap();
-        for _ in 0..1000 {
-            if file.try_lock().is_ok() {
+    /// Whether a process has our folder's path as an argument. Every engine's processes show in our /proc.
+    pub fn is_marked(&self) -> bool {
+        let lines = fs::read_dir("/proc")
+            .unwrap()
+            .flatten()
+            .filter_map(|process| fs::read_to_string(process.path().join("cmdline")).ok());
+        lines.into_iter().any(|line| line.split('\0').any(|word| word == self.shown("")))
+    }
+
+    /// After waiting up to ten seconds for it to go.
+    pub async fn has_survivor(&self) -> bool {
+        for _ in 0..200 {
+            if !self.is_marked() {
                 return false;
             }
-            tokio::time::sleep(Duration::from_millis(10)).await;
+            tokio::time::sleep(Duration::from_millis(50)).await;
         }
         true
     }
 
-    pub async fn wait_for(&self, path: &str) {
-        while !self.path(path).exists() {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
+    /// With a future that is ready once the program has printed something.
+    pub fn watched() -> (Supervision, impl Future<Output = impl Sized>) {
+        let (printed, mut heard) = tokio::io::duplex(4096);
+        (Supervision { stdout: Some(Box::new(printed)), ..Self::how() }, async move {
+            (heard.read_u8().await.unwrap(), heard)
+        })
     }
 }

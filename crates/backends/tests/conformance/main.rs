@@ -1,15 +1,21 @@
 //! Checks each guarantee that a backend claims, from inside its sandbox. Every target is a fixture made here.
 
+#![cfg(target_os = "linux")]
+
 mod checks;
 mod fixture;
 
+use skillcell_sandbox::{Accounting, Tier};
+
+use crate::fixture::{local, remote};
+
 /// One module of tests per backend.
 macro_rules! suite {
-    ($($name:ident: $backend:expr;)*) => {$(
+    ($($name:ident: $backend:expr, $when:meta;)*) => {$(
         mod $name {
-            use skillcell_sandbox::{Accounting, Tier};
+            use super::*;
 
-            suite!(@checks $backend;
+            suite!(@checks $backend, $when;
                 only_mounted_files_and_given_variables_are_visible
                 only_writable_mounts_and_private_folders_can_be_written
                 guarded_paths_hold_under_every_name
@@ -35,20 +41,26 @@ macro_rules! suite {
                 a_large_file_that_was_already_there_does_not_count
                 processors_are_limited
                 a_mount_that_fails_runs_nothing
+                every_kind_of_change_reaches_the_host_and_the_next_run
             );
         }
     )*};
-    (@checks $backend:expr; $($check:ident)*) => {$(
+    (@checks $backend:expr, $when:meta; $($check:ident)*) => {$(
+        #[$when]
         #[tokio::test]
         async fn $check() {
-            crate::checks::$check(crate::fixture::Fixture::new($backend).await).await;
+            let mut fixture = crate::fixture::Fixture::new($backend).await;
+            crate::checks::$check(&mut fixture).await;
+            fixture.backend.release(fixture.spec.reuse.as_ref().map(|reuse| &*reuse.session)).await;
         }
     )*};
 }
 
 suite! {
-    namespaces: crate::fixture::local(Tier::Namespaces, Accounting::Best);
-    namespaces_without_cgroups: crate::fixture::local(Tier::Namespaces, Accounting::Watchdog);
-    landlock: crate::fixture::local(Tier::Landlock, Accounting::Best);
-    landlock_without_cgroups: crate::fixture::local(Tier::Landlock, Accounting::Watchdog);
+    namespaces: local(Tier::Namespaces, Accounting::Best), cfg(true);
+    namespaces_without_cgroups: local(Tier::Namespaces, Accounting::Watchdog), cfg(true);
+    landlock: local(Tier::Landlock, Accounting::Best), cfg(true);
+    landlock_without_cgroups: local(Tier::Landlock, Accounting::Watchdog), cfg(true);
+    remote: remote(None), ignore = "scripts/test-engines runs it";
+    only_container: remote(Some(Tier::Namespaces)), ignore = "scripts/test-engines runs it";
 }

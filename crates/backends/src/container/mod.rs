@@ -1,0 +1,219 @@
+//! Docker and Podman, through the Engine API.
+
+mod image;
+
+use std::collections::HashMap;
+use std::sync::OnceLock;
+use std::time::{Duration, UNIX_EPOCH};
+
+use async_trait::async_trait;
+use bollard::container::LogOutput;
+use bollard::errors::Error as ApiError;
+use bollard::exec::{StartExecOptions, StartExecResults};
+use bollard::query_parameters::{CreateContainerOptions, ListContainersOptions, RemoveContainerOptions};
+use bollard::{Docker, models};
+use futures_util::StreamExt;
+use serde_json::json;
+use skillcell_sandbox::Error;
+use tokio::io::AsyncWriteExt;
+
+pub use self::image::{ImageRecipe, Origin};
+use crate::engine::{Far, PROGRAM, REBUILD, causes};
+use crate::{Attached, ContainerSettings, Engine, Fault, Labels, Listed, Order, State};
+
+const USER: &str = "1000:1000";
+/// A container that has not started by then was left by a process that died.
+const START_WITHIN: Duration = Duration::from_secs(120);
+
+pub struct Containers {
+    settings: ContainerSettings,
+    docker: OnceLock<Docker>,
+}
+
+fn status(error: &ApiError) -> Option<u16> {
+    if let ApiError::DockerResponseServerError { status_code, .. } = error {
+        Some(*status_code)
+    } else {
+        None
+    }
+}
+
+fn failed(what: &str, error: &ApiError) -> Error {
+    match error {
+        ApiError::DockerResponseServerError { message, .. } => Error::new(
+            format!("the engine could not {what}: {}", message.trim()),
+            "Check the engine, and [container] in skillcell.toml.",
+        ),
+        _ => Error::new(
+            format!("the container engine does not answer: {}", causes(error)),
+            "Start Docker or Podman's service and check that you may use its socket. DOCKER_HOST, or `host` under [container], names another.",
+        ),
+    }
+}
+
+impl Containers {
+    pub fn new(settings: ContainerSettings) -> Self {
+        Self { settings, docker: OnceLock::new() }
+    }
+
+    /// Paths carry no API version, so each engine answers in its own, and no call is spent on agreeing on one.
+    fn docker(&self) -> Result<&Docker, Error> {
+        if let Some(docker) = self.docker.get() {
+            return Ok(docker);
+        }
+        let docker = match &self.settings.host {
+            Some(host) => Docker::connect_with_host(host),
+            None => Docker::connect_with_defaults().or_else(|error| match std::env::var_os("DOCKER_HOST") {
+                Some(_) => Err(error),
+                None => Docker::connect_with_podman_defaults(),
+            }),
+        };
+        docker.map(|docker| self.docker.get_or_init(|| docker)).map_err(|error| failed("connect", &error))
+    }
+
+    fn definition(&self, order: &Order) -> serde_json::Result<models::ContainerCreateBody> {
+        let mut host = json!({
+            "AutoRemove": true, "NetworkMode": "none", "ReadonlyRootfs": true, "CapDrop": ["ALL"],
+            "SecurityOpt": ["no-new-privileges"], "Runtime": self.settings.runtime,
+            "Memory": order.limits.memory_bytes, "MemorySwap": order.limits.memory_bytes, "PidsLimit": order.limits.processes,
+        });
+        if order.allows_namespaces {
+            host["SecurityOpt"] = json!(["no-new-privileges", "seccomp=unconfined", "apparmor=unconfined"]);
+            (host["MaskedPaths"], host["ReadonlyPaths"]) = (json!([]), json!([]));
+        }
+        serde_json::from_value(json!({
+            "Image": self.settings.image, "User": USER, "Labels": order.labels, "WorkingDir": "/", "HostConfig": host,
+            "Entrypoint": [PROGRAM, "guest"], "Cmd": [format!("--keep={}", order.lease.as_secs())],
+            // On disk, where a tmpfs would count every copied file as memory.
+            "Volumes": {"/tmp": {}},
+        }))
+    }
+}
+
+#[async_trait]
+impl Engine for Containers {
+    fn name(&self) -> &'static str {
+        "container"
+    }
+
+    async fn image(&self) -> Result<String, Error> {
+        let name = &self.settings.image;
+        match self.docker()?.inspect_image(name).await {
+            Ok(image) => Ok(format!("{:?} {:?}", image.id, self.settings)),
+            Err(error) if status(&error) == Some(404) => Err(Error::new(
+                format!("the engine has no image `{name}`"),
+                "Build it with `skillcell image build`, or pull it.",
+            )),
+            Err(error) => Err(failed("look at the image", &error)),
+        }
+    }
+
+    fn can_allow_namespaces(&self) -> bool {
+        true
+    }
+
+    async fn create(&self, order: &Order) -> Result<String, Error> {
+        let (docker, name) = (self.docker()?, format!("skillcell-{}", uuid::Uuid::new_v4().simple()));
+        let started = async {
+            let options = CreateContainerOptions { name: Some(name.clone()), ..Default::default() };
+            let id = docker.create_container(Some(options), self.definition(order)?).await?.id;
+            docker.start_container(&id, None).await.map(|()| id)
+        };
+        let started = started.await;
+        if started.is_err() {
+            _ = self.remove(&name).await;
+        }
+        started.map_err(|error| match failed("start a container", &error) {
+            error if error.cause.contains(PROGRAM) => Error { fix: REBUILD.into(), ..error },
+            error => error,
+        })
+    }
+
+    async fn list(&self, labels: &Labels) -> Result<Vec<Listed>, Error> {
+        let labels = labels.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        let options = ListContainersOptions {
+            all: true,
+            filters: Some(HashMap::from([("label".into(), labels)])),
+            ..Default::default()
+        };
+        let found = self
+            .docker()?
+            .list_containers(Some(options))
+            .await
+            .map_err(|error| failed("list containers", &error))?;
+        let listed = found.into_iter().filter_map(|container| {
+            let age = (UNIX_EPOCH + Duration::from_secs(container.created?.unsigned_abs()))
+                .elapsed()
+                .unwrap_or_default();
+            let state = match container.state? {
+                models::ContainerSummaryStateEnum::RUNNING => State::Running,
+                models::ContainerSummaryStateEnum::CREATED if age < START_WITHIN => State::Starting,
+                _ => State::Ended,
+            };
+            Some(Listed { id: container.id?, state })
+        });
+        Ok(listed.collect())
+    }
+
+    async fn attach(&self, id: &str) -> Result<Attached, Fault> {
+        let docker = self.docker()?;
+        let started = async {
+            let exec = models::ExecConfig {
+                cmd: Some(vec![PROGRAM.into(), "guest".into()]),
+                attach_stdin: Some(true),
+                attach_stdout: Some(true),
+                attach_stderr: Some(true),
+                ..Default::default()
+            };
+            let options = StartExecOptions { detach: false, tty: false, output_capacity: Some(64 << 10) };
+            docker.start_exec(&docker.create_exec(id, exec).await?.id, Some(options)).await
+        };
+        let (mut frames, mut stdin) = match started.await {
+            Ok(StartExecResults::Attached { output, input }) => (output, input),
+            Err(error) if !matches!(status(&error), Some(404 | 409)) => {
+                return Err(failed("start the guest", &error).into());
+            }
+            _ => return Err(Fault::Gone),
+        };
+        let (attached, Far { mut input, mut output, complain }) = Attached::pair();
+        tokio::spawn(async move {
+            let mut said = Vec::new();
+            let read = async {
+                while let Some(Ok(frame)) = frames.next().await {
+                    match frame {
+                        LogOutput::StdErr { message } => said.extend(message.iter().take(4096 - said.len())),
+                        frame if output.write_all(frame.as_ref()).await.is_err() => break,
+                        _ => {}
+                    }
+                }
+            };
+            let write = async {
+                // If it cannot be written to, it may still say why.
+                if tokio::io::copy_buf(&mut input, &mut stdin).await.is_err() {
+                    std::future::pending::<()>().await;
+                }
+                _ = stdin.shutdown().await;
+            };
+            tokio::select! {
+                () = read => {}
+                () = write => {}
+            }
+            complain.send(String::from_utf8_lossy(&said).into_owned())
+        });
+        Ok(attached)
+    }
+
+    async fn remove(&self, id: &str) -> Result<(), Error> {
+        let docker = self.docker()?;
+        match docker
+            .remove_container(id, Some(RemoveContainerOptions { force: true, v: true, ..Default::default() }))
+            .await
+        {
+            // With 409, the engine is removing it already.
+            Err(error) if !matches!(status(&error), Some(404 | 409)) => {
+                Err(failed("remove a container", &error))
+            }
+            _ => Ok(()),
+        }
+    }
+}

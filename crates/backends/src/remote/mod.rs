@@ -1,0 +1,90 @@
+//! The backend that all engines share.
+
+mod connection;
+mod image;
+mod process;
+mod sandbox;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use skillcell_sandbox::{
+    Backend, Ending, Error, Finding, Guarantee, Machine, Network, Probe, Process, Spec, Supervision,
+    supervise,
+};
+use tokio::sync::Mutex;
+
+use self::image::Image;
+use crate::{Common, Engine};
+
+pub struct Remote {
+    engine: Arc<dyn Engine>,
+    common: Common,
+    /// With when the engine last confirmed it.
+    image: Mutex<Option<(Arc<Image>, Instant)>>,
+    swept: Mutex<Option<Instant>>,
+}
+
+impl Remote {
+    /// The engine is not called until something needs it.
+    pub fn new(engine: impl Engine + 'static, common: Common) -> Self {
+        Self { engine: Arc::new(engine), common, image: Mutex::default(), swept: Mutex::default() }
+    }
+}
+
+#[async_trait]
+impl Backend for Remote {
+    /// The launcher inside keeps them, and nothing runs where it cannot start.
+    fn guarantees(&self) -> &[Guarantee] {
+        &Guarantee::ALL
+    }
+
+    async fn probe(&self) -> Result<Probe, Error> {
+        let image = self.look_again().await?;
+        let how = Supervision {
+            stdin: Some(Box::new(&b"echo"[..])),
+            ..Supervision::new(Duration::from_secs(60), 4096)
+        };
+        let outcome = supervise(self, &Spec::new(["cat"]), how).await?;
+        if (outcome.ending, &*outcome.stdout.text) != (Ending::Exited(0), "echo") {
+            let cause =
+                format!("`cat` failed in a trial sandbox ({:?}): {}", outcome.ending, outcome.stderr.text);
+            return Err(Error::new(cause, "The image needs the system's basic programs under /usr or /bin."));
+        }
+        let (name, tier) = (self.engine.name(), image.probe.tier);
+        let outer = Finding {
+            name: name.into(),
+            enforced: true,
+            detail: format!("with the tier `{}` inside it", tier.name()),
+        };
+        let lifted = image.allows_namespaces.then(|| Finding {
+            name: "engine's filters".into(),
+            enforced: false,
+            detail: "its seccomp, AppArmor and /proc masks are lifted so that the launcher can make namespaces; scripts are under the launcher's".into(),
+        });
+        let findings = [outer].into_iter().chain(lifted).chain(image.probe.findings.clone()).collect();
+        Ok(Probe { isolation: name.into(), tier, findings, refusal: None })
+    }
+
+    async fn start(&self, spec: &Spec) -> Result<Process, Error> {
+        if spec.network == Network::Host {
+            return Err(Error::new("a remote sandbox cannot have this machine's network", "Use the proxy."));
+        }
+        let binds = process::survey(spec).await?;
+        let (sandbox, connection) = self.acquire(spec, &*self.image().await?).await?;
+        process::start(sandbox, connection, spec, binds, self.common.tier).await
+    }
+
+    async fn sweep(&self) {
+        self.reap().await;
+    }
+
+    async fn machine(&self) -> Result<Option<Arc<Machine>>, Error> {
+        Ok(Some(self.image().await?.machine.clone()))
+    }
+
+    async fn release(&self, session: Option<&str>) {
+        self.remove_idle(session).await;
+    }
+}

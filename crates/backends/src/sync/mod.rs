@@ -1,0 +1,135 @@
+//! Keeps a folder of the host's and its copy in a sandbox alike, by sending only what has changed.
+//!
+//! Each side stamps its own files. The guest remembers which of its stamps goes with which of the host's, so the
+//! host keeps nothing, and whatever is out of step after a fault is simply sent again.
+
+mod folder;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io::{self, Read};
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::folder::Folder;
+use crate::wire::{Wire, malformed};
+
+/// Of one folder.
+pub(crate) const MAX_ENTRIES: usize = 500_000;
+const CHUNK_BYTES: u64 = 256 << 10;
+
+/// Differs whenever an entry does.
+pub(crate) type Stamp = u64;
+/// By relative path, so that a folder comes before what is in it.
+pub(crate) type Listing = BTreeMap<OsString, Entry>;
+/// What the other side has, with our stamp for it if it is as we had it.
+pub(crate) type Holdings = BTreeMap<OsString, Option<Stamp>>;
+/// For each entry that was put, the sender's stamp and the receiver's.
+pub(crate) type Pairs = BTreeMap<OsString, (Stamp, Stamp)>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub shape: Shape,
+    pub mode: u32,
+    pub stamp: Stamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Shape {
+    Folder,
+    File {
+        size: u64,
+        modified: (i64, u32),
+    },
+    Link(OsString),
+    /// An empty file that stands for one whose content stays on the host.
+    Blank,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Change {
+    Remove(OsString),
+    /// A file's content follows, up to an empty chunk.
+    Put(OsString, Entry),
+    End,
+}
+
+pub(crate) fn bytes_in(listing: &Listing) -> u64 {
+    let size = |entry: &Entry| if let Shape::File { size, .. } = entry.shape { size } else { 0 };
+    listing.values().map(size).fold(0, u64::saturating_add)
+}
+
+/// Sends what makes `theirs` into `ours`.
+pub(crate) fn send(
+    wire: &mut Wire,
+    folder: &mut Folder,
+    ours: &Listing,
+    theirs: &Holdings,
+) -> io::Result<()> {
+    for path in theirs.keys().rev().filter(|path| !ours.contains_key(*path)) {
+        wire.send(&Change::Remove(path.clone()))?;
+    }
+    for (path, entry) in ours.iter().filter(|(path, entry)| theirs.get(*path) != Some(&Some(entry.stamp))) {
+        let content = match entry.shape {
+            Shape::File { .. } => match folder.read(path) {
+                Ok(file) => Some(file),
+                // It has gone since it was listed, or is not ours to read.
+                Err(cause) if folder::is_out_of_reach(&cause) => continue,
+                Err(cause) => return Err(cause),
+            },
+            _ => None,
+        };
+        wire.send(&Change::Put(path.clone(), entry.clone()))?;
+        if let Some(mut file) = content {
+            let mut chunk = Vec::new();
+            while file.by_ref().take(CHUNK_BYTES).read_to_end(&mut chunk)? > 0 {
+                wire.send_bytes(&chunk)?;
+                chunk.clear();
+            }
+            wire.send_bytes(&[])?;
+        }
+    }
+    wire.send(&Change::End)
+}
+
+pub(crate) struct Received {
+    pub pairs: Pairs,
+    /// The first change that could not be made. The others still were.
+    pub failure: Option<String>,
+}
+
+/// Makes the changes that the other side sends. Past `room` bytes, it fails with `QuotaExceeded`.
+pub(crate) fn receive(wire: &mut Wire, folder: &mut Folder, room: &mut u64) -> io::Result<Received> {
+    let mut received = Received { pairs: Pairs::new(), failure: None };
+    let mut spend = |bytes: usize| {
+        room.checked_sub(bytes as u64)
+            .map(|left| *room = left)
+            .ok_or(io::Error::from(io::ErrorKind::QuotaExceeded))
+    };
+    for _ in 0..=2 * MAX_ENTRIES {
+        let (path, made) = match wire.receive()? {
+            Change::End => return Ok(received),
+            Change::Remove(path) => (path.clone(), folder.remove(&path)),
+            Change::Put(path, entry) => {
+                spend(path.len())?;
+                let mut draft = folder.draft(&path, &entry);
+                while matches!(entry.shape, Shape::File { .. }) {
+                    let chunk = wire.receive_bytes()?;
+                    if chunk.is_empty() {
+                        break;
+                    }
+                    spend(chunk.len())?;
+                    draft = draft.and_then(|draft| draft.write(&chunk));
+                }
+                let stamp = draft.and_then(|draft| draft.place(&entry));
+                (path.clone(), stamp.map(|stamp| _ = received.pairs.insert(path, (entry.stamp, stamp))))
+            }
+        };
+        if let Err(cause) = made {
+            received.failure.get_or_insert_with(|| format!("{path:?}: {cause}"));
+        }
+    }
+    Err(malformed("there are too many changes"))
+}

@@ -1,0 +1,46 @@
+//! The E2B backend's own behaviour, against a fake service. `scripts/test-engines` runs these.
+
+use crate::cell::{Cell, wait_until};
+use crate::remote::{E2B, ask};
+
+#[test]
+#[ignore = "scripts/test-engines runs it"]
+fn an_idle_sandbox_is_paused_and_resumed_also_on_an_older_service() {
+    let mut cell = Cell::with(&[]);
+    cell.variables.insert("E2B_API_KEY", "e2b_01d".into());
+    cell.configure("limits.sandbox_idle_seconds = 1");
+    let session = ["--session", &cell.new_session()];
+    cell.exec("echo a >file", &session).stdout();
+    let sandbox = cell.sandbox();
+    assert_eq!(cell.beside_guest("stat -c %U /tmp/skillcell-guest"), "user\n");
+    wait_until(|| ask(&format!("{E2B}/sandboxes/{sandbox}")).contains("paused"));
+    assert_eq!((cell.exec("cat file", &session).stdout(), cell.sandbox()), ("a", sandbox));
+}
+
+#[test]
+#[ignore = "scripts/test-engines runs it"]
+fn only_a_sandbox_that_is_gone_is_replaced() {
+    let cell = Cell::with(&[]);
+    let session = ["--session", &cell.new_session()];
+    cell.exec("true", &session).stdout();
+    let sandbox = cell.sandbox();
+    let after = |faults: &str| {
+        ask(&format!("{E2B}/_faults -d '{{\"{sandbox}\": [{faults}]}}'"));
+        cell.exec("true", &session)
+    };
+    after("429, 503").stdout();
+    after("500, 401, 401").assert_says("error", "E2B_API_KEY");
+    assert_eq!(cell.sandbox(), sandbox);
+    after("410").stdout();
+    assert_eq!(cell.sandboxes().len(), 2);
+}
+
+#[test]
+#[ignore = "scripts/test-engines runs it"]
+fn a_missing_key_or_template_is_named() {
+    let mut cell = Cell::with(&[]);
+    cell.configure("e2b.template = 'other'");
+    cell.exec("true", &[]).assert_says("error", "template 'other' not found");
+    cell.variables.insert("E2B_API_KEY", String::new());
+    cell.exec("true", &[]).assert_says("error", "Set E2B_API_KEY");
+}

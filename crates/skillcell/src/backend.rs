@@ -1,0 +1,59 @@
+//! Chooses where scripts run.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use skillcell_backends::{Common, Engine, Remote, name_for};
+use skillcell_sandbox::{Backend, Tier};
+
+use crate::cache::{Cache, Shelf};
+use crate::config::{BackendName, Config, Isolation};
+use crate::error::{Error, ErrorCode, Result};
+use crate::host::Host;
+
+/// Nothing is started or called yet.
+pub(crate) fn choose(host: &Host, config: &Config) -> Result<Arc<dyn Backend>> {
+    let unavailable = |why: &str| {
+        let hint =
+            "To run scripts, the user can set `backend` in skillcell.toml; docs/backends.md has the choices.";
+        Err(Error::new(ErrorCode::SandboxUnavailable, why, hint))
+    };
+    match config.backend {
+        #[cfg(target_os = "linux")]
+        BackendName::Local => {
+            Ok(Arc::new(skillcell_sandbox::LocalBackend { tier: tier(config), ..Default::default() }))
+        }
+        #[cfg(not(target_os = "linux"))]
+        BackendName::Local => unavailable("The local backend needs Linux."),
+        #[cfg(feature = "container")]
+        BackendName::Container => {
+            Ok(remote(host, config, skillcell_backends::Containers::new(config.container.clone())))
+        }
+        #[cfg(feature = "e2b")]
+        BackendName::E2b => {
+            let variable = |name: &str| host.variable(name).map(String::from);
+            Ok(remote(host, config, skillcell_backends::E2b::new(config.e2b.clone(), variable)))
+        }
+        BackendName::Disabled => unavailable("Running scripts is switched off."),
+        other => {
+            unavailable(&format!("This build has no `{}` backend.", format!("{other:?}").to_lowercase()))
+        }
+    }
+}
+
+fn tier(config: &Config) -> Option<Tier> {
+    match config.isolation {
+        Isolation::Auto => None,
+        Isolation::Namespaces => Some(Tier::Namespaces),
+        Isolation::Landlock => Some(Tier::Landlock),
+    }
+}
+
+#[cfg_attr(not(any(feature = "container", feature = "e2b")), expect(dead_code))]
+fn remote(host: &Host, config: &Config, engine: impl Engine + 'static) -> Arc<dyn Backend> {
+    // All who share the state share its sessions, and so its sandboxes.
+    let owner = name_for(&(rustix::system::uname().nodename(), &host.state));
+    let idle = Duration::from_secs(config.limits.sandbox_idle_seconds.into());
+    let cache = Cache::new(&host.cache).shelf(Shelf::Images);
+    Arc::new(Remote::new(engine, Common { owner, idle, tier: tier(config), cache }))
+}

@@ -71,14 +71,16 @@ impl Containers {
         docker.map(|docker| self.docker.get_or_init(|| docker)).map_err(|error| failed("connect", &error))
     }
 
-    fn definition(&self, order: &Order) -> serde_json::Result<models::ContainerCreateBody> {
+    fn definition(&self, order: &Order, is_podman: bool) -> serde_json::Result<models::ContainerCreateBody> {
         let mut host = json!({
             "AutoRemove": true, "NetworkMode": "none", "ReadonlyRootfs": true, "CapDrop": ["ALL"],
             "SecurityOpt": ["no-new-privileges"], "Runtime": self.settings.runtime,
             "Memory": order.limits.memory_bytes, "MemorySwap": order.limits.memory_bytes, "PidsLimit": order.limits.processes,
         });
         if order.allows_namespaces {
-            host["SecurityOpt"] = json!(["no-new-privileges", "seccomp=unconfined", "apparmor=unconfined"]);
+            let options = ["no-new-privileges", "seccomp=unconfined", "apparmor=unconfined"].into_iter();
+            // Podman passes over the two fields, and Docker refuses this option.
+            host["SecurityOpt"] = options.chain(is_podman.then_some("unmask=ALL")).collect();
             (host["MaskedPaths"], host["ReadonlyPaths"]) = (json!([]), json!([]));
         }
         serde_json::from_value(json!({
@@ -116,7 +118,9 @@ impl Engine for Containers {
         let (docker, name) = (self.docker()?, format!("skillcell-{}", uuid::Uuid::new_v4().simple()));
         let started = async {
             let options = CreateContainerOptions { name: Some(name.clone()), ..Default::default() };
-            let id = docker.create_container(Some(options), self.definition(order)?).await?.id;
+            let parts = if order.allows_namespaces { docker.version().await?.components } else { None };
+            let is_podman = parts.iter().flatten().any(|part| part.name.contains("Podman"));
+            let id = docker.create_container(Some(options), self.definition(order, is_podman)?).await?.id;
             docker.start_container(&id, None).await.map(|()| id)
         };
         let started = started.await;

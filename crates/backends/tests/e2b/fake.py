@@ -53,8 +53,8 @@ class Sandbox:
 
     def shown(self, with_token=True):
         token = {"envdAccessToken": self.token} if with_token else {}
-        sizes = {"cpuCount": 2, "memoryMB": 512, "diskSizeMB": 1024}
-        times = {"startedAt": stamp(self.started), "endAt": stamp(self.end)}
+        sizes = {"pausedRetentionSeconds": 86400, "cpuCount": 2, "memoryMB": 512, "diskSizeMB": 1024}
+        times = {"startedAt": stamp(self.started), "endAt": stamp(self.end), "expiresAt": None}
         names = {"sandboxID": self.id, "templateID": "skillcell", "clientID": "c", "envdVersion": "0.6.13"}
         return {**names, **times, **sizes, **token, "state": self.state, "metadata": self.metadata}
 
@@ -233,5 +233,6 @@ class Handler(BaseHTTPRequestHandler):
         self.frame({}, 2)
 
 
+ThreadingHTTPServer.request_queue_size = 64
 threading.Thread(target=expire, daemon=True).start()
 ThreadingHTTPServer(("127.0.0.1", 3000), Handler).serve_forever()

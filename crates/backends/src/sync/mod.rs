@@ -115,11 +115,10 @@ pub(crate) fn receive(wire: &mut Wire, folder: &mut Folder, room: &mut u64) -> i
             Change::Put(path, entry) => {
                 spend(path.len())?;
                 let mut draft = folder.draft(&path, &entry);
-                while matches!(entry.shape, Shape::File { .. }) {
-                    let chunk = wire.receive_bytes()?;
-                    if chunk.is_empty() {
-                        break;
-                    }
+                while let Shape::File { .. } = entry.shape
+                    && let chunk = wire.receive_bytes()?
+                    && !chunk.is_empty()
+                {
                     spend(chunk.len())?;
                     draft = draft.and_then(|draft| draft.write(&chunk));
                 }

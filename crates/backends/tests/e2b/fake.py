@@ -151,8 +151,8 @@ class Handler(BaseHTTPRequestHandler):
             case "POST", "/timeout":
                 sandbox.end = time.time() + body["timeout"]
             case "POST", "/pause":
-                sandbox.end = time.time()
                 sandbox.become("paused")
+                sandbox.end = time.time()
             case "DELETE", None:
                 sandbox.become("gone")
             case _:

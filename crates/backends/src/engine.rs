@@ -40,6 +40,9 @@ pub trait Engine: Send + Sync {
     /// Lets the lease end this long from now, where the engine keeps it and not the sandbox itself.
     async fn renew(&self, _id: &str, _lease: Duration) {}
 
+    /// Keeps unused sandboxes ready for orders like this one, until it is dropped.
+    async fn keep_warm(&self, _order: &Order) {}
+
     /// It is no fault if it is already gone.
     async fn remove(&self, id: &str) -> Result<(), Error>;
 }

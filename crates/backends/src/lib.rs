@@ -14,6 +14,8 @@ mod e2b;
 mod engine;
 #[cfg(target_os = "linux")]
 pub mod guest;
+#[cfg(feature = "kubernetes")]
+mod kubernetes;
 mod remote;
 mod settings;
 mod sync;
@@ -24,8 +26,11 @@ pub use container::{Containers, ImageRecipe, Origin};
 #[cfg(feature = "e2b")]
 pub use e2b::E2b;
 pub use engine::{Attached, Engine, Far, Fault, Labels, Listed, Order, State, causes};
+#[cfg(feature = "kubernetes")]
+pub use kubernetes::Kubernetes;
 pub use remote::Remote;
-pub use settings::{Common, ContainerSettings, E2bSettings};
+pub use settings::{Common, ContainerSettings, E2bSettings, KubernetesSettings};
+pub use sync::{Entry, Folder, Listing, Shape};
 
 /// Short, and safe in a file's name, a label and a URL.
 pub fn name_for(value: &impl std::fmt::Debug) -> String {

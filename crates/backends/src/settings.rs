@@ -1,10 +1,14 @@
 //! What the configuration says of each backend. A build that lacks a backend still reads its settings.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::Deserialize;
 use skillcell_sandbox::Tier;
+
+/// Under `localhost`, no engine ever pulls it from a stranger.
+const IMAGE: &str = concat!("localhost/skillcell:", env!("CARGO_PKG_VERSION"));
 
 #[derive(Clone, Debug)]
 pub struct Common {
@@ -16,6 +20,8 @@ pub struct Common {
     pub tier: Option<Tier>,
     /// Where what is known of images is kept.
     pub cache: PathBuf,
+    /// A session has one run at a time, so a busy sandbox is waited for, and no second one is made.
+    pub takes_turns: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -28,12 +34,7 @@ pub struct ContainerSettings {
 
 impl Default for ContainerSettings {
     fn default() -> Self {
-        // Under `localhost`, no engine ever pulls it from a stranger.
-        Self {
-            host: None,
-            image: format!("localhost/skillcell:{}", env!("CARGO_PKG_VERSION")),
-            runtime: None,
-        }
+        Self { host: None, image: IMAGE.into(), runtime: None }
     }
 }
 
@@ -56,6 +57,43 @@ impl Default for E2bSettings {
             api_url: None,
             gateway_url: None,
             paused_seconds: 24 * 3600,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct KubernetesSettings {
+    /// By default that of the context, or of our own pod.
+    pub namespace: Option<String>,
+    pub image: String,
+    pub runtime_class: Option<String>,
+    pub warm_pods: u16,
+    /// How long a pod may take to start, and how much of that it may wait for room on a node.
+    pub start_seconds: u32,
+    pub schedule_seconds: u32,
+    pub image_pull_secrets: Vec<String>,
+    pub node_selector: BTreeMap<String, String>,
+    /// In Kubernetes' own terms, as are the next two.
+    pub tolerations: Vec<serde_json::Value>,
+    pub requests: BTreeMap<String, String>,
+    pub limits: BTreeMap<String, String>,
+}
+
+impl Default for KubernetesSettings {
+    fn default() -> Self {
+        Self {
+            namespace: None,
+            image: IMAGE.into(),
+            runtime_class: None,
+            warm_pods: 2,
+            start_seconds: 120,
+            schedule_seconds: 10,
+            image_pull_secrets: Vec::new(),
+            node_selector: BTreeMap::new(),
+            tolerations: Vec::new(),
+            requests: BTreeMap::new(),
+            limits: BTreeMap::new(),
         }
     }
 }

@@ -213,7 +213,9 @@ pub enum Command {
     #[command(hide = true)]
     Guest {
         #[arg(long)]
-        keep: Option<u64>,
+        keep: Option<u32>,
+        #[arg(long, default_value_t = 0)]
+        unused: u32,
     },
     /// Say what this machine can enforce and run
     Doctor,

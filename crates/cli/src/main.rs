@@ -30,8 +30,9 @@ fn main() {
     let code = match Cli::read() {
         // It has no configuration, home or state.
         #[cfg(target_os = "linux")]
-        Ok(Cli { command: Command::Guest { keep }, .. }) => {
-            let served = skillcell_backends::guest::main(keep.map(std::time::Duration::from_secs));
+        Ok(Cli { command: Command::Guest { keep, unused }, .. }) => {
+            let seconds = |count: u32| std::time::Duration::from_secs(count.into());
+            let served = skillcell_backends::guest::main(keep.map(seconds), seconds(unused));
             served.inspect_err(|cause| eprintln!("{cause}")).is_err().into()
         }
         Ok(cli) => {

@@ -28,6 +28,9 @@ pub trait Backend: Send + Sync {
 
     /// Gives up the idle sandboxes that are kept for this session, or for any.
     async fn release(&self, _session: Option<&str>) {}
+
+    /// Keeps unused sandboxes ready for runs with these limits, until it is dropped. Most backends return at once.
+    async fn keep_warm(&self, _limits: crate::Limits) {}
 }
 
 /// The means by which the launcher confines a program.

@@ -11,8 +11,8 @@ use crate::config::{BackendName, Config, Isolation};
 use crate::error::{Error, ErrorCode, Result};
 use crate::host::Host;
 
-/// Nothing is started or called yet.
-pub(crate) fn choose(host: &Host, config: &Config) -> Result<Arc<dyn Backend>> {
+/// Nothing is started or called yet. `database` names one that replicas share.
+pub(crate) fn choose(host: &Host, config: &Config, database: Option<&str>) -> Result<Arc<dyn Backend>> {
     let unavailable = |why: &str| {
         let hint =
             "To run scripts, the user can set `backend` in skillcell.toml; docs/backends.md has the choices.";
@@ -27,13 +27,19 @@ pub(crate) fn choose(host: &Host, config: &Config) -> Result<Arc<dyn Backend>> {
         BackendName::Local => unavailable("The local backend needs Linux."),
         #[cfg(feature = "container")]
         BackendName::Container => {
-            Ok(remote(host, config, skillcell_backends::Containers::new(config.container.clone())))
+            Ok(remote(host, config, database, skillcell_backends::Containers::new(config.container.clone())))
         }
         #[cfg(feature = "e2b")]
         BackendName::E2b => {
             let variable = |name: &str| host.variable(name).map(String::from);
-            Ok(remote(host, config, skillcell_backends::E2b::new(config.e2b.clone(), variable)))
+            Ok(remote(host, config, database, skillcell_backends::E2b::new(config.e2b.clone(), variable)))
         }
+        #[cfg(feature = "kubernetes")]
+        BackendName::Kubernetes => {
+            Ok(remote(host, config, database, skillcell_backends::Kubernetes::new(config.kubernetes.clone())))
+        }
+        #[cfg(not(feature = "kubernetes"))]
+        BackendName::Kubernetes => Err(Error::not_built("Kubernetes")),
         BackendName::Disabled => unavailable("Running scripts is switched off."),
         other => {
             unavailable(&format!("This build has no `{}` backend.", format!("{other:?}").to_lowercase()))
@@ -49,11 +55,20 @@ fn tier(config: &Config) -> Option<Tier> {
     }
 }
 
-#[cfg_attr(not(any(feature = "container", feature = "e2b")), expect(dead_code))]
-fn remote(host: &Host, config: &Config, engine: impl Engine + 'static) -> Arc<dyn Backend> {
+#[cfg_attr(not(any(feature = "container", feature = "e2b", feature = "kubernetes")), expect(dead_code))]
+fn remote(
+    host: &Host,
+    config: &Config,
+    database: Option<&str>,
+    engine: impl Engine + 'static,
+) -> Arc<dyn Backend> {
     // All who share the state share its sessions, and so its sandboxes.
-    let owner = name_for(&(rustix::system::uname().nodename(), &host.state));
+    let owner = database
+        .map_or_else(|| name_for(&(rustix::system::uname().nodename(), &host.state)), |name| name_for(&name));
     let idle = Duration::from_secs(config.limits.sandbox_idle_seconds.into());
     let cache = Cache::new(&host.cache).shelf(Shelf::Images);
-    Arc::new(Remote::new(engine, Common { owner, idle, tier: tier(config), cache }))
+    Arc::new(Remote::new(
+        engine,
+        Common { owner, idle, tier: tier(config), cache, takes_turns: database.is_some() },
+    ))
 }

@@ -110,6 +110,13 @@ impl Error {
         Self::new(ErrorCode::StorageFailed, message, hint)
     }
 
+    /// For what the configuration asks of a feature that was left out.
+    #[cfg_attr(all(feature = "kubernetes", feature = "postgres", feature = "s3"), expect(dead_code))]
+    pub(crate) fn not_built(what: &str) -> Self {
+        let hint = "Use one that was built with `--features cluster`; see docs/operating.md.";
+        Self::new(ErrorCode::InvalidConfig, format!("This build of skillcell cannot use {what}."), hint)
+    }
+
     pub(crate) fn arguments(message: impl Into<String>, hint: impl Into<String>) -> Self {
         Self::new(ErrorCode::InvalidArguments, message, hint)
     }

@@ -53,6 +53,7 @@ mod secret;
 pub mod service;
 mod session;
 mod snapshot;
+mod storage;
 mod store;
 mod text;
 mod tools;

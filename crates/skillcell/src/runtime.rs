@@ -19,6 +19,7 @@ use crate::page::Page;
 use crate::resource::{self, LoadedSkill};
 use crate::run::{Bundle, Queue};
 use crate::service::{Server, Tenant};
+use crate::storage::{self, Bucket};
 use crate::store::Store;
 use crate::text::quote;
 
@@ -39,6 +40,7 @@ pub struct Shared {
     pub(crate) roots: Vec<Root>,
     pub(crate) cache: Cache,
     pub(crate) store: Store,
+    pub(crate) bucket: Option<Arc<dyn Bucket>>,
     pub(crate) approver: Option<Arc<dyn Approver>>,
     pub(crate) queue: Arc<Queue>,
     /// Set in a server, and for all but a private one's user, the tenant too.
@@ -136,8 +138,10 @@ impl RuntimeBuilder {
             .map(|folder| option("skills", folder))
             .chain(self.config.iter().map(|file| option("config", file)))
             .collect();
-        let backend = crate::backend::choose(&host, &config);
-        let (cache, store) = (Cache::new(&host.cache), Store::new(&host.state, LOCAL_TENANT));
+        let (cache, store) =
+            (Cache::new(&host.cache), Store::new(&host, config.database.as_deref(), LOCAL_TENANT)?);
+        let bucket = config.storage.as_deref().map(|url| storage::open(&host, url)).transpose()?;
+        let backend = crate::backend::choose(&host, &config, store.shared_as());
         let (queue, only, approver, memory) = (
             Queue::new(config.limits.concurrent_runs, config.limits.queued_runs).into(),
             self.only,
@@ -154,6 +158,7 @@ impl RuntimeBuilder {
             roots,
             cache,
             store,
+            bucket,
             approver,
             queue,
             only,

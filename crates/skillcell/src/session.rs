@@ -3,16 +3,20 @@
 use std::fs::File;
 use std::io::Read;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::Serialize;
 
 use crate::error::{Error, ErrorCode, Result};
 use crate::host::{blocking, now};
-use crate::lease::{Lease, children, remove_if_idle, tree_bytes};
+use crate::lease::{Lease, children, is_leased, is_remnant, remove_if_idle, tree_bytes};
 use crate::resource::FileInfo;
 use crate::runtime::Runtime;
+use crate::storage::Mirror;
 use crate::text::{nearest, new_id};
 use crate::workspace::Workspace;
+
+const COPY_KEPT_FOR: Duration = Duration::from_secs(15 * 60);
 
 /// A session in a listing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -28,12 +32,27 @@ pub struct SessionInfo {
 }
 
 /// An open session. It neither expires nor can be removed while this value lives.
-#[derive(Debug)]
 pub struct Session {
     id: String,
     lease: Lease,
+    /// With a bucket, the folder is a copy. The lease is what opening that gave.
+    mirror: Option<(Mirror, Option<Lease>)>,
     /// The ids of the only skills that it may use.
     pub(crate) skills: Option<Vec<String>>,
+}
+
+impl std::fmt::Debug for Session {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_struct("Session").field("id", &self.id).finish_non_exhaustive()
+    }
+}
+
+pub(crate) fn gone(id: &str) -> Error {
+    Error::new(
+        ErrorCode::SessionNotFound,
+        format!("The session `{id}` has expired or been removed."),
+        "Start a new one.",
+    )
 }
 
 impl Session {
@@ -57,7 +76,19 @@ impl Session {
     /// Writes a file of the workspace. One under `input/` is read-only for scripts.
     pub async fn put(&self, path: &str, content: impl Read + Send + 'static) -> Result<FileInfo> {
         let (workspace, path) = (self.workspace(), path.to_owned());
-        blocking(move || workspace.write(&path, content, true)).await
+        let written = blocking(move || workspace.write(&path, content, true)).await?;
+        self.save(None).await.map(|()| written)
+    }
+
+    /// Takes in what other replicas have saved since it was opened.
+    pub(crate) async fn refresh(&self) -> Result<()> {
+        let Some((mirror, _)) = &self.mirror else { return Ok(()) };
+        mirror.refresh(self.lease.path()).await
+    }
+
+    async fn save(&self, run: Option<&str>) -> Result<()> {
+        let Some((mirror, _)) = &self.mirror else { return Ok(()) };
+        mirror.save(self.lease.path(), run).await
     }
 
     pub(crate) fn workspace(&self) -> Workspace {
@@ -100,28 +131,58 @@ impl Runtime {
                 hint,
             ));
         }
-        let session = Session { lease: self.cache.hold(&self.sessions_folder().join(&id))?, id, skills };
+        self.open_session(id, skills).await
+    }
+
+    async fn open_session(&self, id: String, skills: Option<Vec<String>>) -> Result<Session> {
+        let lease = self.cache.hold(&self.sessions_folder().join(&id))?;
+        let mirror = match self.mirror(&id) {
+            Some(mirror) => Some(mirror.open(lease.path()).await.map(|user| (mirror.clone(), user))?),
+            None => None,
+        };
+        let session = Session { id, lease, mirror, skills };
         session.workspace().restore().map(|()| session)
+    }
+
+    fn mirror(&self, id: &str) -> Option<Mirror> {
+        Some(Mirror {
+            bucket: self.bucket.clone()?,
+            store: self.store.clone(),
+            session: id.into(),
+            run: None,
+        })
     }
 
     /// Opens a session, which counts as a use of it.
     pub async fn session(&self, id: &str) -> Result<Session> {
         let (folder, used_at, skills) = self.find_session(id).await?;
         // One that is in use has not been idle, however long ago that use began.
-        let is_alive = used_at >= self.idle_since() || crate::lease::is_leased(&folder);
-        let expired = || {
-            Error::new(
-                ErrorCode::SessionNotFound,
-                format!("The session `{id}` has expired."),
-                "Start a new one.",
-            )
-        };
-        let lease = Lease::take(&folder)?.filter(|_| is_alive).ok_or_else(expired)?;
-        self.store.touch_session(id.into(), None).await.map(|()| Session { id: id.into(), lease, skills })
+        if used_at < self.idle_since() && !is_leased(&folder) && !self.has_runs(id).await? {
+            return Err(gone(id));
+        }
+        self.store.touch_session(id.into(), None).await?;
+        if self.bucket.is_some() {
+            return self.open_session(id.into(), skills).await;
+        }
+        let lease = Lease::take(&folder)?.ok_or_else(|| match self.store.is_shared() {
+            true => Error::new(
+                ErrorCode::StorageFailed,
+                format!("The files of the session `{id}` are not on this machine."),
+                "Replicas need `storage` as well as `database`; see docs/operating.md.",
+            ),
+            false => gone(id),
+        })?;
+        Ok(Session { id: id.into(), lease, mirror: None, skills })
     }
 
-    /// After its files may have changed. A tenant's are counted for its quota.
-    pub(crate) async fn touch(&self, session: &Session) -> Result<()> {
+    /// On any replica.
+    async fn has_runs(&self, id: &str) -> Result<bool> {
+        Ok(self.store.is_shared() && self.store.in_line(id.into(), None).await? > 0)
+    }
+
+    /// After its files may have changed, and before anyone is told so. A tenant's are counted for its quota.
+    pub(crate) async fn touch(&self, session: &Session, run: Option<&str>) -> Result<()> {
+        session.save(run).await?;
         let folder = session.lease.path().to_owned();
         let bytes =
             if self.tenant.is_some() { Some(blocking(move || tree_bytes(&folder)).await) } else { None };
@@ -138,18 +199,31 @@ impl Runtime {
 
     /// Removes a session with all its files, unless it is open.
     pub async fn remove_session(&self, id: &str) -> Result<()> {
-        let folder = self.find_session(id).await?.0;
-        match blocking(move || remove_if_idle(&folder)).await? {
-            Some(_) => {
-                self.release_sandboxes(Some(id)).await;
-                self.store.remove_session(id.to_owned()).await
-            }
-            None => Err(Error::new(
+        self.find_session(id).await?;
+        let busy = || {
+            Error::new(
                 ErrorCode::SessionBusy,
                 format!("The session `{id}` is in use."),
                 "Wait for its runs to end, or stop them.",
-            )),
+            )
+        };
+        self.remove_unless_busy(id).await?.ok_or_else(busy)?;
+        self.release_sandboxes(Some(id)).await;
+        Ok(())
+    }
+
+    /// Returns the bytes that it freed here.
+    async fn remove_unless_busy(&self, id: &str) -> Result<Option<u64>> {
+        let folder = self.sessions_folder().join(id);
+        if self.has_runs(id).await? {
+            return Ok(None);
         }
+        let Some(freed) = blocking(move || remove_if_idle(&folder)).await? else { return Ok(None) };
+        // First, since nothing would lead to the objects afterwards.
+        if let Some(mirror) = self.mirror(id) {
+            mirror.remove().await?;
+        }
+        self.store.remove_session(id.into()).await.map(|()| Some(freed))
     }
 
     /// Removes a session that only this handle knows of.
@@ -162,17 +236,17 @@ impl Runtime {
     pub(crate) async fn expire_sessions(&self) -> Result<Vec<u64>> {
         let mut freed = Vec::new();
         for (tenant, id) in self.store.idle_sessions(self.idle_since()).await? {
-            let folder = self.sessions_folder().join(&id);
-            if let Some(bytes) = blocking(move || remove_if_idle(&folder)).await? {
-                self.store.of(&tenant, "").remove_session(id).await?;
-                freed.push(bytes);
-            }
+            freed.extend(self.acting_for(&tenant, "", String::new()).remove_unless_busy(&id).await?);
         }
-        // What a killed removal left.
-        children(&self.sessions_folder())
-            .iter()
-            .filter(|folder| crate::lease::is_remnant(folder))
-            .for_each(|folder| _ = remove_if_idle(folder));
+        // What a killed removal left, and copies of what is in the bucket.
+        let (folder, has_bucket) = (self.sessions_folder(), self.bucket.is_some());
+        let is_spare = move |folder: &PathBuf| {
+            is_remnant(folder) || has_bucket && Mirror::is_spare(folder, COPY_KEPT_FOR)
+        };
+        blocking(move || {
+            children(&folder).into_iter().filter(is_spare).for_each(|folder| _ = remove_if_idle(&folder))
+        })
+        .await;
         Ok(freed)
     }
 

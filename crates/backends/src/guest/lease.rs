@@ -36,9 +36,11 @@ impl Lease {
     }
 }
 
-/// As the first process, it also has orphans to reap.
-pub(super) async fn keep(home: &Path, idle: Duration) -> io::Result<()> {
+/// Until its first run, it waits for `unused` if that is longer. As the first process, it also has orphans to reap.
+pub(super) async fn keep(home: &Path, idle: Duration, unused: Duration) -> io::Result<()> {
     let (lease, mut stop) = (Lease::open(home)?, signal(SignalKind::terminate())?);
+    // A time to come counts as no idleness, and the first run sets it back.
+    lease.0.set_modified(SystemTime::now() + unused.saturating_sub(idle))?;
     while tokio::time::timeout(Duration::from_millis(500), stop.recv()).await.is_err() {
         while let Ok(Some(_)) = wait(WaitOptions::NOHANG) {}
         if lease.0.metadata()?.modified()?.elapsed().unwrap_or_default() > idle && lease.0.try_lock().is_ok()

@@ -21,12 +21,12 @@ use crate::wire::{Description, Hello, Kind, Link, Request, SILENCE, VERSION, Wir
 use crate::{blocking, name_for};
 
 /// With `keep`, it does nothing until the sandbox has been unused for that long.
-pub fn main(keep: Option<Duration>) -> io::Result<()> {
+pub fn main(keep: Option<Duration>, unused: Duration) -> io::Result<()> {
     let home = std::env::temp_dir().join("skillcell-guest");
     std::fs::create_dir_all(&home)?;
     let threads = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let ended = match keep {
-        Some(idle) => threads.block_on(lease::keep(&home, idle)),
+        Some(idle) => threads.block_on(lease::keep(&home, idle, unused)),
         None => threads.block_on(serve(home)),
     };
     threads.shutdown_background();

@@ -10,13 +10,15 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use skillcell_sandbox::{
-    Backend, Ending, Error, Finding, Guarantee, Machine, Network, Probe, Process, Spec, Supervision,
+    Backend, Ending, Error, Finding, Guarantee, Limits, Machine, Network, Probe, Process, Spec, Supervision,
     supervise,
 };
 use tokio::sync::Mutex;
 
 use self::image::Image;
-use crate::{Common, Engine};
+#[cfg(feature = "kubernetes")]
+pub(crate) use self::sandbox::OWNER;
+use crate::{Common, Engine, Order};
 
 pub struct Remote {
     engine: Arc<dyn Engine>,
@@ -86,5 +88,9 @@ impl Backend for Remote {
 
     async fn release(&self, session: Option<&str>) {
         self.remove_idle(session).await;
+    }
+
+    async fn keep_warm(&self, limits: Limits) {
+        self.engine.keep_warm(&Order { lease: self.common.idle, ..self.order(None, limits, false) }).await;
     }
 }

@@ -12,9 +12,10 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Remote;
 use super::connection::Connection;
 use super::image::Image;
+use crate::wire::SILENCE;
 use crate::{Engine, Fault, Labels, Order, State, name_for};
 
-const OWNER: &str = "skillcell-owner";
+pub(crate) const OWNER: &str = "skillcell-owner";
 const SESSION: &str = "skillcell-session";
 /// Equal for runs that may have the same sandbox.
 const KEY: &str = "skillcell-key";
@@ -105,12 +106,28 @@ impl Remote {
         let key = |reuse| name_for(&(reuse, &image.name, &image.interpreters, memory_bytes, processes, cpus));
         let reuse = spec.reuse.as_ref().map(|reuse| (&*reuse.session, key(reuse)));
         let order = self.order(reuse, spec.limits, image.allows_namespaces);
-        let kept =
-            if order.is_reused { patiently(|| self.engine.list(&order.labels)).await? } else { Vec::new() };
-        for found in kept.into_iter().filter(|found| matches!(found.state, State::Running | State::Paused)) {
-            if let Some(connection) = patiently(|| self.take(&found.id, &order.labels)).await? {
-                return Ok((Sandbox::new(&self.engine, found.id, &order), connection));
+        let started = Instant::now();
+        while order.is_reused {
+            let mut is_taken = false;
+            for found in patiently(|| self.engine.list(&order.labels)).await? {
+                if matches!(found.state, State::Running | State::Paused)
+                    && let Some(connection) = patiently(|| self.take(&found.id, &order.labels)).await?
+                {
+                    return Ok((Sandbox::new(&self.engine, found.id, &order), connection));
+                }
+                is_taken |= found.state != State::Ended;
             }
+            // It is our turn, so what holds the sandbox is left from a replica that died, and will let go.
+            if !is_taken || !self.common.takes_turns {
+                break;
+            }
+            if started.elapsed() > 3 * SILENCE {
+                return Err(Error::new(
+                    "the session's sandbox is still in use",
+                    "Wait for its other run, or use another session.",
+                ));
+            }
+            sleep(PAUSES[0]).await;
         }
         let (mut sandbox, connection) = self.create(order).await?;
         if connection.interpreters != image.interpreters {

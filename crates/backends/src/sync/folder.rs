@@ -19,7 +19,7 @@ use super::{Entry, Listing, MAX_ENTRIES, Shape, Stamp};
 const MAX_DEPTH: usize = 200;
 const MAX_PATH_BYTES: usize = 4096;
 
-pub(crate) struct Folder {
+pub struct Folder {
     top: Arc<Dir>,
     /// If it stands for one file, that file's name.
     pub only: Option<OsString>,
@@ -148,7 +148,7 @@ impl Folder {
         check(&parent, name).map(|()| (parent, name))
     }
 
-    pub(super) fn read(&mut self, path: &OsStr) -> io::Result<File> {
+    pub fn read(&mut self, path: &OsStr) -> io::Result<File> {
         let (parent, name) = self.locate(path, false)?;
         let file = parent
             .open_with(name, OpenOptions::new().read(true).follow(FollowSymlinks::No).nonblock(true))?;
@@ -156,7 +156,7 @@ impl Folder {
     }
 
     /// A folder stays if something has been put in it meanwhile.
-    pub(super) fn remove(&mut self, path: &OsStr) -> io::Result<()> {
+    pub fn remove(&mut self, path: &OsStr) -> io::Result<()> {
         let removed = self.locate(path, true).and_then(|(parent, name)| {
             match parent.symlink_metadata(name)?.is_dir() {
                 true => parent.remove_dir(name),
@@ -169,7 +169,7 @@ impl Folder {
         })
     }
 
-    pub(super) fn draft(&mut self, path: &OsStr, entry: &Entry) -> io::Result<Draft> {
+    pub fn draft(&mut self, path: &OsStr, entry: &Entry) -> io::Result<Draft> {
         let (parent, name) = self.locate(path, true)?;
         let mut draft = Draft { parent, name: name.into(), temporary: None, file: None };
         let temporary = format!(".skillcell-{}", uuid::Uuid::new_v4().simple());
@@ -191,18 +191,24 @@ impl Folder {
 }
 
 /// An entry that takes its place whole or not at all.
-pub(super) struct Draft {
+pub struct Draft {
     parent: Arc<Dir>,
     name: OsString,
     temporary: Option<String>,
     file: Option<std::fs::File>,
 }
 
-impl Draft {
-    pub fn write(mut self, bytes: &[u8]) -> io::Result<Self> {
-        self.file.iter_mut().try_for_each(|file| file.write_all(bytes)).map(|()| self)
+impl Write for Draft {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.as_mut().ok_or(ErrorKind::IsADirectory)?.write(bytes)
     }
 
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Draft {
     pub fn place(mut self, wanted: &Entry) -> io::Result<Stamp> {
         let (parent, name, mode) = (&self.parent, &self.name, wanted.mode & 0o777);
         if let Some(file) = &self.file {

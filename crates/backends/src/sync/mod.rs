@@ -9,11 +9,11 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::folder::Folder;
+pub use self::folder::Folder;
 use crate::wire::{Wire, malformed};
 
 /// Of one folder.
@@ -21,23 +21,23 @@ pub(crate) const MAX_ENTRIES: usize = 500_000;
 const CHUNK_BYTES: u64 = 256 << 10;
 
 /// Differs whenever an entry does.
-pub(crate) type Stamp = u64;
+pub type Stamp = u64;
 /// By relative path, so that a folder comes before what is in it.
-pub(crate) type Listing = BTreeMap<OsString, Entry>;
+pub type Listing = BTreeMap<OsString, Entry>;
 /// What the other side has, with our stamp for it if it is as we had it.
 pub(crate) type Holdings = BTreeMap<OsString, Option<Stamp>>;
 /// For each entry that was put, the sender's stamp and the receiver's.
 pub(crate) type Pairs = BTreeMap<OsString, (Stamp, Stamp)>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Entry {
+pub struct Entry {
     pub shape: Shape,
     pub mode: u32,
     pub stamp: Stamp,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Shape {
+pub enum Shape {
     Folder,
     File {
         size: u64,
@@ -84,7 +84,7 @@ pub(crate) fn send(
         wire.send(&Change::Put(path.clone(), entry.clone()))?;
         if let Some(mut file) = content {
             let mut chunk = Vec::new();
-            while file.by_ref().take(CHUNK_BYTES).read_to_end(&mut chunk)? > 0 {
+            while (&mut file).take(CHUNK_BYTES).read_to_end(&mut chunk)? > 0 {
                 wire.send_bytes(&chunk)?;
                 chunk.clear();
             }
@@ -120,7 +120,7 @@ pub(crate) fn receive(wire: &mut Wire, folder: &mut Folder, room: &mut u64) -> i
                     && !chunk.is_empty()
                 {
                     spend(chunk.len())?;
-                    draft = draft.and_then(|draft| draft.write(&chunk));
+                    draft = draft.and_then(|mut draft| draft.write_all(&chunk).map(|()| draft));
                 }
                 let stamp = draft.and_then(|draft| draft.place(&entry));
                 (path.clone(), stamp.map(|stamp| _ = received.pairs.insert(path, (entry.stamp, stamp))))

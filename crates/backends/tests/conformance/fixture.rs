@@ -17,9 +17,17 @@ pub fn local(tier: Tier, accounting: Accounting) -> Box<dyn Backend> {
 /// On the engine that the environment names.
 pub fn remote(tier: Option<Tier>) -> Box<dyn Backend> {
     let cache = PathBuf::from(std::env::var("AREA").expect("an engine")).join("images");
-    let common = Common { owner: "conformance".into(), idle: Duration::from_secs(60), tier, cache };
+    let common = Common {
+        owner: "conformance".into(),
+        idle: Duration::from_secs(60),
+        tier,
+        cache,
+        takes_turns: false,
+    };
     Box::new(match &*std::env::var("SKILLCELL_TEST_BACKEND").unwrap() {
         "e2b" => Remote::new(E2b::new(Default::default(), |name| std::env::var(name).ok()), common),
+        #[cfg(feature = "kubernetes")]
+        "kubernetes" => Remote::new(skillcell_backends::Kubernetes::new(Default::default()), common),
         _ => Remote::new(Containers::new(Default::default()), common),
     })
 }

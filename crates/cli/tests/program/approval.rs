@@ -145,7 +145,8 @@ fn a_mistake_in_the_configuration_stops_everything() {
 
 #[test]
 fn a_database_that_is_newer_or_damaged_is_refused_and_left_alone() {
-    let cell = Cell::with(&SCRIPTS);
+    let cell = Cell::local();
+    cell.skill("demo", &SCRIPTS);
     cell.json(&["approve", "demo"]);
     let mut newer = std::fs::read(cell.path("state/state/state.db")).unwrap();
     // The last byte of SQLite's `user_version`.

@@ -71,7 +71,7 @@ fn a_run_is_on_record_before_it_starts_and_does_not_start_without_a_record() {
     running.kill().unwrap();
     running.wait().unwrap();
     assert_eq!(cell.json(&["log"]).each("events", "kind"), ["run_allowed"]);
-    cell.sql("CREATE TRIGGER full BEFORE INSERT ON audit BEGIN SELECT RAISE(ABORT, 'full'); END");
+    cell.sql("ALTER TABLE audit RENAME TO gone");
     assert_eq!(cell.exec("touch ran", &[]).code(), "storage_failed");
     assert_eq!(cell.names_in("work"), ["started"]);
 }
@@ -98,10 +98,11 @@ fn concurrent_runs_make_one_chain_and_any_change_to_it_is_found() {
 
 #[test]
 fn grants_of_the_first_database_version_still_hold() {
-    let cell = Cell::with(&[("a.sh", "echo a")]);
+    let cell = Cell::local();
+    cell.skill("demo", &[("a.sh", "echo a")]);
     let digest = cell.json(&["show", "demo"]).text("digest").to_owned();
     cell.write("state/state/.keep", "");
-    cell.sql(include_str!("../../../skillcell/src/store/001.sql"));
+    cell.sql(include_str!("../../../skillcell/src/store/sqlite/001.sql"));
     cell.sql(&format!("PRAGMA user_version = 1; INSERT INTO grants VALUES ('local', '{digest}', 'anywhere', 'id', 'demo', '[]', '{{}}', 1)"));
     assert_eq!(cell.json(&["run", "demo", "a.sh"]).stdout(), "a");
 }

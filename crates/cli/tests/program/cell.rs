@@ -40,7 +40,17 @@ impl Drop for Cell {
 }
 
 impl Cell {
+    /// On PostgreSQL and S3 where these tests are run for them.
     pub fn new() -> Self {
+        if std::env::var_os("SKILLCELL_TEST_SHARED").is_some() {
+            Self::local().shared()
+        } else {
+            Self::local()
+        }
+    }
+
+    /// On SQLite and the local disk.
+    pub fn local() -> Self {
         let root = tempfile::tempdir_in(std::env::temp_dir().canonicalize().unwrap()).unwrap();
         ["state", "skills", "work"]
             .iter()
@@ -170,8 +180,12 @@ impl Cell {
     #[track_caller]
     pub fn follow(&self, hint: &str) {
         let line = hint.split('`').nth(1).unwrap().replacen(" skillcell ", &format!(" {PROGRAM} "), 1);
-        let output =
-            Command::new("sh").args(["-c", &line]).current_dir(self.path(self.cwd)).output().unwrap();
+        let output = Command::new("sh")
+            .args(["-c", &line])
+            .current_dir(self.path(self.cwd))
+            .envs(self.variables.iter().filter(|(name, _)| name.ends_with("_URL")))
+            .output()
+            .unwrap();
         assert!(output.status.success(), "{line}: {output:?}");
     }
 
@@ -185,6 +199,9 @@ impl Cell {
 
     /// Changes the state database behind the program's back.
     pub fn sql(&self, statements: &str) {
+        if let Some(url) = self.variables.get("SKILLCELL_DATABASE_URL") {
+            return drop(crate::stores::psql(url, statements));
+        }
         let script = "import sqlite3, sys; sqlite3.connect(sys.argv[1]).executescript(sys.argv[2])";
         assert!(
             Command::new("python3")

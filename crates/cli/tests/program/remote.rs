@@ -21,8 +21,7 @@ pub const E2B: &str = "curl -sf -H \"X-API-Key: $E2B_API_KEY\" $E2B_API_URL";
 impl Cell {
     /// The ids of its sandboxes, as the engine lists them.
     pub fn sandboxes(&self) -> Vec<String> {
-        let owner =
-            skillcell_backends::name_for(&(rustix::system::uname().nodename(), self.path("state/state")));
+        let owner = self.owner();
         let listed = match &*backend().unwrap() {
             "e2b" => {
                 let found: Vec<Value> = serde_json::from_str(&ask(&format!(
@@ -31,6 +30,10 @@ impl Cell {
                 .unwrap();
                 found.iter().map(|one| format!("{}\n", one["sandboxID"].as_str().unwrap())).collect()
             }
+            // One that is being deleted has a time of deletion.
+            "kubernetes" => ask(&format!(
+                "kubectl get pods -l 'skillcell-owner={owner},!skillcell-pool' --no-headers -o custom-columns=:metadata.name,:metadata.deletionTimestamp | awk '/<none>/ {{print $1}}'"
+            )),
             _ => ask(&format!("docker ps -aq --filter label=skillcell-owner={owner}")),
         };
         listed.lines().map(Into::into).collect()
@@ -42,17 +45,21 @@ impl Cell {
         only
     }
 
-    fn remove_sandbox(&self) {
+    pub fn remove_sandbox(&self) {
         let id = self.sandbox();
         ask(&match &*backend().unwrap() {
             "e2b" => format!("{E2B}/sandboxes/{id} -X DELETE"),
+            "kubernetes" => format!("kubectl delete pod {id} --wait=false"),
             _ => format!("docker rm -fv {id}"),
         });
     }
 
     /// Runs a line in its one sandbox, beside the guest.
     pub fn beside_guest(&self, line: &str) -> String {
-        ask(&format!("docker exec -u 1000 {} sh -c '{line}'", self.sandbox()))
+        ask(&match &*backend().unwrap() {
+            "kubernetes" => format!("kubectl exec {} -- sh -c '{line}'", self.sandbox()),
+            _ => format!("docker exec -u 1000 {} sh -c '{line}'", self.sandbox()),
+        })
     }
 
     /// A run that has printed its first line.

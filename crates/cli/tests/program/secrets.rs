@@ -224,10 +224,15 @@ fn wrong_secrets_are_refused_without_repeating_the_value() {
 #[test]
 fn a_secret_opens_only_with_its_key_and_its_own_row() {
     let mut cell = plain(&[]);
-    let file = cell.path("state/state/secrets.key");
-    assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
-    std::fs::set_permissions(&file, PermissionsExt::from_mode(0o644)).unwrap();
-    cell.run("show.sh", &[]).assert_says("error", "chmod 600");
+    if cell.is_shared() {
+        cell.variables.remove("SKILLCELL_SECRET_KEY");
+        cell.feed(&["secret", "set", "OTHER"], KEY).assert_says("error", "SKILLCELL_SECRET_KEY");
+    } else {
+        let file = cell.path("state/state/secrets.key");
+        assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+        std::fs::set_permissions(&file, PermissionsExt::from_mode(0o644)).unwrap();
+        cell.run("show.sh", &[]).assert_says("error", "chmod 600");
+    }
 
     cell.variables.insert("SKILLCELL_SECRET_KEY", "a".repeat(32));
     cell.set_secret(&["API_KEY", "--skill", "demo"], KEY);

@@ -2,16 +2,35 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
-use std::process::Child;
+use std::path::Path;
+use std::process::{Child, Command};
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use crate::cell::{Cell, Reply};
+use crate::client::MODERN;
+
+pub const MCP_HEADERS: &str =
+    "Content-Type: application/json\r\nAccept: application/json, text/event-stream\r\n";
+const SERVE: [&str; 4] = ["--json", "serve", "--listen", "127.0.0.1:0"];
 
 /// Killed when dropped. Its log is the file `log`.
 pub struct Server {
-    pub address: String,
+    client: Client,
     pub process: Child,
+}
+
+pub struct Client {
+    pub address: String,
+}
+
+impl std::ops::Deref for Server {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        &self.client
+    }
 }
 
 pub struct Response {
@@ -34,13 +53,30 @@ impl Cell {
 
 impl Server {
     pub fn start(cell: &Cell, options: &[&str]) -> Self {
-        let mut command = cell.command(&[&["--json", "serve", "--listen", "127.0.0.1:0"], options].concat());
-        let mut process = command.stderr(std::fs::File::create(cell.path("log")).unwrap()).spawn().unwrap();
-        let line = BufReader::new(process.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-        let greeting = Reply(serde_json::from_str(&line).unwrap());
-        Self { address: greeting.text("url").replace("http://", ""), process }
+        Self::of(cell.command(&[&SERVE, options].concat()), &cell.path("log"))
     }
 
+    /// With a disk of its own, and the log `NAME.log`.
+    pub fn replica(cell: &Cell, name: &str) -> Self {
+        let mut command =
+            cell.command(&[&SERVE[..], &["--config", &cell.shown("state/skillcell.toml")]].concat());
+        command.env("SKILLCELL_HOME", cell.path(name));
+        Self::of(command, &cell.path(&format!("{name}.log")))
+    }
+
+    fn of(mut command: Command, log: &Path) -> Self {
+        let mut process = command.stderr(std::fs::File::create(log).unwrap()).spawn().unwrap();
+        let line = BufReader::new(process.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        let greeting = Reply(serde_json::from_str(&line).unwrap());
+        Self { client: Client { address: greeting.text("url").replace("http://", "") }, process }
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.process), signal).unwrap();
+    }
+}
+
+impl Client {
     /// `line` is a method and a path. With HTTP/1.0, a reply is not chunked.
     pub fn open(&self, token: &str, line: &str, headers: &str, body: &[u8]) -> TcpStream {
         let host =
@@ -76,6 +112,21 @@ impl Server {
     pub fn exec(&self, token: &str, command: &str, mut more: Value) -> Reply {
         (more["command"], more["skill_name"]) = (command.into(), "demo".into());
         self.call(token, "POST /v1/runs", more)
+    }
+
+    /// The reply to a call of `shell_exec` over MCP, from a client that shows forms.
+    pub fn mcp_exec(&self, token: &str, command: &str, mut params: Value) -> Value {
+        (params["name"], params["arguments"]) = ("shell_exec".into(), json!({ "command": command }));
+        params["_meta"] = json!({
+            "io.modelcontextprotocol/protocolVersion": MODERN, "io.modelcontextprotocol/clientCapabilities": {"elicitation": {}},
+            "io.modelcontextprotocol/clientInfo": {"name": "test", "version": "1"},
+        });
+        let headers = format!(
+            "{MCP_HEADERS}MCP-Protocol-Version: {MODERN}\r\nMcp-Method: tools/call\r\nMcp-Name: shell_exec\r\n"
+        );
+        let body = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}).to_string();
+        let reply = String::from_utf8(self.send(token, "POST /mcp", &headers, body.as_bytes()).body).unwrap();
+        serde_json::from_str(reply[reply.find('{').unwrap()..].lines().next().unwrap()).unwrap()
     }
 
     pub fn new_session(&self, token: &str) -> String {

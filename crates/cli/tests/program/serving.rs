@@ -2,11 +2,10 @@
 
 use std::io::{BufRead, BufReader};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::cell::{Cell, Reply, wait_until};
-use crate::client::MODERN;
 use crate::server::Server;
 use crate::tenants::zip;
 
@@ -161,12 +160,10 @@ fn after_a_kill_all_that_was_acknowledged_is_there_and_the_run_is_marked() {
         (&again["run_id"], again.status(), &again["interrupted"], &again["session_id"]),
         (&run["run_id"], "cancelled", &json!(true), &run["session_id"])
     );
-    assert_eq!(
-        server
-            .send(&token, &format!("GET /v1/sessions/{}/files/count", run.text("session_id")), "", b"")
-            .body,
-        b"\n"
-    );
+    // It ran once, and a bucket has only what was acknowledged.
+    let count =
+        server.send(&token, &format!("GET /v1/sessions/{}/files/count", run.text("session_id")), "", b"");
+    assert!(if cell.is_shared() { count.status == 404 } else { count.body == b"\n" });
     assert_eq!(
         server.get(&token, &format!("/v1/audit?run_id={}", run.text("run_id"))).each("events", "kind"),
         ["run_ended", "run_allowed"]
@@ -182,7 +179,7 @@ fn at_shutdown_runs_get_their_grace_and_are_then_interrupted() {
     for (grace, status) in [("100", "success"), ("0", "cancelled")] {
         let (cell, token, mut server) = allowed(&["--grace", grace]);
         let (run, _) = held(&server, &token, "");
-        kill_process(Pid::from_child(&server.process), Signal::TERM).unwrap();
+        server.signal(Signal::TERM);
         wait_until(|| cell.read("log").contains("stopping"));
         if status == "success" {
             std::fs::write(format!("{}/go", run.text("workspace")), "").unwrap();
@@ -200,17 +197,8 @@ fn at_shutdown_runs_get_their_grace_and_are_then_interrupted() {
 fn over_mcp_only_a_token_that_may_approve_is_asked() {
     let cell = Cell::with(&[]);
     let server = Server::start(&cell, &[]);
-    let meta = json!({"io.modelcontextprotocol/protocolVersion": MODERN, "io.modelcontextprotocol/clientCapabilities": {"elicitation": {}}, "io.modelcontextprotocol/clientInfo": {"name": "test", "version": "1"}});
-    let params = json!({"name": "shell_exec", "arguments": {"command": "true"}, "_meta": meta});
-    let headers = format!(
-        "Content-Type: application/json\r\nAccept: application/json, text/event-stream\r\nMCP-Protocol-Version: {MODERN}\r\nMcp-Method: tools/call\r\nMcp-Name: shell_exec\r\n"
-    );
-    let body = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}).to_string();
     for (role, expected) in [("run", "approval_required"), ("approve", "input_required")] {
-        let reply = String::from_utf8(
-            server.send(&cell.token(&format!("a/{role}")), "POST /mcp", &headers, body.as_bytes()).body,
-        )
-        .unwrap();
+        let reply = server.mcp_exec(&cell.token(&format!("a/{role}")), "true", json!({})).to_string();
         assert!(
             reply.contains(expected) && reply.contains("elicitation/create") == (role == "approve"),
             "{reply}"

@@ -271,7 +271,7 @@ fn only_the_operator_opens_a_private_address() {
         json!({"skill": "demo", "hosts": ["*", "*.localhost", "0.0.0.0/0"]}),
     );
     // However it got into a grant.
-    cell.sql("UPDATE grants SET hosts = json_insert(hosts, '$[#]', '127.0.0.1')");
+    cell.sql("UPDATE grants SET hosts = replace(hosts, '[', '[\"127.0.0.1\", ')");
     let blocked = server.exec(&admin, &fetch, json!({}));
     assert_eq!(
         (blocked.status(), &blocked["request_id"], web.requests().len()),

@@ -20,7 +20,7 @@ use utoipa::ToSchema;
 
 use super::App;
 use super::reply::{Given, MAX_BODY_BYTES, Reply};
-use crate::mcp::Server;
+use crate::mcp::{Asking, Server};
 
 const WAIT: Duration = Duration::from_secs(45);
 /// Longer than a run takes by default, since dropping a toolbox cancels its runs.
@@ -45,20 +45,25 @@ impl Drop for Conversation {
 }
 
 impl Conversations {
-    async fn of(&self, caller: &Caller) -> Arc<Conversation> {
+    async fn of(&self, caller: &Caller, has_replicas: bool) -> Arc<Conversation> {
         if let Some((conversation, used)) = self.0.lock().await.get_mut(&caller.token.id) {
             *used = Instant::now();
             return conversation.clone();
         }
         let runtime = caller.runtime().clone();
         // A client could answer its own question, so only one whose token may approve is asked.
-        let server =
-            Server::new(runtime, caller.toolbox(), WAIT, caller.require(Role::Approve).is_ok()).await;
+        let asking = match caller.require(Role::Approve) {
+            Err(_) => Asking::Never,
+            Ok(()) if has_replicas => Asking::Anywhere,
+            Ok(()) => Asking::Here,
+        };
+        let server = Server::new(runtime, caller.toolbox(), WAIT, asking).await;
         let (sessions, ended, shared) =
             (Arc::<LocalSessionManager>::default(), CancellationToken::new(), server.clone());
         // Host and Origin have been checked already.
         let config = StreamableHttpServerConfig::default()
             .disable_allowed_hosts()
+            .with_legacy_session_mode(!has_replicas)
             .with_max_request_body_bytes(MAX_BODY_BYTES);
         let mcp = StreamableHttpService::new(
             move || Ok(shared.clone()),
@@ -83,7 +88,7 @@ pub(super) async fn mcp(
     Extension(caller): Extension<Caller>,
     request: Request,
 ) -> Reply<Response> {
-    let conversation = app.conversations.of(&caller).await;
+    let conversation = app.conversations.of(&caller, app.service.has_replicas()).await;
     let is_new = ["mcp-session-id", "mcp-method"].iter().all(|name| !request.headers().contains_key(*name));
     if is_new && conversation.sessions.sessions.read().await.len() >= MAX_MCP_SESSIONS {
         return Err(Error::new(
@@ -135,7 +140,14 @@ pub(super) async fn call_tool(
     Path(name): Path<String>,
     Given(arguments): Given<Map<String, Value>>,
 ) -> Json<Called> {
-    let output = app.conversations.of(&caller).await.server.toolbox().call(&name, arguments.into()).await;
+    let output = app
+        .conversations
+        .of(&caller, app.service.has_replicas())
+        .await
+        .server
+        .toolbox()
+        .call(&name, arguments.into())
+        .await;
     let image = output
         .image
         .map(|image| Image { media_type: image.media_type, data: BASE64_STANDARD.encode(image.data) });

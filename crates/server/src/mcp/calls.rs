@@ -9,6 +9,7 @@ use rmcp::model::{CallToolRequestParams, CallToolResponse, ProtocolVersion};
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer};
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 use skillcell::{Answer, CallOptions, Question, ToolOutput, Toolbox};
 use tokio::sync::{mpsc, watch};
 
@@ -23,10 +24,20 @@ const APPROVAL: &str = "approval";
 /// What [`Toolbox::answer`] gave, once the person has answered.
 type Answered = watch::Receiver<Option<Option<ToolOutput>>>;
 
+/// Whether the client is asked for approval.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Asking {
+    Never,
+    Here,
+    /// Its answer may go to another replica, so a question's state names the stored run. A client can make one up, but
+    /// only for a request that it may approve through the API too.
+    Anywhere,
+}
+
 pub(super) struct Calls {
     pub toolbox: Arc<Toolbox>,
     wait: Duration,
-    may_ask: bool,
+    asking: Asking,
     /// Questions that were sent as `input_required`, by their state. The state is only a random key, so a
     /// client can neither forge nor alter what it stands for, and removing it makes it single-use.
     issued: Mutex<HashMap<String, Issued>>,
@@ -45,11 +56,11 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Calls {
-    pub fn new(toolbox: Toolbox, wait: Duration, may_ask: bool) -> Self {
+    pub fn new(toolbox: Toolbox, wait: Duration, asking: Asking) -> Self {
         Self {
             toolbox: Arc::new(toolbox.wait(wait)),
             wait,
-            may_ask,
+            asking,
             issued: Mutex::default(),
             showing: Mutex::default(),
         }
@@ -102,13 +113,19 @@ impl Calls {
             let issued = locked(&self.issued)
                 .remove(state)
                 .filter(|issued| issued.call == call && issued.at.elapsed() < LIFETIME);
+            let question = match state.split_once('.') {
+                Some((run, mark)) if self.asking == Asking::Anywhere && mark == mark_of(&call) => {
+                    self.toolbox.question_after(run).await
+                }
+                _ => issued.map(|issued| issued.question),
+            };
             let stale = "The requestState is unknown, used up, expired or for another call. Make the call again without it.";
-            let issued = issued.ok_or_else(|| ErrorData::invalid_params(stale, None))?;
+            let question = question.ok_or_else(|| ErrorData::invalid_params(stale, None))?;
             let response = request
                 .input_responses
                 .and_then(|mut responses| responses.remove(APPROVAL))
                 .unwrap_or_default();
-            if let Some(output) = self.toolbox.answer(&issued.question, answer(&response)).await {
+            if let Some(output) = self.toolbox.answer(&question, answer(&response)).await {
                 return complete(output);
             }
         }
@@ -123,7 +140,9 @@ impl Calls {
         // An approved run can raise the next question, about a host.
         loop {
             let output = attempt().await;
-            let Some(question) = output.question.clone().filter(|_| has_forms && self.may_ask) else {
+            let Some(question) =
+                output.question.clone().filter(|_| has_forms && self.asking != Asking::Never)
+            else {
                 return complete(output);
             };
             if is_modern {
@@ -142,16 +161,25 @@ impl Calls {
     }
 
     fn issue(&self, call: (String, Value), question: Question) -> Reply<CallToolResponse> {
-        let (state, form) = (uuid::Uuid::new_v4().simple().to_string(), form(&question));
-        let mut issued = locked(&self.issued);
+        let form = form(&question);
+        let state = if self.asking == Asking::Anywhere {
+            format!("{}.{}", question.run_id(), mark_of(&call))
+        } else {
+            self.remember(call, question)
+        };
+        let requests = json!({ APPROVAL: {"method": "elicitation/create", "params": form} });
+        wire(json!({"resultType": "input_required", "inputRequests": requests, "requestState": state}))
+            .map(CallToolResponse::InputRequired)
+    }
+
+    fn remember(&self, call: (String, Value), question: Question) -> String {
+        let (state, mut issued) = (uuid::Uuid::new_v4().simple().to_string(), locked(&self.issued));
         if issued.len() == MAX_OPEN_QUESTIONS {
             let oldest = issued.values().map(|issued| issued.at).min();
             issued.retain(|_, issued| Some(issued.at) != oldest);
         }
         issued.insert(state.clone(), Issued { call, question, at: Instant::now() });
-        let requests = json!({ APPROVAL: {"method": "elicitation/create", "params": form} });
-        wire(json!({"resultType": "input_required", "inputRequests": requests, "requestState": state}))
-            .map(CallToolResponse::InputRequired)
+        state
     }
 
     /// Asks, unless the same question is being shown already.
@@ -174,6 +202,13 @@ impl Calls {
         };
         showing.entry(question.request_id.clone()).or_insert_with(start).clone()
     }
+}
+
+/// Catches a state that is sent with another call by mistake.
+fn mark_of((name, arguments): &(String, Value)) -> String {
+    let mut arguments = arguments.clone();
+    arguments.sort_all_objects();
+    hex::encode(&Sha256::digest(format!("{name} {arguments}"))[..16])
 }
 
 /// It has no default, so a client that accepts forms unseen approves nothing.

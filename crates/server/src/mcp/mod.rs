@@ -15,6 +15,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use skillcell::{CancellationToken, Catalog, Runtime, Toolbox};
 
+pub(crate) use self::calls::Asking;
 use self::calls::Calls;
 use self::changes::Changes;
 use self::stdio::Stdio;
@@ -34,7 +35,7 @@ pub async fn serve_stdio(
     wait: Duration,
     stop: CancellationToken,
 ) -> Result<(), String> {
-    let server = Server::new(runtime, toolbox, wait, true).await;
+    let server = Server::new(runtime, toolbox, wait, Asking::Here).await;
     let toolbox = Arc::clone(&server.calls.toolbox);
     let ended = CancellationToken::new();
     let on_end = ended.clone();
@@ -73,10 +74,10 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    /// Unless it `may_ask`, it puts no question to its client.
-    pub async fn new(runtime: Runtime, toolbox: Toolbox, wait: Duration, may_ask: bool) -> Self {
+    /// Unless it `asking`, it puts no question to its client.
+    pub async fn new(runtime: Runtime, toolbox: Toolbox, wait: Duration, asking: Asking) -> Self {
         let instructions = toolbox.instructions().await;
-        let calls = Arc::new(Calls::new(toolbox, wait, may_ask));
+        let calls = Arc::new(Calls::new(toolbox, wait, asking));
         let capabilities = json!({
             "tools": {"listChanged": true},
             "prompts": {"listChanged": true},

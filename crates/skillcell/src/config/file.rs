@@ -7,7 +7,7 @@ use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
-use skillcell_backends::{ContainerSettings, E2bSettings};
+use skillcell_backends::{ContainerSettings, E2bSettings, KubernetesSettings};
 use skillcell_sandbox::HostRule;
 
 use crate::approval::Mode;
@@ -26,6 +26,9 @@ pub(super) struct File {
     pub uv: Option<PathBuf>,
     pub container: ContainerSettings,
     pub e2b: E2bSettings,
+    pub kubernetes: KubernetesSettings,
+    pub database: Option<String>,
+    pub storage: Option<String>,
     pub limits: Limits,
     pub quotas: Quotas,
     pub tenants: BTreeMap<String, Quotas>,

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde::de::value::{Error as ValueError, StrDeserializer};
-use skillcell_backends::{ContainerSettings, E2bSettings};
+use skillcell_backends::{ContainerSettings, E2bSettings, KubernetesSettings};
 
 use self::file::File;
 pub(crate) use self::file::{Approval, BackendName, Isolation, SkillSettings};
@@ -29,6 +29,10 @@ pub(crate) struct Config {
     pub uv: Option<PathBuf>,
     pub container: ContainerSettings,
     pub e2b: E2bSettings,
+    pub kubernetes: KubernetesSettings,
+    /// URLs, in place of SQLite and the local disk.
+    pub database: Option<String>,
+    pub storage: Option<String>,
     pub limits: Limits,
     pub policy: Policy,
     /// What a project's file asked for in vain.
@@ -84,6 +88,18 @@ impl Default for Limits {
     }
 }
 
+impl Limits {
+    /// `memory_mib` is a run's own wish.
+    pub fn for_sandbox(&self, memory_mib: Option<u32>) -> skillcell_sandbox::Limits {
+        skillcell_sandbox::Limits {
+            memory_bytes: Some(u64::from(memory_mib.unwrap_or(self.memory_mib)) << 20),
+            processes: Some(self.processes.into()),
+            disk_bytes: Some(u64::from(self.disk_mib) << 20),
+            cpus: Some(self.cpus as usize).filter(|_| self.cpus != u32::MAX),
+        }
+    }
+}
+
 impl Config {
     pub fn load(host: &Host, named: Option<&Path>, backend: Option<&str>) -> Result<Self> {
         let path = named.map_or_else(|| host.config_folder.join(FILE_NAME), |named| host.cwd.join(named));
@@ -119,7 +135,9 @@ impl Config {
             self.backend = file.backend.unwrap_or_default();
             self.isolation = file.isolation.unwrap_or_default();
             self.uv = file.uv.map(|uv| host.expand(&uv, folder));
-            (self.container, self.e2b) = (file.container, file.e2b);
+            (self.container, self.e2b, self.kubernetes) = (file.container, file.e2b, file.kubernetes);
+            self.database = host.variable("SKILLCELL_DATABASE_URL").map(Into::into).or(file.database);
+            self.storage = host.variable("SKILLCELL_STORAGE_URL").map(Into::into).or(file.storage);
             self.quotas = (file.quotas, file.tenants);
             self.policy.user = file.approval;
         } else {
@@ -141,6 +159,9 @@ impl Config {
             ignored.extend(file.uv.map(|_| "uv"));
             ignored.extend((file.container != Default::default()).then_some("container"));
             ignored.extend((file.e2b != Default::default()).then_some("e2b"));
+            ignored.extend((file.kubernetes != Default::default()).then_some("kubernetes"));
+            ignored
+                .extend(file.database.map(|_| "database").into_iter().chain(file.storage.map(|_| "storage")));
             if file.approval.rules.values().chain(&file.approval.default).any(|mode| *mode == Mode::Allow) {
                 ignored.push("allow");
             }

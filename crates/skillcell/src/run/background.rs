@@ -1,22 +1,16 @@
 //! A run that goes on after the call that started it has returned.
 
-use std::collections::VecDeque;
-use std::pin::Pin;
-use std::task::{Context, Poll};
-
-use tokio::io::AsyncWrite;
+use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::{Duration, Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
+use super::output::{Output, TAIL_BYTES, Writer};
 use super::{Progress, RunRequest, RunResult, Status};
 use crate::error::{Error, ErrorCode, Result};
 
 const DECIDING: Duration = Duration::from_secs(5);
-/// How much of the latest output a running run shows, and how much is kept for those who follow it.
-const TAIL_BYTES: usize = 2000;
 const FIRST_STEP: &str = "Waiting for approval";
-const KEPT_BYTES: usize = 256 << 10;
 
 /// A handle on a run. Dropping it leaves the run going.
 #[derive(Clone)]
@@ -29,6 +23,57 @@ pub struct Run {
     pub(crate) so_far: watch::Receiver<Option<RunResult>>,
     ended: watch::Receiver<Option<Result<RunResult>>>,
     output: watch::Receiver<Output>,
+    /// Cancelled once someone asks for all of its output.
+    pub(crate) followed: CancellationToken,
+}
+
+/// How a run stands, as one server tells another through the store.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Standing {
+    step: String,
+    so_far: Option<RunResult>,
+    output: Output,
+}
+
+/// What feeds the handle of a run that is going elsewhere.
+pub(crate) struct Relay {
+    step: watch::Sender<String>,
+    so_far: watch::Sender<Option<RunResult>>,
+    output: watch::Sender<Output>,
+    ending: watch::Sender<Option<Result<RunResult>>>,
+}
+
+impl Relay {
+    /// `stored` is its result so far, and serves until its server has told more.
+    pub fn tell(&self, stored: Option<RunResult>, standing: Option<Standing>) {
+        let Some(Standing { step, so_far, output }) = standing else {
+            return drop(self.so_far.send_replace(stored));
+        };
+        self.step.send_if_modified(|known| std::mem::replace(known, step) != *known);
+        self.so_far.send_replace(so_far.or(stored));
+        self.output.send_replace(output);
+    }
+
+    /// With no `last`, its output is taken from its result, unless some has been told already.
+    pub fn end(self, outcome: Result<RunResult>, last: Option<Standing>) {
+        self.output.send_modify(|output| match (last, &outcome) {
+            (Some(last), _) if last.output.total >= output.total => {
+                *output = Output { is_partial: false, ..last.output }
+            }
+            (_, Ok(result)) if output.total == 0 || output.is_partial => {
+                *output = Output::default();
+                output.push(false, result.stdout.clone().unwrap_or_default());
+                output.push(true, result.stderr.clone().unwrap_or_default());
+            }
+            _ => {}
+        });
+        self.ending.send_replace(Some(outcome));
+    }
+
+    /// Returns once every handle is gone.
+    pub async fn unwatched(&self) {
+        self.ending.closed().await;
+    }
 }
 
 /// What a run has come to, since it was last looked at.
@@ -41,13 +86,6 @@ pub enum News {
     Ended(Box<Result<RunResult>>),
 }
 
-#[derive(Default)]
-struct Output {
-    /// Each with how many bytes came before it.
-    chunks: VecDeque<(usize, &'static str, String)>,
-    total: usize,
-}
-
 impl Run {
     /// Returns the request to run, and where to put what comes of it.
     pub(crate) fn follow(
@@ -56,36 +94,65 @@ impl Run {
         let (steps, step) = watch::channel(FIRST_STEP.to_owned());
         let ((results, so_far), (ending, ended)) = (watch::channel(None), watch::channel(None));
         let (written, output) = watch::channel(Output::default());
-        let writer = |stream| Writer { stream, output: written.clone(), unfinished: Vec::new() };
-        let mut request =
-            request.stream_to(writer("stdout"), writer("stderr")).on_progress(move |progress| {
-                steps.send_replace(match progress {
-                    Progress::Queued => "Waiting for other runs to end".into(),
-                    Progress::Building(step) => step.into(),
-                    Progress::Starting => "Running".into(),
-                });
+        let writer = |is_error| Writer { is_error, output: written.clone(), unfinished: Vec::new() };
+        let mut request = request.stream_to(writer(false), writer(true)).on_progress(move |progress| {
+            steps.send_replace(match progress {
+                Progress::Queued => "Waiting for other runs to end".into(),
+                Progress::Building(step) => step.into(),
+                Progress::Starting => "Running".into(),
             });
+        });
         request.io.so_far = Some(results);
         let id = request.io.run_id.get_or_insert_with(|| crate::text::new_id("run")).clone();
-        (Self { id, cancel: request.io.cancel.clone(), step, so_far, ended, output }, request, ending)
+        (
+            Self {
+                id,
+                cancel: request.io.cancel.clone(),
+                step,
+                so_far,
+                ended,
+                output,
+                followed: CancellationToken::new(),
+            },
+            request,
+            ending,
+        )
     }
 
     /// For a run that is not going in this process.
-    pub(crate) fn settled(id: String, outcome: Result<RunResult>) -> Self {
-        let mut output = Output::default();
-        for (stream, text) in
-            outcome.iter().flat_map(|result| [("stdout", &result.stdout), ("stderr", &result.stderr)])
-        {
-            output.push(stream, text.clone().unwrap_or_default());
-        }
-        let (step, so_far) = (watch::channel(String::new()).1, watch::channel(None).1);
-        Self {
+    pub(crate) fn relayed(id: String) -> (Self, Relay) {
+        let relay = Relay {
+            step: watch::Sender::new(FIRST_STEP.into()),
+            so_far: Default::default(),
+            output: Default::default(),
+            ending: Default::default(),
+        };
+        let Relay { step, so_far, output, ending } = &relay;
+        let run = Self {
             id,
             cancel: CancellationToken::new(),
-            step,
-            so_far,
-            ended: watch::channel(Some(outcome)).1,
-            output: watch::channel(output).1,
+            step: step.subscribe(),
+            so_far: so_far.subscribe(),
+            ended: ending.subscribe(),
+            output: output.subscribe(),
+            followed: CancellationToken::new(),
+        };
+        (run, relay)
+    }
+
+    /// With all of the output that is kept, or only enough for its tails.
+    pub(crate) fn standing(&self, is_whole: bool) -> Standing {
+        let output = self.output.borrow();
+        let mut room = [if is_whole { usize::MAX } else { TAIL_BYTES }; 2];
+        let kept = output.chunks.iter().rev().filter(|(_, is_error, text)| {
+            let left = &mut room[usize::from(*is_error)];
+            std::mem::replace(left, left.saturating_sub(text.len())) > 0
+        });
+        let chunks = Vec::from_iter(kept.cloned()).into_iter().rev().collect();
+        Standing {
+            step: self.step.borrow().clone(),
+            so_far: self.so_far.borrow().clone(),
+            output: Output { chunks, total: output.total, is_partial: !is_whole },
         }
     }
 
@@ -129,78 +196,28 @@ impl Run {
         result.hint = Some(format!("Call get_run with the run_id `{}`.", result.run_id));
         if result.executed {
             [(result.stdout, result.stdout_truncated), (result.stderr, result.stderr_truncated)] =
-                ["stdout", "stderr"].map(|stream| self.output.borrow().tail(stream));
+                [false, true].map(|is_error| self.output.borrow().tail(is_error));
         }
         Ok(result)
     }
 
     /// What follows the first `seen` bytes of output. Safe to cancel.
     pub async fn next(&mut self, seen: &mut usize) -> News {
-        if self.output.wait_for(|output| output.total > *seen).await.is_ok() {
+        self.followed.cancel();
+        if self.output.wait_for(|output| output.total > *seen && !output.is_partial).await.is_ok() {
             let output = self.output.borrow();
-            if let Some((start, stream, text)) =
+            if let Some((start, is_error, text)) =
                 output.chunks.get(output.chunks.partition_point(|(start, ..)| start < seen))
             {
                 let news = if start > seen {
                     News::Skipped(start - *seen)
                 } else {
-                    News::Output(stream, text.clone())
+                    News::Output(if *is_error { "stderr" } else { "stdout" }, text.clone())
                 };
                 *seen = if start > seen { *start } else { start + text.len() };
                 return news;
             }
         }
         News::Ended(self.ended().await.into())
-    }
-}
-
-impl Output {
-    fn push(&mut self, stream: &'static str, text: String) {
-        let (Self { chunks, total }, length) = (self, text.len());
-        chunks.extend((length > 0).then_some((*total, stream, text)));
-        *total += length;
-        while chunks.len() > 4096 || chunks.len() > 1 && chunks[0].0 + KEPT_BYTES < *total {
-            chunks.pop_front();
-        }
-    }
-
-    /// The end of a stream, and whether anything may have come before it.
-    fn tail(&self, wanted: &str) -> (Option<String>, bool) {
-        let mut text: String =
-            self.chunks.iter().filter(|(_, stream, _)| *stream == wanted).map(|(.., text)| &**text).collect();
-        let start = (text.len().saturating_sub(TAIL_BYTES)..)
-            .find(|at| text.is_char_boundary(*at))
-            .unwrap_or_default();
-        (
-            Some(text.split_off(start)),
-            start > 0 || self.chunks.front().is_some_and(|(before, ..)| *before > 0),
-        )
-    }
-}
-
-struct Writer {
-    stream: &'static str,
-    output: watch::Sender<Output>,
-    /// The start of a character.
-    unfinished: Vec<u8>,
-}
-
-impl AsyncWrite for Writer {
-    fn poll_write(self: Pin<&mut Self>, _: &mut Context<'_>, written: &[u8]) -> Poll<std::io::Result<usize>> {
-        let Self { stream, output, unfinished } = self.get_mut();
-        unfinished.extend(written);
-        let whole =
-            unfinished.len() - unfinished.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
-        let text = String::from_utf8_lossy(unfinished.drain(..whole).as_slice()).into_owned();
-        output.send_modify(|output| output.push(stream, text));
-        Poll::Ready(Ok(written.len()))
-    }
-
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<std::io::Result<()>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<std::io::Result<()>> {
-        self.poll_flush(context)
     }
 }

@@ -67,6 +67,9 @@ pub(super) async fn execute(
         Some(workspace) => workspace.clone(),
         None => fresh.insert(runtime.new_session().await?).workspace(),
     };
+    if let Some(session) = &fresh {
+        runtime.take_turn(&result.run_id, session, || {}).await?;
+    }
     let session = plan.session.as_ref().or(fresh.as_ref());
     result.session_id = session.map(|session| session.id().to_owned());
     result.workspace = Some(workspace.root.to_string_lossy().into_owned());
@@ -110,7 +113,7 @@ pub(super) async fn execute(
             (plan.bundle.as_ref().map(|bundle| &bundle.snapshot.digest), authorized.access());
         Reuse {
             session: session.id().into(),
-            grant: format!("{:?}", (skill_id, digest, &access.hosts, &access.secrets, &workspace.root)),
+            grant: format!("{:?}", (skill_id, digest, &access.hosts, &access.secrets, plan.folder())),
         }
     });
 
@@ -149,7 +152,7 @@ pub(super) async fn execute(
     })
     .await;
     if let Some(session) = session {
-        runtime.touch(session).await?;
+        runtime.touch(session, Some(&result.run_id)).await?;
     }
     let mut outcome = outcome?;
     let (lost, is_full) = (outcome.lost_output.take(), outcome.ending == Ending::Exceeded(Limit::Disk));

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use skillcell_sandbox::{Access, Guard, HOME, Limits, Mount, Shield, Spec, is_system_path};
+use skillcell_sandbox::{Access, Guard, HOME, Mount, Shield, Spec, is_system_path};
 
 use super::action::Action;
 use super::plan::{Bundle, Plan};
@@ -53,12 +53,7 @@ pub(super) fn spec(
 ) -> Spec {
     let mut spec = Spec::new(argv(plan, toolchain));
     let limits = runtime.config.limits;
-    spec.limits = Limits {
-        memory_bytes: Some(u64::from(plan.what.memory_mib.unwrap_or(limits.memory_mib)) << 20),
-        processes: Some(limits.processes.into()),
-        disk_bytes: Some(u64::from(limits.disk_mib) << 20),
-        cpus: Some(limits.cpus as usize).filter(|_| limits.cpus != u32::MAX),
-    };
+    spec.limits = limits.for_sandbox(plan.what.memory_mib);
     spec.cwd = plan.cwd.clone().into();
     spec.private = runtime.private_paths();
     spec.mounts.extend(folders.home.map(|home| Mount::writable(home, HOME)));

@@ -5,6 +5,7 @@ mod background;
 mod execute;
 mod hint;
 mod layout;
+mod output;
 mod plan;
 mod queue;
 mod reach;
@@ -19,6 +20,7 @@ use skillcell_sandbox::{Fate, Masks};
 
 pub(crate) use self::action::Action;
 pub use self::background::{News, Run};
+pub(crate) use self::background::{Relay, Standing};
 pub(crate) use self::plan::{Bundle, Plan};
 pub(crate) use self::queue::Queue;
 use self::request::Io;
@@ -113,6 +115,9 @@ impl Runtime {
         let executed = async {
             let waiting = || io.progress.iter().for_each(|report| report(Progress::Queued));
             let turn = async {
+                if let Some(session) = &authorized.plan().session {
+                    self.take_turn(&result.run_id, session, waiting).await?;
+                }
                 let own = match &self.tenant {
                     Some(tenant) => Some(tenant.queue.turn(waiting).await?),
                     None => None,

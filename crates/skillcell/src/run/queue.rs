@@ -1,8 +1,12 @@
 //! Bounds how many runs a runtime or a tenant has going, and how many wait for a turn.
 
+use std::time::Duration;
+
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::error::{Error, ErrorCode, Result};
+use crate::runtime::Runtime;
+use crate::session::Session;
 
 pub(crate) struct Queue {
     running: Semaphore,
@@ -37,5 +41,20 @@ impl Queue {
             waiting();
         }
         self.running.acquire().await.map_err(|_| full())
+    }
+}
+
+impl Runtime {
+    /// With replicas, waits until the session's earlier runs have ended, wherever they are. So its workspace and its
+    /// sandbox are one run's at a time.
+    pub(super) async fn take_turn(&self, run: &str, session: &Session, waiting: impl Fn()) -> Result<()> {
+        if self.server.is_some() && self.store.is_shared() {
+            self.store.line_up(run.into(), session.id().into()).await?;
+            while let ahead @ 1.. = self.store.in_line(session.id().into(), Some(run.into())).await? {
+                waiting();
+                tokio::time::sleep(Duration::from_millis(50 * ahead.min(20) as u64)).await;
+            }
+        }
+        session.refresh().await
     }
 }

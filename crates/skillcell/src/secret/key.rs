@@ -40,9 +40,17 @@ fn broken(message: String, hint: &str) -> Error {
 
 impl Key {
     /// The one for a new secret, made if there is none yet.
-    pub async fn current(host: &Host) -> Result<Self> {
+    pub async fn current(host: &Host, is_shared: bool) -> Result<Self> {
         if host.variable(VARIABLE).is_some() {
             return Self::from(host, "environment").await;
+        }
+        if is_shared {
+            let hint = "Give every replica the same random value, such as `openssl rand -hex 32` prints.";
+            return Err(Error::new(
+                ErrorCode::InvalidConfig,
+                format!("With PostgreSQL, secrets need a key in {VARIABLE}."),
+                hint,
+            ));
         }
         make_private_folder(&host.state)?;
         // Two first secrets at once must not each make a key.

@@ -151,7 +151,7 @@ impl Runtime {
                 "Name the service's own hosts.",
             );
         }
-        let key = Key::current(&self.host).await?;
+        let key = Key::current(&self.host, self.store.is_shared()).await?;
         let hosts = hosts.iter().map(ToString::to_string).collect();
         let mut row = SecretRow {
             user: self.store.user().into(),

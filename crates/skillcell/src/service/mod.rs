@@ -3,6 +3,7 @@
 //! Internal to skillcell's HTTP server, with no promise of a stable API.
 
 mod caller;
+mod peers;
 mod runs;
 mod tenant;
 mod token;
@@ -13,6 +14,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::OnceCell;
+use tokio_util::task::AbortOnDropHandle;
 
 pub use self::caller::Caller;
 pub use self::runs::Observer;
@@ -33,14 +35,27 @@ pub struct Service {
     tenants: Mutex<HashMap<String, Arc<OnceCell<Arc<Tenant>>>>>,
     /// The hash of a private server's only token.
     private: Option<String>,
+    peers: AbortOnDropHandle<()>,
+    pool: AbortOnDropHandle<()>,
 }
 
 impl Service {
     /// The runtime's approver must answer `Later`.
     pub async fn start(runtime: &Runtime, observer: Observer) -> Result<Self> {
         let server = Arc::new(Server::new(runtime, observer)?);
+        if runtime.store.is_shared() {
+            runtime.store.beat(server.id.clone()).await?;
+        }
         server.recover(runtime).await?;
+        let warmed = runtime.clone();
+        let pool = async move {
+            if let Ok(backend) = warmed.backend() {
+                backend.keep_warm(warmed.config.limits.for_sandbox(None)).await;
+            }
+        };
         Ok(Self {
+            peers: AbortOnDropHandle::new(tokio::spawn(server.clone().attend_to_peers(runtime.clone()))),
+            pool: AbortOnDropHandle::new(tokio::spawn(pool)),
             runtime: runtime.served_by(server.clone(), None),
             server,
             tenants: Mutex::default(),
@@ -79,17 +94,27 @@ impl Service {
         let runtime =
             self.runtime.acting_for(&token.tenant, &token.user, format!("{} ({})", token.user, token.id));
         let slot = locked(&self.tenants).entry(token.tenant.clone()).or_default().clone();
+        let is_known = slot.initialized();
         let load = async || {
             let tenant = Tenant::new(runtime.config.quotas(&token.tenant));
             uploads::reload(&runtime, &tenant).await.map(|()| Arc::new(tenant))
         };
         let tenant = slot.get_or_try_init(load).await?.clone();
+        if is_known && runtime.store.is_shared() {
+            uploads::reload(&runtime, &tenant).await?;
+        }
         Ok(Caller { runtime: runtime.served_by(self.server.clone(), Some(tenant)), token })
     }
 
     /// Whether the store answers.
     pub async fn is_healthy(&self) -> bool {
-        self.runtime.store.token(String::new()).await.is_ok()
+        let asked = tokio::time::timeout(Duration::from_secs(3), self.runtime.store.token(String::new()));
+        asked.await.is_ok_and(|answer| answer.is_ok())
+    }
+
+    /// Whether a client's next request may go to another replica.
+    pub fn has_replicas(&self) -> bool {
+        self.runtime.store.is_shared()
     }
 
     /// How many runs are going or waiting.
@@ -97,9 +122,8 @@ impl Service {
         self.server.going().len()
     }
 
-    /// Removes idle sessions, old results and what killed processes left, and marks the runs of servers that are gone.
+    /// Removes idle sessions, old results and what killed processes left.
     pub async fn tidy(&self) -> Result<()> {
-        self.server.recover(&self.runtime).await?;
         self.runtime
             .store
             .forget_runs(now() - i64::from(self.runtime.config.limits.session_idle_seconds))
@@ -111,8 +135,9 @@ impl Service {
         self.runtime.expire_sessions().await.map(drop)
     }
 
-    /// Gives runs this long to end, and interrupts the rest.
+    /// Gives runs this long to end, and interrupts the rest. The last replica takes the idle sandboxes with it.
     pub async fn stop(&self, grace: Duration) {
+        self.pool.abort();
         let drained = async || {
             while let Some(mut run) = self.server.going().into_iter().find(|run| !run.has_ended()) {
                 if run.ended().await.is_err() {
@@ -123,5 +148,15 @@ impl Service {
         _ = tokio::time::timeout(grace, drained()).await;
         self.server.stopping.cancel();
         _ = tokio::time::timeout(Duration::from_secs(10), drained()).await;
+        self.peers.abort();
+        let leave = async {
+            let store = &self.runtime.store;
+            if self.private.is_none()
+                && (!store.is_shared() || store.forget_server(self.server.id.clone()).await == Ok(0))
+            {
+                self.runtime.release_sandboxes(None).await;
+            }
+        };
+        _ = tokio::time::timeout(Duration::from_secs(10), leave).await;
     }
 }

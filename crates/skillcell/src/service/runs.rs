@@ -1,16 +1,15 @@
 //! A server's runs: stored before they start and before their results are told, and marked if the server dies.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-use crate::audit::EventKind;
+use super::peers;
 use crate::error::{Error, ErrorCode, Result};
 use crate::host::{joined, locked};
-use crate::lease::{Lease, children, is_leased, remove_if_idle};
+use crate::lease::Lease;
 use crate::run::{Run, RunRequest, RunResult, Status};
 use crate::runtime::Runtime;
 use crate::store::RunRow;
@@ -20,10 +19,11 @@ use crate::text::new_id;
 pub type Observer = Box<dyn Fn(&str, &Result<RunResult>) + Send + Sync>;
 
 pub(crate) struct Server {
-    id: String,
-    /// The kernel ends it with this process, by which others know that our runs are orphans.
-    lease: Lease,
-    going: Mutex<HashMap<String, Run>>,
+    pub(super) id: String,
+    /// The kernel ends it with this process, by which others on this machine know that our runs are orphans.
+    pub(super) lease: Lease,
+    /// Each with whether it is in the store yet.
+    pub(super) going: Mutex<HashMap<String, (Run, bool)>>,
     /// Interrupts every run.
     pub stopping: CancellationToken,
     observer: Observer,
@@ -32,7 +32,7 @@ pub(crate) struct Server {
 /// An idempotency key, and a hash of the request that came with it.
 pub(crate) type Key = (String, String);
 
-fn interrupted(result: RunResult) -> RunResult {
+pub(super) fn interrupted(result: RunResult) -> RunResult {
     let outcome = "It was interrupted, because its server stopped.".into();
     let hint = Some(
         "It may have done part of its work. Look at the session's files before you run it again.".into(),
@@ -48,7 +48,7 @@ impl Server {
     }
 
     pub fn going(&self) -> Vec<Run> {
-        locked(&self.going).values().cloned().collect()
+        locked(&self.going).values().map(|(run, _)| run.clone()).collect()
     }
 
     /// It goes on even if the caller's future is dropped, so that a stored run is never left unstarted.
@@ -66,13 +66,13 @@ impl Server {
         let (key, request_hash) = key.unzip();
         let outcome = Ok(RunResult::blank(run.id.clone()));
         let row = RunRow {
-            tenant: runtime.store.tenant().into(),
             id: run.id.clone(),
             server: Some(self.id.clone()),
             request_hash: request_hash.clone(),
             outcome,
+            progress: None,
         };
-        locked(&self.going).insert(run.id.clone(), run.clone());
+        locked(&self.going).insert(run.id.clone(), (run.clone(), false));
         if let Some(earlier) = runtime.store.put_run(row, key).await.transpose() {
             locked(&self.going).remove(&run.id);
             return match earlier? {
@@ -83,6 +83,7 @@ impl Server {
                 )),
             };
         }
+        locked(&self.going).insert(run.id.clone(), (run.clone(), true));
         let mut followed = run.clone();
         tokio::spawn(async move {
             let mut outcome = tokio::select! {
@@ -96,21 +97,40 @@ impl Server {
             }
             // What has not started can safely be asked for again.
             let has_started = followed.so_far.borrow().as_ref().is_some_and(|result| result.executed);
-            if let (Err(error), Ok(result)) =
-                (runtime.store.end_run(followed.id.clone(), outcome.clone(), has_started).await, &mut outcome)
-            {
-                result.notes.push(format!("This result could not be stored. {error}"));
+            let (id, result) = (&followed.id, outcome.clone());
+            let store = || {
+                runtime.store.end_run(id.clone(), result.clone(), Some(followed.standing(true)), has_started)
+            };
+            let mut stored = store().await;
+            match (&stored, &mut outcome) {
+                (Err(error), Ok(result)) => {
+                    result.notes.push(format!("This result could not be stored. {error}"))
+                }
+                // The others took this server for dead, and have told what they made of the run.
+                (Ok(false), _) => {
+                    outcome =
+                        runtime.store.run(id.clone()).await.ok().flatten().map_or(outcome, |row| row.outcome)
+                }
+                _ => {}
             }
             (self.observer)(runtime.store.tenant(), &outcome);
             ending.send_replace(Some(outcome));
+            while stored.is_err()
+                && self
+                    .stopping
+                    .run_until_cancelled(tokio::time::sleep(Duration::from_secs(2)))
+                    .await
+                    .is_some()
+            {
+                stored = store().await;
+            }
             locked(&self.going).remove(&followed.id);
         });
         Ok(run)
     }
 
-    /// Stores how the run stands once it has started, and cancels it if the server or its tenant stops.
+    /// Stores how the run stands once it has started, and cancels it if the server stops.
     async fn attend(&self, runtime: &Runtime, run: &mut Run) -> Result<RunResult> {
-        let switch = runtime.tenant.as_ref().map(|tenant| tenant.switch()).unwrap_or_default();
         let note = async {
             let started = run.so_far.wait_for(|result| result.as_ref().is_some_and(|result| result.executed));
             if let Some(so_far) = started.await.ok().and_then(|result| result.clone()) {
@@ -119,14 +139,14 @@ impl Server {
             }
             std::future::pending::<()>().await
         };
-        self.stopping.run_until_cancelled(switch.run_until_cancelled(note)).await;
+        self.stopping.run_until_cancelled(note).await;
         run.cancel();
         std::future::pending().await
     }
 
     pub async fn find(&self, runtime: &Runtime, id: &str) -> Result<Run> {
         // Before the row is read, since a run leaves this table after its end is stored.
-        let going = locked(&self.going).get(id).cloned();
+        let going = locked(&self.going).get(id).map(|(run, _)| run.clone());
         let not_found = || {
             Error::new(
                 ErrorCode::RunNotFound,
@@ -135,44 +155,9 @@ impl Server {
             )
         };
         let row = runtime.store.run(id.into()).await?.ok_or_else(not_found)?;
-        Ok(match going {
-            Some(run) => run,
-            None if row.server.is_none() => Run::settled(row.id, row.outcome),
-            None if self.is_orphan(&row) => Run::settled(row.id.clone(), Self::bury(runtime, row).await?),
-            None => Run::settled(
-                row.id,
-                row.outcome.map(|result| RunResult {
-                    status: Status::Running,
-                    outcome: "It is going on another server.".into(),
-                    ..result
-                }),
-            ),
-        })
-    }
-
-    fn folder_of(&self, server: &str) -> PathBuf {
-        self.lease.path().with_file_name(server)
-    }
-
-    fn is_orphan(&self, row: &RunRow) -> bool {
-        row.server.as_ref().is_some_and(|server| !is_leased(&self.folder_of(server)))
-    }
-
-    async fn bury(runtime: &Runtime, row: RunRow) -> Result<Result<RunResult>> {
-        let (owner, outcome) =
-            (runtime.acting_for(&row.tenant, "", "the server".into()), row.outcome.map(interrupted));
-        if let (true, Ok(result)) = (owner.store.end_run(row.id, outcome.clone(), true).await?, &outcome) {
-            let event = json!({"run_id": result.run_id, "skill_name": result.skill_name, "status": result.status, "outcome": result.outcome});
-            owner.record(EventKind::RunEnded, [event], &Default::default()).await?;
+        match going {
+            Some(run) => Ok(run),
+            None => peers::watch(self, runtime, row).await,
         }
-        Ok(outcome)
-    }
-
-    /// Marks the runs of servers that are gone.
-    pub async fn recover(&self, runtime: &Runtime) -> Result<()> {
-        for row in runtime.store.runs_going().await?.into_iter().filter(|row| self.is_orphan(row)) {
-            Self::bury(runtime, row).await.map(drop)?;
-        }
-        children(&self.folder_of("")).iter().try_for_each(|folder| remove_if_idle(folder).map(drop))
     }
 }

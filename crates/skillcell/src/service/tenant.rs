@@ -7,14 +7,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
-use tokio_util::sync::CancellationToken;
 
 use crate::approval::Mode;
 use crate::cache::Staged;
 use crate::catalog::Skill;
 use crate::config::{Approval, Quotas};
 use crate::error::{At, Error, ErrorCode, Result};
-use crate::host::{blocking, locked};
+use crate::host::blocking;
 use crate::run::Queue;
 use crate::runtime::Runtime;
 
@@ -53,7 +52,8 @@ pub(crate) struct Tenant {
     pub skills: Mutex<Vec<Skill>>,
     /// Held while its skills are changed.
     pub changing: tokio::sync::Mutex<()>,
-    switch: Mutex<CancellationToken>,
+    /// The names and digests that `skills` were read for.
+    pub loaded: tokio::sync::Mutex<Vec<(String, String)>>,
     /// The bytes of uploads that are under way.
     arriving: AtomicU64,
 }
@@ -66,18 +66,9 @@ impl Tenant {
             queue,
             skills: Mutex::default(),
             changing: ().into(),
-            switch: Mutex::default(),
+            loaded: Default::default(),
             arriving: 0.into(),
         }
-    }
-
-    /// Cancelled when the tenant's scripts are next stopped.
-    pub fn switch(&self) -> CancellationToken {
-        locked(&self.switch).clone()
-    }
-
-    pub fn stop_scripts(&self) {
-        std::mem::take(&mut *locked(&self.switch)).cancel();
     }
 }
 

@@ -1,7 +1,8 @@
 //! A tenant's own skills. Every version is kept by its digest, and the latest is the one in use.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::fs::File;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use serde_json::json;
@@ -31,20 +32,79 @@ pub struct Version {
     pub uploaded_at: i64,
 }
 
+/// Stands for a skill in paths and in the bucket.
+fn key(runtime: &Runtime, name: &str) -> String {
+    hash(json!([runtime.store.tenant(), name]).to_string())
+}
+
 fn folder(runtime: &Runtime, name: &str) -> PathBuf {
-    runtime.host.state.join("uploads/v1").join(hash(json!([runtime.store.tenant(), name]).to_string()))
+    runtime.host.state.join("uploads/v1").join(key(runtime, name))
+}
+
+fn object(runtime: &Runtime, name: &str, digest: &str) -> String {
+    format!("v1/skills/{}/{digest}", key(runtime, name))
+}
+
+/// Gives unpacked files their place, in one step. Blocks.
+fn keep(runtime: &Runtime, files: &Path, name: &str, digest: &str) -> Result<()> {
+    let home = folder(runtime, name).join(digest);
+    let draft = home.with_file_name(new_id("draft"));
+    make_private_folder(&draft)?;
+    copy_tree(files, &draft.join(name))
+        .and_then(|()| remove_tree(&home))
+        .and_then(|_| std::fs::rename(&draft, &home))
+        .at(&home)
+}
+
+/// From the bucket, if another replica was given it. Blocks.
+fn fetch(runtime: &Runtime, name: &str, digest: &str) -> Result<()> {
+    let Some(bucket) = runtime.bucket.as_ref().filter(|_| !folder(runtime, name).join(digest).exists())
+    else {
+        return Ok(());
+    };
+    let staged = runtime.cache.stage()?;
+    let (archive, files) = (staged.path().join("upload"), staged.path().join("skill"));
+    match bucket.get(&object(runtime, name, digest), &mut File::create(&archive).at(&archive)?) {
+        // Then the skill is missing, and the tenant can still upload it again.
+        Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => return Ok(()),
+        fetched => fetched.map_err(|cause| bucket.failed(&cause))?,
+    }
+    let unpacked = crate::install::unpack(&runtime.cache, &archive, &files);
+    match unpacked.is_ok_and(|(_, index)| index.digest().as_str() == digest) {
+        true => keep(runtime, &files, name, digest),
+        false => Ok(()),
+    }
 }
 
 pub(super) async fn reload(runtime: &Runtime, tenant: &Tenant) -> Result<()> {
-    let (mut versions, runtime, mut seen) =
-        (runtime.store.uploads().await?, runtime.clone(), BTreeSet::new());
-    versions.retain(|version| seen.insert(version.name.clone()));
-    let read = move |Version { name, digest, .. }| {
-        let skill = runtime.skill_at(&folder(&runtime, &name).join(digest).join(&name), &name).ok()?;
-        Some(skill.identified_by(json!([runtime.store.tenant(), name]).to_string()))
+    let latest = async || {
+        let (versions, mut seen) = (runtime.store.uploads().await?, BTreeSet::new());
+        let versions = versions.into_iter().filter(|version| seen.insert(version.name.clone()));
+        Ok::<_, Error>(Vec::from_iter(versions.map(|version| (version.name, version.digest))))
     };
-    let skills = blocking(move || versions.into_iter().filter_map(read).collect()).await;
-    *locked(&tenant.skills) = skills;
+    let is_whole = |loaded: &Vec<_>| loaded.len() == locked(&tenant.skills).len();
+    let (seen, mut loaded) = (latest().await?, tenant.loaded.lock().await);
+    if seen == *loaded && is_whole(&loaded) {
+        return Ok(());
+    }
+    // Read again under the lock, so that an older list never replaces a newer one.
+    let (wanted, before, runtime) = (latest().await?, loaded.clone(), runtime.clone());
+    let (skills, wanted) = blocking(move || {
+        for (name, _) in before.iter().filter(|(name, _)| wanted.iter().all(|(kept, _)| kept != name)) {
+            _ = remove_tree(&folder(&runtime, name));
+        }
+        let mut skills = Vec::new();
+        for (name, digest) in &wanted {
+            fetch(&runtime, name, digest)?;
+            let skill = runtime.skill_at(&folder(&runtime, name).join(digest).join(name), name).ok();
+            skills.extend(
+                skill.map(|skill| skill.identified_by(json!([runtime.store.tenant(), name]).to_string())),
+            );
+        }
+        Ok::<_, Error>((skills, wanted))
+    })
+    .await?;
+    (*locked(&tenant.skills), *loaded) = (skills, wanted);
     Ok(())
 }
 
@@ -65,17 +125,16 @@ impl Caller {
     pub async fn upload_skill(&self, archive: Spool) -> Result<(Skill, Version)> {
         let (tenant, runtime) = (self.own_tenant()?, &self.runtime);
         let mut start = [0; 2];
-        _ = std::fs::File::open(archive.path())
-            .and_then(|mut file| std::io::Read::read_exact(&mut file, &mut start));
+        _ = File::open(archive.path()).and_then(|mut file| std::io::Read::read_exact(&mut file, &mut start));
         if !matches!(&start, b"PK" | b"\x1f\x8b") {
             let hint = "Send the archive itself as the body, not a form: `curl --data-binary @skill.zip`.";
             return Err(Error::new(ErrorCode::InvalidArchive, "The body is not a zip or tar.gz.", hint));
         }
         let _turn = tenant.changing.lock().await;
         let (cache, staged) = (runtime.cache.clone(), runtime.cache.stage()?);
-        let files = staged.path().join("skill");
+        let (files, packed) = (staged.path().join("skill"), archive.path());
         let (name, digest, bytes) = blocking(move || {
-            crate::install::unpack(&cache, &archive.path(), &files)
+            crate::install::unpack(&cache, &packed, &files)
                 .map(|(name, index)| (name, index.digest().to_string(), tree_bytes(&files)))
         })
         .await?;
@@ -89,21 +148,24 @@ impl Caller {
             ));
         }
         let version = Version { name, digest, bytes, uploaded_at: now() };
-        let home = folder(runtime, &version.name).join(&version.digest);
-        if !uploads.iter().any(|known| (&known.name, &known.digest) == (&version.name, &version.digest))
-            || !home.exists()
-        {
+        let is_new =
+            !uploads.iter().any(|known| (&known.name, &known.digest) == (&version.name, &version.digest));
+        if is_new {
             runtime.require_room(bytes).await?;
-            let (draft, name) = (home.with_file_name(new_id("draft")), version.name.clone());
-            make_private_folder(&draft)?;
-            let kept = home.clone();
-            let keep = move || {
-                copy_tree(&staged.path().join("skill"), &draft.join(name))
-                    .and_then(|()| remove_tree(&kept))
-                    .and_then(|_| std::fs::rename(&draft, &kept))
-            };
-            blocking(keep).await.at(&home)?;
         }
+        let (keeper, Version { name, digest, .. }) = (runtime.clone(), version.clone());
+        blocking(move || {
+            if let Some(bucket) = &keeper.bucket {
+                let put = File::open(archive.path())
+                    .and_then(|mut file| bucket.put(&object(&keeper, &name, &digest), &mut file));
+                put.map_err(|cause| bucket.failed(&cause))?;
+            }
+            match is_new || !folder(&keeper, &name).join(&digest).exists() {
+                true => keep(&keeper, &staged.path().join("skill"), &name, &digest),
+                false => Ok(()),
+            }
+        })
+        .await?;
         runtime
             .record(
                 EventKind::SkillUploaded,
@@ -134,8 +196,8 @@ impl Caller {
         runtime.revoke(Some(&skill.id)).await?;
         runtime.store.remove_uploads(skill.name.clone()).await?;
         reload(runtime, tenant).await?;
-        let home = folder(runtime, &skill.name);
-        blocking(move || remove_tree(&home).map(drop).at(&home)).await
+        let (bucket, objects) = (runtime.bucket.clone(), object(runtime, &skill.name, ""));
+        blocking(move || bucket.map_or(Ok(()), |bucket| bucket.remove_folder(&objects))).await
     }
 
     /// The latest first; none for a skill of the operator's.
@@ -178,24 +240,18 @@ impl Caller {
     /// Replaces the fields that are given, so that editing a rule never switches scripts back on. Stops the tenant's
     /// runs if it switches them off.
     pub async fn set_policy(&self, fields: serde_json::Map<String, serde_json::Value>) -> Result<()> {
-        let tenant = self.own_tenant()?;
-        let _turn = tenant.changing.lock().await;
+        let _turn = self.own_tenant()?.changing.lock().await;
         let mut policy = json!(self.policy().await?);
-        fields.into_iter().for_each(|(name, value)| policy[name] = value);
+        fields.iter().for_each(|(name, value)| policy[name] = value.clone());
         let policy: super::TenantPolicy = serde_json::from_value(policy).map_err(|cause| {
             Error::arguments(format!("The policy was not changed: {cause}."), "Correct that field.")
         })?;
-        let is_enabled = policy.is_enabled();
         policy.approval().check().map_err(|problem| {
             Error::arguments(format!("The policy was not changed: {problem}."), "Correct the rule.")
         })?;
         self.runtime
             .record(EventKind::PolicyChanged, [json!({ "policy": policy })], &Default::default())
             .await?;
-        self.runtime.store.put_policy(policy).await?;
-        if !is_enabled {
-            tenant.stop_scripts();
-        }
-        Ok(())
+        self.runtime.store.change_policy(fields).await
     }
 }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use rusqlite::{Connection, OptionalExtension, Row, TransactionBehavior, params};
 use skillcell_format::FileIndex;
 
-use super::{Store, from_json, to_json};
+use super::Store;
+use super::sql::{Db, Outcome, Row, json};
 use crate::approval::Access;
 use crate::error::Result;
 
@@ -22,99 +22,72 @@ pub(crate) struct GrantRow {
     pub access: Access,
 }
 
-fn read(row: &Row<'_>) -> rusqlite::Result<GrantRow> {
+fn read(row: &mut Row) -> Outcome<GrantRow> {
     Ok(GrantRow {
-        digest: row.get(0)?,
-        scope: row.get(1)?,
-        skill_id: row.get(2)?,
-        skill_name: row.get(3)?,
-        packages: from_json(row, 4)?,
-        granted_at: row.get(5)?,
-        access: Access { hosts: from_json(row, 6)?, secrets: from_json(row, 7)? },
+        digest: row.text()?,
+        scope: row.text()?,
+        skill_id: row.text()?,
+        skill_name: row.text()?,
+        packages: row.json()?,
+        granted_at: row.integer()?,
+        access: Access { hosts: row.json()?, secrets: row.json()? },
     })
 }
 
 /// Adds to any grant with the same digest and scope. Must run in a transaction.
-pub(super) fn put(
-    db: &Connection,
-    tenant: &str,
-    mut grant: GrantRow,
-    files: &FileIndex,
-) -> rusqlite::Result<GrantRow> {
+pub(super) fn put(db: &dyn Db, tenant: &str, mut grant: GrantRow, files: &FileIndex) -> Outcome<GrantRow> {
     let sql = format!("DELETE FROM grants WHERE tenant = ? AND digest = ? AND scope = ? RETURNING {COLUMNS}");
-    if let Some(earlier) = db.query_row(&sql, params![tenant, grant.digest, grant.scope], read).optional()? {
+    if let Some(earlier) = db.first(&sql, &[&tenant, &grant.digest, &grant.scope], read)? {
         grant.packages.extend(earlier.packages);
         grant.access = grant.access.and(&earlier.access);
     }
     let GrantRow { digest, scope, skill_id, skill_name, packages, granted_at, access } = &grant;
+    let [files, packages, hosts, secrets] =
+        [json(files)?, json(packages)?, json(&access.hosts)?, json(&access.secrets)?];
     db.execute(
         &format!("INSERT INTO grants (tenant, files, {COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"),
-        params![
-            tenant,
-            to_json(files)?,
-            digest,
-            scope,
-            skill_id,
-            skill_name,
-            to_json(packages)?,
-            granted_at,
-            to_json(&access.hosts)?,
-            to_json(&access.secrets)?
-        ],
+        &[&tenant, &files, digest, scope, skill_id, skill_name, &packages, granted_at, &hosts, &secrets],
     )?;
     Ok(grant)
 }
 
 impl Store {
     pub async fn put_grant(&self, grant: GrantRow, files: FileIndex) -> Result<GrantRow> {
-        self.with(move |db, tenant| {
-            let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            let grant = put(&transaction, tenant, grant, &files)?;
-            transaction.commit().map(|()| grant)
-        })
-        .await
+        self.write(move |db, tenant| put(db, tenant, grant.clone(), &files)).await
     }
 
     pub async fn grants(&self) -> Result<Vec<GrantRow>> {
-        self.with(|db, tenant| {
-            let sql = format!("SELECT {COLUMNS} FROM grants WHERE tenant = ? ORDER BY skill_name, rowid");
-            db.prepare(&sql)?.query_map([tenant], read)?.collect()
-        })
-        .await
+        let sql = format!("SELECT {COLUMNS} FROM grants WHERE tenant = ? ORDER BY skill_name, rowid");
+        self.read(move |db, tenant| db.all(&sql, &[&tenant], read)).await
     }
 
     pub async fn grants_for(&self, digest: String) -> Result<Vec<GrantRow>> {
-        self.with(move |db, tenant| {
-            let sql = format!("SELECT {COLUMNS} FROM grants WHERE tenant = ? AND digest = ?");
-            db.prepare(&sql)?.query_map([tenant, &digest], read)?.collect()
-        })
-        .await
+        let sql = format!("SELECT {COLUMNS} FROM grants WHERE tenant = ? AND digest = ?");
+        self.read(move |db, tenant| db.all(&sql, &[&tenant, &digest], read)).await
     }
 
     /// The latest grant for the skill with this id, or failing that for one of its name.
     pub async fn last_grant(&self, id: String, name: String) -> Result<Option<(GrantRow, FileIndex)>> {
-        self.with(move |db, tenant| {
-            let sql = format!(
-                "SELECT {COLUMNS}, files FROM grants WHERE tenant = ?1 AND (skill_id = ?2 OR skill_name = ?3)
-                 ORDER BY skill_id = ?2 DESC, rowid DESC LIMIT 1"
-            );
-            db.query_row(&sql, [tenant, &id, &name], |row| Ok((read(row)?, from_json(row, 8)?))).optional()
+        let sql = format!(
+            "SELECT {COLUMNS}, files FROM grants WHERE tenant = ?1 AND (skill_id = ?2 OR skill_name = ?3)
+             ORDER BY skill_id = ?2 DESC, rowid DESC LIMIT 1"
+        );
+        self.read(move |db, tenant| {
+            db.first(&sql, &[&tenant, &id, &name], |row| Ok((read(row)?, row.json()?)))
         })
         .await
     }
 
     /// Removes these grants and requests together.
     pub async fn remove_grants(&self, grants: Vec<GrantRow>, requests: Vec<String>) -> Result<()> {
-        self.with(move |db, tenant| {
-            let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            for grant in grants {
+        self.write(move |db, tenant| {
+            for grant in &grants {
                 let sql = "DELETE FROM grants WHERE tenant = ? AND digest = ? AND scope = ?";
-                transaction.execute(sql, [tenant, &grant.digest, &grant.scope])?;
+                db.execute(sql, &[&tenant, &grant.digest, &grant.scope])?;
             }
-            for id in requests {
-                transaction.execute("DELETE FROM requests WHERE tenant = ? AND id = ?", [tenant, &id])?;
-            }
-            transaction.commit()
+            requests.iter().try_for_each(|id| {
+                db.execute("DELETE FROM requests WHERE tenant = ? AND id = ?", &[&tenant, id]).map(drop)
+            })
         })
         .await
     }

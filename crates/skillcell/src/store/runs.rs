@@ -1,90 +1,136 @@
-//! The runs of a server, so that their results outlast it. A run is its user's alone.
+//! The runs of a server, so that their results outlast it and other servers can tell of them. A run is its user's alone.
 
-use rusqlite::{OptionalExtension, Row, TransactionBehavior, params};
-
-use super::{Store, from_json, to_json};
+use super::Store;
+use super::sql::{Outcome, Row, json};
 use crate::error::Result;
 use crate::host::now;
-use crate::run::RunResult;
+use crate::run::{RunResult, Standing};
 
-const COLUMNS: &str = "tenant, id, server, request_hash, outcome";
+const COLUMNS: &str = "id, server, request_hash, outcome, progress";
+const GOING: &str = "tenant = ?1 AND id = ?2 AND server IS NOT NULL";
 
 pub(crate) struct RunRow {
-    pub tenant: String,
     pub id: String,
     /// `None` once it has ended.
     pub server: Option<String>,
     pub request_hash: Option<String>,
     pub outcome: Result<RunResult>,
+    pub progress: Option<Standing>,
 }
 
-fn read(row: &Row<'_>) -> rusqlite::Result<RunRow> {
+/// What other servers want of a run that is going.
+pub(crate) struct Wish {
+    pub tenant: String,
+    pub id: String,
+    pub is_cancelled: bool,
+    pub is_followed: bool,
+}
+
+fn read(row: &mut Row) -> Outcome<RunRow> {
     Ok(RunRow {
-        tenant: row.get(0)?,
-        id: row.get(1)?,
-        server: row.get(2)?,
-        request_hash: row.get(3)?,
-        outcome: from_json(row, 4)?,
+        id: row.text()?,
+        server: row.maybe_text()?,
+        request_hash: row.maybe_text()?,
+        outcome: row.json()?,
+        progress: row.json()?,
     })
 }
 
 impl Store {
     /// If the idempotency key is taken, it stores nothing and returns the run that has it.
     pub async fn put_run(&self, run: RunRow, key: Option<String>) -> Result<Option<RunRow>> {
-        let user = self.user.clone();
-        self.with(move |db, tenant| {
-            let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            let sql = format!("SELECT {COLUMNS} FROM runs WHERE tenant = ? AND user = ? AND idempotency_key = ?");
-            if let Some(earlier) = transaction.query_row(&sql, params![tenant, user, key], read).optional()? {
+        let user = self.user.to_string();
+        self.write(move |db, tenant| {
+            let sql = format!(r#"SELECT {COLUMNS} FROM runs WHERE tenant = ? AND "user" = ? AND idempotency_key = ?"#);
+            if key.is_some() && let Some(earlier) = db.first(&sql, &[&tenant, &user, &key], read)? {
                 return Ok(Some(earlier));
             }
-            let sql = format!("INSERT INTO runs ({COLUMNS}, user, idempotency_key, created_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?)");
-            transaction.execute(&sql, params![tenant, run.id, run.server, run.request_hash, to_json(&run.outcome)?, user, key, now()])?;
-            transaction.commit().map(|()| None)
+            let sql = format!(r#"INSERT INTO runs (tenant, {COLUMNS}, "user", idempotency_key, created_at) VALUES (?, ?, ?, ?, ?, NULL, ?, ?, ?)"#);
+            db.execute(&sql, &[&tenant, &run.id, &run.server, &run.request_hash, &json(&run.outcome)?, &user, &key, &now()]).map(|_| None)
         })
         .await
     }
 
     pub async fn run(&self, id: String) -> Result<Option<RunRow>> {
         let (sql, user) = (
-            format!("SELECT {COLUMNS} FROM runs WHERE tenant = ? AND user = ? AND id = ?"),
-            self.user.clone(),
+            format!(r#"SELECT {COLUMNS} FROM runs WHERE tenant = ? AND "user" = ? AND id = ?"#),
+            self.user.to_string(),
         );
-        self.with(move |db, tenant| db.query_row(&sql, [tenant, &user, &id], read).optional()).await
+        self.read(move |db, tenant| db.first(&sql, &[&tenant, &user, &id], read)).await
     }
 
     /// For a run that has not ended yet.
     pub async fn note_run(&self, so_far: RunResult) -> Result<()> {
-        let sql = "UPDATE runs SET outcome = ? WHERE tenant = ? AND id = ? AND server IS NOT NULL";
-        self.with(move |db, tenant| {
-            db.execute(sql, [&to_json(&Ok::<_, ()>(&so_far))?, tenant, &so_far.run_id]).map(drop)
+        let sql = format!("UPDATE runs SET outcome = ?3 WHERE {GOING}");
+        self.write(move |db, tenant| {
+            db.execute(&sql, &[&tenant, &so_far.run_id, &json(&Ok::<_, ()>(&so_far))?]).map(drop)
         })
         .await
     }
 
-    /// False if it had ended already.
-    pub async fn end_run(&self, id: String, outcome: Result<RunResult>, keeps_key: bool) -> Result<bool> {
-        let sql = "UPDATE runs SET outcome = ?, server = NULL, idempotency_key = iif(?, idempotency_key, NULL) WHERE tenant = ? AND id = ? AND server IS NOT NULL";
-        self.with(move |db, tenant| {
-            Ok(db.execute(sql, params![to_json(&outcome)?, keeps_key, tenant, id])? == 1)
+    pub async fn note_progress(&self, id: String, progress: Standing) -> Result<()> {
+        let sql = format!("UPDATE runs SET progress = ?3 WHERE {GOING}");
+        self.write(move |db, tenant| db.execute(&sql, &[&tenant, &id, &json(&progress)?]).map(drop)).await
+    }
+
+    /// False if it had ended already. `last` is kept only for those who follow it.
+    pub async fn end_run(
+        &self,
+        id: String,
+        outcome: Result<RunResult>,
+        last: Option<Standing>,
+        keeps_key: bool,
+    ) -> Result<bool> {
+        let sql = format!(
+            "UPDATE runs SET outcome = ?3, server = NULL, progress = CASE WHEN is_followed = 1 THEN ?4 END,
+            idempotency_key = CASE WHEN ?5 = 1 THEN idempotency_key END WHERE {GOING}"
+        );
+        self.write(move |db, tenant| {
+            Ok(db.execute(&sql, &[&tenant, &id, &json(&outcome)?, &json(&last)?, &keeps_key])? == 1)
         })
         .await
     }
 
-    /// Of every tenant.
-    pub async fn runs_going(&self) -> Result<Vec<RunRow>> {
-        self.with(|db, _| {
-            db.prepare(&format!("SELECT {COLUMNS} FROM runs WHERE server IS NOT NULL"))?
-                .query_map([], read)?
-                .collect()
-        })
-        .await
+    pub async fn cancel_run(&self, id: String) -> Result<()> {
+        let sql = format!("UPDATE runs SET is_cancelled = 1 WHERE {GOING}");
+        self.write(move |db, tenant| db.execute(&sql, &[&tenant, &id]).map(drop)).await
+    }
+
+    pub async fn follow_run(&self, id: String) -> Result<()> {
+        let sql = format!("UPDATE runs SET is_followed = 1 WHERE {GOING}");
+        self.write(move |db, tenant| db.execute(&sql, &[&tenant, &id]).map(drop)).await
+    }
+
+    /// For each run that is going on this server, of every tenant.
+    pub async fn wishes(&self, server: String) -> Result<Vec<Wish>> {
+        let sql = "SELECT tenant, id, is_cancelled, is_followed FROM runs WHERE server = ?";
+        let read = |row: &mut Row| {
+            Ok(Wish {
+                tenant: row.text()?,
+                id: row.text()?,
+                is_cancelled: row.integer()? == 1,
+                is_followed: row.integer()? == 1,
+            })
+        };
+        self.read(move |db, _| db.all(sql, &[&server], read)).await
+    }
+
+    /// Those that have runs going.
+    pub async fn busy_servers(&self) -> Result<Vec<String>> {
+        self.read(|db, _| db.all("SELECT DISTINCT server FROM runs WHERE server IS NOT NULL", &[], Row::text))
+            .await
+    }
+
+    /// Of any user, if it has not ended.
+    pub async fn run_going(&self, id: String) -> Result<Option<RunRow>> {
+        let sql = format!("SELECT {COLUMNS} FROM runs WHERE {GOING}");
+        self.read(move |db, tenant| db.first(&sql, &[&tenant, &id], read)).await
     }
 
     /// Of every tenant.
     pub async fn forget_runs(&self, before: i64) -> Result<()> {
-        self.with(move |db, _| {
-            db.execute("DELETE FROM runs WHERE server IS NULL AND created_at < ?", [before]).map(drop)
+        self.write(move |db, _| {
+            db.execute("DELETE FROM runs WHERE server IS NULL AND created_at < ?", &[&before]).map(drop)
         })
         .await
     }

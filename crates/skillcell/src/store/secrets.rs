@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use rusqlite::params;
-
-use super::{Store, from_json, to_json};
+use super::Store;
+use super::sql::{Outcome, Row, json};
 use crate::error::Result;
+
+const COLUMNS: &str = r#""user", skill, name, hosts, key_source, sealed, set_at"#;
 
 #[derive(Clone, Debug)]
 pub(crate) struct SecretRow {
@@ -18,12 +19,27 @@ pub(crate) struct SecretRow {
     pub set_at: i64,
 }
 
+fn read(row: &mut Row) -> Outcome<SecretRow> {
+    Ok(SecretRow {
+        user: row.text()?,
+        skill: row.text()?,
+        name: row.text()?,
+        hosts: row.json()?,
+        key_source: row.text()?,
+        sealed: row.bytes()?,
+        set_at: row.integer()?,
+    })
+}
+
 impl Store {
     pub async fn put_secret(&self, secret: SecretRow) -> Result<()> {
         let SecretRow { user, skill, name, hosts, key_source, sealed, set_at } = secret;
-        let sql = "INSERT OR REPLACE INTO secrets (tenant, user, skill, name, hosts, key_source, sealed, set_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
-        self.with(move |db, tenant| {
-            db.execute(sql, params![tenant, user, skill, name, to_json(&hosts)?, key_source, sealed, set_at])
+        let sql = format!(
+            r#"INSERT INTO secrets (tenant, {COLUMNS}) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
+            ON CONFLICT (tenant, "user", skill, name) DO UPDATE SET hosts = ?5, key_source = ?6, sealed = ?7, set_at = ?8"#
+        );
+        self.write(move |db, tenant| {
+            db.execute(&sql, &[&tenant, &user, &skill, &name, &json(&hosts)?, &key_source, &sealed, &set_at])
                 .map(drop)
         })
         .await
@@ -31,21 +47,17 @@ impl Store {
 
     /// The tenant's and the user's, by name; of one name, the most particular first.
     pub async fn secrets(&self) -> Result<Vec<SecretRow>> {
-        let user = self.user.clone();
-        self.with(move |db, tenant| {
-            let sql = "SELECT user, skill, name, hosts, key_source, sealed, set_at FROM secrets WHERE tenant = ? AND user IN ('', ?) ORDER BY name, user DESC, skill DESC";
-            let read = |row: &rusqlite::Row<'_>| {
-                Ok(SecretRow { user: row.get(0)?, skill: row.get(1)?, name: row.get(2)?, hosts: from_json(row, 3)?, key_source: row.get(4)?, sealed: row.get(5)?, set_at: row.get(6)? })
-            };
-            db.prepare(sql)?.query_map([tenant, &user], read)?.collect()
-        })
-        .await
+        let sql = format!(
+            r#"SELECT {COLUMNS} FROM secrets WHERE tenant = ? AND "user" IN ('', ?) ORDER BY name, "user" DESC, skill DESC"#
+        );
+        let user = self.user.to_string();
+        self.read(move |db, tenant| db.all(&sql, &[&tenant, &user], read)).await
     }
 
     pub async fn remove_secret(&self, secret: SecretRow) -> Result<()> {
-        let sql = "DELETE FROM secrets WHERE tenant = ? AND user = ? AND skill = ? AND name = ?";
-        self.with(move |db, tenant| {
-            db.execute(sql, [tenant, &secret.user, &secret.skill, &secret.name]).map(drop)
+        let sql = r#"DELETE FROM secrets WHERE tenant = ? AND "user" = ? AND skill = ? AND name = ?"#;
+        self.write(move |db, tenant| {
+            db.execute(sql, &[&tenant, &secret.user, &secret.skill, &secret.name]).map(drop)
         })
         .await
     }

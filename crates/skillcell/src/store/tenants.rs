@@ -1,22 +1,24 @@
 //! What a server keeps for its tenants: tokens, policies and uploaded skills.
 
-use rusqlite::{OptionalExtension, Row, params};
+use serde_json::{Map, Value};
 
-use super::{Store, from_json, to_json};
+use super::Store;
+use super::sql::{Outcome, Row, json};
 use crate::error::Result;
 use crate::host::now;
 use crate::service::{TenantPolicy, Token, Version};
 
-const TOKEN_COLUMNS: &str = "id, tenant, user, role, created_at, expires_at";
+const TOKEN_COLUMNS: &str = r#"id, tenant, "user", role, created_at, expires_at"#;
+const POLICY: &str = "SELECT policy FROM policies WHERE tenant = ?";
 
-fn token(row: &Row<'_>) -> rusqlite::Result<Token> {
+fn token(row: &mut Row) -> Outcome<Token> {
     Ok(Token {
-        id: row.get(0)?,
-        tenant: row.get(1)?,
-        user: row.get(2)?,
-        role: from_json(row, 3)?,
-        created_at: row.get(4)?,
-        expires_at: row.get(5)?,
+        id: row.text()?,
+        tenant: row.text()?,
+        user: row.text()?,
+        role: row.json()?,
+        created_at: row.integer()?,
+        expires_at: row.maybe_integer()?,
     })
 }
 
@@ -27,9 +29,8 @@ impl Store {
         hash: String,
     ) -> Result<()> {
         let sql = format!("INSERT INTO tokens ({TOKEN_COLUMNS}, hash) VALUES (?, ?, ?, ?, ?, ?, ?)");
-        self.with(move |db, _| {
-            db.execute(&sql, params![id, tenant, user, to_json(&role)?, created_at, expires_at, hash])
-                .map(drop)
+        self.write(move |db, _| {
+            db.execute(&sql, &[&id, &tenant, &user, &json(&role)?, &created_at, &expires_at, &hash]).map(drop)
         })
         .await
     }
@@ -38,83 +39,82 @@ impl Store {
     pub async fn token(&self, hash: String) -> Result<Option<Token>> {
         let sql =
             format!("SELECT {TOKEN_COLUMNS} FROM tokens WHERE hash = ? AND coalesce(expires_at > ?, TRUE)");
-        self.with(move |db, _| db.query_row(&sql, params![hash, now()], token).optional()).await
+        self.read(move |db, _| db.first(&sql, &[&hash, &now()], token)).await
     }
 
     /// Of every tenant.
     pub async fn tokens(&self) -> Result<Vec<Token>> {
-        self.with(|db, _| {
-            db.prepare(&format!("SELECT {TOKEN_COLUMNS} FROM tokens ORDER BY tenant, rowid"))?
-                .query_map([], token)?
-                .collect()
+        self.read(|db, _| {
+            db.all(&format!("SELECT {TOKEN_COLUMNS} FROM tokens ORDER BY tenant, rowid"), &[], token)
         })
         .await
     }
 
     pub async fn remove_token(&self, id: String) -> Result<()> {
-        self.with(move |db, tenant| {
-            db.execute("DELETE FROM tokens WHERE tenant = ? AND id = ?", [tenant, &id]).map(drop)
+        self.write(move |db, tenant| {
+            db.execute("DELETE FROM tokens WHERE tenant = ? AND id = ?", &[&tenant, &id]).map(drop)
         })
         .await
     }
 
     pub async fn policy(&self) -> Result<TenantPolicy> {
-        let sql = "SELECT policy FROM policies WHERE tenant = ?";
-        self.with(|db, tenant| {
-            Ok(db.query_row(sql, [tenant], |row| from_json(row, 0)).optional()?.unwrap_or_default())
+        self.read(|db, tenant| Ok(db.first(POLICY, &[&tenant], Row::json)?.unwrap_or_default())).await
+    }
+
+    /// Replaces these fields. If scripts are then off, the tenant's runs are cancelled, on every server.
+    pub async fn change_policy(&self, fields: Map<String, Value>) -> Result<()> {
+        self.write(move |db, tenant| {
+            let mut policy: Map<String, Value> = db.first(POLICY, &[&tenant], Row::json)?.unwrap_or_default();
+            policy.extend(fields.clone());
+            let policy: TenantPolicy = serde_json::from_value(policy.into())?;
+            let sql = "INSERT INTO policies (tenant, policy) VALUES (?1, ?2) ON CONFLICT (tenant) DO UPDATE SET policy = ?2";
+            db.execute(sql, &[&tenant, &json(&policy)?])?;
+            if !policy.is_enabled() {
+                db.execute("UPDATE runs SET is_cancelled = 1 WHERE tenant = ? AND server IS NOT NULL", &[&tenant])?;
+            }
+            Ok(())
         })
         .await
     }
 
-    pub async fn put_policy(&self, policy: TenantPolicy) -> Result<()> {
-        self.with(move |db, tenant| {
-            db.execute(
-                "INSERT OR REPLACE INTO policies (tenant, policy) VALUES (?, ?)",
-                [tenant, &to_json(&policy)?],
-            )
-            .map(drop)
-        })
-        .await
-    }
-
+    /// It becomes the latest, even if it was there.
     pub async fn put_upload(&self, Version { name, digest, bytes, uploaded_at }: Version) -> Result<()> {
-        let sql = "INSERT OR REPLACE INTO uploads (tenant, name, digest, bytes, uploaded_at) VALUES (?, ?, ?, ?, ?)";
-        self.with(move |db, tenant| {
-            db.execute(sql, params![tenant, name, digest, bytes as i64, uploaded_at]).map(drop)
+        self.write(move |db, tenant| {
+            db.execute(
+                "DELETE FROM uploads WHERE tenant = ? AND name = ? AND digest = ?",
+                &[&tenant, &name, &digest],
+            )?;
+            let sql = "INSERT INTO uploads (tenant, name, digest, bytes, uploaded_at) VALUES (?, ?, ?, ?, ?)";
+            db.execute(sql, &[&tenant, &name, &digest, &(bytes as i64), &uploaded_at]).map(drop)
         })
         .await
     }
 
     /// The latest first.
     pub async fn uploads(&self) -> Result<Vec<Version>> {
-        self.with(|db, tenant| {
-            let read = |row: &Row<'_>| {
-                Ok(Version {
-                    name: row.get(0)?,
-                    digest: row.get(1)?,
-                    bytes: row.get::<_, i64>(2)? as u64,
-                    uploaded_at: row.get(3)?,
-                })
-            };
-            db.prepare(
-                "SELECT name, digest, bytes, uploaded_at FROM uploads WHERE tenant = ? ORDER BY rowid DESC",
-            )?
-            .query_map([tenant], read)?
-            .collect()
-        })
-        .await
+        let sql = "SELECT name, digest, bytes, uploaded_at FROM uploads WHERE tenant = ? ORDER BY rowid DESC";
+        let read = |row: &mut Row| {
+            Ok(Version {
+                name: row.text()?,
+                digest: row.text()?,
+                bytes: row.integer()? as u64,
+                uploaded_at: row.integer()?,
+            })
+        };
+        self.read(move |db, tenant| db.all(sql, &[&tenant], read)).await
     }
 
     pub async fn remove_uploads(&self, name: String) -> Result<()> {
-        self.with(move |db, tenant| {
-            db.execute("DELETE FROM uploads WHERE tenant = ? AND name = ?", [tenant, &name]).map(drop)
+        self.write(move |db, tenant| {
+            db.execute("DELETE FROM uploads WHERE tenant = ? AND name = ?", &[&tenant, &name]).map(drop)
         })
         .await
     }
 
     /// In sessions and uploaded skills.
     pub async fn bytes_used(&self) -> Result<u64> {
-        let sql = "SELECT (SELECT total(bytes) FROM sessions WHERE tenant = ?1) + (SELECT total(bytes) FROM uploads WHERE tenant = ?1)";
-        self.with(|db, tenant| db.query_row(sql, [tenant], |row| Ok(row.get::<_, f64>(0)? as u64))).await
+        let sql = "SELECT CAST(coalesce(sum(bytes), 0) AS BIGINT)
+            FROM (SELECT bytes FROM sessions WHERE tenant = ?1 UNION ALL SELECT bytes FROM uploads WHERE tenant = ?1) AS stored";
+        self.read(move |db, tenant| Ok(db.number(sql, &[&tenant])? as u64)).await
     }
 }

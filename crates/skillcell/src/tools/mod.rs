@@ -275,7 +275,7 @@ impl Toolbox {
             work(&own.flatten().unwrap_or(managed), &arguments)
         });
         let output = output.await;
-        self.runtime.touch(&session).await.and(output)
+        self.runtime.touch(&session, None).await.and(output)
     }
 
     async fn start(
@@ -290,17 +290,32 @@ impl Toolbox {
         let cancel_if_dropped = run.cancel.clone().drop_guard();
         let result = self.attend(run, options).await;
         cancel_if_dropped.disarm();
-        let (result, mut question) = (result?, None);
+        let result = result?;
         // Only here, and not in `get_run`: an answer is followed by the same call again.
-        if let Some(id) = &result.request_id {
-            let pending = self.runtime.store.requests().await?.into_iter().find(|pending| pending.id == *id);
-            question = pending.map(|pending| Question {
-                request_id: pending.id,
-                request: pending.request,
-                result: result.clone(),
-            });
-        }
-        Ok(ToolOutput { question, ..ToolOutput::of_run(result) })
+        Ok(ToolOutput { question: self.question_of(&result).await?, ..ToolOutput::of_run(result) })
+    }
+
+    async fn question_of(&self, result: &RunResult) -> Result<Option<Question>> {
+        let Some(id) = &result.request_id else { return Ok(None) };
+        let pending = self
+            .runtime
+            .store
+            .requests()
+            .await?
+            .into_iter()
+            .find(|pending| pending.id == *id && !pending.approved_once);
+        Ok(pending.map(|pending| Question {
+            request_id: pending.id,
+            request: pending.request,
+            result: result.clone(),
+        }))
+    }
+
+    /// The question that one of the user's runs raised on any replica, if it still waits. It is no part of the stable API.
+    #[doc(hidden)]
+    pub async fn question_after(&self, run_id: &str) -> Option<Question> {
+        let row = self.runtime.store.run(run_id.into()).await.ok()??;
+        self.question_of(&row.outcome.ok()?).await.ok()?
     }
 
     async fn attend(&self, run: Run, options: CallOptions<'_>) -> Result<RunResult> {

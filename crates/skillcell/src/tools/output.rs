@@ -53,6 +53,13 @@ pub struct Question {
     pub(super) result: RunResult,
 }
 
+impl Question {
+    /// Of the run that raised it.
+    pub fn run_id(&self) -> &str {
+        &self.result.run_id
+    }
+}
+
 impl ToolOutput {
     pub(super) fn of(value: &impl Serialize) -> Self {
         Self { text: serde_json::to_string(value).unwrap_or_default(), ..Self::default() }

@@ -1,0 +1,140 @@
+//! Keeps a session's local folder and its saved form alike.
+//!
+//! Bytes go to new objects first, and one write of the manifest then makes them count, so a save is whole or absent.
+//! Saves from two machines are merged file by file, and of two changes to one file the later stays.
+
+mod fetch;
+mod manifest;
+mod save;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+use skillcell_backends::{Folder, Listing};
+use tokio::runtime::Handle;
+
+use self::manifest::Manifest;
+use super::Bucket;
+use crate::error::{Error, Result};
+use crate::host::blocking;
+use crate::lease::{Lease, is_leased};
+use crate::store::Store;
+
+/// In the session's folder, and never saved.
+const OWN: &str = "mirror";
+const INDEX: &str = "index";
+/// Leased by all who have the session open.
+const USERS: &str = "users";
+
+#[derive(Clone)]
+pub(crate) struct Mirror {
+    pub bucket: Arc<dyn Bucket>,
+    pub store: Store,
+    pub session: String,
+    /// Whose changes are being saved, if a run's.
+    pub run: Option<String>,
+}
+
+/// What this machine last saved or fetched.
+#[derive(Default, Serialize, Deserialize)]
+struct Index {
+    /// Of the manifest that `known` equals; otherwise 0.
+    version: i64,
+    known: Manifest,
+    /// Of the local entries that are as `known` has them.
+    stamps: BTreeMap<OsString, u64>,
+}
+
+/// The local folder, while nobody else on this machine saves or fetches it.
+struct Local {
+    folder: Folder,
+    own: PathBuf,
+    index: Index,
+    _turn: File,
+}
+
+impl Local {
+    fn open(path: &Path) -> io::Result<Self> {
+        let own = path.join(OWN);
+        fs::create_dir_all(own.join(USERS))?;
+        let turn = File::open(&own)?;
+        turn.lock()?;
+        let index = fs::read(own.join(INDEX)).ok().and_then(|bytes| postcard::from_bytes(&bytes).ok());
+        let mut folder = Folder::open(path, &[])?;
+        folder.opens_up = true;
+        Ok(Self { folder, own, index: index.unwrap_or_default(), _turn: turn })
+    }
+
+    fn list(&self) -> io::Result<Listing> {
+        let mut listing = self.folder.list()?;
+        listing.retain(|path, _| !Path::new(path).starts_with(OWN));
+        Ok(listing)
+    }
+
+    fn write_index(&self) -> io::Result<()> {
+        fs::write(self.own.join("draft"), postcard::to_stdvec(&self.index).map_err(io::Error::other)?)?;
+        fs::rename(self.own.join("draft"), self.own.join(INDEX))
+    }
+}
+
+impl Mirror {
+    /// Fetches what has been saved. If nobody here has the session open, changes that were never saved are dropped.
+    /// The lease says that someone has.
+    pub async fn open(&self, path: &Path) -> Result<Option<Lease>> {
+        self.with(path, |mirror, local| {
+            let users = local.own.join(USERS);
+            File::open(&users)?.set_modified(SystemTime::now())?;
+            mirror.fetch(local, !is_leased(&users))?;
+            Lease::take(&users).map_err(io::Error::other)
+        })
+        .await
+    }
+
+    pub async fn refresh(&self, path: &Path) -> Result<()> {
+        self.with(path, |mirror, local| mirror.fetch(local, false)).await
+    }
+
+    pub async fn save(&self, path: &Path, run: Option<&str>) -> Result<()> {
+        Self { run: run.map(Into::into), ..self.clone() }.with(path, Self::send).await
+    }
+
+    pub async fn remove(self) -> Result<()> {
+        blocking(move || self.bucket.remove_folder(&self.object(None))).await
+    }
+
+    /// Whether a local folder is only a copy, and has been unused for this long.
+    pub fn is_spare(path: &Path, unused: Duration) -> bool {
+        let is_old = |found| crate::lease::age(&found) > unused;
+        path.join(OWN).join(INDEX).exists() && path.join(OWN).join(USERS).metadata().is_ok_and(is_old)
+    }
+
+    async fn with<T: Send + 'static>(
+        &self,
+        path: &Path,
+        work: fn(&Self, &mut Local) -> io::Result<T>,
+    ) -> Result<T> {
+        let (mirror, path) = (self.clone(), path.to_owned());
+        let done = blocking(move || work(&mirror, &mut Local::open(&path)?)).await;
+        done.map_err(|cause| cause.downcast::<Error>().unwrap_or_else(|cause| self.bucket.failed(&cause)))
+    }
+
+    fn object(&self, id: Option<u128>) -> String {
+        format!("v1/sessions/{}/{}", self.session, id.map(|id| format!("{id:032x}")).unwrap_or_default())
+    }
+
+    /// With its version, which is 0 if nothing has been saved.
+    fn manifest(&self, index: &Index) -> io::Result<(i64, Manifest)> {
+        let stored = Handle::current().block_on(self.store.manifest(self.session.clone(), index.version));
+        Ok(match stored.map_err(io::Error::other)? {
+            None => Default::default(),
+            Some((version, _)) if version == index.version => (version, index.known.clone()),
+            Some((version, bytes)) => (version, Manifest::decode(&bytes)?),
+        })
+    }
+}

@@ -1,0 +1,47 @@
+//! A bucket that keeps sessions' files and uploaded skills. With one, the local disk only holds copies.
+
+mod mirror;
+#[cfg(feature = "s3")]
+mod s3;
+
+use std::io::{self, Read, Write};
+use std::sync::Arc;
+
+pub(crate) use self::mirror::Mirror;
+use crate::error::{Error, ErrorCode, Result};
+use crate::host::Host;
+
+/// Its calls block. An object that is not there gives `NotFound`.
+pub(crate) trait Bucket: Send + Sync + std::fmt::Display {
+    /// The object appears whole, or not at all.
+    fn put(&self, name: &str, content: &mut dyn Read) -> io::Result<()>;
+
+    fn get(&self, name: &str, to: &mut dyn Write) -> io::Result<()>;
+
+    fn remove(&self, names: &[String]) -> io::Result<()>;
+
+    /// The whole names of the objects in a folder.
+    fn list(&self, folder: &str) -> io::Result<Vec<String>>;
+}
+
+impl dyn Bucket {
+    pub fn remove_folder(&self, folder: &str) -> Result<()> {
+        self.list(folder).and_then(|names| self.remove(&names)).map_err(|cause| self.failed(&cause))
+    }
+
+    pub fn failed(&self, cause: &io::Error) -> Error {
+        let hint = "Check the bucket, the AWS_* variables and the free space of the local disk.";
+        Error::new(ErrorCode::StorageFailed, format!("Cannot copy files to or from {self}: {cause}."), hint)
+    }
+}
+
+/// Nothing is called yet.
+#[cfg(feature = "s3")]
+pub(crate) fn open(host: &Host, url: &str) -> Result<Arc<dyn Bucket>> {
+    Ok(Arc::new(s3::S3::new(host, url)?))
+}
+
+#[cfg(not(feature = "s3"))]
+pub(crate) fn open(_: &Host, _: &str) -> Result<Arc<dyn Bucket>> {
+    Err(Error::not_built("S3"))
+}

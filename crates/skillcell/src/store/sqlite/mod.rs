@@ -1,0 +1,127 @@
+//! The state in one file, which the processes of one machine share.
+
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use rusqlite::types::{Assign, ValueRef};
+use rusqlite::{Connection, ErrorCode as SqlCode, ToSql, TransactionBehavior, params_from_iter};
+
+use super::sql::{Db, Fault, Outcome, Param, Row, Value};
+use crate::error::{Error, Result};
+use crate::host::{locked, make_private_folder};
+
+/// The database's version is the number of these that it has had. Append only.
+const MIGRATIONS: &[&str] =
+    &[include_str!("001.sql"), include_str!("002.sql"), include_str!("003.sql"), include_str!("004.sql")];
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub(super) struct Sqlite {
+    path: PathBuf,
+    /// Opened by the first query, so that commands with no need of state make none.
+    connection: Mutex<Option<Connection>>,
+}
+
+impl Sqlite {
+    pub fn new(folder: &Path) -> Self {
+        Self { path: folder.join("state.db"), connection: Mutex::default() }
+    }
+
+    /// Blocks.
+    pub fn run<T>(&self, is_write: bool, work: impl Fn(&dyn Db) -> Outcome<T>) -> Result<T> {
+        let mut slot = locked(&self.connection);
+        let connection = match &mut *slot {
+            Some(connection) => connection,
+            None => slot.insert(open(&self.path)?),
+        };
+        let mut write = || {
+            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let result = work(&*transaction)?;
+            transaction.commit().map(|()| result).map_err(Fault::from)
+        };
+        if is_write { write() } else { work(connection) }
+            .map_err(|fault| Error::storage(&self.path, fault.cause))
+    }
+}
+
+impl ToSql for Value {
+    fn to_sql(&self, place: Assign) -> rusqlite::Result<()> {
+        match self {
+            Self::Integer(number) => number.to_sql(place),
+            Self::Text(text) => text.to_sql(place),
+            Self::Bytes(bytes) => bytes.to_sql(place),
+        }
+    }
+}
+
+impl Db for Connection {
+    fn query(&self, sql: &str, values: &[&dyn Param]) -> Outcome<Vec<Row>> {
+        let mut statement = self.prepare_cached(sql)?;
+        let columns = statement.column_count();
+        let value = |found: ValueRef<'_>| match found {
+            ValueRef::Integer(number) => Value::Integer(Some(number)),
+            ValueRef::Text(text) => Value::Text(Some(String::from_utf8_lossy(text).into())),
+            ValueRef::Blob(bytes) => Value::Bytes(bytes.into()),
+            _ => Value::Text(None),
+        };
+        let (mut found, mut rows) =
+            (statement.query(params_from_iter(values.iter().map(|one| one.value())))?, Vec::new());
+        while let Some(row) = found.next()? {
+            let values = (0..columns).map(|column| row.get_ref(column).map(value));
+            rows.push(Row(values.collect::<Result<Vec<_>, _>>()?.into_iter()));
+        }
+        Ok(rows)
+    }
+
+    fn execute(&self, sql: &str, values: &[&dyn Param]) -> Outcome<u64> {
+        Ok(self.prepare_cached(sql)?.execute(params_from_iter(values.iter().map(|one| one.value())))? as u64)
+    }
+
+    fn field(&self, column: &str, name: &str) -> String {
+        format!("(CASE WHEN json_valid({column}) THEN {column} ->> '{name}' END)")
+    }
+}
+
+fn open(path: &Path) -> Result<Connection> {
+    make_private_folder(path.parent().unwrap_or(path))?;
+    let failed = |cause| Error::storage(path, cause);
+    let mut connection = Connection::open(path).map_err(failed)?;
+    connection.busy_timeout(PATIENCE).map_err(failed)?;
+    connection.set_prepared_statement_cache_capacity(64);
+    let started = Instant::now();
+    let version = loop {
+        match migrate(&mut connection) {
+            // Switching the journal mode does not wait for other processes by itself.
+            Err(error)
+                if error.sqlite_error_code() == Some(SqlCode::DatabaseBusy)
+                    && started.elapsed() < PATIENCE =>
+            {
+                std::thread::sleep(Duration::from_millis(10));
+            }
+            version => break version.map_err(failed)?,
+        }
+    };
+    if version > MIGRATIONS.len() {
+        return Err(super::too_new(&path.display(), version));
+    }
+    Ok(connection)
+}
+
+/// Returns the version that the database had.
+fn migrate(connection: &mut Connection) -> rusqlite::Result<usize> {
+    let version = |connection: &Connection| {
+        connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))
+    };
+    let found = version(connection)? as usize;
+    if found < MIGRATIONS.len() {
+        connection.pragma_update(None, "journal_mode", "wal")?;
+        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        // Another process may have got there first.
+        for (done, migration) in MIGRATIONS.iter().enumerate().skip(version(&transaction)? as usize) {
+            transaction.execute_batch(migration)?;
+            transaction.pragma_update(None, "user_version", done as u32 + 1)?;
+        }
+        transaction.commit()?;
+    }
+    Ok(found)
+}

@@ -1,124 +1,175 @@
-"""Times a warm `skillcell run` beside the bare interpreter and bubblewrap, and measures skillcell's memory.
+"""Measures what the sandbox costs, as ratios from runs that take turns. Approval and the audit trail are on.
 
-The three take turns, so that each sees the same machine. Needs `bwrap` on PATH.
+It needs bwrap, srt, codex, agentskills, uv and git on PATH; docs/benchmarks.md says how to get them.
 """
 
+from __future__ import annotations
+
 import argparse
-import json
 import os
 import random
-import statistics
+import shutil
 import subprocess
-import tempfile
 import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
+import peers
+from rig import PROGRAM, in_turns, memory_mib, output, private_folder, serving, write, write_catalog, write_skill
 from stdio_server import StdioServer
 
-SCRIPTS = {
-    "trivial.py": "print('ok')",
-    "which.py": "import os, sys\nprint(os.path.realpath(sys.executable))",
-    "flood.py": "import sys\nfor _ in range(1000):\n    sys.stdout.buffer.write(b'x' * 999_999 + b'\\n')",
-}
+RUN = [PROGRAM, "run", "bench", "trivial.py"]
+PACKAGES = ["pillow", "pypdf"]
 
 
-def bubblewrap(prefix: Path, venv: Path, skill: Path) -> list[str]:
-    """The same namespaces and mounts, as far as bubblewrap has them. It adds no seccomp, Landlock or limits."""
-    command = ["bwrap", "--unshare-all", "--die-with-parent", "--new-session", "--clearenv"]
-    for path in map(Path, ["/usr", "/bin", "/lib", "/lib64", "/etc/alternatives", "/etc/ld.so.cache"]):
-        command += ["--symlink", os.readlink(path)] if path.is_symlink() else ["--ro-bind-try", str(path)]
-        command.append(str(path))
-    command += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
-    for path in (prefix, venv, skill):
-        command += ["--ro-bind", str(path), str(path)]
-    return [*command, "--bind", ".", "/workspace", "--chdir", "/workspace", "--setenv", "LANG", "C.UTF-8"]
+def compare(work: str, ours: float, other: str, theirs: float, most: float | None = None) -> None:
+    target = "" if most is None else f"  {'within' if ours / theirs <= most else 'OVER'} {most}"
+    print(f"{work:44}{ours:8.1f} ms {ours / theirs:6.2f} x {other} ({theirs:.1f} ms){target}")
 
 
-def milliseconds(command: list[str]) -> float:
-    started = time.perf_counter()
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True)
-    elapsed = (time.perf_counter() - started) * 1000
-    if done.stdout != b"ok\n":
-        raise RuntimeError(f"{command} printed {done.stdout!r}")
-    # A sandbox is torn down after it returns, which must not be charged to the next in turn.
-    time.sleep(0.03)
-    return elapsed
+class Bench:
+    def __init__(self, root: Path, rounds: int) -> None:
+        self.root, self.rounds = root, rounds
+        output([PROGRAM, "approve", "bench"])
+        self.python = Path(output([PROGRAM, "run", "bench", "which.py"]).strip())
+        output([self.python, "-m", "venv", "--without-pip", root / "venv"])
+        self.bare = [str(root / "venv/bin/python"), str(root / "skills/bench/trivial.py")]
+        self.bubblewrap = [*peers.bubblewrap([self.python.parent.parent, root / "venv", root / "skills"]), *self.bare]
+        print(f"{self.python}, user {os.getuid()}, {os.cpu_count()} processors")
 
+    def catalog(self, count: int) -> Path:
+        """With the skill `bench` in it too."""
+        folder = self.root / f"catalog-{count}"
+        if not folder.exists():
+            self.words = write_catalog(folder, count - 1)
+            shutil.copytree(self.root / "skills/bench", folder / "bench")
+            os.sync()
+        return folder
 
-def peak_mib(pid: int) -> float:
-    """The peak resident memory of a process that is still running; 0 once it has ended."""
-    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return sum(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) / 1024
+    def warm(self) -> None:
+        with StdioServer([self.root / "skills"]) as server:
+            call = partial(server.call, "run_skill_script", skill_name="bench", script_name="trivial.py")
+            commands = {"bare": self.bare, "bubblewrap": self.bubblewrap, "run": RUN}
+            works = {name: partial(output, command) for name, command in commands.items()}
+            bare, bubblewrap, run, mcp = in_turns({**works, "mcp": lambda: call()["stdout"]}, self.rounds).values()
+        compare("run_skill_script over MCP", mcp, "bubblewrap", bubblewrap, 1)
+        compare("", mcp, "the bare interpreter", bare, 1.3)
+        compare("skillcell run", run, "bubblewrap", bubblewrap, 1.2)
 
+    def others(self) -> None:
+        commands = {"Codex": peers.codex(self.root), "sandbox-runtime": peers.sandbox_runtime(self.root)}
+        works = {name: partial(output, [*command, *self.bare]) for name, command in commands.items()}
+        times = in_turns({**works, "ours": partial(output, RUN)}, self.rounds // 10)
+        for name in works:
+            compare("skillcell run", times["ours"], name, times[name])
 
-def peak_while_running(command: list[str]) -> float:
-    peak = 0.0
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            peak = max(peak, peak_mib(process.pid))
-            time.sleep(0.002)
-    if process.returncode:
-        raise RuntimeError(f"{command} exited with {process.returncode}")
-    return peak
+    def large_catalog(self) -> None:
+        works = {str(count): partial(output, [*RUN, f"--skills={self.catalog(count)}"]) for count in (1, 10_000)}
+        one, many = in_turns(works, self.rounds // 2).values()
+        compare("skillcell run, with 10,000 skills", many, "with one", one, 1.25)
 
+    def large_project(self) -> None:
+        project = self.root / "project"
+        write(project, {f"src/part{n // 200}/module{n // 20}/file{n}.py": "pass\n" for n in range(2000)})
+        output(["sh", "-c", "git init -q && printf 'node_modules\nbuild\n' >.gitignore && git add -A"], project)
+        for ignored, count in [("node_modules", 40_000), ("build", 10_000)]:
+            write(project / ignored, {f"package{n // 100}/lib{n // 20}/file{n}.js": "" for n in range(count)})
+        os.sync()
+        output([PROGRAM, "approve", "bench"], project)
+        works = {"empty": partial(output, RUN), "project": partial(output, RUN, project)}
+        empty, full = in_turns(works, self.rounds // 2).values()
+        compare("skillcell run, in a large git project", full, "in an empty folder", empty, 1.5)
 
-def serve(program: Path, root: Path, count: int) -> None:
-    """Serves made-up skills, each with 40 words of description and 1,000 of instructions."""
-    chance = random.Random(count)
-    words = ["".join(chance.choices("aeioubdgklmnprst", k=7)) for _ in range(20_000)]
-    for number in range(count):
-        description, body = (" ".join(chance.choices(words, k=length)) for length in (40, 1000))
-        (root / f"s{number}").mkdir(parents=True)
-        (root / f"s{number}/SKILL.md").write_text(f"---\nname: s{number}\ndescription: {description}\n---\n{body}")
-    time.sleep(0.1)
-    with StdioServer(program, [root]) as server:
-        server.request("tools/list", {})
-        time.sleep(3)
-        idle, times = peak_mib(server.process.pid), []
-        for _ in range(10):
+    def throughput(self) -> None:
+        def sixteen_at_a_time(workers: list[Callable[[], str]]) -> str:
+            with ThreadPoolExecutor(16) as pool:
+                return "".join(set().union(*pool.map(lambda work: {work() for _ in range(10)}, workers)))
+
+        write(self.root, {"sixteen.toml": "limits.concurrent_runs = 16\nquotas.concurrent_runs = 16"})
+        with serving(f"--config={self.root}/sixteen.toml") as (_, new_client):
+            works = {
+                "bubblewrap": partial(sixteen_at_a_time, [partial(output, self.bubblewrap)] * 16),
+                "http": partial(sixteen_at_a_time, [new_client().run for _ in range(16)]),
+            }
+            bubblewrap, http = in_turns(works, 7, pause=0.5).values()
+        compare(f"160 runs over HTTP ({160_000 / http:.0f} a second)", http, "bubblewrap", bubblewrap, 1)
+
+    def listing(self) -> None:
+        def listed(command: list[str | Path]) -> str:
+            subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+            return "ok\n"
+
+        def commands(count: int) -> dict[str, Callable[[], str]]:
+            folder = self.catalog(count)
+            find: list[str | Path] = ["find", folder, "-name", "SKILL.md", "-exec", "cat", "{}", "+"]
+            empty = f"SKILLCELL_HOME={self.root}/absent"
+            return {f"find {count}": partial(listed, find), f"list {count}": partial(listed, ["env", empty, PROGRAM, "list", f"--skills={folder}"])}
+
+        if output([PROGRAM, "list", f"--skills={self.catalog(2000)}"]).count("\n") < 2000:
+            raise RuntimeError("not every skill is listed")
+        find, ours, _, ten_times = in_turns({**commands(2000), **commands(20_000)}, 15).values()
+        compare("list of 2,000 skills", ours, "find and cat", find, 1.5)
+        compare("list of 20,000 skills", ten_times, "2,000", ours, 11)
+        reference = partial(listed, ["agentskills", "to-prompt", *self.catalog(2000).iterdir()])
+        _, ours, theirs = in_turns({**commands(2000), "skills-ref": reference}, 3).values()
+        compare("list of 2,000 skills", ours, "skills-ref", theirs)
+
+    def first_run(self) -> None:
+        """Each starts from nothing, in a new folder, and downloads from this machine's index."""
+        script = self.root / "packaged/two/use.py"
+        write_skill(script.parent, {"use.py": "import PIL.Image, pypdf\nprint('ok')", "requirements.txt": "\n".join(PACKAGES)})
+        folders = (self.root / f"first-{number}" for number in range(1000))
+
+        def with_uv(folder: Path) -> str:
+            uv: list[str | Path] = ["uv", "--quiet", "--cache-dir", folder / "cache"]
+            output([*uv, "venv", "--python", self.python, folder / "venv"])
+            output([*uv, "pip", "install", "--compile-bytecode", "--python", folder / "venv", *PACKAGES])
+            return output([folder / "venv/bin/python", script])
+
+        def ours(folder: Path) -> str:
+            return output(["env", f"SKILLCELL_HOME={folder}", PROGRAM, f"--skills={script.parent}", "run", "two", "use.py", "--yes"])
+
+        uv, first = in_turns({"uv": lambda: with_uv(next(folders)), "ours": lambda: ours(next(folders))}, 11).values()
+        compare("first run, with two packages", first, "uv", uv, 1.3)
+
+    def memory(self) -> None:
+        def show(work: str, mib: float, most: int) -> None:
+            print(f"{work:44}{mib:8.1f} MiB  {'within' if mib < most else 'OVER'} {most}")
+
+        for name, options in [("streamed", []), ("as JSON", ["--json"])]:
+            peak, command = 0.0, [PROGRAM, "run", "bench", "flood.py", *options]
+            with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as process:
+                while process.poll() is None:
+                    peak = max(peak, memory_mib(process.pid))
+                    time.sleep(0.002)
+            show(f"1 GB of output, {name}", float("inf") if process.returncode else peak, 30)
+        chance = random.Random(0)
+        with StdioServer([self.catalog(10_000)]) as server:
+
+            def search() -> str:
+                return "ok\n" if server.call("search_skills", query=" ".join(chance.choices(self.words, k=8)))["skills"] else ""
+
+            server.request("tools/list", {})
             started = time.perf_counter()
-            server.call("search_skills", query=" ".join(chance.choices(words, k=8)))
-            times.append((time.perf_counter() - started) * 1000)
-        print(f"mcp with {count} skills: peak {idle:.1f} MiB idle, {peak_mib(server.process.pid):.1f} MiB searching;")
-        print(f"  the first search takes {times[0]:.0f} ms, and later ones {statistics.median(times[1:]):.0f} ms")
+            search()
+            first, [later] = time.perf_counter() - started, in_turns({"search": search}, 20).values()
+            server.call("run_skill_script", skill_name="bench", script_name="trivial.py")
+            show("mcp with 10,000 skills, after searches", memory_mib(server.process.pid), 80)
+            print(f"  its first search takes {first:.1f} s, and later ones {later:.0f} ms")
 
 
 def main() -> None:
+    parts = ["warm", "others", "large_catalog", "large_project", "throughput", "listing", "first_run", "memory"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--program", type=Path, default=Path("target/release/skillcell"))
+    parser.add_argument("--only", action="append", choices=parts)
     parser.add_argument("--rounds", type=int, default=200)
     options = parser.parse_args()
-    program = str(options.program.resolve())
-    with tempfile.TemporaryDirectory() as temporary:
-        root = Path(temporary)
-        skill, venv = root / "skills/bench", root / "venv"
-        skill.mkdir(parents=True)
-        for name, text in {"SKILL.md": "---\nname: bench\ndescription: Is timed.\n---\n", **SCRIPTS}.items():
-            (skill / name).write_text(text)
-        (root / "work").mkdir()
-        os.chdir(root / "work")
-        os.environ["SKILLCELL_HOME"] = str(root / "state")
-        skillcell = [program, "--skills", str(skill.parent)]
-        subprocess.run([*skillcell, "approve", "bench"], stdout=subprocess.DEVNULL, check=True)
-        run = [*skillcell, "run", "bench"]
-        found = subprocess.check_output([*run, "which.py", "--json"], stdin=subprocess.DEVNULL)
-        python = Path(json.loads(found)["stdout"].strip())
-        subprocess.run([python, "-m", "venv", "--without-pip", venv], check=True)
-        bare = [str(venv / "bin/python"), str(skill / "trivial.py")]
-        commands = {
-            "bare interpreter": bare,
-            "bubblewrap": [*bubblewrap(python.parent.parent, venv, skill), *bare],
-            "skillcell run": [*run, "trivial.py"],
-        }
-        rounds = [{name: milliseconds(command) for name, command in commands.items()} for _ in range(options.rounds)]
-        medians = {name: statistics.median(times[name] for times in rounds) for name in commands}
-        print(f"{python}, user {os.getuid()}, medians of {options.rounds} rounds")
-        for name, median in medians.items():
-            print(f"{name:18}{median:7.1f} ms{median / medians['bubblewrap']:7.2f} times bubblewrap")
-        for name, extra in [("streamed", []), ("as JSON", ["--json"])]:
-            print(f"1 GB of output, {name}: peak {peak_while_running([*run, 'flood.py', *extra]):.1f} MiB")
-        for count in (100, 10_000):
-            serve(Path(program), root / f"catalog-{count}", count)
+    with private_folder() as root:
+        bench = Bench(root, options.rounds)
+        for part in options.only or parts:
+            getattr(bench, part)()
 
 
 if __name__ == "__main__":

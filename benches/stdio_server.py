@@ -1,21 +1,19 @@
-"""Starts `skillcell mcp` with empty state, and calls its tools."""
+"""Starts `skillcell mcp`, and calls its tools."""
 
 from __future__ import annotations
 
 import json
-import os
 import subprocess
-import tempfile
 from pathlib import Path
 from typing import Any
 
+from rig import PROGRAM
+
 
 class StdioServer:
-    def __init__(self, program: Path, folders: list[Path]) -> None:
-        self.state = tempfile.TemporaryDirectory()
+    def __init__(self, folders: list[Path]) -> None:
         self.process = subprocess.Popen(
-            [program, "mcp", *(f"--skills={folder}" for folder in folders)],
-            env={**os.environ, "SKILLCELL_HOME": self.state.name},
+            [PROGRAM, "mcp", *(f"--skills={folder}" for folder in folders)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             encoding="utf-8",
@@ -29,7 +27,6 @@ class StdioServer:
 
     def __exit__(self, *_: object) -> None:
         self.process.communicate()
-        self.state.cleanup()
 
     def send(self, message: dict[str, Any]) -> None:
         print(json.dumps({"jsonrpc": "2.0", **message}), file=self.process.stdin, flush=True)

@@ -1,4 +1,5 @@
-# The image of remote sandboxes. `skillcell image build` builds it, and so does, from the repository's root:
+# The image of remote sandboxes, and of the server in the chart.
+# `skillcell image build` builds it, and so does, from the repository's root:
 #   docker build --file deploy/image/Dockerfile --tag NAME .
 ARG RUST=docker.io/library/rust:1-bookworm
 ARG BASE=docker.io/library/debian:trixie-slim
@@ -7,7 +8,7 @@ FROM ${RUST} AS program
 COPY Cargo.toml Cargo.lock /source/
 COPY crates /source/crates
 COPY deploy /source/deploy
-RUN cd /source && cargo build --release --locked && cp target/release/skillcell /skillcell
+RUN cd /source && cargo build --release --locked --features cluster && cp target/release/skillcell /skillcell
 
 FROM ${BASE}
 USER root

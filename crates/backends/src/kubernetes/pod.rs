@@ -10,7 +10,7 @@ use crate::engine::{PROGRAM, REBUILD};
 use crate::{KubernetesSettings, Order, State};
 
 pub(super) const CONTAINER: &str = "sandbox";
-/// What a pod asks of its node unless the settings say more. An idle one uses about a tenth of this memory.
+/// What a pod asks of its node unless the settings say more.
 const REQUESTS: [(&str, &str); 2] = [("cpu", "20m"), ("memory", "64Mi")];
 
 /// It meets the restricted Pod Security level, and holds no credential of the cluster's.
@@ -18,9 +18,9 @@ pub(super) fn spec(settings: &KubernetesSettings, order: &Order) -> Value {
     let mut requests = json!(std::collections::BTreeMap::from(REQUESTS));
     settings.requests.iter().for_each(|(name, amount)| requests[name] = json!(amount));
     let mut limits = json!(settings.limits);
-    let own = [("memory", order.limits.memory_bytes), ("cpu", order.limits.cpus.map(|cpus| cpus as u64))];
-    for (name, amount) in own.into_iter().filter(|(name, _)| !settings.limits.contains_key(*name)) {
-        amount.into_iter().for_each(|amount| limits[name] = json!(amount.to_string()));
+    let memory = order.limits.memory_bytes.map(|bytes| ("memory", format!("{}Mi", bytes >> 20)));
+    for (name, amount) in memory.into_iter().chain(order.limits.cpus.map(|cpus| ("cpu", cpus.to_string()))) {
+        limits[name] = json!(settings.limits.get(name).unwrap_or(&amount));
     }
     json!({
         "restartPolicy": "Never", "terminationGracePeriodSeconds": 1,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::State;
-use axum::http::header;
+use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use prometheus_client::metrics::counter::Counter;
@@ -18,7 +18,7 @@ use skillcell::{Error, ErrorCode, RunResult};
 use utoipa::ToSchema;
 
 use super::App;
-use super::reply::Reply;
+use super::reply::{Fault, Reply};
 
 type Counters = Family<[(&'static str, String); 2], Counter>;
 
@@ -85,10 +85,15 @@ pub(super) struct Health {
 
 /// Whether the server and its store answer
 #[utoipa::path(get, path = "/healthz", security(()), responses((status = 200, body = Health)))]
-pub(super) async fn health(State(app): State<Arc<App>>) -> Reply<Json<Health>> {
-    let down = || {
-        Error::new(ErrorCode::StorageFailed, "The store does not answer.", "Check the state folder's disk.")
-            .into()
-    };
-    app.service.is_healthy().await.then_some(Json(Health { status: "ok" })).ok_or_else(down)
+pub(super) async fn health(State(app): State<Arc<App>>) -> Result<Json<Health>, (StatusCode, Fault)> {
+    let down = Error::new(
+        ErrorCode::StorageFailed,
+        "The store does not answer.",
+        "Check the database, or the state folder's disk.",
+    );
+    app.service
+        .is_healthy()
+        .await
+        .then_some(Json(Health { status: "ok" }))
+        .ok_or((StatusCode::SERVICE_UNAVAILABLE, down.into()))
 }

@@ -51,6 +51,7 @@ fn main() {
 }
 
 fn start(cli: Cli, display: Display) -> Result<i32> {
+    share_heaps(if matches!(cli.command, Command::Serve(_)) { 4 } else { 1 });
     let runtime = runtime(cli.global, &cli.command)?;
     runtime.warnings().iter().for_each(|warning| note("warning", warning));
     let mut threads = if matches!(cli.command, Command::Serve(_)) {
@@ -70,6 +71,16 @@ fn start(cli: Cli, display: Display) -> Result<i32> {
     // A thread may still be waiting for standard input.
     threads.shutdown_background();
     code
+}
+
+/// By default glibc gives each thread a heap, and each heap keeps what its largest task needed.
+#[allow(unsafe_code)]
+fn share_heaps(_most: i32) {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it only sets a number, and no other thread exists yet.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, _most)
+    };
 }
 
 fn runtime(global: Global, command: &Command) -> Result<Runtime> {

@@ -18,6 +18,9 @@ pub trait Backend: Send + Sync {
 
     async fn start(&self, spec: &Spec) -> Result<Process, Error>;
 
+    /// A run with the limits, network and private paths of this spec may come soon. It returns at once.
+    fn expect(&self, _like: &Spec) {}
+
     /// Removes what sandboxes of killed processes left behind.
     async fn sweep(&self);
 

@@ -201,6 +201,9 @@ impl Runtime {
             ]
             .map(|(name, value)| (name.to_owned(), value)),
         );
-        self.store.append_event(event).await
+        // What has happened already is not worth a wait for the disk.
+        if kind == EventKind::RunEnded { self.store.without_flush() } else { self.store.clone() }
+            .append_event(event)
+            .await
     }
 }

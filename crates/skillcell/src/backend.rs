@@ -21,7 +21,7 @@ pub(crate) fn choose(host: &Host, config: &Config, database: Option<&str>) -> Re
     match config.backend {
         #[cfg(target_os = "linux")]
         BackendName::Local => {
-            Ok(Arc::new(skillcell_sandbox::LocalBackend { tier: tier(config), ..Default::default() }))
+            Ok(Arc::new(skillcell_sandbox::LocalBackend::new(tier(config), Default::default())))
         }
         #[cfg(not(target_os = "linux"))]
         BackendName::Local => unavailable("The local backend needs Linux."),

@@ -21,6 +21,8 @@ pub(crate) enum Shelf {
     Tools,
     /// Which digest a skill's folder had when it was last read.
     Stamps,
+    /// Where each skill of a large catalog was.
+    Catalogs,
     Locks,
     /// What each image of a remote backend holds.
     Images,
@@ -121,10 +123,16 @@ pub(crate) fn read_record<T: DeserializeOwned>(path: &Path) -> Option<T> {
     serde_json::from_slice(&fs::read(path).ok()?).ok()
 }
 
-/// Replaces the file in one step.
 pub(crate) fn write_record(path: &Path, record: &impl Serialize) -> Result<()> {
+    write_whole(path, &serde_json::to_vec(record).map_err(io::Error::from).at(path)?)
+}
+
+/// Replaces the file in one step.
+pub(crate) fn write_whole(path: &Path, content: &[u8]) -> Result<()> {
     make_private_folder(path.parent().unwrap_or(path))?;
     let draft = path.with_file_name(new_id(".draft"));
-    let json = serde_json::to_vec(record).map_err(io::Error::from);
-    json.and_then(|json| fs::write(&draft, json)).and_then(|()| fs::rename(&draft, path)).at(path)
+    fs::write(&draft, content)
+        .and_then(|()| fs::rename(&draft, path))
+        .inspect_err(|_| _ = fs::remove_file(&draft))
+        .at(path)
 }

@@ -57,8 +57,9 @@ impl Collected {
         let is_due = |path: &Path, unused| {
             everything || is_remnant(path) || path.metadata().is_ok_and(|found| age(&found) > unused)
         };
-        children(&cache.shelf(Shelf::Images))
-            .iter()
+        [Shelf::Images, Shelf::Catalogs]
+            .into_iter()
+            .flat_map(|shelf| children(&cache.shelf(shelf)))
             .filter(|path| is_due(path, UNUSED))
             .for_each(|path| _ = fs::remove_file(path));
         let mut current: HashSet<OsString> = HashSet::new();

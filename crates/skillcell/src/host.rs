@@ -112,6 +112,7 @@ pub(crate) fn follow(path: &Path) -> Route {
         match part.components().next() {
             Some(Component::ParentDir) => _ = route.end.pop(),
             Some(Component::CurDir) | None => {}
+            Some(Component::RootDir) => route.end.push(part),
             _ => {
                 route.end.push(part);
                 if let Some(to) = route.end.read_link().ok().filter(|_| route.links.len() < 40) {
@@ -143,6 +144,12 @@ pub(crate) async fn joined<T>(task: tokio::task::JoinHandle<T>) -> T {
         // The async runtime is shutting down, and is about to drop this task.
         Err(Err(_)) => std::future::pending().await,
     }
+}
+
+/// How many this process may use. Finding out takes several files.
+pub(crate) fn processors() -> usize {
+    static COUNT: std::sync::OnceLock<usize> = std::sync::OnceLock::new();
+    *COUNT.get_or_init(|| std::thread::available_parallelism().map_or(1, Into::into))
 }
 
 /// Seconds since 1970.

@@ -3,13 +3,14 @@
 use std::fs::File;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use skillcell_sandbox::Backend;
 
 use crate::approval::Approver;
 use crate::cache::Cache;
-use crate::catalog::{Catalog, Memory, Root, Skill, roots};
+use crate::catalog::{Catalog, Index, Memory, Root, Skill, roots};
 use crate::config::Config;
 use crate::environment::Finder;
 use crate::error::Result;
@@ -43,6 +44,7 @@ pub struct Shared {
     pub(crate) bucket: Option<Arc<dyn Bucket>>,
     pub(crate) approver: Option<Arc<dyn Approver>>,
     pub(crate) queue: Arc<Queue>,
+    pub(crate) has_run: Arc<AtomicBool>,
     /// Set in a server, and for all but a private one's user, the tenant too.
     pub(crate) server: Option<Arc<Server>>,
     pub(crate) tenant: Option<Arc<Tenant>>,
@@ -161,6 +163,7 @@ impl RuntimeBuilder {
             bucket,
             approver,
             queue,
+            has_run: Arc::default(),
             only,
             memory,
             backend,
@@ -233,11 +236,41 @@ impl Runtime {
         work: impl FnOnce(&Self, &Skill) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (runtime, skill) = (self.clone(), skill.to_owned());
-        blocking(move || work(&runtime, runtime.scan().find(&skill)?)).await
+        blocking(move || work(&runtime, runtime.scan_for(Some(&skill), None).find(&skill)?)).await
     }
 
     pub(crate) fn scan(&self) -> Catalog {
-        let mut catalog = Catalog::scan(&self.roots, &self.config, &mut locked(&self.memory));
+        self.scan_and_note(false)
+    }
+
+    /// Enough of the catalog to find `skill`, and to protect the skills in `workspace`.
+    pub(crate) fn scan_for(&self, skill: Option<&str>, workspace: Option<&Path>) -> Catalog {
+        let uploads = self.tenant.as_ref().map(|tenant| locked(&tenant.skills).clone()).unwrap_or_default();
+        let is_uploaded = |skill: &Skill| uploads.iter().any(|upload| upload.name == skill.name);
+        let upload = uploads
+            .iter()
+            .find(|upload| skill.is_some_and(|wanted| wanted == upload.id || wanted == upload.name));
+        if let Some(upload) = upload.filter(|upload| {
+            self.only.is_empty() && workspace.is_none() && self.config.settings(upload).enabled != Some(false)
+        }) {
+            return Catalog { skills: vec![upload.clone()], ..Catalog::default() };
+        }
+        let workspace = workspace.and_then(|folder| self.host.cwd.join(folder).canonicalize().ok());
+        let noted = Index::new(&self.cache, &self.roots, &self.config).find(skill, workspace.as_deref());
+        noted
+            .filter(|noted| self.only.is_empty() && !noted.skills.iter().any(is_uploaded))
+            .unwrap_or_else(|| self.scan_and_note(true))
+    }
+
+    /// Only a lookup starts an index, so that listing writes nothing new.
+    fn scan_and_note(&self, is_lookup: bool) -> Catalog {
+        let (index, mut memory) = (Index::new(&self.cache, &self.roots, &self.config), locked(&self.memory));
+        let started = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let mut catalog = Catalog::scan(&self.roots, &self.config, &mut memory);
+        if is_lookup || index.exists() {
+            index.write(&catalog, started);
+        }
+        drop(memory);
         if let Some(tenant) = &self.tenant {
             catalog.put_first(
                 locked(&tenant.skills)

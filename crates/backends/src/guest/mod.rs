@@ -62,7 +62,7 @@ async fn serve(home: PathBuf) -> io::Result<()> {
         match request {
             Request::Run(spec, tier) => {
                 let run = run::Run {
-                    backend: LocalBackend { tier, ..Default::default() },
+                    backend: LocalBackend::new(tier, Default::default()),
                     link: link.clone(),
                     kill: &kill,
                 };
@@ -71,7 +71,7 @@ async fn serve(home: PathBuf) -> io::Result<()> {
                 wire.send(&())?;
             }
             Request::Describe(tier) => {
-                let probe = LocalBackend { tier, ..Default::default() }.probe().await;
+                let probe = LocalBackend::new(tier, Default::default()).probe().await;
                 wire.send(&probe.map(|probe| Description { machine: Machine::here(|_| true), probe }))?;
             }
         }

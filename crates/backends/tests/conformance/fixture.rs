@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use tokio::io::AsyncReadExt;
 
 pub fn local(tier: Tier, accounting: Accounting) -> Box<dyn Backend> {
-    Box::new(LocalBackend { tier: Some(tier), accounting })
+    Box::new(LocalBackend::new(Some(tier), accounting))
 }
 
 /// On the engine that the environment names.

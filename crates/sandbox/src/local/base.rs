@@ -1,4 +1,4 @@
-//! Puts the system's files beneath a spec's own.
+//! The part of a sandbox that can be made before its run is known.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -7,11 +7,12 @@ use rustix::process::{getegid, geteuid};
 use rustix::system::uname;
 
 use super::launcher::ID;
+use super::protocol::{Accounting, Launch};
 use crate::system::{NOT_PROGRAMS, PROGRAMS, SETTINGS, VERSIONED};
 use crate::{HOME, Mount, Network, Spec, Tier, is_system_path};
 
-/// `spec` with the system's files mounted before its own.
-pub(super) fn beneath(spec: &Spec, tier: Tier) -> Spec {
+/// What a sandbox for `spec` has before anything of the run's own: its limits, its network and the system's files.
+pub(super) fn of(spec: &Spec, tier: Tier, accounting: Accounting) -> Launch {
     let mut mounts = Vec::new();
     for path in PROGRAMS.iter().map(Path::new).filter(|path| path.exists()) {
         mounts.push(match fs::read_link(path) {
@@ -49,12 +50,12 @@ pub(super) fn beneath(spec: &Spec, tier: Tier) -> Spec {
         Mount::file("/etc/group", format!("skillcell:x:{group}:\nnogroup:x:65534:\n")),
         Mount::file("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n"),
     ]);
-    mounts.extend(spec.mounts.iter().cloned());
-    Spec { mounts, ..spec.clone() }
+    let base = Spec { mounts, network: spec.network, limits: spec.limits, ..Spec::new([""; 0]) };
+    Launch { spec: base, hidden: hidden(spec), accounting, tier }
 }
 
 /// What to cover among the system's files.
-pub(super) fn hidden(spec: &Spec) -> Vec<PathBuf> {
+fn hidden(spec: &Spec) -> Vec<PathBuf> {
     // A service account's home can be a system folder itself, such as /usr/sbin.
     let is_inside = |path: &&PathBuf| {
         is_system_path(path) && !crate::SYSTEM_PATH.split(':').any(|bin| Path::new(bin).starts_with(path))

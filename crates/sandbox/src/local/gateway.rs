@@ -18,11 +18,13 @@ pub(super) struct Line(UnixStream);
 
 impl Line {
     /// Our end, and the launcher's.
-    pub(super) fn pair() -> io::Result<(Self, OwnedFd)> {
+    pub(super) fn pair() -> io::Result<(OwnedFd, OwnedFd)> {
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-        let (ours, theirs) =
-            rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?;
-        Ok((Self(watched(ours)?), theirs))
+        Ok(rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?)
+    }
+
+    pub(super) fn over(ours: OwnedFd) -> io::Result<Self> {
+        watched(ours).map(Self)
     }
 
     /// The next message's descriptor, if it has one; `None` once the launcher is gone.

@@ -6,28 +6,39 @@ mod diagnose;
 mod gateway;
 #[allow(unsafe_code)]
 mod launcher;
+mod nursery;
 mod protocol;
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
-use std::process::Stdio;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf, pipe};
-use tokio::process::{Child, Command};
+use tokio::task::JoinHandle;
 
 use self::gateway::{Line, LocalGateway};
+use self::nursery::{Nursery, Waiting};
 pub use self::protocol::Accounting;
 use self::protocol::{Enforced, Failure, Launch, Report};
 use crate::{Backend, Control, Error, Exit, Gateway, Guarantee, Limits, Network, Probe, Process, Spec, Tier};
 
-#[derive(Clone, Copy, Debug, Default)]
 pub struct LocalBackend {
-    pub accounting: Accounting,
-    /// `None` is the strongest that starts.
-    pub tier: Option<Tier>,
+    accounting: Accounting,
+    tier: Option<Tier>,
+    nursery: Arc<Nursery>,
+    spare: Mutex<Option<Spare>>,
+    /// At the last try.
+    lacks_namespaces: AtomicBool,
+}
+
+/// A sandbox that no run has had, and the kind of spec that it is for.
+struct Spare {
+    limits: Limits,
+    network: Network,
+    made: JoinHandle<io::Result<Waiting>>,
 }
 
 #[async_trait]
@@ -68,6 +79,18 @@ impl Backend for LocalBackend {
         })
     }
 
+    fn expect(&self, like: &Spec) {
+        let (nursery, accounting, spec) = (self.nursery.clone(), self.accounting, like.clone());
+        if self.tier != Some(Tier::Landlock) && !self.lacks_namespaces.load(Ordering::Relaxed) {
+            self.spare().get_or_insert_with(|| {
+                let made = tokio::task::spawn_blocking(move || {
+                    nursery.launcher(base::of(&spec, Tier::Namespaces, accounting), true)
+                });
+                Spare { limits: like.limits, network: like.network, made }
+            });
+        }
+    }
+
     async fn sweep(&self) {
         launcher::sweep();
     }
@@ -81,11 +104,28 @@ struct Started {
 }
 
 impl LocalBackend {
+    /// With no tier, it uses the strongest that starts.
+    pub fn new(tier: Option<Tier>, accounting: Accounting) -> Self {
+        Self {
+            accounting,
+            tier,
+            nursery: Arc::default(),
+            spare: Mutex::default(),
+            lacks_namespaces: false.into(),
+        }
+    }
+
+    fn spare(&self) -> MutexGuard<'_, Option<Spare>> {
+        self.spare.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// Also returns why a stronger tier did not start. The launch itself is the trial, since a machine can
     /// refuse as late as a fresh `/proc`, and nothing is remembered, so a passing refusal costs one run.
     async fn strongest(&self, spec: &Spec) -> Result<(Started, Option<Failure>), Error> {
         let first = self.tier.unwrap_or(Tier::Namespaces);
-        match self.launch(spec, first).await.map_err(diagnose::lost)? {
+        let launched = self.launch(spec, first).await.map_err(diagnose::lost)?;
+        self.lacks_namespaces.store(launched.as_ref().is_err_and(Failure::is_refusal), Ordering::Relaxed);
+        match launched {
             Ok(started) => Ok((started, None)),
             Err(refusal) if self.tier.is_none() && refusal.is_refusal() => {
                 match self.launch(spec, Tier::Landlock).await.map_err(diagnose::lost)? {
@@ -98,53 +138,62 @@ impl LocalBackend {
     }
 
     async fn launch(&self, spec: &Spec, tier: Tier) -> io::Result<Result<Started, Failure>> {
-        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-        // With no `pre_exec` hook this is a `posix_spawn`, whose cost does not grow with our memory.
-        let process = Command::new("/proc/self/exe")
-            .arg0("skillcell-launcher")
-            .env_clear()
-            .envs(std::env::vars_os().filter(|(name, _)| name == "LD_LIBRARY_PATH" || name == "TMPDIR"))
-            .env(launcher::entry_variable(), "1")
-            .stdin(OwnedFd::from(theirs))
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()?;
-        let (stdin, stdout, stderr, (line, far_end)) = (io::pipe()?, io::pipe()?, io::pipe()?, Line::pair()?);
-        protocol::send(&ours, &[0], &[stdin.0.as_fd(), stdout.1.as_fd(), stderr.1.as_fd(), far_end.as_fd()])?;
-        drop(far_end);
-        let streams = (
-            pipe::Sender::from_owned_fd(stdin.1.into())?,
-            pipe::Receiver::from_owned_fd(stdout.0.into())?,
-            pipe::Receiver::from_owned_fd(stderr.0.into())?,
-        );
-        let launch = Launch {
-            spec: base::beneath(spec, tier),
-            hidden: base::hidden(spec),
-            accounting: self.accounting,
-            tier,
-        };
-        ours.set_nonblocking(true)?;
-        let (reports, mut lifeline) = UnixStream::from_std(ours)?.into_split();
-        // A launcher that fails before it reads this still reports why.
-        _ = lifeline.write_all(&protocol::line(&launch)?).await;
-        let mut launcher = Launcher { reports: BufReader::new(reports).lines(), lifeline, _process: process };
-        let Some(listener) = line.receive().await? else {
-            return match launcher.next().await? {
-                Report::Failed(failure) => Ok(Err(failure)),
-                Report::Ended(..) => Err(io::Error::other("it ended before it started")),
-            };
-        };
-        let gateway = listener.map(|listener| LocalGateway::new(listener, line)).transpose()?;
-        Ok(Ok(Started { tier, streams, gateway, launcher }))
+        let base = base::of(spec, tier, self.accounting);
+        let spare =
+            self.spare().take_if(|spare| (spare.limits, spare.network) == (spec.limits, spec.network));
+        if let Some(spare) = spare
+            && let Ok(Ok(waiting)) = spare.made.await
+            && waiting.base == base
+            && is_silent(&waiting.socket)
+            && let Some(launched) = set_off(waiting, spec).await?
+        {
+            return Ok(launched);
+        }
+        set_off(self.nursery.launcher(base, false)?, spec)
+            .await?
+            .ok_or_else(|| io::Error::other("it gave up"))
     }
 }
 
+/// A launcher that has failed, given up or been killed has made its socket readable.
+fn is_silent(socket: &std::os::unix::net::UnixStream) -> bool {
+    use rustix::event::{PollFd, PollFlags, poll};
+    poll(&mut [PollFd::new(socket, PollFlags::IN)], Some(&Default::default())) == Ok(0)
+}
+
+/// `None` if the launcher was stale.
+async fn set_off(
+    Waiting { base, socket, line, streams }: Waiting,
+    spec: &Spec,
+) -> io::Result<Option<Result<Started, Failure>>> {
+    let mounts = [&base.spec.mounts[..], &spec.mounts].concat();
+    let (launch, line) = (Launch { spec: Spec { mounts, ..spec.clone() }, ..base }, Line::over(line)?);
+    socket.set_nonblocking(true)?;
+    let (reports, mut lifeline) = UnixStream::from_std(socket)?.into_split();
+    // A launcher that fails before it reads this still reports why.
+    _ = lifeline.write_all(&protocol::line(&launch)?).await;
+    let streams = (
+        pipe::Sender::from_owned_fd(streams.0.into())?,
+        pipe::Receiver::from_owned_fd(streams.1.into())?,
+        pipe::Receiver::from_owned_fd(streams.2.into())?,
+    );
+    let mut launcher = Launcher { reports: BufReader::new(reports).lines(), lifeline };
+    let Some(listener) = line.receive().await? else {
+        return match launcher.next().await? {
+            Report::Failed(failure) => Ok(Some(Err(failure))),
+            Report::Stale => Ok(None),
+            Report::Ended(..) => Err(io::Error::other("it ended before it started")),
+        };
+    };
+    let gateway = listener.map(|listener| LocalGateway::new(listener, line)).transpose()?;
+    Ok(Some(Ok(Started { tier: launch.tier, streams, gateway, launcher })))
+}
+
+/// It reports first, and tears the sandbox down afterwards.
 struct Launcher {
     reports: Lines<BufReader<OwnedReadHalf>>,
     /// The sandbox ends when this closes, which the kernel sees to if we are killed.
     lifeline: OwnedWriteHalf,
-    /// Not waited for: it reports first and tears the sandbox down afterwards. Tokio reaps it.
-    _process: Child,
 }
 
 impl Launcher {
@@ -158,6 +207,7 @@ impl Launcher {
         match self.next().await.map_err(diagnose::lost)? {
             Report::Ended(exit, enforced) => Ok((exit, enforced)),
             Report::Failed(failure) => Err(diagnose::refused(&failure)),
+            Report::Stale => Err(diagnose::lost(io::Error::other("it gave up"))),
         }
     }
 }

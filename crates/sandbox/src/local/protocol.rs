@@ -1,6 +1,6 @@
-//! What the backend and its launcher say over their socket: the program's three streams and a second line,
-//! one JSON line that describes the launch, and one JSON line back. On the second line, the launcher says
-//! that the sandbox is up, and hands out sockets of its loopback. Both ends are the same executable.
+//! What the backend and its launcher say over their socket: a JSON line with what all runs of these limits have in
+//! common, another that describes the run, and one back. On a second line, the launcher says that the sandbox is
+//! up, and hands out sockets of its loopback. Both ends are the same executable.
 
 use std::io::{self, BufRead, BufReader, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -12,12 +12,13 @@ use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
     SendFlags,
 };
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub(super) use crate::Tier;
 use crate::{Exit, Spec};
 
-#[derive(Serialize, Deserialize)]
+#[derive(PartialEq, Serialize, Deserialize)]
 pub(super) struct Launch {
     pub spec: Spec,
     /// Paths among the system's files to cover.
@@ -39,6 +40,8 @@ pub enum Accounting {
 pub(super) enum Report {
     Ended(Exit, Enforced),
     Failed(Failure),
+    /// It was made ahead of time, and no longer shows the machine as it is. Nothing has started.
+    Stale,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -48,7 +51,7 @@ pub(super) struct Enforced {
     pub cgroup_version: Option<u8>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Failure {
     /// Completes "could not …".
     pub step: String,
@@ -73,9 +76,9 @@ pub(super) fn line(message: &impl Serialize) -> io::Result<Vec<u8>> {
     Ok(line)
 }
 
-/// At most four descriptors.
+/// At most five descriptors.
 pub(super) fn send(socket: impl AsFd, bytes: &[u8], descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(5))];
     let mut rights = SendAncillaryBuffer::new(&mut space);
     if !descriptors.is_empty() {
         rights.push(SendAncillaryMessage::ScmRights(descriptors));
@@ -85,7 +88,7 @@ pub(super) fn send(socket: impl AsFd, bytes: &[u8], descriptors: &[BorrowedFd<'_
 }
 
 pub(super) fn receive(socket: impl AsFd, bytes: &mut [u8]) -> io::Result<(usize, Vec<OwnedFd>)> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(5))];
     let mut rights = RecvAncillaryBuffer::new(&mut space);
     let message =
         rustix::net::recvmsg(socket, &mut [IoSliceMut::new(bytes)], &mut rights, RecvFlags::CMSG_CLOEXEC)?;
@@ -96,12 +99,8 @@ pub(super) fn receive(socket: impl AsFd, bytes: &mut [u8]) -> io::Result<(usize,
     Ok((message.bytes, descriptors))
 }
 
-pub(super) fn receive_launch(socket: &UnixStream) -> io::Result<(Launch, [OwnedFd; 4])> {
-    let streams = receive(socket, &mut [0])?
-        .1
-        .try_into()
-        .map_err(|_| io::Error::other("the streams did not arrive"))?;
+pub(super) fn read<T: DeserializeOwned>(socket: &mut BufReader<&UnixStream>) -> io::Result<T> {
     let mut line = String::new();
-    BufReader::new(socket).read_line(&mut line)?;
-    Ok((serde_json::from_str(&line)?, streams))
+    socket.read_line(&mut line)?;
+    Ok(serde_json::from_str(&line)?)
 }

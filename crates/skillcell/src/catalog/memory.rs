@@ -1,39 +1,46 @@
-//! Every call looks at the folders again, so that edits are noticed at once. This saves parsing, and
+//! Every listing looks at the folders again, so that edits are noticed at once. This saves parsing, and
 //! indexing for search, the manifests that have not changed.
 
 use std::collections::HashMap;
-use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
-
-use skillcell_format::change_time;
+use std::ffi::OsString;
 
 use super::walk::Found;
 use super::{Origin, Skill, Skipped};
-use crate::snapshot::has_settled;
+use crate::workspace::Stamp;
 
-/// By each manifest's real path: its size, inode and change time, and the skill that it gave.
+/// By each manifest's real path.
 #[derive(Default)]
-pub(crate) struct Memory(HashMap<PathBuf, ((u64, u64, i128), Skill)>);
+pub(crate) struct Memory(HashMap<OsString, Box<Known>>);
+
+struct Known {
+    stamp: Stamp,
+    skill: Skill,
+    is_found: bool,
+}
 
 impl Memory {
-    /// Moves what `earlier` knows of this manifest here, so that what is not found again is forgotten.
-    pub(super) fn read(
-        &mut self,
-        earlier: &mut Self,
-        found: Found,
-        origin: Origin,
-    ) -> Result<Skill, Skipped> {
-        let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let stamp = found.real.metadata().ok().map(|file| (file.len(), file.ino(), change_time(&file)));
-        let known = earlier.0.remove(&found.real).filter(|(was, skill)| {
-            Some(*was) == stamp && skill.path == found.path && skill.folder == found.folder
-        });
-        let real = found.real.clone();
-        let skill =
-            known.map_or_else(|| Skill::read(found, origin), |(_, skill)| Ok(Skill { origin, ..skill }))?;
-        self.0.extend(
-            stamp.filter(|stamp| has_settled(stamp.2, now)).map(|stamp| (real, (stamp, skill.clone()))),
-        );
+    pub(super) fn begin(&mut self) {
+        self.0.values_mut().for_each(|known| known.is_found = false);
+    }
+
+    pub(super) fn read(&mut self, found: Found, origin: Origin) -> Result<Skill, Skipped> {
+        let stamp = found.real.metadata().ok().map(|file| Stamp::of(&file)).filter(Stamp::has_settled);
+        if let Some(Known { stamp: was, skill, is_found }) =
+            self.0.get_mut(found.real.as_os_str()).map(|known| &mut **known)
+            && Some(*was) == stamp
+            && (skill.path.as_os_str(), skill.folder.as_os_str())
+                == (found.path.as_os_str(), found.folder.as_os_str())
+        {
+            *is_found = true;
+            return Ok(Skill { origin, ..skill.clone() });
+        }
+        let (real, skill) = (found.real.clone().into(), Skill::read(found, origin)?);
+        self.0
+            .extend(stamp.map(|stamp| (real, Known { stamp, skill: skill.clone(), is_found: true }.into())));
         Ok(skill)
+    }
+
+    pub(super) fn forget_the_rest(&mut self) {
+        self.0.retain(|_, known| known.is_found);
     }
 }

@@ -1,5 +1,6 @@
 //! Every skill that the roots hold, and every file that was skipped.
 
+mod index;
 mod memory;
 mod prompt;
 pub(crate) mod roots;
@@ -14,10 +15,11 @@ use std::sync::{Arc, OnceLock};
 use serde::{Serialize, Serializer};
 use skillcell_format::{Digest, FileIndex, Manifest, Tree, fold};
 
+pub(crate) use self::index::Index;
 pub(crate) use self::memory::Memory;
 pub use self::prompt::Prompt;
 pub(crate) use self::roots::{Origin, Root};
-use self::walk::Found;
+use self::walk::{Found, Trail};
 use crate::config::Config;
 use crate::error::{Error, ErrorCode, Result};
 use crate::text::{hash, nearest};
@@ -30,9 +32,8 @@ pub struct Catalog {
     pub skills: Vec<Skill>,
     /// Files and folders that gave no skill.
     pub skipped: Vec<Skipped>,
-    /// Links in the roots. Where they lead is as good as a root.
     #[serde(skip)]
-    pub(crate) links: Vec<PathBuf>,
+    pub(crate) trail: Trail,
 }
 
 /// A skill's entry in the [`Catalog`].
@@ -150,8 +151,10 @@ pub(crate) fn manifest_file(folder: &Path) -> Option<PathBuf> {
 
 /// Sorted, and each once.
 pub(crate) fn manifests_under(root: &Path) -> Vec<PathBuf> {
-    let found =
-        walk::walk(root, &mut Vec::new()).0.into_iter().filter_map(|found| manifest_file(&found.folder));
+    let found = walk::walk(root, &mut Trail::default())
+        .0
+        .into_iter()
+        .filter_map(|found| manifest_file(&found.folder));
     found.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
 }
 
@@ -178,14 +181,14 @@ impl Skipped {
 
 impl Catalog {
     pub(crate) fn scan(roots: &[Root], config: &Config, memory: &mut Memory) -> Self {
-        let mut earlier = std::mem::take(memory);
+        memory.begin();
         let mut catalog = Self::default();
         // Both lead to a place in `skills`; the first has none for a file that was skipped.
         let mut by_file: HashMap<PathBuf, Option<usize>> = HashMap::new();
         let mut by_name: HashMap<String, Vec<usize>> = HashMap::new();
         let mut digests: HashMap<usize, Option<Digest>> = HashMap::new();
         for root in roots.iter().filter(|root| root.named || root.path.exists()) {
-            let (found, failed) = walk::walk(&root.path, &mut catalog.links);
+            let (found, failed) = walk::walk(&root.path, &mut catalog.trail);
             catalog.skipped.extend(failed.into_iter().map(|(path, cause)| Skipped {
                 path,
                 code: ErrorCode::SkillUnreadable,
@@ -195,7 +198,7 @@ impl Catalog {
                 let folder = found.folder.clone();
                 let place = *by_file.entry(found.real.clone()).or_insert_with(|| {
                     let mut skill = memory
-                        .read(&mut earlier, found, root.origin)
+                        .read(found, root.origin)
                         .map_err(|skipped| catalog.skipped.push(skipped))
                         .ok()?;
                     let namesakes = by_name.entry(skill.name.clone()).or_default();
@@ -221,6 +224,7 @@ impl Catalog {
                 }
             }
         }
+        memory.forget_the_rest();
         for skill in catalog.skills.extract_if(.., |skill| config.settings(skill).enabled == Some(false)) {
             let message = format!("The configuration switches `{}` off.", skill.name);
             catalog.skipped.push(Skipped { path: skill.path, code: ErrorCode::SkillDisabled, message });

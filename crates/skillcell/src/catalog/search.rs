@@ -17,7 +17,7 @@ const DESCRIPTION: (f32, f32) = (1.5, 30.0);
 const BODY: (f32, f32) = (0.6, 500.0);
 const BODY_BYTES: usize = 8000;
 /// Only a skill's weightiest terms are kept, which bounds the memory of a large catalog.
-const MAX_TERMS: usize = 800;
+const MAX_TERMS: usize = 600;
 /// BM25's usual `k1` and `b`.
 const SATURATION: f32 = 1.2;
 const LENGTH_EFFECT: f32 = 0.6;
@@ -29,13 +29,16 @@ const STOP_WORDS: &str = "a about all an and any are as at be but by can do does
     need of on or our please so that the their them then there these they this to us use used using want was we what when where which who \
     why will with would you your";
 
-/// A skill's terms, sorted by hash, and their weighted frequencies in sixteenths.
+/// A skill's terms, sorted. Each is 24 bits of a hash, and then its weighted frequency in sixteenths.
 #[derive(Debug, Default)]
-pub(super) struct Terms(Box<[u32]>, Box<[u8]>);
+pub(super) struct Terms(Box<[u32]>);
 
 impl Terms {
     fn frequency(&self, term: u32) -> Option<f32> {
-        self.0.binary_search(&term).ok().map(|at| f32::from(self.1[at]) / 16.0)
+        self.0
+            .binary_search_by_key(&term, |known| known >> 8)
+            .ok()
+            .map(|at| f32::from(self.0[at] as u8) / 16.0)
     }
 }
 
@@ -46,7 +49,7 @@ struct Reader {
 }
 
 fn hash(term: &str) -> u32 {
-    BuildHasherDefault::<DefaultHasher>::default().hash_one(term) as u32
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(term) as u32 >> 8
 }
 
 /// Chinese, Japanese and Korean are matched by characters and pairs of them, as they have no spaces.
@@ -116,8 +119,7 @@ impl Reader {
             terms.sort_unstable_by_key(|(term, _)| *term);
         }
         Terms(
-            terms.iter().map(|(term, _)| *term).collect(),
-            terms.iter().map(|(_, weight)| (weight * 16.0).ceil() as u8).collect(),
+            terms.iter().map(|(term, weight)| term << 8 | u32::from((weight * 16.0).ceil() as u8)).collect(),
         )
     }
 }
@@ -125,7 +127,7 @@ impl Reader {
 /// Reads a large catalog on several threads. What a thread leaves undone is read when it is needed.
 fn read_ahead(skills: &[&Skill]) {
     let unread: Vec<&&Skill> = skills.iter().filter(|skill| skill.terms.get().is_none()).collect();
-    let threads = std::thread::available_parallelism().map_or(1, |count| count.get().min(8));
+    let threads = crate::host::processors().min(8);
     std::thread::scope(|scope| {
         for share in unread.chunks(unread.len().div_ceil(threads).max(1)).filter(|share| share.len() > 100) {
             _ = std::thread::Builder::new().spawn_scoped(scope, move || {

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -31,27 +32,39 @@ struct Folder {
     inside_skill: bool,
 }
 
-/// The manifests in order of precedence, and the folders that could not be searched. Each link that
-/// leads the search elsewhere, or would if its target were made, is added to `links`.
-pub(super) fn walk(root: &Path, links: &mut Vec<PathBuf>) -> (Vec<Found>, Vec<(PathBuf, io::Error)>) {
+/// What a walk came by.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Trail {
+    /// Each that leads the search elsewhere, or would if its target were made. Where it leads is as good as a root.
+    pub links: Vec<PathBuf>,
+    /// The folders that are in no skill, where a new one would show.
+    pub(super) shelves: Vec<PathBuf>,
+}
+
+/// The manifests in order of precedence, and the folders that could not be searched.
+pub(super) fn walk(
+    root: &Path,
+    Trail { links, shelves }: &mut Trail,
+) -> (Vec<Found>, Vec<(PathBuf, io::Error)>) {
     let (mut found, mut failed) = (Vec::new(), Vec::new());
     let real = crate::host::follow(root).end;
     let top =
         Folder { hidden: false, linked: false, depth: 0, path: root.to_owned(), real, inside_skill: false };
     let mut queue = BinaryHeap::from([Reverse(top)]);
     // A folder is searched again only if a shorter way leaves more depth below it, so loops end.
-    let mut searched: HashMap<PathBuf, usize> = HashMap::new();
+    let mut searched: HashMap<OsString, usize> = HashMap::new();
     while let Some(Reverse(folder)) = queue.pop() {
-        if searched.get(&folder.real).is_some_and(|depth| *depth <= folder.depth) {
+        if searched.get(folder.real.as_os_str()).is_some_and(|depth| *depth <= folder.depth) {
             continue;
         }
-        searched.insert(folder.real.clone(), folder.depth);
+        searched.insert(folder.real.clone().into(), folder.depth);
         let items: Vec<_> = match fs::read_dir(&folder.real) {
             Ok(listing) => listing
                 .flatten()
                 .filter_map(|item| Some((item.file_name(), item.file_type().ok()?)))
                 .collect(),
             Err(error) => {
+                shelves.push(folder.path.clone());
                 failed.push((folder.path, error));
                 continue;
             }
@@ -75,6 +88,7 @@ pub(super) fn walk(root: &Path, links: &mut Vec<PathBuf>) -> (Vec<Found>, Vec<(P
             ));
         }
         let inside_skill = folder.inside_skill || manifest.is_some();
+        shelves.extend((!inside_skill && folder.depth > 0).then(|| folder.path.clone()));
         for (name, kind) in items.iter().filter(|(_, kind)| !kind.is_file() && folder.depth < MAX_DEPTH) {
             let text = name.to_string_lossy();
             if NEVER.contains(&&*text) || (inside_skill && NOT_INSIDE_A_SKILL.contains(&&*text)) {

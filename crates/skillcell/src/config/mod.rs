@@ -40,7 +40,7 @@ pub(crate) struct Config {
     /// For every tenant, and for some by name.
     quotas: (file::Quotas, BTreeMap<String, file::Quotas>),
     /// The user's come first.
-    skills: Vec<(Origin, BTreeMap<String, SkillSettings>)>,
+    pub skills: Vec<(Origin, BTreeMap<String, SkillSettings>)>,
 }
 
 #[derive(Clone, Copy, Debug)]

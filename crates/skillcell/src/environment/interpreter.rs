@@ -77,6 +77,11 @@ impl<'a> Finder<'a> {
 
     /// The newest first, and one for each minor version.
     pub fn pythons(&self) -> Vec<Python> {
+        self.find_pythons(false)
+    }
+
+    /// With `newest_only`, older ones may be left out.
+    pub(super) fn find_pythons(&self, newest_only: bool) -> Vec<Python> {
         if self.machine.is_some() {
             let python = |minor| {
                 Some(Python { program: self.program(&format!("python3.{minor}"))?, minor, is_here: false })
@@ -85,7 +90,22 @@ impl<'a> Finder<'a> {
         }
         let mut found: Vec<Python> = Vec::new();
         for (folder, on_path) in self.folders("python", PYTHON_MANAGERS) {
-            let versioned = PYTHON_MINORS.filter(|_| on_path).map(|minor| format!("python3.{minor}"));
+            let is_new = |minor: &u32| {
+                found.iter().all(|known| known.minor < *minor || !newest_only && known.minor > *minor)
+            };
+            let version =
+                folder.parent().filter(|_| !on_path).and_then(|version| version.file_name()?.to_str());
+            let named = version.and_then(|name| {
+                name.trim_start_matches("cpython-").strip_prefix("3.")?.split('.').next()?.parse().ok()
+            });
+            if named.is_some_and(|minor| !is_new(&minor)) {
+                continue;
+            }
+            let versioned = Vec::from_iter(
+                PYTHON_MINORS
+                    .filter(|minor| on_path && is_new(minor))
+                    .map(|minor| format!("python3.{minor}")),
+            );
             for name in ["python3".to_owned()].into_iter().chain(versioned) {
                 let python = self.real(&folder.join(name)).and_then(Python::at);
                 found.extend(python.filter(|python| found.iter().all(|known| known.minor != python.minor)));

@@ -75,7 +75,7 @@ pub(super) fn spec(
         spec.set(name, value);
     }
     // These start a thread for each of the host's processors, which on a large machine passes the process limit.
-    let threads = std::thread::available_parallelism().map_or(1, |count| count.get().min(16)).to_string();
+    let threads = crate::host::processors().min(16).to_string();
     ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"].into_iter().for_each(|name| spec.set(name, &threads));
     spec.env.extend(plan.what.variables.clone());
     supplies.add_to(&mut spec);

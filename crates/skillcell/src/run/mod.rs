@@ -15,8 +15,10 @@ mod sealed;
 mod supplies;
 mod validate;
 
+use std::sync::atomic::Ordering;
+
 use serde_json::{Value, json};
-use skillcell_sandbox::{Fate, Masks};
+use skillcell_sandbox::{Fate, Masks, Network, Spec};
 
 pub(crate) use self::action::Action;
 pub use self::background::{News, Run};
@@ -43,7 +45,23 @@ impl Runtime {
         request.io.cancel = request.io.cancel.child_token();
         let _cancel_if_dropped = request.io.cancel.clone().drop_guard();
         let runtime = self.clone();
-        crate::host::joined(tokio::spawn(async move { runtime.see_through(request).await })).await
+        let run = async move {
+            runtime.expect_run();
+            let result = runtime.see_through(request).await;
+            // After one run there may be no other, but after two there will be.
+            if runtime.has_run.swap(true, Ordering::Relaxed) {
+                runtime.expect_run();
+            }
+            result
+        };
+        crate::host::joined(tokio::spawn(run)).await
+    }
+
+    /// Lets the backend start on what every sandbox has, which holds nothing of any skill or grant.
+    fn expect_run(&self) {
+        let (limits, private) = (self.config.limits.for_sandbox(None), self.private_paths());
+        let like = Spec { limits, private, network: Network::Proxied, ..Spec::new([""; 0]) };
+        self.backend().iter().for_each(|backend| backend.expect(&like));
     }
 
     async fn see_through(&self, RunRequest { what, io }: RunRequest) -> Result<RunResult> {

@@ -109,10 +109,14 @@ impl Plan {
         session: Option<Session>,
         known: Vec<(String, String)>,
     ) -> Result<Self> {
-        let mut catalog = runtime.scan();
-        if let Some(only) = session.as_ref().and_then(|session| session.skills.as_ref()) {
-            catalog.skills.retain(|skill| only.contains(&skill.id));
-        }
+        let catalog = match session.as_ref().and_then(|session| session.skills.as_ref()) {
+            None => runtime.scan_for(what.skill.as_deref(), what.workspace.as_deref()),
+            Some(only) => {
+                let mut catalog = runtime.scan();
+                catalog.skills.retain(|skill| only.contains(&skill.id));
+                catalog
+            }
+        };
         let bundle =
             what.skill.as_deref().map(|skill| Bundle::of(runtime, catalog.find(skill)?)).transpose()?;
         let mut notes = Vec::new();

@@ -29,6 +29,7 @@ pub(crate) struct Store {
     database: Database,
     tenant: Arc<str>,
     user: Arc<str>,
+    flushes: bool,
 }
 
 #[derive(Clone)]
@@ -50,12 +51,17 @@ impl Store {
             #[cfg(not(feature = "postgres"))]
             Some(_) => return Err(Error::not_built("PostgreSQL")),
         };
-        Ok(Self { database, tenant: tenant.into(), user: "".into() })
+        Ok(Self { database, tenant: tenant.into(), user: "".into(), flushes: true })
     }
 
     /// On the same connections.
     pub fn of(&self, tenant: &str, user: &str) -> Self {
         Self { tenant: tenant.into(), user: user.into(), ..self.clone() }
+    }
+
+    /// On SQLite, its writes outlast a kill at once, but a power cut only after the next ordinary write.
+    pub fn without_flush(&self) -> Self {
+        Self { flushes: false, ..self.clone() }
     }
 
     pub fn user(&self) -> &str {
@@ -100,10 +106,12 @@ impl Store {
         is_write: bool,
         query: impl Fn(&dyn Db, &str) -> Outcome<T> + Send + Sync + 'static,
     ) -> Result<T> {
-        let tenant = self.tenant.clone();
+        let (tenant, flushes) = (self.tenant.clone(), self.flushes);
         let work = move |db: &dyn Db| query(db, &tenant);
         match self.database.clone() {
-            Database::Sqlite(database) => blocking(move || database.run(is_write, work)).await,
+            Database::Sqlite(database) => {
+                blocking(move || database.run(is_write.then_some(flushes), work)).await
+            }
             #[cfg(feature = "postgres")]
             Database::Postgres(database) => database.run(is_write.then_some(&self.tenant), work).await,
         }

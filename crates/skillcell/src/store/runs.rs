@@ -40,7 +40,8 @@ impl Store {
     /// If the idempotency key is taken, it stores nothing and returns the run that has it.
     pub async fn put_run(&self, run: RunRow, key: Option<String>) -> Result<Option<RunRow>> {
         let user = self.user.to_string();
-        self.write(move |db, tenant| {
+        // The audit trail's first event follows before anything runs.
+        self.without_flush().write(move |db, tenant| {
             let sql = format!(r#"SELECT {COLUMNS} FROM runs WHERE tenant = ? AND "user" = ? AND idempotency_key = ?"#);
             if key.is_some() && let Some(earlier) = db.first(&sql, &[&tenant, &user, &key], read)? {
                 return Ok(Some(earlier));
@@ -62,15 +63,18 @@ impl Store {
     /// For a run that has not ended yet.
     pub async fn note_run(&self, so_far: RunResult) -> Result<()> {
         let sql = format!("UPDATE runs SET outcome = ?3 WHERE {GOING}");
-        self.write(move |db, tenant| {
-            db.execute(&sql, &[&tenant, &so_far.run_id, &json(&Ok::<_, ()>(&so_far))?]).map(drop)
-        })
-        .await
+        self.without_flush()
+            .write(move |db, tenant| {
+                db.execute(&sql, &[&tenant, &so_far.run_id, &json(&Ok::<_, ()>(&so_far))?]).map(drop)
+            })
+            .await
     }
 
     pub async fn note_progress(&self, id: String, progress: Standing) -> Result<()> {
         let sql = format!("UPDATE runs SET progress = ?3 WHERE {GOING}");
-        self.write(move |db, tenant| db.execute(&sql, &[&tenant, &id, &json(&progress)?]).map(drop)).await
+        self.without_flush()
+            .write(move |db, tenant| db.execute(&sql, &[&tenant, &id, &json(&progress)?]).map(drop))
+            .await
     }
 
     /// False if it had ended already. `last` is kept only for those who follow it.

@@ -35,10 +35,11 @@ impl Store {
     /// Marks the session as used now, and as holding this much.
     pub async fn touch_session(&self, id: String, bytes: Option<u64>) -> Result<()> {
         let sql = "UPDATE sessions SET used_at = ?1, bytes = coalesce(?4, bytes) WHERE tenant = ?2 AND id = ?3 AND (used_at != ?1 OR bytes != ?4)";
-        self.write(move |db, tenant| {
-            db.execute(sql, &[&now(), &tenant, &id, &bytes.map(|bytes| bytes as i64)]).map(drop)
-        })
-        .await
+        self.without_flush()
+            .write(move |db, tenant| {
+                db.execute(sql, &[&now(), &tenant, &id, &bytes.map(|bytes| bytes as i64)]).map(drop)
+            })
+            .await
     }
 
     /// The most recently used first.

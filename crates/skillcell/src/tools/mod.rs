@@ -270,7 +270,9 @@ impl Toolbox {
         let managed = session.workspace();
         let output = blocking(move || {
             let own = folder
-                .map(|folder| own_workspace(&runtime, &folder, &runtime.scan(), &mut Vec::new()))
+                .map(|folder| {
+                    own_workspace(&runtime, &folder, &runtime.scan_for(None, Some(&folder)), &mut Vec::new())
+                })
                 .transpose()?;
             work(&own.flatten().unwrap_or(managed), &arguments)
         });

@@ -40,7 +40,7 @@ pub(super) fn search(runtime: &Runtime, arguments: &Arguments) -> Result<ToolOut
 }
 
 pub(super) fn load(runtime: &Runtime, arguments: &Arguments) -> Result<ToolOutput> {
-    let catalog = runtime.scan();
+    let catalog = runtime.scan_for(arguments.text("skill_name"), None);
     let skill = catalog.find(arguments.required("skill_name"))?;
     let loaded = resource::load(skill)?;
     let offset = arguments.count("offset").unwrap_or_default();
@@ -82,7 +82,7 @@ pub(super) fn load(runtime: &Runtime, arguments: &Arguments) -> Result<ToolOutpu
 
 pub(super) fn read(runtime: &Runtime, arguments: &Arguments) -> Result<ToolOutput> {
     let (file, path) = resource::open(
-        runtime.scan().find(arguments.required("skill_name"))?,
+        runtime.scan_for(arguments.text("skill_name"), None).find(arguments.required("skill_name"))?,
         arguments.required("resource_path"),
     )?;
     ToolOutput::of_file(

@@ -1,6 +1,7 @@
 //! The folder in which a run works: a user's own, with protected paths, or a session's managed one.
 
 mod files;
+mod listing;
 mod protected;
 mod set_aside;
 mod survey;
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use skillcell_sandbox::{Access, Guard, Mount, Shield};
 
+pub(crate) use self::listing::Stamp;
 use self::protected::{Protection, is_settings_name};
 pub(crate) use self::survey::Survey;
 use crate::catalog::{Catalog, roots};
@@ -81,7 +83,7 @@ impl Workspace {
         let roots =
             runtime.roots.iter().cloned().chain(roots::usual(host, &runtime.config)).map(|root| root.path);
         let is_near = |end: PathBuf| end.starts_with(&root) || root.starts_with(end);
-        let linked = catalog.links.iter().filter(|link| is_near(follow(link).end)).cloned();
+        let linked = catalog.trail.links.iter().filter(|link| is_near(follow(link).end)).cloned();
         let (around, mut roots): (Vec<PathBuf>, Vec<PathBuf>) =
             roots.chain(linked).partition(|path| root.starts_with(follow(path).end));
         // In a root, the skills are protected one by one, so that the rest of the folder can be written.

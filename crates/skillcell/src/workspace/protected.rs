@@ -54,7 +54,8 @@ pub(crate) struct Protection {
 impl Protection {
     /// The shield for one name. Letter case is ignored, as some file systems do.
     pub fn shield(&self, name: &str, is_folder: bool, in_git_directory: bool) -> Option<Shield> {
-        let name = name.to_ascii_lowercase();
+        let has_capitals = name.bytes().any(|byte| byte.is_ascii_uppercase());
+        let name = if has_capitals { name.to_ascii_lowercase().into() } else { std::borrow::Cow::from(name) };
         let is_env = matches!(&*name, ".env" | ".envrc")
             || name.starts_with(".env.") && !TEMPLATES.iter().any(|end| name.ends_with(end));
         if is_env && !is_folder {

@@ -1,15 +1,15 @@
 //! One walk of a workspace before a run and one after. They find the protected paths and the changed files.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::fs::{self, DirEntry};
-use std::io;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::ffi::OsString;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use skillcell_sandbox::Shield;
 
+use super::listing::{Item, Listing, Stamp, Wanted, read_all};
 use super::{Change, FileChange, Workspace};
 use crate::host::follow;
 
@@ -17,6 +17,8 @@ use crate::host::follow;
 const MAX_TRACKED: usize = 200_000;
 /// How many entries of ignored folders are searched for protected names.
 const MAX_GLANCED: usize = 5_000;
+/// How many folders are read at once.
+const BATCH: usize = 64;
 /// Ignored folders of these names hold downloads and build output only.
 const CACHES: [&str; 8] =
     [".git", ".mypy_cache", ".tox", ".venv", "__pycache__", "node_modules", "target", "venv"];
@@ -32,19 +34,12 @@ enum Depth {
     Skipped,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Stamp {
-    size: u64,
-    inode: u64,
-    changed: (i64, i64),
-}
-
 #[derive(Debug, Default)]
 pub(crate) struct Survey {
-    /// Like all paths here, relative to the workspace.
-    files: BTreeMap<PathBuf, Stamp>,
-    folders: HashMap<PathBuf, Depth>,
-    ignores: HashMap<PathBuf, Arc<Gitignore>>,
+    /// Like all paths here, relative to the workspace. As strings they are much quicker to hash.
+    files: HashMap<OsString, Stamp>,
+    folders: HashMap<OsString, (Depth, Option<Arc<Listing>>)>,
+    ignores: HashMap<OsString, Arc<Gitignore>>,
     pub protected: BTreeMap<PathBuf, Shield>,
     /// Absolute paths whose whole route is protected: the policy's, and protected links.
     pub(super) watched: Vec<(PathBuf, Shield)>,
@@ -85,25 +80,31 @@ impl Survey {
                 .flat_map(|protection| &protection.watched)
                 .for_each(|(path, shield)| walk.watch(path, *shield));
         }
-        let (mut tracked, mut glanced) = (0, 0);
-        while let Some(mut folder) = walk.queue.pop_front() {
-            let (count, most) = if folder.depth == Depth::Glanced {
-                (&mut glanced, MAX_GLANCED)
-            } else {
-                (&mut tracked, MAX_TRACKED)
-            };
-            let is_known = before.is_some_and(|before| before.folders.contains_key(&folder.path));
-            if !is_known && *count >= most {
-                walk.survey.cut_short |= folder.depth != Depth::Glanced && folder.depth != Depth::Skipped;
-                folder.depth = Depth::Skipped;
-            }
-            if folder.depth != Depth::Skipped {
-                match walk.list(&folder.path) {
-                    Ok(items) => {
-                        *count += if is_known { 0 } else { items.len() };
-                        walk.read(&mut folder, &items);
+        let earlier = |folder: &Folder| before?.folders.get(folder.path.as_os_str());
+        // How many more entries may be tracked, and glanced at.
+        let (mut room, share) =
+            ([MAX_TRACKED, MAX_GLANCED], |folder: &Folder| usize::from(folder.depth == Depth::Glanced));
+        while !walk.queue.is_empty() {
+            let batch = Vec::from_iter(walk.queue.drain(..BATCH.min(walk.queue.len())));
+            let wanted = batch.iter().map(|folder| {
+                (folder.depth != Depth::Skipped && (earlier(folder).is_some() || room[share(folder)] > 0))
+                    .then(|| Wanted {
+                        folder: workspace.root.join(&folder.path),
+                        with_stamps: folder.depth == Depth::Tracked,
+                        is_after: before.is_some(),
+                        earlier: earlier(folder).and_then(|(_, listing)| listing.as_ref()),
+                    })
+            });
+            let listings = read_all(&Vec::from_iter(wanted));
+            for (mut folder, listing) in batch.into_iter().zip(listings) {
+                let (is_known, left) = (earlier(&folder).is_some(), &mut room[share(&folder)]);
+                let seen = match listing.filter(|_| is_known || *left > 0) {
+                    Some(Ok(listing)) => {
+                        *left = left.saturating_sub(if is_known { 0 } else { listing.items.len() });
+                        walk.read(&mut folder, &listing.items);
+                        (folder.depth, (folder.depth != Depth::Tracked).then_some(listing))
                     }
-                    Err(_) => {
+                    Some(Err(_)) => {
                         // A script could give itself the permission that we lack.
                         if before.is_none()
                             && workspace.protection.is_some()
@@ -111,18 +112,23 @@ impl Survey {
                         {
                             walk.survey.protected.insert(folder.path.clone(), Shield::Hidden);
                         }
-                        folder.depth = Depth::Skipped;
+                        (Depth::Skipped, None)
                     }
-                }
+                    None => {
+                        walk.survey.cut_short |=
+                            folder.depth != Depth::Glanced && folder.depth != Depth::Skipped;
+                        (Depth::Skipped, None)
+                    }
+                };
+                walk.survey.folders.insert(folder.path.into(), seen);
             }
-            walk.survey.folders.insert(folder.path, folder.depth);
         }
         walk.survey
     }
 
     /// Sorted by path.
     pub fn changes_since(&self, before: &Self) -> Vec<FileChange> {
-        let change = |path: &Path, size, change| FileChange {
+        let change = |path: &OsString, size, change| FileChange {
             path: path.to_string_lossy().into_owned(),
             size,
             change,
@@ -134,15 +140,16 @@ impl Survey {
         let deleted = before
             .files
             .keys()
-            .filter(|path| !self.files.contains_key(*path))
+            .filter(|path| !self.files.contains_key(*path) && before.shield_over(Path::new(path)).is_none())
             .map(|path| change(path, 0, Change::Deleted));
         let mut changes: Vec<FileChange> = written.chain(deleted).collect();
         changes.sort_by(|a, b| a.path.cmp(&b.path));
         changes
     }
 
+    /// Sorted by path.
     pub fn files(&self) -> impl Iterator<Item = (&Path, u64)> {
-        self.files.iter().map(|(path, stamp)| (path.as_path(), stamp.size))
+        BTreeMap::from_iter(self.files.iter().map(|(path, stamp)| (Path::new(path), stamp.size))).into_iter()
     }
 
     /// The strongest shield on `path` or a folder above it.
@@ -152,22 +159,6 @@ impl Survey {
 }
 
 impl Walk<'_> {
-    fn list(&self, folder: &Path) -> io::Result<Vec<DirEntry>> {
-        let folder = self.workspace.root.join(folder);
-        let listing = fs::read_dir(&folder).or_else(|error| {
-            // It could be listed before the run, or is new: the script has shut it.
-            let mode = folder
-                .symlink_metadata()
-                .ok()
-                .filter(|found| found.is_dir() && self.before.is_some())
-                .ok_or(error)?
-                .mode();
-            fs::set_permissions(&folder, fs::Permissions::from_mode(mode | 0o500))
-                .and_then(|()| fs::read_dir(&folder))
-        });
-        Ok(listing?.flatten().collect())
-    }
-
     /// Protects where an absolute path leads and each link on the way, as far as they are in the workspace.
     fn watch(&mut self, path: &Path, shield: Shield) {
         let route = follow(path);
@@ -190,16 +181,14 @@ impl Walk<'_> {
         }
     }
 
-    fn read(&mut self, folder: &mut Folder, items: &[DirEntry]) {
-        let named: Vec<(std::ffi::OsString, &DirEntry)> =
-            items.iter().map(|item| (item.file_name(), item)).collect();
-        let has = |wanted: &str| named.iter().any(|(name, _)| name == wanted);
+    fn read(&mut self, folder: &mut Folder, items: &[Item]) {
+        let has = |wanted: &str| items.iter().any(|item| item.name == wanted);
         let protection = self.workspace.protection.as_ref();
         // Git takes any folder that looks like this for its own, whatever its name.
         let is_git = folder.path.ends_with(".git")
             || has("HEAD") && (has("commondir") || has("objects") && has("refs"));
         let rules = match self.before {
-            Some(before) => before.ignores.get(&folder.path).cloned(),
+            Some(before) => before.ignores.get(folder.path.as_os_str()).cloned(),
             None if protection.is_some()
                 && folder.depth == Depth::Tracked
                 && (has(".gitignore") || folder.path.as_os_str().is_empty()) =>
@@ -208,38 +197,43 @@ impl Walk<'_> {
             }
             None => None,
         };
-        self.survey.ignores.extend(rules.clone().map(|rules| (folder.path.clone(), rules)));
+        self.survey.ignores.extend(rules.clone().map(|rules| (folder.path.clone().into(), rules)));
         folder.ignores.extend(rules);
 
-        for (name, item) in &named {
-            let (Ok(kind), text, path) = (item.file_type(), name.to_string_lossy(), folder.path.join(name))
-            else {
-                continue;
-            };
+        // Most folders have no protected path below them, which saves looking up each of their files.
+        let below = self.before.unwrap_or(&self.survey).protected.range(folder.path.clone()..).next();
+        let mut has_protected = below.is_some_and(|(path, _)| path.starts_with(&folder.path));
+        for Item { name, kind, stamp } in items {
+            let text = name.to_string_lossy();
             let by_name = protection.and_then(|protection| protection.shield(&text, kind.is_dir(), is_git));
             // A socket or a named pipe would be a way to a program on the host.
             let is_channel = protection.is_some()
                 && self.before.is_none()
                 && !(kind.is_file() || kind.is_dir() || kind.is_symlink());
             let own = by_name.or(is_channel.then_some(Shield::Hidden));
-            let shield =
-                own.max(folder.shield).max(self.before.unwrap_or(&self.survey).protected.get(&path).copied());
+            if kind.is_file() && own.is_none() && stamp.is_none() {
+                continue;
+            }
+            let path = folder.path.join(name);
+            let known =
+                has_protected.then(|| self.before.unwrap_or(&self.survey).protected.get(&path).copied());
+            let shield = own.max(folder.shield).max(known.flatten());
             match shield.filter(|_| kind.is_symlink() && self.before.is_none()) {
-                Some(shield) => self.watch(&item.path(), shield),
+                Some(shield) => {
+                    self.watch(&self.workspace.root.join(&path), shield);
+                    has_protected = true;
+                }
                 None => own.into_iter().for_each(|own| self.protect(&path, own)),
             }
             if kind.is_dir() {
-                let known = self.before.and_then(|before| before.folders.get(&path).copied());
-                let depth = known.unwrap_or_else(|| self.depth(folder, item, &text, is_git, shield));
+                let known = self.before.and_then(|before| before.folders.get(path.as_os_str()));
+                let depth = known
+                    .map_or_else(|| self.depth(folder, &path, &text, is_git, shield), |(depth, _)| *depth);
                 self.queue.push_back(Folder { path, depth, shield, ignores: folder.ignores.clone() });
-            } else if folder.depth == Depth::Tracked
+            } else if let Some(stamp) = stamp
                 && (shield.is_none() || self.before.is_some_and(|before| before.shield_over(&path).is_none()))
-                && let Ok(file) = item.metadata()
             {
-                self.survey.files.insert(
-                    path,
-                    Stamp { size: file.len(), inode: file.ino(), changed: (file.ctime(), file.ctime_nsec()) },
-                );
+                self.survey.files.insert(path.into(), *stamp);
             }
         }
     }
@@ -247,7 +241,7 @@ impl Walk<'_> {
     fn depth(
         &self,
         parent: &Folder,
-        item: &DirEntry,
+        inside: &Path,
         name: &str,
         in_git: bool,
         shield: Option<Shield>,
@@ -255,7 +249,7 @@ impl Walk<'_> {
         if self.workspace.protection.is_none() {
             return if matches!(name, ".git" | "__pycache__") { Depth::Skipped } else { Depth::Tracked };
         }
-        let (path, inside) = (item.path(), parent.path.join(item.file_name()));
+        let path = self.workspace.root.join(inside);
         let verdict = parent
             .ignores
             .iter()
@@ -265,7 +259,7 @@ impl Walk<'_> {
         let is_ignored = parent.depth != Depth::Tracked || verdict.is_some_and(|verdict| verdict.is_ignore());
         match name {
             _ if shield == Some(Shield::Hidden) => Depth::Skipped,
-            _ if self.part.starts_with(&inside) => Depth::Tracked,
+            _ if self.part.starts_with(inside) => Depth::Tracked,
             _ if !inside.starts_with(self.part) => Depth::Skipped,
             ".git" => Depth::Names,
             "modules" | "worktrees" | "hooks" if in_git => Depth::Names,

@@ -1,9 +1,10 @@
 //! The launcher: a re-executed copy of this program that turns itself into a sandbox.
 //!
 //! ```text
-//! launcher           makes a cgroup, and the namespaces or a scratch folder; waits; cleans up
-//! └ first process    builds the root, watches the limits, ends the tree, reports
-//!   └ program        gives up every privilege, then executes
+//! nursery              forks a launcher for each run
+//! └ launcher           makes a cgroup, and the namespaces or a scratch folder; waits; cleans up
+//!   └ first process    builds the root, watches the limits, ends the tree, reports
+//!     └ program        gives up every privilege, then executes
 //! ```
 //!
 //! The two tiers are `namespaces` and `traced`; the other files serve both.
@@ -16,6 +17,7 @@ mod disk;
 mod landlock;
 mod mounting;
 mod namespaces;
+mod orders;
 mod root;
 mod scratch;
 mod syscalls;
@@ -28,12 +30,14 @@ use std::ffi::CStr;
 use std::fmt::Display;
 use std::hint;
 use std::io::{self, Write};
-use std::os::fd::FromRawFd;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
 use rustix::process::{self, Pid, WaitOptions};
 
 use self::cgroup::Cgroup;
+use self::orders::Orders;
+use self::root::Root;
 use self::scratch::Scratch;
 use self::watch::Charge;
 use super::protocol::{self, Accounting, Failure, Report, Tier};
@@ -62,34 +66,72 @@ extern "C" fn enter() {
     if asked {
         // SAFETY: the backend made descriptor 0 our socket, and nothing else in this process uses it.
         let socket = unsafe { UnixStream::from_raw_fd(0) };
-        finish(&socket, launch(&socket));
+        nursery(&socket);
     }
 }
 
-fn launch(socket: &UnixStream) -> Result<(), Failure> {
-    forget_parent().basic("detach from the parent process")?;
-    let (launch, [stdin, stdout, stderr, line]) =
-        protocol::receive_launch(socket).basic("receive the launch")?;
-    let real_root = process::geteuid().is_root();
-    let cgroup =
-        (launch.accounting == Accounting::Best).then(|| Cgroup::create(&launch.spec.limits)).flatten();
-    let scratch = match launch.tier {
-        Tier::Namespaces => namespaces::enter(launch.spec.network).map(|()| None)?,
-        Tier::Landlock => Some(Scratch::create().basic("make a private folder")?),
-    };
-    let streams = Some([stdin, stdout, stderr]);
-    let charge = Charge { socket, launch: &launch, streams, line, cgroup: cgroup.as_ref(), real_root };
-    match (fork().basic("start the sandbox's first process")?, &scratch) {
-        (None, None) => finish(socket, namespaces::run(charge)),
-        #[cfg(target_arch = "x86_64")]
-        (None, Some(scratch)) => finish(socket, traced::run(charge, scratch.path())),
-        #[cfg(not(target_arch = "x86_64"))]
-        (None, Some(_)) => finish(socket, Err(io::ErrorKind::Unsupported).basic("trace on this processor")),
-        (Some(first), _) => {
-            drop(charge);
-            process::waitpid(Some(first), WaitOptions::empty()).map(drop).basic("wait for the sandbox")
+/// Each order is one byte, which says whether the launcher is a spare one, and its descriptors.
+fn nursery(socket: &UnixStream) -> ! {
+    let detached = forget_parent().basic("detach from the parent process");
+    // SAFETY: no handler is installed. The kernel then reaps our children.
+    unsafe { libc::signal(libc::SIGCHLD, libc::SIG_IGN) };
+    loop {
+        let mut is_spare = [0];
+        let Ok((1, descriptors)) = protocol::receive(socket, &mut is_spare) else { exit(0) };
+        let Ok([own, stdin, stdout, stderr, line]) = <[OwnedFd; 5]>::try_from(descriptors) else { continue };
+        let own = UnixStream::from(own);
+        match detached.clone().and_then(|()| fork().step("start a launcher")) {
+            Ok(Some(_)) => {}
+            Ok(None) => {
+                // SAFETY: as above; and descriptor 0 stays open and ours, but becomes this launcher's socket.
+                let moved = unsafe {
+                    libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+                    check(libc::dup2(own.as_raw_fd(), 0).into())
+                };
+                moved.unwrap_or_else(|_| exit(1));
+                drop(own);
+                finish(socket, launch(socket, is_spare == [1], [stdin, stdout, stderr], line));
+            }
+            Err(failure) => report(&own, &Report::Failed(failure)),
         }
     }
+}
+
+fn launch(socket: &UnixStream, is_spare: bool, streams: [OwnedFd; 3], line: OwnedFd) -> Result<(), Failure> {
+    let (base, mut orders) = Orders::open(socket, is_spare).step("receive the launch")?;
+    let real_root = process::geteuid().is_root();
+    let cgroup = (base.accounting == Accounting::Best).then(|| Cgroup::create(&base.spec.limits)).flatten();
+    let scratch = match base.tier {
+        Tier::Namespaces => namespaces::enter(base.spec.network).map(|()| None)?,
+        Tier::Landlock => Some(Scratch::create().basic("make a private folder")?),
+    };
+    if let Some(first) = fork().basic("start the sandbox's first process")? {
+        drop((streams, line, orders));
+        return process::waitpid(Some(first), WaitOptions::empty()).map(drop).basic("wait for the sandbox");
+    }
+    let run = || {
+        let root = scratch.is_none().then(|| Root::base(&base, real_root)).transpose()?;
+        let Some(launch) = orders.run().step("receive the launch")? else {
+            report(socket, &Report::Stale);
+            return Ok(());
+        };
+        drop(orders);
+        let charge = Charge {
+            socket,
+            launch: &launch,
+            streams: Some(streams),
+            line,
+            cgroup: cgroup.as_ref(),
+            real_root,
+        };
+        match (root, &scratch) {
+            (Some(root), _) => root.enter(&launch).and_then(|()| namespaces::run(charge)),
+            #[cfg(target_arch = "x86_64")]
+            (None, Some(scratch)) => traced::run(charge, scratch.path()),
+            _ => Err(io::ErrorKind::Unsupported).basic("trace on this processor"),
+        }
+    };
+    finish(socket, run())
 }
 
 /// Removes what killed launchers left.

@@ -11,7 +11,7 @@ use rustix::thread::{self, UnshareFlags};
 
 use super::disk::DiskMeter;
 use super::landlock::Reach;
-use super::root::{self, PRIVATE_FOLDERS};
+use super::root::PRIVATE_FOLDERS;
 use super::watch::{Charge, Tree, exit_code};
 use super::{ID, Step, check, confine};
 use crate::local::protocol::Failure;
@@ -53,10 +53,9 @@ fn start_loopback() -> io::Result<()> {
     }
 }
 
-/// What PID 1 does.
+/// What PID 1 does, once it is in the new root.
 pub(super) fn run(mut charge: Charge<'_>) -> Result<(), Failure> {
     let spec = &charge.launch.spec;
-    root::enter(charge.launch, charge.real_root)?;
     // Closes /proc/1 to the program: our descriptors and executable are the host's.
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable).basic("shield the first process")?;
     let writable: Vec<_> = spec.writable().map(Into::into).collect();

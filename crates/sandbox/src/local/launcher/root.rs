@@ -34,37 +34,50 @@ const ROOT_HOST_FACTS: [&str; 7] =
 /// What hidden folders are covered with.
 pub(super) const EMPTY: &str = "/var/empty";
 
-pub(super) fn enter(launch: &Launch, real_root: bool) -> Result<(), Failure> {
-    let mut root = Root::new(launch.spec.limits.disk_bytes).basic("mount a private root")?;
-    root.add_devices().basic("set up /dev")?;
-    root.add_proc(real_root).basic("mount a fresh /proc")?;
-    for (number, mount) in launch.spec.mounts.iter().enumerate() {
-        root.add(mount, number)?;
-        if let Mount::Bind { source, target, .. } = mount
-            && source == target
-            && target.parent() == Some(Path::new("/"))
-        {
-            for path in launch.hidden.iter().filter(|path| path.starts_with(target)) {
-                root.cover(path).step(format_args!("hide {}", path.display()))?;
-            }
-        }
-    }
-    root.pivot().basic("move into the new root")
-}
-
 /// For a link that could not be made. In a lasting home, an earlier run may have put anything in its way.
 pub(super) fn unless_in_the_way(error: io::Error) -> io::Result<()> {
     let in_the_way = [Errno::EXIST, Errno::NOTDIR, Errno::NOENT, Errno::LOOP, Errno::ROFS];
     Errno::from_io_error(&error).filter(|errno| in_the_way.contains(errno)).map(drop).ok_or(error)
 }
 
-struct Root {
+pub(super) struct Root {
     top: OwnedFd,
+    /// How many of the launch's mounts it has.
+    mounted: usize,
     /// Covers with room for mount points, to make read-only at the end.
     covers: Vec<OwnedFd>,
 }
 
 impl Root {
+    pub fn base(base: &Launch, real_root: bool) -> Result<Self, Failure> {
+        let mut root = Self::new(base.spec.limits.disk_bytes).basic("mount a private root")?;
+        root.add_devices().basic("set up /dev")?;
+        root.add_proc(real_root).basic("mount a fresh /proc")?;
+        root.add_new(base).map(|()| root)
+    }
+
+    /// The launch's mounts start with the base's.
+    pub fn enter(mut self, launch: &Launch) -> Result<(), Failure> {
+        self.add_new(launch)?;
+        self.pivot().basic("move into the new root")
+    }
+
+    fn add_new(&mut self, launch: &Launch) -> Result<(), Failure> {
+        for (number, mount) in launch.spec.mounts.iter().enumerate().skip(self.mounted) {
+            self.add(mount, number)?;
+            if let Mount::Bind { source, target, .. } = mount
+                && source == target
+                && target.parent() == Some(Path::new("/"))
+            {
+                for path in launch.hidden.iter().filter(|path| path.starts_with(target)) {
+                    self.cover(path).step(format_args!("hide {}", path.display()))?;
+                }
+            }
+        }
+        self.mounted = launch.spec.mounts.len();
+        Ok(())
+    }
+
     fn new(disk_bytes: Option<u64>) -> io::Result<Self> {
         mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
         // A little over the limit, so that the watchdog sees it passed.
@@ -79,7 +92,7 @@ impl Root {
             let folder = mnt::make(&top, Path::new(folder), true)?;
             mnt::attach(&mnt::copy(&folder, "", WRITABLE)?, &folder)?;
         }
-        Ok(Self { top, covers: Vec::new() })
+        Ok(Self { top, mounted: 0, covers: Vec::new() })
     }
 
     fn add_devices(&self) -> io::Result<()> {

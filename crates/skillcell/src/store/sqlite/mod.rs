@@ -27,19 +27,24 @@ impl Sqlite {
         Self { path: folder.join("state.db"), connection: Mutex::default() }
     }
 
-    /// Blocks.
-    pub fn run<T>(&self, is_write: bool, work: impl Fn(&dyn Db) -> Outcome<T>) -> Result<T> {
+    /// For a write, `flushes` says whether it waits for the disk. Blocks.
+    pub fn run<T>(&self, flushes: Option<bool>, work: impl Fn(&dyn Db) -> Outcome<T>) -> Result<T> {
         let mut slot = locked(&self.connection);
         let connection = match &mut *slot {
             Some(connection) => connection,
             None => slot.insert(open(&self.path)?),
         };
         let mut write = || {
+            connection.pragma_update(
+                None,
+                "synchronous",
+                if flushes == Some(true) { "FULL" } else { "NORMAL" },
+            )?;
             let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
             let result = work(&*transaction)?;
             transaction.commit().map(|()| result).map_err(Fault::from)
         };
-        if is_write { write() } else { work(connection) }
+        if flushes.is_some() { write() } else { work(connection) }
             .map_err(|fault| Error::storage(&self.path, fault.cause))
     }
 }

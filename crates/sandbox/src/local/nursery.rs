@@ -1,0 +1,59 @@
+//! Where launchers come from: one small process that forks them, so that the program is started again only once.
+
+use std::io::{self, PipeReader, PipeWriter, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::process::Stdio;
+use std::sync::{Mutex, PoisonError};
+
+use tokio::process::{Child, Command};
+
+use super::gateway::Line;
+use super::launcher;
+use super::protocol::{self, Launch};
+
+/// Its process ends when the socket closes. Tokio reaps it.
+#[derive(Default)]
+pub(super) struct Nursery(Mutex<Option<(UnixStream, Child)>>);
+
+/// A launcher that is making its base, or waiting for its run. Dropping this ends it.
+pub(super) struct Waiting {
+    pub base: Launch,
+    pub socket: UnixStream,
+    pub line: OwnedFd,
+    pub streams: (PipeWriter, PipeReader, PipeReader),
+}
+
+impl Nursery {
+    /// A spare one gives up if the machine's mounts change, or if no run comes.
+    pub fn launcher(&self, base: Launch, is_spare: bool) -> io::Result<Waiting> {
+        let ((mut socket, far_socket), (line, far_line)) = (UnixStream::pair()?, Line::pair()?);
+        let (stdin, stdout, stderr) = (io::pipe()?, io::pipe()?, io::pipe()?);
+        let theirs =
+            [far_socket.as_fd(), stdin.0.as_fd(), stdout.1.as_fd(), stderr.1.as_fd(), far_line.as_fd()];
+        let order = |(nursery, _): &(UnixStream, Child)| protocol::send(nursery, &[is_spare.into()], &theirs);
+        let mut running = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if running.as_ref().is_none_or(|nursery| order(nursery).is_err()) {
+            order(running.insert(start()?))?;
+        }
+        drop(running);
+        // A launcher that fails before it reads this still reports why.
+        _ = socket.write_all(&protocol::line(&base)?);
+        Ok(Waiting { base, socket, line, streams: (stdin.1, stdout.0, stderr.0) })
+    }
+}
+
+fn start() -> io::Result<(UnixStream, Child)> {
+    let (ours, theirs) = UnixStream::pair()?;
+    // With no `pre_exec` hook this is a `posix_spawn`, whose cost does not grow with our memory.
+    let process = Command::new("/proc/self/exe")
+        .arg0("skillcell-launcher")
+        .env_clear()
+        .envs(std::env::vars_os().filter(|(name, _)| name == "LD_LIBRARY_PATH" || name == "TMPDIR"))
+        .env(launcher::entry_variable(), "1")
+        .stdin(OwnedFd::from(theirs))
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()?;
+    Ok((ours, process))
+}

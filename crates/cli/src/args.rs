@@ -53,7 +53,7 @@ pub struct Global {
     /// Read this file in place of your skillcell.toml
     #[arg(long, global = true, value_name = "FILE")]
     pub config: Option<PathBuf>,
-    /// The kind of sandbox: local, or disabled
+    /// The kind of sandbox: local, container, kubernetes, e2b or disabled
     #[arg(long, global = true, value_name = "NAME")]
     pub backend: Option<String>,
     /// Print exactly one JSON object, errors included

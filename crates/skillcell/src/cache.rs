@@ -11,8 +11,10 @@ use serde::de::DeserializeOwned;
 
 use crate::error::{At, Result};
 use crate::host::make_private_folder;
-use crate::lease::{Lease, children, remove_if_idle, remove_tree};
+use crate::lease::{Lease, age, children, remove_if_idle, remove_tree};
 use crate::text::new_id;
+
+const DRAFT: &str = ".draft";
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Shelf {
@@ -42,6 +44,15 @@ impl Cache {
 
     pub fn shelf(&self, shelf: Shelf) -> PathBuf {
         self.root.join(format!("{shelf:?}").to_lowercase())
+    }
+
+    /// The files of a shelf, without those that someone may still be writing.
+    pub fn records(&self, shelf: Shelf) -> Vec<PathBuf> {
+        let is_draft =
+            |path: &PathBuf| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(DRAFT));
+        let is_new =
+            |path: &PathBuf| !path.metadata().is_ok_and(|file| age(&file) > Duration::from_secs(3600));
+        children(&self.shelf(shelf)).into_iter().filter(|path| !(is_draft(path) && is_new(path))).collect()
     }
 
     pub fn staging(&self) -> PathBuf {
@@ -130,7 +141,7 @@ pub(crate) fn write_record(path: &Path, record: &impl Serialize) -> Result<()> {
 /// Replaces the file in one step.
 pub(crate) fn write_whole(path: &Path, content: &[u8]) -> Result<()> {
     make_private_folder(path.parent().unwrap_or(path))?;
-    let draft = path.with_file_name(new_id(".draft"));
+    let draft = path.with_file_name(new_id(DRAFT));
     fs::write(&draft, content)
         .and_then(|()| fs::rename(&draft, path))
         .inspect_err(|_| _ = fs::remove_file(&draft))

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::environment::{Finder, uv};
-use crate::error::{Error, ErrorCode};
+use crate::error::{Error, ErrorCode, Result};
 use crate::runtime::Runtime;
 
 /// The outcome of a trial launch, and what was found on the machine.
@@ -39,6 +39,15 @@ pub struct Finding {
 }
 
 impl Runtime {
+    /// Tries PostgreSQL and the bucket, where they are configured.
+    pub(crate) async fn check_stores(&self) -> Result<()> {
+        if self.store.is_shared() {
+            self.store.token(String::new()).await?;
+        }
+        let Some(bucket) = self.bucket.clone() else { return Ok(()) };
+        crate::host::blocking(move || bucket.check()).await
+    }
+
     /// Makes a whole trial launch, and looks for interpreters.
     pub async fn doctor(&self) -> Diagnosis {
         let finding = |name: &str, found: Option<String>, otherwise: &str| Finding {
@@ -46,7 +55,8 @@ impl Runtime {
             ok: found.is_some(),
             detail: found.unwrap_or_else(|| otherwise.into()),
         };
-        let trial = async { Ok::<_, Error>(self.backend()?.probe().await?) }.await;
+        let stores = self.check_stores().await;
+        let trial = async { Ok::<_, Error>(stores.clone().and(self.backend())?.probe().await?) }.await;
         let finder = if trial.is_ok() { self.finder(None).await.ok() } else { None };
         let finder = finder.unwrap_or(Finder::here(&self.host, None));
         let mut tools: Vec<Finding> = finder
@@ -79,13 +89,19 @@ impl Runtime {
         ]);
         let places =
             [("configuration", &self.config.path), ("state", &self.host.state), ("cache", &self.host.cache)];
-        let paths = places
-            .map(|(name, path)| Finding {
-                name: name.into(),
-                ok: path.exists(),
-                detail: path.display().to_string(),
-            })
-            .into();
+        let paths = places.map(|(name, path)| Finding {
+            name: name.into(),
+            ok: path.exists(),
+            detail: path.display().to_string(),
+        });
+        let shared = [
+            ("database", self.store.shared_as().map(String::from)),
+            ("storage", self.bucket.as_ref().map(ToString::to_string)),
+        ];
+        let shared = shared.into_iter().filter_map(|(name, detail)| {
+            Some(Finding { name: name.into(), ok: stores.is_ok(), detail: detail? })
+        });
+        let paths = paths.into_iter().chain(shared).collect();
         let probe = trial.clone().ok();
         let weakened = probe.as_ref().and_then(|probe| probe.refusal.clone()).map(|refusal| {
             Error::new(

@@ -59,11 +59,11 @@ impl Collected {
         };
         [Shelf::Images, Shelf::Catalogs]
             .into_iter()
-            .flat_map(|shelf| children(&cache.shelf(shelf)))
+            .flat_map(|shelf| cache.records(shelf))
             .filter(|path| is_due(path, UNUSED))
             .for_each(|path| _ = fs::remove_file(path));
         let mut current: HashSet<OsString> = HashSet::new();
-        for path in children(&cache.shelf(Shelf::Stamps)) {
+        for path in cache.records(Shelf::Stamps) {
             // By content, since a skill that was only touched or copied back is still the same.
             let digest = |stamp: &Stamp| {
                 Some(FileIndex::of(&Tree::scan(Path::new(&stamp.folder)).ok()?).ok()?.digest())

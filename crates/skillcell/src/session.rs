@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Serialize;
@@ -16,6 +16,7 @@ use crate::storage::Mirror;
 use crate::text::{nearest, new_id};
 use crate::workspace::Workspace;
 
+const WORKSPACE: &str = "workspace";
 const COPY_KEPT_FOR: Duration = Duration::from_secs(15 * 60);
 
 /// A session in a listing.
@@ -74,25 +75,45 @@ impl Session {
     }
 
     /// Writes a file of the workspace. One under `input/` is read-only for scripts.
-    pub async fn put(&self, path: &str, content: impl Read + Send + 'static) -> Result<FileInfo> {
-        let (workspace, path) = (self.workspace(), path.to_owned());
-        let written = blocking(move || workspace.write(&path, content, true)).await?;
-        self.save(None).await.map(|()| written)
+    pub async fn put(&self, path: &str, mut content: impl Read + Send + 'static) -> Result<FileInfo> {
+        let path = path.to_owned();
+        self.change(false, move |workspace| {
+            Ok((workspace.resolve(&path)?, workspace.write(&path, &mut content, true)?))
+        })
+        .await
     }
 
-    /// Takes in what other replicas have saved since it was opened.
-    pub(crate) async fn refresh(&self) -> Result<()> {
+    /// `work` changes one path of the workspace, which it returns. For an edit, it may be called again.
+    pub(crate) async fn change<T: Send + 'static>(
+        &self,
+        is_edit: bool,
+        mut work: impl FnMut(&Workspace) -> Result<(PathBuf, T)> + Send + 'static,
+    ) -> Result<T> {
+        let workspace = self.workspace();
+        let mut work =
+            move || work(&workspace).map(|(path, result)| (Path::new(WORKSPACE).join(path), result));
+        match &self.mirror {
+            Some((mirror, _)) => mirror.change(self.lease.path(), is_edit, work).await,
+            None => blocking(move || work().map(|(_, result)| result)).await,
+        }
+    }
+
+    /// Takes in what other replicas have saved since it was opened. If no other run can be going, it also drops what
+    /// an interrupted one left.
+    pub(crate) async fn refresh(&self, is_only_run: bool) -> Result<()> {
         let Some((mirror, _)) = &self.mirror else { return Ok(()) };
-        mirror.refresh(self.lease.path()).await
+        mirror.refresh(self.lease.path(), is_only_run).await?;
+        self.workspace().restore()
     }
 
-    async fn save(&self, run: Option<&str>) -> Result<()> {
+    /// After a run, and before anyone is told of its end.
+    pub(crate) async fn save(&self, run: &str) -> Result<()> {
         let Some((mirror, _)) = &self.mirror else { return Ok(()) };
         mirror.save(self.lease.path(), run).await
     }
 
     pub(crate) fn workspace(&self) -> Workspace {
-        Workspace::managed(self.part("workspace"))
+        Workspace::managed(self.part(WORKSPACE))
     }
 
     pub(crate) fn part(&self, name: &str) -> PathBuf {
@@ -180,9 +201,8 @@ impl Runtime {
         Ok(self.store.is_shared() && self.store.in_line(id.into(), None).await? > 0)
     }
 
-    /// After its files may have changed, and before anyone is told so. A tenant's are counted for its quota.
-    pub(crate) async fn touch(&self, session: &Session, run: Option<&str>) -> Result<()> {
-        session.save(run).await?;
+    /// After its files may have changed. A tenant's are counted for its quota.
+    pub(crate) async fn touch(&self, session: &Session) -> Result<()> {
         let folder = session.lease.path().to_owned();
         let bytes =
             if self.tenant.is_some() { Some(blocking(move || tree_bytes(&folder)).await) } else { None };

@@ -41,7 +41,7 @@ fn status(error: &kube::Error) -> Option<u16> {
 fn failed(what: &str, error: &kube::Error) -> Error {
     let said = if let kube::Error::Api(status) = error { status.message.clone() } else { causes(error) };
     match status(error) {
-        Some(401 | 403) => Error::new(
+        Some(401 | 403) if !said.contains("RuntimeClass") => Error::new(
             format!("Kubernetes refused to {what}: {said}"),
             "Check the namespace, its quota, and our role in it; see docs/operating.md.",
         ),
@@ -211,6 +211,13 @@ impl Engine for Kubernetes {
                 .ok()
                 .flatten()
                 .and_then(|status| status.message);
+            let ending = ending.map(|said| {
+                if said.ends_with("code 137") {
+                    "the pod was deleted, evicted or out of memory".into()
+                } else {
+                    said
+                }
+            });
             drop(process);
             complain.send(
                 format!("{} {}", String::from_utf8_lossy(&said), ending.unwrap_or_default()).trim().into(),

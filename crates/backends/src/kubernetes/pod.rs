@@ -49,6 +49,13 @@ pub(super) fn definition(
     spec["containers"][0]["args"] =
         json!([format!("--keep={}", order.lease.as_secs()), format!("--unused={}", unused.as_secs())]);
     labels.insert("app.kubernetes.io/name".into(), "skillcell-sandbox".into());
+    // Without its key, a toleration would hold for every taint.
+    let mut keys = settings.tolerations.iter().flat_map(|one| one.as_object()).flat_map(|one| one.keys());
+    if let Some(key) =
+        keys.find(|key| !["effect", "key", "operator", "tolerationSeconds", "value"].contains(&key.as_str()))
+    {
+        return Err(Error::new(format!("a toleration has no `{key}`"), super::CHECK));
+    }
     let name = format!("skillcell-{}", &uuid::Uuid::new_v4().simple().to_string()[..20]);
     serde_json::from_value(json!({"metadata": {"name": name, "labels": labels}, "spec": spec}))
         .map_err(|cause| Error::new(format!("the settings make no pod: {cause}"), super::CHECK))

@@ -30,7 +30,10 @@ impl Client {
     }
 
     pub fn start(cell: &Cell, options: &[&str], version: &str, capabilities: Value) -> Self {
-        let mut process = cell.start(&[&["mcp"], options].concat());
+        Self::of(cell.start(&[&["mcp"], options].concat()), version, capabilities)
+    }
+
+    pub fn of(mut process: Child, version: &str, capabilities: Value) -> Self {
         let (sender, lines) = channel();
         let stdout = BufReader::new(process.stdout.take().unwrap());
         std::thread::spawn(move || stdout.lines().try_for_each(|line| sender.send(line.unwrap())));

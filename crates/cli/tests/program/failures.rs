@@ -1,5 +1,6 @@
 //! Replicas while things break around them. `scripts/test-engines` runs these one at a time, as they stop PostgreSQL.
 
+use std::io::{Read, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::process::Signal;
@@ -100,11 +101,45 @@ fn a_replica_that_was_taken_for_dead_stops_its_run_and_overwrites_nothing() {
     let (_cell, token, [a, b]) = pair();
     let session = a.new_session(&token);
     let run = a.going(&token, &session, "echo stale >file; echo started; sleep 1000");
+    // This keeps the session open on it.
+    let mut upload = std::net::TcpStream::connect(&a.address).unwrap();
+    let head = format!(
+        "PUT /v1/sessions/{session}/files/other HTTP/1.0\r\nHost: localhost\r\nAuthorization: Bearer {token}"
+    );
+    write!(upload, "{head}\r\nContent-Length: 2\r\n\r\na").unwrap();
+    std::thread::sleep(std::time::Duration::from_millis(500));
     a.signal(Signal::STOP);
     let buried = b.ended(&token, &run);
     assert_eq!(buried["interrupted"], true);
     b.put(&token, &session, "file", b"new");
     a.signal(Signal::CONT);
     assert_eq!(a.ended(&token, &run).0, buried.0);
+    upload.write_all(b"b").and_then(|()| upload.read_to_end(&mut Vec::new())).unwrap();
+    assert_eq!(
+        [b.file(&token, &session, "file").unwrap(), b.file(&token, &session, "other").unwrap()],
+        [&b"new"[..], b"ab"]
+    );
     assert_eq!(a.exec(&token, "cat file", json!({"session_id": session})).stdout(), "new");
+}
+
+#[test]
+#[ignore = "scripts/test-engines runs it"]
+fn a_change_that_could_not_be_saved_is_undone_and_a_run_waits_until_its_own_can_be() {
+    let (cell, token, [a, b]) = pair();
+    let session = a.new_session(&token);
+    a.put(&token, &session, "file", b"first");
+    let run = a.going(&token, &session, "touch made; echo started; sleep 100");
+    cell.sql("ALTER TABLE manifests ADD CONSTRAINT refuses CHECK (false) NOT VALID");
+    assert_eq!(a.send(&token, &format!("PUT /v1/sessions/{session}/files/file"), "", b"refused").status, 500);
+    assert_eq!(a.file(&token, &session, "file").unwrap(), b"first");
+    std::thread::scope(|scope| {
+        scope.spawn(|| a.call(&token, &format!("DELETE {run}"), json!({})));
+        std::thread::sleep(std::time::Duration::from_secs(3));
+        cell.sql("ALTER TABLE manifests DROP CONSTRAINT refuses");
+    });
+    assert_eq!(b.ended(&token, &run).status(), "cancelled");
+    assert_eq!(
+        [b.file(&token, &session, "file").unwrap(), b.file(&token, &session, "made").unwrap()],
+        [&b"first"[..], b""]
+    );
 }

@@ -66,6 +66,7 @@ fn a_pod_that_cannot_start_gives_the_reason_and_is_removed() {
         ("image = 'localhost/pause:1'", "/usr/local/bin/skillcell"),
         ("runtime_class = 'unknown'", "RuntimeClass"),
         ("runtime_class = 'absent'", "no runtime for"),
+        ("tolerations = [{ kye = 'a', operator = 'Exists' }]", "kye"),
         ("namespace = 'default'", "forbidden"),
     ] {
         cell.configure(&format!("[kubernetes]\nschedule_seconds = 1\nstart_seconds = 100000\n{setting}"));

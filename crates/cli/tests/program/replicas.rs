@@ -233,9 +233,53 @@ fn wrong_settings_are_named_without_their_passwords_and_nothing_is_acknowledged(
         let refused = cell.json(&["session", "put", &session, "file"]);
         refused.assert_says("error", words);
         assert!(!refused.to_string().contains("test-password"), "{refused:?}");
+        assert!(
+            [&["doctor"][..], &["serve", "--listen=127.0.0.1:0"]]
+                .iter()
+                .all(|args| cell.text(args).contains(words))
+        );
         cell.variables = right.clone();
     }
     assert_eq!(cell.json(&["session", "files", &session])["files"], json!([]));
     cell.sql("INSERT INTO migrations VALUES (99)");
     cell.json(&["session", "list"]).assert_says("error", "newer skillcell");
+}
+
+#[test]
+#[ignore = "scripts/test-engines runs it"]
+fn edits_of_one_file_on_two_replicas_all_stay() {
+    let (_cell, token, servers) = pair();
+    let lines = |word: &str| String::from_iter((0..16).map(|n| format!("{word} {n}.\n")));
+    servers[0].call(
+        &token,
+        "POST /v1/tools/write_sandbox_file",
+        json!({"path": "file", "content": lines("old")}),
+    );
+    std::thread::scope(|scope| {
+        for n in 0..16 {
+            let (server, token) = (&servers[n % 2], &token);
+            let edit =
+                json!({"path": "file", "old_string": format!("old {n}."), "new_string": format!("new {n}.")});
+            scope.spawn(move || {
+                assert_eq!(server.call(token, "POST /v1/tools/edit_sandbox_file", edit)["is_error"], false)
+            });
+        }
+    });
+    let read = servers[1].call(&token, "POST /v1/tools/read_sandbox_file", json!({"path": "file"}));
+    assert_eq!(read.text("text").matches("new ").count(), 16, "{read:?}");
+}
+
+#[test]
+#[ignore = "scripts/test-engines runs it"]
+fn a_change_to_one_file_neither_saves_nor_undoes_what_a_run_is_writing() {
+    let (_cell, token, [a, b]) = pair();
+    let session = a.new_session(&token);
+    a.exec(&token, "echo old >small; head -c 100K /dev/zero >large", json!({"session_id": session})).stdout();
+    let run = a.going(&token, &session, "echo new >small; echo started; sleep 100");
+    // This moves the small file to an object of its own.
+    b.call(&token, &format!("DELETE /v1/sessions/{session}/files/large"), json!({}));
+    a.put(&token, &session, "other", b"");
+    assert_eq!(b.file(&token, &session, "small").unwrap(), b"old\n");
+    a.call(&token, &format!("DELETE {run}"), json!({}));
+    assert_eq!(b.file(&token, &session, "small").unwrap(), b"new\n");
 }

@@ -87,3 +87,23 @@ fn each_test_that_the_security_page_names_exists() {
         assert!(found.unwrap().success(), "{name}");
     }
 }
+
+#[test]
+fn a_sandbox_that_was_made_ahead_is_not_used_after_the_machines_mounts_change() {
+    let cell = Cell::new();
+    cell.configure("approval.default = 'allow'");
+    cell.write("work/disk/below", "");
+    let server = cell.through(&["unshare", "-Urm"], &["mcp", "--workspace", "."]).spawn().unwrap();
+    let mut client = crate::client::Client::of(server, crate::client::LEGACY, serde_json::json!({}));
+    let inside = format!("nsenter --user --mount --preserve-credentials -t {}", client.process.id());
+    let mut look =
+        || client.call("shell_exec", serde_json::json!({"command": "ls disk"})).stdout().to_owned();
+    assert_eq!([look(), look(), look()], ["below"; 3]);
+    // Long enough for the next sandbox to be waiting.
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    cell.shell(&format!(
+        "{inside} sh -c 'mount -t tmpfs none {0}; touch {0}/above'",
+        cell.shown("work/disk")
+    ));
+    assert_eq!(look(), "above");
+}

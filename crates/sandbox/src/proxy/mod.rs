@@ -6,6 +6,8 @@ mod forward;
 mod route;
 mod rule;
 mod swap;
+#[cfg(test)]
+mod tests;
 mod tls;
 
 use std::collections::BTreeMap;

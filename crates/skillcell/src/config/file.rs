@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::fs;
+use std::io::Read;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
@@ -15,6 +16,7 @@ use crate::error::{Error, ErrorCode, Result};
 use crate::needs::{Ecosystem, Requirement};
 
 const VERSION: u32 = 1;
+const MAX_BYTES: u64 = 1 << 20;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -114,10 +116,14 @@ impl File {
                 "Correct the file; docs/configuration.md lists every key.",
             )
         };
-        if path.metadata().is_ok_and(|file| file.len() > 1 << 20) {
+        // It may be a pipe, which has no length.
+        let mut bytes = Vec::new();
+        fs::File::open(path)
+            .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
+            .map_err(|cause| invalid(&cause))?;
+        if bytes.len() as u64 > MAX_BYTES {
             return Err(invalid(&"it is over 1 MiB"));
         }
-        let bytes = fs::read(path).map_err(|cause| invalid(&cause))?;
         let file: Self =
             toml::from_str(&skillcell_format::decode(&bytes)).map_err(|cause| invalid(&cause))?;
         file.check().map_err(|problem| invalid(&problem))?;

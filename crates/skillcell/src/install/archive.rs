@@ -1,5 +1,6 @@
 //! Reads a zip or tar archive into numbered files and a [`Listing`].
 
+use std::cell::Cell;
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
@@ -15,6 +16,9 @@ use crate::error::{At, Error, Result};
 const MAX_ENTRIES: usize = 4 * MAX_SKILL_FILES;
 /// For tar's headers and padding.
 const MAX_OVERHEAD: u64 = MAX_ENTRIES as u64 * 2048;
+/// The libraries hold these in memory: all that describes one entry of a tar, and a zip's whole directory.
+const MAX_HEADER_BYTES: u64 = 1 << 20;
+const MAX_DIRECTORY_BYTES: u32 = 16 << 20;
 
 /// It goes by content, not by name. A lone `SKILL.md` is an archive of one file.
 pub(super) fn read(archive: &Path, area: &Path) -> Result<Listing> {
@@ -52,6 +56,17 @@ fn decoded(name: &[u8]) -> Option<String> {
             || name.split(u8::is_ascii).any(|run| run.chunks(2).any(is_common));
         is_likely.then(|| text.into_owned())
     })
+}
+
+/// Ends once it has used up an allowance that its reader's owner can renew.
+struct Metered<'a, R>(R, &'a Cell<u64>);
+
+impl<R: Read> Read for Metered<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.0.by_ref().take(self.1.get()).read(buffer)?;
+        self.1.set(self.1.get() - read as u64);
+        Ok(read)
+    }
 }
 
 struct Unpacked<'a> {
@@ -92,12 +107,14 @@ impl Unpacked<'_> {
         file.seek(SeekFrom::Start(length.saturating_sub(66_000)))
             .and_then(|_| file.read_to_end(&mut end))
             .map_err(damaged)?;
-        let stated = end
-            .windows(12)
-            .rfind(|record| record.starts_with(b"PK\x05\x06"))
-            .map(|record| u16::from_le_bytes([record[10], record[11]]));
-        if stated.is_some_and(|count| usize::from(count) > MAX_ENTRIES && length > 30 * MAX_ENTRIES as u64) {
-            return Err(too_large());
+        if let Some(record) = end.windows(16).rfind(|record| record.starts_with(b"PK\x05\x06")) {
+            let entries = usize::from(u16::from_le_bytes([record[10], record[11]]));
+            let bytes = u32::from_le_bytes([record[12], record[13], record[14], record[15]]);
+            // Zip64 has the largest values here, whatever the real ones are.
+            let is_long = bytes > MAX_DIRECTORY_BYTES && bytes != u32::MAX;
+            if is_long || entries > MAX_ENTRIES && length > 30 * MAX_ENTRIES as u64 {
+                return Err(too_large());
+            }
         }
         let mut zip = zip::ZipArchive::new(BufReader::new(file)).map_err(damaged)?;
         if zip.has_duplicate_names() {
@@ -125,10 +142,20 @@ impl Unpacked<'_> {
     }
 
     fn tar(&mut self, stream: impl Read) -> Result<()> {
-        let mut tar = tar::Archive::new(stream.take(MAX_SKILL_BYTES + MAX_OVERHEAD));
+        let allowance = Cell::new(MAX_HEADER_BYTES);
+        let mut tar = tar::Archive::new(Metered(stream.take(MAX_SKILL_BYTES + MAX_OVERHEAD), &allowance));
         let mut stated = 0_u64;
         for (count, entry) in tar.entries().map_err(damaged)?.enumerate() {
-            let entry = entry.map_err(damaged)?;
+            let entry =
+                entry.map_err(|cause| if allowance.get() == 0 { too_large() } else { damaged(cause) })?;
+            allowance.set(
+                entry
+                    .header()
+                    .entry_size()
+                    .map_err(damaged)?
+                    .min(entry.size())
+                    .saturating_add(MAX_HEADER_BYTES),
+            );
             stated = stated.saturating_add(entry.size());
             if count > MAX_ENTRIES || stated > MAX_SKILL_BYTES {
                 return Err(too_large());
@@ -155,8 +182,56 @@ impl Unpacked<'_> {
             }
         }
         // The checksum of a gzip stream is at its end.
-        let mut rest = tar.into_inner();
+        let mut rest = tar.into_inner().0;
         io::copy(&mut rest, &mut io::sink()).map_err(damaged)?;
         if rest.limit() == 0 { Err(too_large()) } else { Ok(()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn sound(is_zip: bool) -> Vec<u8> {
+        let files = ["s/SKILL.md", "s/a", &format!("s/{}", "long/".repeat(30) + "x")].map(String::from);
+        let (mut zip, mut tar) =
+            (zip::ZipWriter::new(io::Cursor::new(Vec::new())), tar::Builder::new(Vec::new()));
+        for name in files {
+            zip.start_file(&name, zip::write::SimpleFileOptions::default()).unwrap();
+            zip.write_all(b"---\n").unwrap();
+            let mut header = tar::Header::new_gnu();
+            header.set_size(4);
+            tar.append_data(&mut header, name, &b"---\n"[..]).unwrap();
+        }
+        if is_zip { zip.finish().unwrap().into_inner() } else { tar.into_inner().unwrap() }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_damaged_archive_is_refused_or_holds_only_plain_paths(
+            is_zip: bool,
+            damage in prop::collection::vec((any::<prop::sample::Index>(), prop::sample::select(&b"./\\\0\xff7L2"[..])), 0..6),
+        ) {
+            let (mut bytes, folder) = (sound(is_zip), tempfile::tempdir().unwrap());
+            damage.iter().for_each(|(place, byte)| *place.get_mut(&mut bytes) = *byte);
+            // A tar header with a wrong checksum would be refused unread.
+            for block in bytes.chunks_exact_mut(512).filter(|block| !is_zip && block[257..].starts_with(b"ustar")) {
+                let mut header = tar::Header::from_byte_slice(block).clone();
+                header.set_cksum();
+                block.copy_from_slice(header.as_bytes());
+            }
+            fs::write(folder.path().join("archive"), bytes).unwrap();
+            match read(&folder.path().join("archive"), &folder.path().join("area")) {
+                Ok(listing) => prop_assert!(listing.0.keys().all(|path| path.as_str().split('/').all(|part| !matches!(part, "" | "." | "..")))),
+                Err(error) => prop_assert!(!damage.is_empty() && error.code != crate::ErrorCode::StorageFailed, "{error}"),
+            }
+            prop_assert!(fs::read_dir(folder.path()).unwrap().count() <= 2);
+        }
     }
 }

@@ -15,6 +15,8 @@ mod select;
 pub(crate) mod shell;
 mod syntax;
 pub(crate) mod tables;
+#[cfg(test)]
+mod tests;
 mod vendor;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -14,6 +14,8 @@ use crate::text::pattern;
 
 /// Error recovery can be very slow on text that is not the language at all.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// The parser's memory grows with its steps, which it reports by the hundred. After these, the file counts as ended.
+const MAX_HUNDREDS_OF_STEPS: u32 = 2000;
 
 pub(super) fn python(text: &str, code: &mut Code) {
     let starts_programs =
@@ -114,14 +116,14 @@ pub(super) fn javascript(text: &str, code: &mut Code) {
 pub(crate) fn javascript_fault(text: &str) -> Option<usize> {
     let first = |language: Language| {
         let mut line = None;
-        visit(language, text, |node, _| {
+        let is_whole = visit(language, text, |node, _| {
             let is_here = node.is_error()
                 || node.is_missing()
                 || node.children(&mut node.walk()).any(|child| child.is_missing());
             line = line.or(is_here.then(|| node.start_position().row + 1));
             node.has_error()
         });
-        line
+        line.filter(|_| is_whole)
     };
     first(tree_sitter_typescript::LANGUAGE_TYPESCRIPT.into())
         .filter(|_| first(tree_sitter_typescript::LANGUAGE_TSX.into()).is_some())
@@ -209,20 +211,28 @@ impl<'a> Place<'a> {
 }
 
 /// Shows `see` each node in order, and its children if it returns true. It does not recurse, since the
-/// depth is the skill's to choose.
-fn visit(language: Language, source: &str, mut see: impl FnMut(Node<'_>, Place<'_>) -> bool) {
+/// depth is the skill's to choose. Returns whether it read to the end.
+fn visit(language: Language, source: &str, mut see: impl FnMut(Node<'_>, Place<'_>) -> bool) -> bool {
     let mut parser = Parser::new();
     let deadline = Instant::now() + PATIENCE;
-    let mut in_time =
-        |_: &_| if Instant::now() < deadline { ControlFlow::Continue(()) } else { ControlFlow::Break(()) };
-    let options = ParseOptions::new().progress_callback(&mut in_time);
-    let mut read = |at: usize, _| source.as_bytes().get(at..).unwrap_or_default();
+    let hundreds = std::cell::Cell::new(0);
+    let mut in_time = |_: &_| {
+        hundreds.set(hundreds.get() + 1);
+        if Instant::now() < deadline { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    };
+    let (options, mut end) = (ParseOptions::new().progress_callback(&mut in_time), 0);
+    let mut read = |at: usize, _| {
+        if hundreds.get() < MAX_HUNDREDS_OF_STEPS {
+            end = (at + 4096).clamp(end, source.len());
+        }
+        source.as_bytes().get(at..end).unwrap_or_default()
+    };
     let Some(tree) = parser
         .set_language(&language)
         .ok()
         .and_then(|()| parser.parse_with_options(&mut read, None, Some(options)))
     else {
-        return;
+        return false;
     };
     let mut ahead = vec![(tree.root_node(), true)];
     while let Some((node, always)) = ahead.pop() {
@@ -236,4 +246,5 @@ fn visit(language: Language, source: &str, mut see: impl FnMut(Node<'_>, Place<'
             ahead[first..].reverse();
         }
     }
+    end == source.len()
 }

@@ -152,7 +152,12 @@ pub(super) async fn execute(
     })
     .await;
     if let Some(session) = session {
-        runtime.touch(session, Some(&result.run_id)).await?;
+        let unsaved = |error: Error| Error {
+            message: format!("The script ran, but its files were not saved. {}", error.message),
+            ..error
+        };
+        runtime.through_outage(|| session.save(&result.run_id)).await.map_err(unsaved)?;
+        runtime.through_outage(|| runtime.touch(session)).await?;
     }
     let mut outcome = outcome?;
     let (lost, is_full) = (outcome.lost_output.take(), outcome.ending == Ending::Exceeded(Limit::Disk));

@@ -8,7 +8,6 @@ use super::{Role, Spool, TenantPolicy, Token};
 use crate::approval::{Access, ApprovalRequest, Approvals, Grant, GrantPlace};
 use crate::audit::{Event, LogFilter, Verification};
 use crate::error::{At, Error, ErrorCode, Result};
-use crate::host::blocking;
 use crate::resource::FileInfo;
 use crate::run::Run;
 use crate::runtime::Runtime;
@@ -72,14 +71,14 @@ impl Caller {
     pub async fn put_file(&self, session: &Session, path: &str, content: Spool) -> Result<FileInfo> {
         self.runtime.require_room(content.bytes).await?;
         let written = session.put(path, File::open(content.path()).at(content.path())?).await;
-        self.runtime.touch(session, None).await.and(written)
+        self.runtime.touch(session).await.and(written)
     }
 
     /// Removes a file, or a folder with all in it.
     pub async fn delete_file(&self, session: &Session, path: &str) -> Result<()> {
-        let (workspace, path) = (session.workspace(), path.to_owned());
-        let removed = blocking(move || workspace.remove(&path)).await;
-        self.runtime.touch(session, None).await.and(removed)
+        let path = path.to_owned();
+        let removed = session.change(false, move |workspace| Ok((workspace.remove(&path)?, ()))).await;
+        self.runtime.touch(session).await.and(removed)
     }
 
     /// Takes the arguments of `run_skill_script` or `shell_exec`. With a key that has started a run

@@ -42,6 +42,8 @@ pub struct Service {
 impl Service {
     /// The runtime's approver must answer `Later`.
     pub async fn start(runtime: &Runtime, observer: Observer) -> Result<Self> {
+        // So that a roll-out with wrong settings never replaces a replica that works.
+        runtime.check_stores().await?;
         let server = Arc::new(Server::new(runtime, observer)?);
         if runtime.store.is_shared() {
             runtime.store.beat(server.id.clone()).await?;

@@ -29,6 +29,14 @@ impl dyn Bucket {
         self.list(folder).and_then(|names| self.remove(&names)).map_err(|cause| self.failed(&cause))
     }
 
+    /// Tries each kind of call that is needed.
+    pub fn check(&self) -> Result<()> {
+        let folder = crate::text::new_id("v1/checks/check");
+        let name = format!("{folder}/object");
+        let tried = self.put(&name, &mut &b"check"[..]).and_then(|()| self.get(&name, &mut io::sink()));
+        tried.map_err(|cause| self.failed(&cause)).and_then(|()| self.remove_folder(&folder))
+    }
+
     pub fn failed(&self, cause: &io::Error) -> Error {
         let hint = "Check the bucket, the AWS_* variables and the free space of the local disk.";
         Error::new(ErrorCode::StorageFailed, format!("Cannot copy files to or from {self}: {cause}."), hint)

@@ -9,7 +9,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::buffered::BufWriter;
 use object_store::prefix::PrefixStore;
-use object_store::{ClientOptions, ObjectStore, ObjectStoreExt, RetryConfig};
+use object_store::{BackoffConfig, ClientOptions, ObjectStore, ObjectStoreExt, RetryConfig};
 use tokio::io::AsyncWriteExt;
 use tokio::runtime::Handle;
 
@@ -46,7 +46,11 @@ impl S3 {
                 builder = builder.with_config(key, value);
             }
         }
-        let retry = RetryConfig { retry_timeout: PATIENCE, ..Default::default() };
+        let retry = RetryConfig {
+            retry_timeout: PATIENCE,
+            max_retries: 200,
+            backoff: BackoffConfig { max_backoff: PATIENCE / 20, ..Default::default() },
+        };
         let objects =
             builder.with_bucket_name(bucket).with_retry(retry).build().map_err(|cause| wrong(&cause))?;
         Ok(Self { url: url.into(), objects: Arc::new(PrefixStore::new(objects, prefix)) })

@@ -102,6 +102,11 @@ impl Store {
         .await
     }
 
+    pub async fn remove_manifest(&self, id: String) -> Result<()> {
+        let sql = "DELETE FROM manifests WHERE tenant = ? AND session_id = ?";
+        self.write(move |db, tenant| db.execute(sql, &[&tenant, &id]).map(drop)).await
+    }
+
     /// Stores it as `version` if the stored one is still `replaced`. `None` if the session is gone, or if it
     /// is for a run that other servers have marked as interrupted, since later changes may have been acknowledged.
     pub async fn put_manifest(

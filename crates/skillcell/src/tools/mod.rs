@@ -219,10 +219,10 @@ impl Toolbox {
                 }
                 self.attend(run, options).await.map(ToolOutput::of_run)
             }
-            Tool::ListSandboxFiles => self.in_workspace(arguments, files::list).await,
+            Tool::ListSandboxFiles => self.in_workspace(arguments, false, files::list).await,
             Tool::ReadSandboxFile => {
                 let page_bytes = runtime.config.limits.resource_bytes;
-                self.in_workspace(arguments, move |workspace, arguments| {
+                self.in_workspace(arguments, false, move |workspace, arguments| {
                     files::read(workspace, arguments, page_bytes)
                 })
                 .await
@@ -232,6 +232,7 @@ impl Toolbox {
                 runtime.room().await?;
                 self.in_workspace(
                     arguments,
+                    true,
                     if tool == Tool::EditSandboxFile { files::edit } else { files::write },
                 )
                 .await
@@ -263,10 +264,19 @@ impl Toolbox {
     async fn in_workspace(
         &self,
         arguments: Arguments,
-        work: impl FnOnce(&Workspace, &Arguments) -> Result<ToolOutput> + Send + 'static,
+        is_change: bool,
+        work: impl Fn(&Workspace, &Arguments) -> Result<ToolOutput> + Send + 'static,
     ) -> Result<ToolOutput> {
         let (id, folder) = self.place(&arguments).await?;
         let (session, runtime) = (self.runtime.session(&id).await?, self.runtime.clone());
+        if is_change && folder.is_none() {
+            let change = move |workspace: &Workspace| {
+                let output = work(workspace, &arguments)?;
+                Ok((workspace.resolve(arguments.required("path"))?, output))
+            };
+            let output = session.change(true, change).await;
+            return runtime.touch(&session).await.and(output);
+        }
         let managed = session.workspace();
         let output = blocking(move || {
             let own = folder
@@ -277,7 +287,7 @@ impl Toolbox {
             work(&own.flatten().unwrap_or(managed), &arguments)
         });
         let output = output.await;
-        self.runtime.touch(&session, None).await.and(output)
+        self.runtime.touch(&session).await.and(output)
     }
 
     async fn start(

@@ -127,8 +127,8 @@ impl Workspace {
         files.map(|(path, size)| FileInfo { path: path.to_string_lossy().into_owned(), size }).collect()
     }
 
-    /// Removes a file or a folder. A link is removed, not followed.
-    pub fn remove(&self, path: &str) -> Result<()> {
+    /// Removes a file or a folder. A link is removed, not followed. Returns where it was.
+    pub fn remove(&self, path: &str) -> Result<PathBuf> {
         let wanted = RelPath::new(self.relative(path)).map_err(|cause| invalid_path(path, cause))?;
         let folder = if wanted.folder().is_empty() {
             PathBuf::new()
@@ -142,7 +142,7 @@ impl Workspace {
                 parent.remove_file(name)
             }
         });
-        removed.map_err(|cause| {
+        removed.map(|()| folder.join(wanted.file_name())).map_err(|cause| {
             Error::new(
                 ErrorCode::ResourceNotFound,
                 format!("`{path}` cannot be removed: {cause}."),

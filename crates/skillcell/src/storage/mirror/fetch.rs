@@ -6,14 +6,14 @@ use std::io;
 use skillcell_backends::{Entry, Shape};
 
 use super::manifest::{Item, Manifest, Place};
-use super::{INDEX, Index, Local, Mirror};
+use super::{INDEX, Index, Local, Mirror, Scope};
 
 impl Mirror {
     pub(super) fn fetch(&self, local: &mut Local, resets: bool) -> io::Result<()> {
         let (mut version, mut wanted) = self.manifest(&local.index)?;
         if version == 0 && !local.own.join(INDEX).exists() {
             // It is new, or from before there was a bucket.
-            return self.send(local).and_then(|()| local.write_index());
+            return self.send(local, Scope::All).and_then(|_| local.write_index());
         }
         if resets {
             let (listing, Index { known, stamps, .. }) = (local.list()?, &mut local.index);
@@ -53,6 +53,10 @@ impl Mirror {
             index.known.0.remove(&path);
             index.stamps.remove(&path);
         }
+        // A file that has only moved in the bucket must not replace what a run has written here.
+        for (path, known) in &mut index.known.0 {
+            wanted.0.get(path).filter(|item| item.is_like(known)).inspect(|item| known.clone_from(item));
+        }
         let is_stale = |(path, item): &(&OsString, &Item)| {
             index.known.0.get(*path) != Some(item) || !index.stamps.contains_key(*path)
         };
@@ -63,18 +67,24 @@ impl Mirror {
             let (shape, mode) = match item.clone() {
                 Item::Folder { mode } => (Shape::Folder, mode),
                 Item::Link(to) => (Shape::Link(to), 0o777),
-                Item::File { mode, modified, place } => (Shape::File { size: place.bytes, modified }, mode),
+                Item::File { mode, modified, place, .. } => {
+                    (Shape::File { size: place.bytes, modified }, mode)
+                }
             };
             let entry = Entry { shape, mode, stamp: 0 };
             let mut draft = folder.draft(path, &entry)?;
+            let get = |object, to: &mut dyn io::Write| {
+                let named = |cause: io::Error| io::Error::new(cause.kind(), format!("for {path:?}, {cause}"));
+                self.bucket.get(&self.object(Some(object)), to).map_err(named)
+            };
             match item.place() {
                 Some(place) if place.bytes == place.object_bytes && place.bytes > 0 => {
-                    self.bucket.get(&self.object(Some(place.object)), &mut draft)?
+                    get(place.object, &mut draft)?
                 }
                 Some(&Place { object, offset, bytes: bytes @ 1.., .. }) => {
                     if pack.0 != Some(object) {
                         pack = (Some(object), Vec::new());
-                        self.bucket.get(&self.object(Some(object)), &mut pack.1)?;
+                        get(object, &mut pack.1)?;
                     }
                     let content = pack.1.get(offset as usize..(offset + bytes) as usize);
                     io::Write::write_all(&mut draft, content.ok_or(io::ErrorKind::UnexpectedEof)?)?;

@@ -16,9 +16,17 @@ pub(super) struct Manifest(pub BTreeMap<OsString, Item>);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Item {
-    Folder { mode: u32 },
+    Folder {
+        mode: u32,
+    },
     Link(OsString),
-    File { mode: u32, modified: (i64, u32), place: Place },
+    /// `edition` is random, and stays when the same content moves to another place.
+    File {
+        mode: u32,
+        modified: (i64, u32),
+        edition: u64,
+        place: Place,
+    },
 }
 
 /// A stretch of an object, which is never changed once written.
@@ -31,6 +39,14 @@ pub(super) struct Place {
 }
 
 impl Item {
+    /// Wherever its bytes are.
+    pub fn is_like(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::File { edition, .. }, Self::File { edition: others, .. }) => edition == others,
+            _ => self == other,
+        }
+    }
+
     pub fn place(&self) -> Option<&Place> {
         if let Self::File { place, .. } = self { Some(place) } else { None }
     }

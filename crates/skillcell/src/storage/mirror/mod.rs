@@ -7,7 +7,7 @@ mod fetch;
 mod manifest;
 mod save;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
-use skillcell_backends::{Folder, Listing};
+use skillcell_backends::{Folder, Listing, Shape};
 use tokio::runtime::Handle;
 
 use self::manifest::Manifest;
@@ -39,6 +39,16 @@ pub(crate) struct Mirror {
     pub session: String,
     /// Whose changes are being saved, if a run's.
     pub run: Option<String>,
+}
+
+/// What a save takes in. A change to one file must not bring along what a run has written so far.
+#[derive(Clone, Copy)]
+enum Scope<'a> {
+    All,
+    /// This path of the session's folder, with the folders above it and all below.
+    Path(&'a Path),
+    /// The same, for a change that depends on what the file held.
+    Edit(&'a Path),
 }
 
 /// What this machine last saved or fetched.
@@ -77,6 +87,30 @@ impl Local {
         Ok(listing)
     }
 
+    /// What has been written, and what removed.
+    fn changes(&self, listing: &Listing, scope: Scope<'_>) -> (Listing, BTreeSet<OsString>) {
+        let is_meant = |path: &OsString| match scope {
+            Scope::All => true,
+            Scope::Path(meant) | Scope::Edit(meant) => {
+                meant.starts_with(path) || Path::new(path).starts_with(meant)
+            }
+        };
+        let stamps = &self.index.stamps;
+        let written =
+            listing.iter().filter(|(path, entry)| stamps.get(*path) != Some(&entry.stamp) && is_meant(path));
+        let removed = stamps.keys().filter(|path| !listing.contains_key(*path) && is_meant(path));
+        (written.map(|(path, entry)| (path.clone(), entry.clone())).collect(), removed.cloned().collect())
+    }
+
+    /// So that no later save takes them in. The next fetch brings back what was there.
+    fn drop_changes(&mut self, scope: Scope<'_>) -> io::Result<()> {
+        let (mut written, removed) = self.changes(&self.list()?, scope);
+        written.retain(|_, entry| entry.shape != Shape::Folder);
+        self.index.stamps.retain(|path, _| !written.contains_key(path) && !removed.contains(path));
+        self.write_index()?;
+        written.keys().try_for_each(|path| self.folder.remove(path))
+    }
+
     fn write_index(&self) -> io::Result<()> {
         fs::write(self.own.join("draft"), postcard::to_stdvec(&self.index).map_err(io::Error::other)?)?;
         fs::rename(self.own.join("draft"), self.own.join(INDEX))
@@ -96,15 +130,43 @@ impl Mirror {
         .await
     }
 
-    pub async fn refresh(&self, path: &Path) -> Result<()> {
-        self.with(path, |mirror, local| mirror.fetch(local, false)).await
+    /// With `resets`, changes that were never saved are dropped.
+    pub async fn refresh(&self, path: &Path, resets: bool) -> Result<()> {
+        self.with(path, move |mirror, local| mirror.fetch(local, resets)).await
     }
 
-    pub async fn save(&self, path: &Path, run: Option<&str>) -> Result<()> {
-        Self { run: run.map(Into::into), ..self.clone() }.with(path, Self::send).await
+    /// All that has changed, as a run's doing.
+    pub async fn save(&self, path: &Path, run: &str) -> Result<()> {
+        Self { run: Some(run.into()), ..self.clone() }
+            .with(path, |mirror, local| mirror.send(local, Scope::All).map(drop))
+            .await
+    }
+
+    /// Lets `work` change one path, which it returns, and saves that or else undoes it. An edit is made again if
+    /// another machine got there first.
+    pub async fn change<T: Send + 'static>(
+        &self,
+        path: &Path,
+        is_edit: bool,
+        mut work: impl FnMut() -> Result<(PathBuf, T)> + Send + 'static,
+    ) -> Result<T> {
+        self.with(path, move |mirror, local| {
+            loop {
+                mirror.fetch(local, false)?;
+                let (changed, result) = work().map_err(io::Error::other)?;
+                let scope = if is_edit { Scope::Edit(&changed) } else { Scope::Path(&changed) };
+                match mirror.send(local, scope) {
+                    Ok(true) => return Ok(result),
+                    unsaved => local.drop_changes(scope).and(unsaved).map(drop)?,
+                }
+            }
+        })
+        .await
     }
 
     pub async fn remove(self) -> Result<()> {
+        // So that no manifest names an object that is gone.
+        self.store.remove_manifest(self.session.clone()).await?;
         blocking(move || self.bucket.remove_folder(&self.object(None))).await
     }
 
@@ -117,7 +179,7 @@ impl Mirror {
     async fn with<T: Send + 'static>(
         &self,
         path: &Path,
-        work: fn(&Self, &mut Local) -> io::Result<T>,
+        work: impl FnOnce(&Self, &mut Local) -> io::Result<T> + Send + 'static,
     ) -> Result<T> {
         let (mirror, path) = (self.clone(), path.to_owned());
         let done = blocking(move || work(&mirror, &mut Local::open(&path)?)).await;

@@ -8,70 +8,80 @@ use skillcell_backends::{Entry, Folder, Listing, Shape};
 use tokio::runtime::Handle;
 
 use super::manifest::{Item, Manifest, Place};
-use super::{Index, Local, Mirror};
+use super::{Index, Local, Mirror, Scope};
 
 /// Smaller files share objects, since a request for each would be slow.
 const LARGE_BYTES: u64 = 1 << 20;
 const PACK_BYTES: usize = 8 << 20;
 
+fn random() -> u64 {
+    uuid::Uuid::new_v4().as_u64_pair().1
+}
+
 impl Mirror {
-    pub(super) fn send(&self, local: &mut Local) -> io::Result<()> {
+    /// False if it is an edit, and another machine has changed the file since it was fetched. Then nothing is saved.
+    pub(super) fn send(&self, local: &mut Local, scope: Scope<'_>) -> io::Result<bool> {
         let (listing, Index { known, stamps, .. }) = (local.list()?, &local.index);
-        let is_same =
-            |path: &OsString| listing.get(path).is_some_and(|entry| stamps.get(path) == Some(&entry.stamp));
-        let mut ours = Manifest(
-            known
-                .0
-                .iter()
-                .filter(|(path, _)| is_same(path))
-                .map(|(path, item)| (path.clone(), item.clone()))
-                .collect(),
-        );
-        if ours.0.len() == listing.len() && ours.0.len() == known.0.len() {
-            return Ok(());
+        let (mut sent, removed) = local.changes(&listing, scope);
+        if sent.is_empty() && removed.is_empty() {
+            return Ok(true);
         }
+        let mut ours = known.clone();
+        ours.0.retain(|path, _| !sent.contains_key(path) && !removed.contains(path));
         let wasteful = ours.wasteful();
-        ours.0.retain(|_, item| item.place().is_none_or(|place| !wasteful.contains(&place.object)));
-        let written = self.upload(&mut local.folder, &listing, &ours)?;
-        let mut stored = self.manifest(&local.index)?;
-        ours.0.extend(written.0.clone());
-        let (version, merged) = loop {
-            let mut merged = stored.1.clone();
-            // A file that only moved to another object must not undo someone else's change.
-            let is_news = |(path, _): &(&OsString, &Item)| {
-                !is_same(path) || stored.1.0.get(*path) == known.0.get(*path)
+        let is_moved = |(path, entry): &(&OsString, &Entry)| {
+            let place = ours.0.get(*path).and_then(Item::place);
+            stamps.get(*path) == Some(&entry.stamp)
+                && place.is_some_and(|place| wasteful.contains(&place.object))
+        };
+        sent.extend(listing.iter().filter(is_moved).map(|(path, entry)| (path.clone(), entry.clone())));
+        let written = self.upload(&mut local.folder, &sent, &ours)?;
+        let (version, stored, merged) = loop {
+            let (replaced, stored) = self.manifest(&local.index)?;
+            let is_as_known = |path: &OsString| match (stored.0.get(path), known.0.get(path)) {
+                (Some(theirs), Some(known)) => theirs.is_like(known),
+                (theirs, known) => theirs == known,
             };
-            merged.0.retain(|path, _| listing.contains_key(path) || !stamps.contains_key(path));
-            merged
-                .0
-                .extend(written.0.iter().filter(is_news).map(|(path, item)| (path.clone(), item.clone())));
+            if matches!(scope, Scope::Edit(_))
+                && written.0.iter().any(|(path, item)| item.place().is_some() && !is_as_known(path))
+            {
+                self.discard(written.objects());
+                return Ok(false);
+            }
+            let mut merged = stored.clone();
+            merged.0.retain(|path, _| !removed.contains(path));
+            // A file that only moves to another object must not undo someone else's change.
+            let news = written.0.iter().filter(|(path, _)| !ours.0.contains_key(*path) || is_as_known(path));
+            merged.0.extend(news.map(|(path, item)| (path.clone(), item.clone())));
             merged.mend();
-            let version = (uuid::Uuid::new_v4().as_u64_pair().1 >> 1) as i64;
+            let version = (random() >> 1) as i64;
             let put = self.store.put_manifest(
                 self.session.clone(),
                 self.run.clone(),
-                stored.0,
+                replaced,
                 version,
                 merged.encode()?,
             );
             match Handle::current().block_on(put).map_err(io::Error::other)? {
-                Some(true) => break (version, merged),
-                Some(false) => stored = self.manifest(&local.index)?,
+                Some(true) => break (version, stored, merged),
+                Some(false) => {}
                 None => {
                     self.discard(written.objects());
                     return Err(io::Error::other(crate::session::gone(&self.session)));
                 }
             }
         };
-        self.discard(&(&stored.1.objects() | &written.objects()) - &merged.objects());
-        let stamps =
-            ours.0.keys().filter_map(|path| Some((path.clone(), listing.get(path)?.stamp))).collect();
-        local.index = Index { version: if merged == ours { version } else { 0 }, known: ours, stamps };
-        local.write_index()
+        self.discard(&(&stored.objects() | &written.objects()) - &merged.objects());
+        let index = &mut local.index;
+        index.stamps.extend(written.0.keys().filter_map(|path| Some((path.clone(), sent.get(path)?.stamp))));
+        ours.0.extend(written.0);
+        index.stamps.retain(|path, _| ours.0.contains_key(path));
+        (index.version, index.known) = (if merged == ours { version } else { 0 }, ours);
+        local.write_index().map(|()| true)
     }
 
-    /// Of the entries that are not `kept`.
-    fn upload(&self, folder: &mut Folder, listing: &Listing, kept: &Manifest) -> io::Result<Manifest> {
+    /// Those that are in `unchanged` keep their edition.
+    fn upload(&self, folder: &mut Folder, listing: &Listing, unchanged: &Manifest) -> io::Result<Manifest> {
         let new_object = || uuid::Uuid::new_v4().as_u128();
         let (mut written, mut sizes, mut pack) =
             (Manifest::default(), BTreeMap::new(), (new_object(), Vec::new()));
@@ -80,9 +90,7 @@ impl Mirror {
             self.bucket.put(&self.object(Some(object)), &mut counted)?;
             Ok::<_, io::Error>(*sizes.entry(object).or_insert(u64::MAX - counted.limit()))
         };
-        for (path, Entry { shape, mode, .. }) in
-            listing.iter().filter(|(path, _)| !kept.0.contains_key(*path))
-        {
+        for (path, Entry { shape, mode, .. }) in listing {
             let item = match *shape {
                 Shape::Link(ref to) => Item::Link(to.clone()),
                 Shape::File { size, modified } => {
@@ -98,9 +106,15 @@ impl Mirror {
                         put(pack.0, &mut &pack.1[..])?;
                         pack = (new_object(), Vec::new());
                     }
+                    let edition = if let Some(Item::File { edition, .. }) = unchanged.0.get(path) {
+                        *edition
+                    } else {
+                        random()
+                    };
                     Item::File {
                         mode: *mode,
                         modified,
+                        edition,
                         place: Place { object, object_bytes: 0, offset, bytes },
                     }
                 }

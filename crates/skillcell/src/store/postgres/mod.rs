@@ -111,7 +111,12 @@ impl Postgres {
     }
 
     fn failed(&self, fault: Fault) -> Error {
-        let hint = "Check that PostgreSQL is up, and `database` in skillcell.toml or SKILLCELL_DATABASE_URL.";
+        let hint = match fault.cause.contains("certificate") {
+            true => "Name the authority of PostgreSQL's certificate with `sslrootcert=FILE` in its URL.",
+            false => {
+                "Check that PostgreSQL is up, and `database` in skillcell.toml or SKILLCELL_DATABASE_URL."
+            }
+        };
         Error::new(
             ErrorCode::StorageFailed,
             format!("Cannot use the database {}: {}.", self.name, fault.cause),

@@ -1,0 +1,71 @@
+//! What is remembered or made ahead to save time, and must never show.
+
+use serde_json::json;
+
+use crate::cell::{Cell, manifest, wait_until};
+use crate::client::{Client, LEGACY};
+
+/// Returns once a lookup needs no scan.
+fn settle(cell: &Cell) {
+    cell.shell("rm -rf state/cache/v1/catalogs");
+    wait_until(|| {
+        cell.json(&["show", "s0"])["exit"] == 0 && cell.names_in("state/cache/v1/catalogs").len() == 1
+    });
+}
+
+#[test]
+fn in_a_large_catalog_a_skill_that_comes_goes_or_changes_is_noticed_at_once() {
+    let cell = Cell::new();
+    (0..60).for_each(|n| cell.write(&format!("skills/shelf/s{n}/SKILL.md"), manifest(&format!("s{n}"), "")));
+    let put = |folder: &str, name: &str| {
+        cell.write(&format!("skills/{folder}/SKILL.md"), manifest(name, ""));
+        cell.write(&format!("skills/{folder}/a.sh"), format!("echo {folder}"));
+    };
+    put("shelf/m", "demo");
+    let changes: [(&dyn Fn(), &str); 5] = [
+        (&|| cell.write("skills/shelf/m/a.sh", "echo edited"), "edited"),
+        (&|| put("shelf/b", "demo"), "shelf/b"),
+        (&|| put("top", "demo"), "top"),
+        (&|| put("top", "renamed"), "shelf/b"),
+        (&|| _ = cell.shell("rm skills/shelf/b/SKILL.md"), "edited"),
+    ];
+    for (change, printed) in changes {
+        settle(&cell);
+        change();
+        assert_eq!(cell.run("a.sh", &[]).stdout(), printed);
+    }
+    settle(&cell);
+    put("shelf/s1", "demo2");
+    assert_eq!(cell.json(&["run", "demo2", "a.sh", "--yes"]).stdout(), "shelf/s1");
+    cell.configure("skills.demo.enabled = false");
+    assert_eq!(cell.run("a.sh", &[]).code(), "skill_not_found");
+}
+
+#[test]
+fn in_a_large_catalog_skills_in_the_workspace_are_still_protected() {
+    let mut cell = Cell::with(&[]);
+    (0..60).for_each(|n| cell.skill(&format!("s{n}"), &[]));
+    cell.write("work/mine/SKILL.md", manifest("mine", ""));
+    cell.link("skills/mine", cell.path("work/mine"));
+    settle(&cell);
+    assert_eq!(cell.exec("touch mine/planted free; true", &[]).each("files", "path"), ["free"]);
+    cell.cwd = "skills/s1";
+    cell.exec("touch planted", &[]).assert_says("notes", "read-only");
+    assert_eq!([cell.names_in("work/mine"), cell.names_in("skills/s1")], [["SKILL.md"]; 2]);
+}
+
+#[test]
+fn a_sandbox_that_was_made_ahead_has_nothing_of_the_last_run_and_its_maker_is_replaced_if_killed() {
+    let cell = Cell::with(&[]);
+    cell.configure("approval.default = 'allow'");
+    let mut client = Client::start(&cell, &[], LEGACY, json!({}));
+    let pid = client.process.id();
+    let mut exec =
+        |command: &str| client.call("shell_exec", json!({ "command": command })).stdout().to_owned();
+    let look = "find /tmp /var/tmp /dev/shm -name mark; test ! -e /skills/demo; touch /tmp/mark /var/tmp/mark /dev/shm/mark";
+    assert_eq!([(); 4].map(|()| exec(look)), [""; 4]);
+    let nursery = cell.shell(&format!("cat /proc/{pid}/task/*/children"));
+    cell.shell(&format!("kill -9 {nursery}"));
+    wait_until(|| cell.read(&format!("/proc/{nursery}/stat")).contains(") Z "));
+    assert_eq!([(); 3].map(|()| exec("echo ok")), ["ok"; 3]);
+}

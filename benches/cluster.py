@@ -1,7 +1,7 @@
 """Times runs on Kubernetes, with the state in PostgreSQL and S3, and measures what an operator must size.
 
-Run it under `scripts/engines/with kubernetes`. A cold pod's start is from its creation until the API server says that it
-runs, with its image already on the node; the pod is a copy of one of the pool's.
+Run it under `scripts/engines/with kubernetes`. A cold pod's start is from its creation until the API server says that
+it runs, with its image already on the node; the pod is a copy of one of the pool's.
 """
 
 import json
@@ -48,7 +48,9 @@ def database_bytes() -> int:
 
 
 def main() -> None:
-    url = f"postgres://postgres@{os.environ['PGHOST']}/postgres?sslmode=require&sslrootcert={os.environ['PGSSLROOTCERT']}"
+    url = (
+        f"postgres://postgres@{os.environ['PGHOST']}/postgres?sslmode=require&sslrootcert={os.environ['PGSSLROOTCERT']}"
+    )
     os.environ.update(SKILLCELL_DATABASE_URL=url, SKILLCELL_STORAGE_URL="s3://test/bench")
     with private_folder(), serving("--backend=kubernetes") as (pid, new_client):
         spec = {name: value for name, value in full_pool()["spec"].items() if name != "nodeName"}
@@ -58,7 +60,9 @@ def main() -> None:
         cold, first, again = in_turns(works, ROUNDS, pause=2.5).values()
         print(f"a cold pod's start {cold:.0f} ms; a first run from the pool {first:.0f} ms, {first / cold:.2f} of that")
         print(f"a later run {again:.0f} ms")
-        usage = Path("/sys/fs/cgroup/memory/pods").glob(f"*/*/pod{full_pool()['metadata']['uid']}/memory.usage_in_bytes")
+        usage = Path("/sys/fs/cgroup/memory/pods").glob(
+            f"*/*/pod{full_pool()['metadata']['uid']}/memory.usage_in_bytes"
+        )
         print(f"an unused pod {int(next(usage).read_text()) / 2**20:.1f} MiB")
 
         def work(client: Client) -> None:
@@ -72,8 +76,10 @@ def main() -> None:
         with ThreadPoolExecutor(CLIENTS) as pool:
             list(pool.map(work, clients))
         runs, seconds, busy = CLIENTS * RUNS_EACH, time.perf_counter() - started, processor_seconds(pid) - busy
-        print(f"{CLIENTS} sessions at once: {runs / seconds:.1f} runs a second, and the server peaks at {memory_mib(pid):.0f} MiB")
-        print(f"a run costs the server {busy / runs * 1000:.0f} ms of processor time, and the database {(database_bytes() - before) / runs / 1024:.1f} KiB")
+        kib = (database_bytes() - before) / runs / 1024
+        print(f"{CLIENTS} sessions at once: {runs / seconds:.1f} runs a second")
+        print(f"the server peaks at {memory_mib(pid):.0f} MiB")
+        print(f"a run costs it {busy / runs * 1000:.0f} ms of processor time, and the database {kib:.1f} KiB")
 
 
 def processor_seconds(pid: int) -> float:

@@ -105,7 +105,10 @@ class Bench:
             folder = self.catalog(count)
             find: list[str | Path] = ["find", folder, "-name", "SKILL.md", "-exec", "cat", "{}", "+"]
             empty = f"SKILLCELL_HOME={self.root}/absent"
-            return {f"find {count}": partial(listed, find), f"list {count}": partial(listed, ["env", empty, PROGRAM, "list", f"--skills={folder}"])}
+            return {
+                f"find {count}": partial(listed, find),
+                f"list {count}": partial(listed, ["env", empty, PROGRAM, "list", f"--skills={folder}"]),
+            }
 
         if output([PROGRAM, "list", f"--skills={self.catalog(2000)}"]).count("\n") < 2000:
             raise RuntimeError("not every skill is listed")
@@ -119,7 +122,9 @@ class Bench:
     def first_run(self) -> None:
         """Each starts from nothing, in a new folder, and downloads from this machine's index."""
         script = self.root / "packaged/two/use.py"
-        write_skill(script.parent, {"use.py": "import PIL.Image, pypdf\nprint('ok')", "requirements.txt": "\n".join(PACKAGES)})
+        write_skill(
+            script.parent, {"use.py": "import PIL.Image, pypdf\nprint('ok')", "requirements.txt": "\n".join(PACKAGES)}
+        )
         folders = (self.root / f"first-{number}" for number in range(1000))
 
         def with_uv(folder: Path) -> str:
@@ -129,7 +134,18 @@ class Bench:
             return output([folder / "venv/bin/python", script])
 
         def ours(folder: Path) -> str:
-            return output(["env", f"SKILLCELL_HOME={folder}", PROGRAM, f"--skills={script.parent}", "run", "two", "use.py", "--yes"])
+            return output(
+                [
+                    "env",
+                    f"SKILLCELL_HOME={folder}",
+                    PROGRAM,
+                    f"--skills={script.parent}",
+                    "run",
+                    "two",
+                    "use.py",
+                    "--yes",
+                ]
+            )
 
         uv, first = in_turns({"uv": lambda: with_uv(next(folders)), "ours": lambda: ours(next(folders))}, 11).values()
         compare("first run, with two packages", first, "uv", uv, 1.3)
@@ -149,7 +165,11 @@ class Bench:
         with StdioServer([self.catalog(10_000)]) as server:
 
             def search() -> str:
-                return "ok\n" if server.call("search_skills", query=" ".join(chance.choices(self.words, k=8)))["skills"] else ""
+                return (
+                    "ok\n"
+                    if server.call("search_skills", query=" ".join(chance.choices(self.words, k=8)))["skills"]
+                    else ""
+                )
 
             server.request("tools/list", {})
             started = time.perf_counter()

@@ -51,7 +51,11 @@ fn main() {
 }
 
 fn start(cli: Cli, display: Display) -> Result<i32> {
-    share_heaps(if matches!(cli.command, Command::Serve(_)) { 4 } else { 1 });
+    match cli.command {
+        Command::Mcp(_) => share_heaps(1),
+        Command::Serve(_) => share_heaps(4),
+        _ => {}
+    }
     let runtime = runtime(cli.global, &cli.command)?;
     runtime.warnings().iter().for_each(|warning| note("warning", warning));
     let mut threads = if matches!(cli.command, Command::Serve(_)) {

@@ -103,6 +103,14 @@ pub(crate) struct Route {
     pub end: PathBuf,
 }
 
+impl Route {
+    /// Whether it ends in or above the folder, or goes by a link in it.
+    pub fn touches(&self, folder: &Path) -> bool {
+        folder.starts_with(&self.end)
+            || self.links.iter().map(|(link, _)| link).chain([&self.end]).any(|path| path.starts_with(folder))
+    }
+}
+
 pub(crate) fn follow(path: &Path) -> Route {
     let parts =
         |path: &Path| path.components().rev().map(|part| PathBuf::from(part.as_os_str())).collect::<Vec<_>>();

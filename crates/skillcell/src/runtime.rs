@@ -10,11 +10,11 @@ use skillcell_sandbox::Backend;
 
 use crate::approval::Approver;
 use crate::cache::Cache;
-use crate::catalog::{Catalog, Index, Memory, Root, Skill, roots};
+use crate::catalog::{Catalog, Memory, Root, Skill, roots};
 use crate::config::Config;
-use crate::environment::Finder;
+use crate::environment::{Finder, Recent};
 use crate::error::Result;
-use crate::host::{Host, blocking, locked};
+use crate::host::{Host, blocking};
 use crate::needs::Check;
 use crate::page::Page;
 use crate::resource::{self, LoadedSkill};
@@ -52,8 +52,9 @@ pub struct Shared {
     pub(crate) actor: String,
     /// The options with which the program would find the same skills and settings.
     options: String,
-    only: Vec<String>,
-    memory: Arc<Mutex<Memory>>,
+    pub(crate) only: Vec<String>,
+    pub(crate) memory: Arc<Mutex<Memory>>,
+    pub(crate) recent: Arc<Recent>,
     backend: Result<Arc<dyn Backend>>,
 }
 
@@ -166,6 +167,7 @@ impl RuntimeBuilder {
             has_run: Arc::default(),
             only,
             memory,
+            recent: Arc::default(),
             backend,
         })))
     }
@@ -237,57 +239,6 @@ impl Runtime {
     ) -> Result<T> {
         let (runtime, skill) = (self.clone(), skill.to_owned());
         blocking(move || work(&runtime, runtime.scan_for(Some(&skill), None).find(&skill)?)).await
-    }
-
-    pub(crate) fn scan(&self) -> Catalog {
-        self.scan_and_note(false)
-    }
-
-    /// Enough of the catalog to find `skill`, and to protect the skills in `workspace`.
-    pub(crate) fn scan_for(&self, skill: Option<&str>, workspace: Option<&Path>) -> Catalog {
-        let uploads = self.tenant.as_ref().map(|tenant| locked(&tenant.skills).clone()).unwrap_or_default();
-        let is_uploaded = |skill: &Skill| uploads.iter().any(|upload| upload.name == skill.name);
-        let upload = uploads
-            .iter()
-            .find(|upload| skill.is_some_and(|wanted| wanted == upload.id || wanted == upload.name));
-        if let Some(upload) = upload.filter(|upload| {
-            self.only.is_empty() && workspace.is_none() && self.config.settings(upload).enabled != Some(false)
-        }) {
-            return Catalog { skills: vec![upload.clone()], ..Catalog::default() };
-        }
-        let workspace = workspace.and_then(|folder| self.host.cwd.join(folder).canonicalize().ok());
-        let noted = Index::new(&self.cache, &self.roots, &self.config).find(skill, workspace.as_deref());
-        noted
-            .filter(|noted| self.only.is_empty() && !noted.skills.iter().any(is_uploaded))
-            .unwrap_or_else(|| self.scan_and_note(true))
-    }
-
-    /// Only a lookup starts an index, so that listing writes nothing new.
-    fn scan_and_note(&self, is_lookup: bool) -> Catalog {
-        let (index, mut memory) = (Index::new(&self.cache, &self.roots, &self.config), locked(&self.memory));
-        let started = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let mut catalog = Catalog::scan(&self.roots, &self.config, &mut memory);
-        if is_lookup || index.exists() {
-            index.write(&catalog, started);
-        }
-        drop(memory);
-        if let Some(tenant) = &self.tenant {
-            catalog.put_first(
-                locked(&tenant.skills)
-                    .iter()
-                    .filter(|skill| self.config.settings(skill).enabled != Some(false))
-                    .cloned()
-                    .collect(),
-            );
-            catalog.skipped.clear();
-        }
-        if !self.only.is_empty() {
-            let chosen: Vec<String> =
-                self.only.iter().filter_map(|skill| Some(catalog.find(skill).ok()?.id.clone())).collect();
-            catalog.skills.retain(|skill| chosen.contains(&skill.id));
-            catalog.skipped.clear();
-        }
-        catalog
     }
 
     /// The same runtime, with the state of this tenant and user.

@@ -48,6 +48,15 @@ impl std::fmt::Debug for Session {
     }
 }
 
+/// What a call does to a file.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Act {
+    Put,
+    /// It may be made more than once.
+    Edit,
+    Remove,
+}
+
 pub(crate) fn gone(id: &str) -> Error {
     Error::new(
         ErrorCode::SessionNotFound,
@@ -76,26 +85,24 @@ impl Session {
 
     /// Writes a file of the workspace. One under `input/` is read-only for scripts.
     pub async fn put(&self, path: &str, mut content: impl Read + Send + 'static) -> Result<FileInfo> {
-        let path = path.to_owned();
-        self.change(false, move |workspace| {
-            Ok((workspace.resolve(&path)?, workspace.write(&path, &mut content, true)?))
-        })
-        .await
+        self.change(Act::Put, path, move |workspace, path| workspace.write(path, &mut content, true)).await
     }
 
-    /// `work` changes one path of the workspace, which it returns. For an edit, it may be called again.
+    /// `work` changes that one path of the workspace.
     pub(crate) async fn change<T: Send + 'static>(
         &self,
-        is_edit: bool,
-        mut work: impl FnMut(&Workspace) -> Result<(PathBuf, T)> + Send + 'static,
+        act: Act,
+        path: &str,
+        mut work: impl FnMut(&Workspace, &str) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let workspace = self.workspace();
-        let mut work =
-            move || work(&workspace).map(|(path, result)| (Path::new(WORKSPACE).join(path), result));
-        match &self.mirror {
-            Some((mirror, _)) => mirror.change(self.lease.path(), is_edit, work).await,
-            None => blocking(move || work().map(|(_, result)| result)).await,
-        }
+        let [(workspace, path), (same, named)] = [(); 2].map(|()| (self.workspace(), path.to_owned()));
+        let work = move || work(&workspace, &path);
+        let Some((mirror, _)) = &self.mirror else { return blocking(work).await };
+        let place = move || {
+            if act == Act::Remove { same.entry_at(&named) } else { same.resolve(&named) }
+                .map(|path| Path::new(WORKSPACE).join(path))
+        };
+        mirror.change(self.lease.path(), act == Act::Edit, place, work).await
     }
 
     /// Takes in what other replicas have saved since it was opened. If no other run can be going, it also drops what

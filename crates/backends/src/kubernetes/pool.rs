@@ -56,7 +56,10 @@ impl Kubernetes {
 
     /// What fails is tried again, and a run that finds no pod here gets the reason from its own.
     pub(super) async fn tend(&self, order: &Order) {
-        while self.settings.warm_pods > 0 {
+        if self.settings.warm_pods == 0 {
+            return;
+        }
+        loop {
             _ = self.top_up(Order { labels: self.pool_labels(order), ..order.clone() }).await;
             // A pod that starts would take the processor from the run that has just claimed one.
             _ = tokio::time::timeout(LOOK_EVERY, self.claimed.notified()).await;

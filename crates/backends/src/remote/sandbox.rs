@@ -106,28 +106,10 @@ impl Remote {
         let key = |reuse| name_for(&(reuse, &image.name, &image.interpreters, memory_bytes, processes, cpus));
         let reuse = spec.reuse.as_ref().map(|reuse| (&*reuse.session, key(reuse)));
         let order = self.order(reuse, spec.limits, image.allows_namespaces);
-        let started = Instant::now();
-        while order.is_reused {
-            let mut is_taken = false;
-            for found in patiently(|| self.engine.list(&order.labels)).await? {
-                if matches!(found.state, State::Running | State::Paused)
-                    && let Some(connection) = patiently(|| self.take(&found.id, &order.labels)).await?
-                {
-                    return Ok((Sandbox::new(&self.engine, found.id, &order), connection));
-                }
-                is_taken |= found.state != State::Ended;
-            }
-            // It is our turn, so what holds the sandbox is left from a replica that died, and will let go.
-            if !is_taken || !self.common.takes_turns {
-                break;
-            }
-            if started.elapsed() > 3 * SILENCE {
-                return Err(Error::new(
-                    "the session's sandbox is still in use",
-                    "Wait for its other run, or use another session.",
-                ));
-            }
-            sleep(PAUSES[0]).await;
+        if order.is_reused
+            && let Some(kept) = self.reuse(&order).await?
+        {
+            return Ok(kept);
         }
         let (mut sandbox, connection) = self.create(order).await?;
         if connection.interpreters != image.interpreters {
@@ -141,6 +123,32 @@ impl Remote {
             ));
         }
         Ok((sandbox, connection))
+    }
+
+    async fn reuse(&self, order: &Order) -> Result<Option<(Sandbox, Connection)>, Error> {
+        let started = Instant::now();
+        loop {
+            let mut is_taken = false;
+            for found in patiently(|| self.engine.list(&order.labels)).await? {
+                if matches!(found.state, State::Running | State::Paused)
+                    && let Some(connection) = patiently(|| self.take(&found.id, &order.labels)).await?
+                {
+                    return Ok(Some((Sandbox::new(&self.engine, found.id, order), connection)));
+                }
+                is_taken |= found.state != State::Ended;
+            }
+            // It is our turn, so what holds the sandbox is left from a replica that died, and will let go.
+            if !is_taken || !self.common.takes_turns {
+                return Ok(None);
+            }
+            if started.elapsed() > 3 * SILENCE {
+                return Err(Error::new(
+                    "the session's sandbox is still in use",
+                    "Wait for its other run, or use another session.",
+                ));
+            }
+            sleep(PAUSES[0]).await;
+        }
     }
 
     /// `None` if it is busy or gone.

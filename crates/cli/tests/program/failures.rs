@@ -128,7 +128,7 @@ fn a_change_that_could_not_be_saved_is_undone_and_a_run_waits_until_its_own_can_
     let (cell, token, [a, b]) = pair();
     let session = a.new_session(&token);
     a.put(&token, &session, "file", b"first");
-    let run = a.going(&token, &session, "touch made; echo started; sleep 100");
+    let run = a.going(&token, &session, "touch made; echo started; while cp file copy; do sleep 0.05; done");
     cell.sql("ALTER TABLE manifests ADD CONSTRAINT refuses CHECK (false) NOT VALID");
     assert_eq!(a.send(&token, &format!("PUT /v1/sessions/{session}/files/file"), "", b"refused").status, 500);
     assert_eq!(a.file(&token, &session, "file").unwrap(), b"first");

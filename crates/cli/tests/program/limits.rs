@@ -98,3 +98,9 @@ fn an_endless_line_over_mcp_is_refused_and_the_next_is_served() {
     assert!(refused["error"].is_object());
     assert_eq!(client.call("search_skills", json!({})).each("skills", "name"), ["demo"]);
 }
+
+#[test]
+fn an_import_after_a_long_table_is_found() {
+    let table = format!("ROWS = [\n{}]\nimport yaml\n", "    (1, 'é', 2.5, None),\n".repeat(15_000));
+    capped(&Cell::with(&[("a.py", &table)]), &["check", "demo"]).assert_says("python_packages", "pyyaml");
+}

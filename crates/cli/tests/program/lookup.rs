@@ -49,6 +49,14 @@ fn in_a_large_catalog_skills_in_the_workspace_are_still_protected() {
     cell.link("skills/mine", cell.path("work/mine"));
     settle(&cell);
     assert_eq!(cell.exec("touch mine/planted free; true", &[]).each("files", "path"), ["free"]);
+    // A link on the way to a skill is as good as the skill, wherever it has led before.
+    cell.write("elsewhere/SKILL.md", manifest("far", ""));
+    [("skills/far", "hop"), ("hop", "elsewhere"), ("work/current", "elsewhere")]
+        .iter()
+        .for_each(|(link, to)| cell.link(link, cell.path(to)));
+    settle(&cell);
+    cell.shell("ln -sfn work/current hop");
+    assert_eq!(cell.exec("rm current", &[]).status(), "nonzero_exit");
     cell.cwd = "skills/s1";
     cell.exec("touch planted", &[]).assert_says("notes", "read-only");
     assert_eq!([cell.names_in("work/mine"), cell.names_in("skills/s1")], [["SKILL.md"]; 2]);

@@ -51,7 +51,13 @@ pub(super) fn of(spec: &Spec, tier: Tier, accounting: Accounting) -> Launch {
         Mount::file("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n"),
     ]);
     let base = Spec { mounts, network: spec.network, limits: spec.limits, ..Spec::new([""; 0]) };
-    Launch { spec: base, hidden: hidden(spec), accounting, tier }
+    Launch {
+        spec: base,
+        hidden: hidden(spec),
+        accounting,
+        tier,
+        user: (geteuid().as_raw(), getegid().as_raw()),
+    }
 }
 
 /// What to cover among the system's files.

@@ -12,9 +12,15 @@ use super::gateway::Line;
 use super::launcher;
 use super::protocol::{self, Launch};
 
-/// Its process ends when the socket closes. Tokio reaps it.
 #[derive(Default)]
-pub(super) struct Nursery(Mutex<Option<(UnixStream, Child)>>);
+pub(super) struct Nursery(Mutex<Option<Running>>);
+
+struct Running {
+    socket: UnixStream,
+    user: (u32, u32),
+    /// It ends when the socket closes, and Tokio reaps it.
+    _process: Child,
+}
 
 /// A launcher that is making its base, or waiting for its run. Dropping this ends it.
 pub(super) struct Waiting {
@@ -31,10 +37,10 @@ impl Nursery {
         let (stdin, stdout, stderr) = (io::pipe()?, io::pipe()?, io::pipe()?);
         let theirs =
             [far_socket.as_fd(), stdin.0.as_fd(), stdout.1.as_fd(), stderr.1.as_fd(), far_line.as_fd()];
-        let order = |(nursery, _): &(UnixStream, Child)| protocol::send(nursery, &[is_spare.into()], &theirs);
+        let order = |nursery: &Running| protocol::send(&nursery.socket, &[is_spare.into()], &theirs);
         let mut running = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if running.as_ref().is_none_or(|nursery| order(nursery).is_err()) {
-            order(running.insert(start()?))?;
+        if running.as_ref().is_none_or(|nursery| nursery.user != base.user || order(nursery).is_err()) {
+            order(running.insert(start(base.user)?))?;
         }
         drop(running);
         // A launcher that fails before it reads this still reports why.
@@ -43,7 +49,7 @@ impl Nursery {
     }
 }
 
-fn start() -> io::Result<(UnixStream, Child)> {
+fn start(user: (u32, u32)) -> io::Result<Running> {
     let (ours, theirs) = UnixStream::pair()?;
     // With no `pre_exec` hook this is a `posix_spawn`, whose cost does not grow with our memory.
     let process = Command::new("/proc/self/exe")
@@ -55,5 +61,5 @@ fn start() -> io::Result<(UnixStream, Child)> {
         .stdout(Stdio::null())
         .stderr(Stdio::null())
         .spawn()?;
-    Ok((ours, process))
+    Ok(Running { socket: ours, user, _process: process })
 }

@@ -25,6 +25,8 @@ pub(super) struct Launch {
     pub hidden: Vec<PathBuf>,
     pub accounting: Accounting,
     pub tier: Tier,
+    /// Ours, with the group. A program that embeds us may give up root between two runs.
+    pub user: (u32, u32),
 }
 
 /// How memory and processes are counted.

@@ -35,8 +35,7 @@ pub(crate) struct Index<'a> {
 struct Note<'a> {
     #[serde(borrow)]
     shelves: Vec<(&'a [u8], Option<Stamp>)>,
-    /// Each with where it led.
-    links: Vec<(&'a [u8], &'a [u8])>,
+    links: Vec<&'a [u8]>,
     /// In order of precedence.
     skills: Vec<Entry<'a>>,
 }
@@ -88,7 +87,6 @@ impl<'a> Index<'a> {
         if found.is_empty() || found.iter().flat_map(|(_, found)| found).any(is_fresh) {
             return drop(std::fs::remove_file(&self.file));
         }
-        let ends = Vec::from_iter(catalog.trail.links.iter().map(|link| follow(link).end));
         let skills = catalog.skills.iter().map(|skill| Entry {
             name: skill.name.as_bytes(),
             id: skill.id.as_bytes(),
@@ -99,13 +97,7 @@ impl<'a> Index<'a> {
         });
         let note = Note {
             shelves: found.iter().map(|(folder, found)| (*folder, found.as_ref().map(Stamp::of))).collect(),
-            links: catalog
-                .trail
-                .links
-                .iter()
-                .zip(&ends)
-                .map(|(link, end)| (bytes(link), bytes(end)))
-                .collect(),
+            links: catalog.trail.links.iter().map(|link| bytes(link)).collect(),
             skills: skills.collect(),
         };
         _ = postcard::to_stdvec(&note).map(|note| write_whole(&self.file, &note));
@@ -122,16 +114,20 @@ impl<'a> Index<'a> {
         };
         note.shelves.iter().all(is_same).then_some(())?;
         let mut trail = Trail::default();
-        if let Some(workspace) = workspace.map(bytes) {
+        if let Some(workspace) = workspace {
+            trail.links.extend(
+                note.links
+                    .iter()
+                    .map(|link| path(link).to_owned())
+                    .filter(|link| follow(link).touches(workspace)),
+            );
             // Inside a root or a skill, which paths are protected depends on every skill.
-            let roots = Vec::from_iter(self.roots.iter().map(|root| follow(&root.path).end));
-            let around = roots.iter().map(|root| bytes(root)).chain(note.links.iter().map(|(_, end)| *end));
-            around
-                .chain(note.skills.iter().map(|skill| skill.folder))
-                .all(|folder| !is_within(workspace, folder))
-                .then_some(())?;
-            let leads_here = note.links.iter().filter(|(_, end)| is_within(end, workspace));
-            trail.links.extend(leads_here.map(|(link, _)| path(link).to_owned()));
+            let mut roots = self.roots.iter().map(|root| &root.path).chain(&trail.links);
+            if roots.any(|root| workspace.starts_with(follow(root).end))
+                || note.skills.iter().any(|skill| is_within(bytes(workspace), skill.folder))
+            {
+                return None;
+            }
         }
         let Some(wanted) = wanted.map(str::as_bytes) else {
             return Some(Catalog { trail, ..Catalog::default() });

@@ -5,6 +5,7 @@ mod memory;
 mod prompt;
 pub(crate) mod roots;
 mod search;
+mod visible;
 mod walk;
 
 use std::collections::HashMap;
@@ -15,7 +16,6 @@ use std::sync::{Arc, OnceLock};
 use serde::{Serialize, Serializer};
 use skillcell_format::{Digest, FileIndex, Manifest, Tree, fold};
 
-pub(crate) use self::index::Index;
 pub(crate) use self::memory::Memory;
 pub use self::prompt::Prompt;
 pub(crate) use self::roots::{Origin, Root};

@@ -5,6 +5,7 @@ mod index;
 mod interpreter;
 mod node;
 mod python;
+mod recent;
 mod source;
 mod trial;
 pub(crate) mod uv;
@@ -18,6 +19,7 @@ use self::build::Environment;
 pub(crate) use self::build::{Builder, Record};
 pub(crate) use self::interpreter::{Finder, Program, has_system_program};
 use self::python::PYTHON_HOME;
+pub(crate) use self::recent::Recent;
 use crate::error::{Error, ErrorCode, Result};
 use crate::lease::Lease;
 use crate::needs::{Requirement, Selection, Wanted, program_hint};
@@ -95,7 +97,15 @@ impl Builder<'_> {
             ));
         }
         let mut toolchain = Toolchain::default();
-        let pythons = match self.pythons_for(&selection.python) {
+        let usual = self.interpreters(
+            runner != Some("python") || selection.bun || selection.node.packages().next().is_some(),
+        );
+        let takes_any = selection.python.python.is_empty() && selection.python.packages().next().is_none();
+        let pythons = match if takes_any {
+            Ok(Vec::from_iter(usual.python))
+        } else {
+            self.pythons_for(&selection.python)
+        } {
             // A script in another language need not wait for a Python that it may never start.
             Err(_) if runner.is_some_and(|name| name != "python") && selection.python.required.is_empty() => {
                 Vec::new()
@@ -125,7 +135,7 @@ impl Builder<'_> {
             return Err(self.missing("python3"));
         }
 
-        let node = self.finder.program("node");
+        let node = usual.node;
         let npm = || {
             node.as_ref()
                 .filter(|node| {

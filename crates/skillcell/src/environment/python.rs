@@ -28,7 +28,7 @@ const MAX_REMEDIES: usize = 6;
 impl Builder<'_> {
     /// The interpreters that `wanted` allows, the newest first; none only if the machine has no Python.
     pub(super) fn pythons_for(&self, wanted: &Wanted) -> Result<Vec<Python>> {
-        let all = self.finder.find_pythons(wanted.python.is_empty() && wanted.packages().next().is_none());
+        let all = self.finder.pythons();
         let text = wanted.python.iter().map(String::as_str).collect::<Vec<_>>().join(",");
         if text.is_empty() || all.is_empty() {
             return Ok(all);

@@ -4,7 +4,7 @@
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
-use tree_sitter::{Language, Node, ParseOptions, Parser};
+use tree_sitter::{Language, Node, ParseOptions, Parser, Tree};
 
 use super::Ecosystem;
 use super::code::Code;
@@ -14,7 +14,7 @@ use crate::text::pattern;
 
 /// Error recovery can be very slow on text that is not the language at all.
 const PATIENCE: Duration = Duration::from_secs(5);
-/// The parser's memory grows with its steps, which it reports by the hundred. After these, the file counts as ended.
+/// The parser's memory grows with its steps, which it reports by the hundred. After these, it starts afresh.
 const MAX_HUNDREDS_OF_STEPS: u32 = 2000;
 
 pub(super) fn python(text: &str, code: &mut Code) {
@@ -211,10 +211,37 @@ impl<'a> Place<'a> {
 }
 
 /// Shows `see` each node in order, and its children if it returns true. It does not recurse, since the
-/// depth is the skill's to choose. Returns whether it read to the end.
-fn visit(language: Language, source: &str, mut see: impl FnMut(Node<'_>, Place<'_>) -> bool) -> bool {
-    let mut parser = Parser::new();
-    let deadline = Instant::now() + PATIENCE;
+/// depth is the skill's to choose. Returns whether the text was read in one piece.
+fn visit(language: Language, text: &str, mut see: impl FnMut(Node<'_>, Place<'_>) -> bool) -> bool {
+    let (mut parser, deadline, mut source) = (Parser::new(), Instant::now() + PATIENCE, text);
+    while let Some((tree, end)) =
+        parser.set_language(&language).ok().and_then(|()| parse_start(&mut parser, source, deadline))
+    {
+        // A later piece may start in the middle of anything, so what it imports is never taken as certain.
+        let is_first = source.len() == text.len();
+        let mut ahead = vec![(tree.root_node(), is_first)];
+        while let Some((node, always)) = ahead.pop() {
+            if see(node, Place { source, always }) {
+                let kind = node.kind();
+                let always = always
+                    && !kind.contains("function")
+                    && !matches!(kind, "block" | "statement_block" | "if_statement" | "ternary_expression");
+                let first = ahead.len();
+                ahead.extend(node.named_children(&mut node.walk()).map(|child| (child, always)));
+                ahead[first..].reverse();
+            }
+        }
+        source = &source[end..];
+        if source.is_empty() {
+            return is_first;
+        }
+    }
+    false
+}
+
+/// Also returns how far it read, which is the end of a line unless that is very long.
+fn parse_start(parser: &mut Parser, source: &str, deadline: Instant) -> Option<(Tree, usize)> {
+    const CHUNK: usize = 4096;
     let hundreds = std::cell::Cell::new(0);
     let mut in_time = |_: &_| {
         hundreds.set(hundreds.get() + 1);
@@ -222,29 +249,14 @@ fn visit(language: Language, source: &str, mut see: impl FnMut(Node<'_>, Place<'
     };
     let (options, mut end) = (ParseOptions::new().progress_callback(&mut in_time), 0);
     let mut read = |at: usize, _| {
-        if hundreds.get() < MAX_HUNDREDS_OF_STEPS {
-            end = (at + 4096).clamp(end, source.len());
+        if at >= end && hundreds.get() < MAX_HUNDREDS_OF_STEPS {
+            let mut stops =
+                (at + CHUNK..source.len()).take(CHUNK).filter(|stop| source.is_char_boundary(*stop));
+            let line_end = stops.clone().find(|stop| source[..*stop].ends_with('\n'));
+            end = line_end.or(stops.next()).unwrap_or(source.len());
         }
         source.as_bytes().get(at..end).unwrap_or_default()
     };
-    let Some(tree) = parser
-        .set_language(&language)
-        .ok()
-        .and_then(|()| parser.parse_with_options(&mut read, None, Some(options)))
-    else {
-        return false;
-    };
-    let mut ahead = vec![(tree.root_node(), true)];
-    while let Some((node, always)) = ahead.pop() {
-        if see(node, Place { source, always }) {
-            let kind = node.kind();
-            let always = always
-                && !kind.contains("function")
-                && !matches!(kind, "block" | "statement_block" | "if_statement" | "ternary_expression");
-            let first = ahead.len();
-            ahead.extend(node.named_children(&mut node.walk()).map(|child| (child, always)));
-            ahead[first..].reverse();
-        }
-    }
-    end == source.len()
+    let tree = parser.parse_with_options(&mut read, None, Some(options))?;
+    Some((tree, end))
 }

@@ -12,9 +12,10 @@ use crate::resource::FileInfo;
 use crate::run::Run;
 use crate::runtime::Runtime;
 use crate::secret::{Secret, SecretInfo};
-use crate::session::Session;
+use crate::session::{Act, Session};
 use crate::text::{hash, new_id};
 use crate::tools::Toolbox;
+use crate::workspace::Workspace;
 
 /// Someone whose token is good.
 #[derive(Clone)]
@@ -76,8 +77,7 @@ impl Caller {
 
     /// Removes a file, or a folder with all in it.
     pub async fn delete_file(&self, session: &Session, path: &str) -> Result<()> {
-        let path = path.to_owned();
-        let removed = session.change(false, move |workspace| Ok((workspace.remove(&path)?, ()))).await;
+        let removed = session.change(Act::Remove, path, Workspace::remove).await;
         self.runtime.touch(session).await.and(removed)
     }
 

@@ -4,6 +4,7 @@ mod arguments;
 mod definitions;
 mod files;
 mod output;
+mod requests;
 mod runs;
 mod skills;
 
@@ -19,13 +20,15 @@ use self::arguments::Arguments;
 pub use self::definitions::ToolDefinition;
 use self::definitions::{READING_TOOLS, Spec, TOOLS, Tool};
 pub use self::output::{Image, Question, ToolOutput};
+use self::requests::request_for;
+pub(crate) use self::requests::run_request;
 use self::runs::Runs;
 use crate::approval::Answer;
 use crate::error::{Error, ErrorCode, Result};
 use crate::host::blocking;
 use crate::run::{Run, RunRequest, RunResult, Status, own_workspace};
 use crate::runtime::Runtime;
-use crate::session::Session;
+use crate::session::{Act, Session};
 use crate::workspace::Workspace;
 
 /// Clients give up on a call after 60 s.
@@ -269,24 +272,21 @@ impl Toolbox {
     ) -> Result<ToolOutput> {
         let (id, folder) = self.place(&arguments).await?;
         let (session, runtime) = (self.runtime.session(&id).await?, self.runtime.clone());
-        if is_change && folder.is_none() {
-            let change = move |workspace: &Workspace| {
-                let output = work(workspace, &arguments)?;
-                Ok((workspace.resolve(arguments.required("path"))?, output))
-            };
-            let output = session.change(true, change).await;
-            return runtime.touch(&session).await.and(output);
-        }
-        let managed = session.workspace();
-        let output = blocking(move || {
-            let own = folder
-                .map(|folder| {
-                    own_workspace(&runtime, &folder, &runtime.scan_for(None, Some(&folder)), &mut Vec::new())
-                })
-                .transpose()?;
-            work(&own.flatten().unwrap_or(managed), &arguments)
-        });
-        let output = output.await;
+        let own = |folder: PathBuf| {
+            blocking(move || {
+                own_workspace(&runtime, &folder, &runtime.scan_for(None, Some(&folder)), &mut Vec::new())
+            })
+        };
+        let output = match if let Some(folder) = folder { own(folder).await? } else { None } {
+            None if is_change => {
+                let path = arguments.required("path").to_owned();
+                session.change(Act::Edit, &path, move |workspace, _| work(workspace, &arguments)).await
+            }
+            own => {
+                let workspace = own.unwrap_or_else(|| session.workspace());
+                blocking(move || work(&workspace, &arguments)).await
+            }
+        };
         self.runtime.touch(&session).await.and(output)
     }
 
@@ -352,49 +352,4 @@ impl Drop for Toolbox {
     fn drop(&mut self) {
         self.closing.cancel();
     }
-}
-
-/// For the arguments of either tool that runs something. With no session, the run gets a new one.
-pub(crate) fn run_request(
-    runtime: &Runtime,
-    arguments: serde_json::Map<String, Value>,
-) -> Result<RunRequest> {
-    let tool = if arguments.get("command").is_some_and(|command| !command.is_null()) {
-        Tool::ShellExec
-    } else {
-        Tool::RunSkillScript
-    };
-    let arguments =
-        Arguments::read(TOOLS.iter().find(|spec| spec.tool == tool).unwrap_or(&TOOLS[0]), arguments.into())?;
-    Ok(arguments
-        .text("session_id")
-        .into_iter()
-        .fold(request_for(runtime, tool, &arguments)?, RunRequest::session))
-}
-
-fn request_for(runtime: &Runtime, tool: Tool, arguments: &Arguments) -> Result<RunRequest> {
-    let mut request = match tool {
-        Tool::ShellExec => arguments
-            .text("skill_name")
-            .into_iter()
-            .fold(RunRequest::shell(arguments.required("command")), RunRequest::skill),
-        _ => RunRequest::script(arguments.required("skill_name"), arguments.required("script_name"))
-            .args(arguments.words("args")),
-    };
-    request = arguments.text("stdin").into_iter().fold(request, RunRequest::stdin);
-    request = arguments.text("work_dir").into_iter().fold(request, RunRequest::work_dir);
-    request = arguments.words("packages").fold(request, RunRequest::package);
-    if let Some(seconds) = arguments.count("timeout_seconds") {
-        let most = runtime.config.limits.max_timeout_seconds;
-        let too_long = || {
-            Error::arguments(
-                format!("`timeout_seconds` can be at most {most}."),
-                "Ask for less, or have the user raise `max_timeout_seconds`.",
-            )
-        };
-        request = request.timeout_seconds(
-            u32::try_from(seconds).ok().filter(|seconds| *seconds <= most).ok_or_else(too_long)?,
-        );
-    }
-    Ok(request)
 }

@@ -127,22 +127,27 @@ impl Workspace {
         files.map(|(path, size)| FileInfo { path: path.to_string_lossy().into_owned(), size }).collect()
     }
 
-    /// Removes a file or a folder. A link is removed, not followed. Returns where it was.
-    pub fn remove(&self, path: &str) -> Result<PathBuf> {
+    /// Like [`Workspace::resolve`], but a link at the end is not followed.
+    pub fn entry_at(&self, path: &str) -> Result<PathBuf> {
         let wanted = RelPath::new(self.relative(path)).map_err(|cause| invalid_path(path, cause))?;
         let folder = if wanted.folder().is_empty() {
             PathBuf::new()
         } else {
             self.resolve_unshielded(wanted.folder(), Shield::ReadOnly)?
         };
-        let removed = self.open_parent(&folder.join(wanted.file_name()), false).and_then(|(parent, name)| {
+        Ok(folder.join(wanted.file_name()))
+    }
+
+    /// Removes a file, a link or a folder.
+    pub fn remove(&self, path: &str) -> Result<()> {
+        let removed = self.open_parent(&self.entry_at(path)?, false).and_then(|(parent, name)| {
             if parent.symlink_metadata(name)?.is_dir() {
                 parent.remove_dir_all(name)
             } else {
                 parent.remove_file(name)
             }
         });
-        removed.map(|()| folder.join(wanted.file_name())).map_err(|cause| {
+        removed.map_err(|cause| {
             Error::new(
                 ErrorCode::ResourceNotFound,
                 format!("`{path}` cannot be removed: {cause}."),

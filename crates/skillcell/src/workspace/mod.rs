@@ -82,8 +82,7 @@ impl Workspace {
         // Roots that this runtime was told to pass over are still there for the next one.
         let roots =
             runtime.roots.iter().cloned().chain(roots::usual(host, &runtime.config)).map(|root| root.path);
-        let is_near = |end: PathBuf| end.starts_with(&root) || root.starts_with(end);
-        let linked = catalog.trail.links.iter().filter(|link| is_near(follow(link).end)).cloned();
+        let linked = catalog.trail.links.iter().filter(|link| follow(link).touches(&root)).cloned();
         let (around, mut roots): (Vec<PathBuf>, Vec<PathBuf>) =
             roots.chain(linked).partition(|path| root.starts_with(follow(path).end));
         // In a root, the skills are protected one by one, so that the rest of the folder can be written.

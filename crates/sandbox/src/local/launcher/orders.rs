@@ -15,7 +15,7 @@ const PATIENCE: Timespec = Timespec { tv_sec: 600, tv_nsec: 0 };
 
 pub(super) struct Orders<'a> {
     socket: BufReader<&'a UnixStream>,
-    /// For a spare one: the machine's table of mounts, and which file each of the base's mounts shows.
+    /// For a spare one: the machine's table of mounts, and which file each of the base's mounts shows or covers.
     table: Option<File>,
     shown: Vec<(PathBuf, Option<(u64, u64)>)>,
 }
@@ -30,11 +30,16 @@ impl<'a> Orders<'a> {
         let mut socket = BufReader::new(socket);
         let base: Launch = protocol::read(&mut socket)?;
         let table = is_spare.then(|| File::open("/proc/self/mounts")).transpose()?;
-        let shown = base.spec.mounts.iter().filter(|_| is_spare).filter_map(|mount| match mount {
-            Mount::Bind { source, .. } => Some((source.clone(), identity(source))),
-            _ => None,
-        });
-        let shown = shown.collect();
+        let sources = base
+            .spec
+            .mounts
+            .iter()
+            .filter_map(|mount| if let Mount::Bind { source, .. } = mount { Some(source) } else { None });
+        let shown = sources
+            .chain(&base.hidden)
+            .filter(|_| is_spare)
+            .map(|path| (path.clone(), identity(path)))
+            .collect();
         Ok((base, Self { socket, table, shown }))
     }
 

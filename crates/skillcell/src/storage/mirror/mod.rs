@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
-use skillcell_backends::{Folder, Listing, Shape};
+use skillcell_backends::{Entry, Folder, Listing, Shape};
 use tokio::runtime::Handle;
 
 use self::manifest::Manifest;
@@ -102,13 +102,28 @@ impl Local {
         (written.map(|(path, entry)| (path.clone(), entry.clone())).collect(), removed.cloned().collect())
     }
 
-    /// So that no later save takes them in. The next fetch brings back what was there.
-    fn drop_changes(&mut self, scope: Scope<'_>) -> io::Result<()> {
-        let (mut written, removed) = self.changes(&self.list()?, scope);
-        written.retain(|_, entry| entry.shape != Shape::Folder);
-        self.index.stamps.retain(|path, _| !written.contains_key(path) && !removed.contains(path));
-        self.write_index()?;
-        written.keys().try_for_each(|path| self.folder.remove(path))
+    /// Holds on to a file's content, whatever then takes its place.
+    fn hold(&mut self, path: &Path) -> io::Result<Option<(Entry, cap_std::fs::File)>> {
+        let entry = self.list()?.remove(path.as_os_str());
+        Ok(entry.zip(self.folder.read(path.as_os_str()).ok()))
+    }
+
+    /// A file that was `held` comes back at once, since a script may be using it. The next fetch brings back the rest.
+    fn undo(&mut self, path: &Path, held: Option<(Entry, cap_std::fs::File)>) -> io::Result<()> {
+        let (mut written, removed) = self.changes(&self.list()?, Scope::Path(path));
+        let was_saved = held
+            .as_ref()
+            .is_some_and(|(entry, _)| self.index.stamps.get(path.as_os_str()) == Some(&entry.stamp));
+        if let Some((entry, mut content)) = held {
+            let mut draft = self.folder.draft(path.as_os_str(), &entry)?;
+            let stamp = io::copy(&mut content, &mut draft).and_then(|_| draft.place(&entry))?;
+            self.index.stamps.extend(was_saved.then(|| (path.into(), stamp)));
+        } else {
+            written.retain(|_, entry| entry.shape != Shape::Folder);
+            self.index.stamps.retain(|path, _| !written.contains_key(path) && !removed.contains(path));
+            written.keys().try_for_each(|path| self.folder.remove(path))?;
+        }
+        self.write_index()
     }
 
     fn write_index(&self) -> io::Result<()> {
@@ -142,22 +157,24 @@ impl Mirror {
             .await
     }
 
-    /// Lets `work` change one path, which it returns, and saves that or else undoes it. An edit is made again if
+    /// Lets `work` change the one path that `place` gives, and saves that or else undoes it. An edit is made again if
     /// another machine got there first.
     pub async fn change<T: Send + 'static>(
         &self,
         path: &Path,
         is_edit: bool,
-        mut work: impl FnMut() -> Result<(PathBuf, T)> + Send + 'static,
+        place: impl Fn() -> Result<PathBuf> + Send + 'static,
+        mut work: impl FnMut() -> Result<T> + Send + 'static,
     ) -> Result<T> {
         self.with(path, move |mirror, local| {
             loop {
                 mirror.fetch(local, false)?;
-                let (changed, result) = work().map_err(io::Error::other)?;
-                let scope = if is_edit { Scope::Edit(&changed) } else { Scope::Path(&changed) };
-                match mirror.send(local, scope) {
+                let changed = place().map_err(io::Error::other)?;
+                let (held, result) = (local.hold(&changed)?, work().map_err(io::Error::other)?);
+                match mirror.send(local, if is_edit { Scope::Edit(&changed) } else { Scope::Path(&changed) })
+                {
                     Ok(true) => return Ok(result),
-                    unsaved => local.drop_changes(scope).and(unsaved).map(drop)?,
+                    unsaved => local.undo(&changed, held).and(unsaved).map(drop)?,
                 }
             }
         })

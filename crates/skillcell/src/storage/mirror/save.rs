@@ -35,7 +35,13 @@ impl Mirror {
                 && place.is_some_and(|place| wasteful.contains(&place.object))
         };
         sent.extend(listing.iter().filter(is_moved).map(|(path, entry)| (path.clone(), entry.clone())));
-        let written = self.upload(&mut local.folder, &sent, &ours)?;
+        let mut written = self.upload(&mut local.folder, &sent, &ours)?;
+        let objects = written.objects();
+        if !wasteful.is_empty() {
+            // A run may have written to a file while it was being moved.
+            let now = local.list()?;
+            written.0.retain(|path, _| !ours.0.contains_key(path) || now.get(path) == listing.get(path));
+        }
         let (version, stored, merged) = loop {
             let (replaced, stored) = self.manifest(&local.index)?;
             let is_as_known = |path: &OsString| match (stored.0.get(path), known.0.get(path)) {
@@ -45,7 +51,7 @@ impl Mirror {
             if matches!(scope, Scope::Edit(_))
                 && written.0.iter().any(|(path, item)| item.place().is_some() && !is_as_known(path))
             {
-                self.discard(written.objects());
+                self.discard(objects);
                 return Ok(false);
             }
             let mut merged = stored.clone();
@@ -66,12 +72,12 @@ impl Mirror {
                 Some(true) => break (version, stored, merged),
                 Some(false) => {}
                 None => {
-                    self.discard(written.objects());
+                    self.discard(objects);
                     return Err(io::Error::other(crate::session::gone(&self.session)));
                 }
             }
         };
-        self.discard(&(&stored.objects() | &written.objects()) - &merged.objects());
+        self.discard(&(&stored.objects() | &objects) - &merged.objects());
         let index = &mut local.index;
         index.stamps.extend(written.0.keys().filter_map(|path| Some((path.clone(), sent.get(path)?.stamp))));
         ours.0.extend(written.0);

@@ -1,0 +1,66 @@
+//! Finding the newest Python and Node takes hundreds of calls. So a run takes those that the last search found, if
+//! they are still there, and the search is made again beside it.
+
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use super::build::Builder;
+use super::interpreter::{Finder, Program, Python};
+use crate::host::locked;
+
+const SEARCH_EVERY: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(crate) struct Recent(Mutex<Option<Found>>);
+
+#[derive(Clone)]
+pub(super) struct Found {
+    pub python: Option<Python>,
+    pub node: Option<Program>,
+    /// Whose programs were not trusted.
+    workspace: Option<PathBuf>,
+    at: Instant,
+}
+
+impl Found {
+    fn search(finder: &Finder<'_>) -> Self {
+        let python = finder.find_pythons(true).into_iter().next();
+        Self {
+            python,
+            node: finder.program("node"),
+            workspace: finder.workspace.map(Into::into),
+            at: Instant::now(),
+        }
+    }
+}
+
+impl Builder<'_> {
+    /// What is needed and was missing may just have been installed, so that is looked for at once.
+    pub(super) fn interpreters(&self, needs_node: bool) -> Found {
+        let (finder, runtime) = (&self.finder, self.runtime.clone());
+        if finder.machine.is_some() {
+            return Found::search(finder);
+        }
+        let is_there =
+            |program: &Program| program.path.metadata().is_ok_and(|file| file.len() == program.size);
+        let is_good = |found: &&mut Found| {
+            found.workspace.as_deref() == finder.workspace
+                && found.python.as_ref().is_some_and(|python| is_there(&python.program))
+                && found.node.as_ref().map_or(!needs_node, is_there)
+        };
+        let mut recent = locked(&self.runtime.recent.0);
+        let Some(found) = recent.as_mut().filter(is_good) else {
+            return recent.insert(Found::search(finder)).clone();
+        };
+        if found.at.elapsed() > SEARCH_EVERY {
+            found.at = Instant::now();
+            let workspace = found.workspace.clone();
+            tokio::task::spawn_blocking(move || {
+                let found = Found::search(&Finder::here(&runtime.host, workspace.as_deref()));
+                *locked(&runtime.recent.0) = Some(found);
+            });
+        }
+        found.clone()
+    }
+}

@@ -32,6 +32,7 @@ def compare(work: str, ours: float, other: str, theirs: float, most: float | Non
 class Bench:
     def __init__(self, root: Path, rounds: int) -> None:
         self.root, self.rounds = root, rounds
+        self.words: dict[int, list[str]] = {}
         output([PROGRAM, "approve", "bench"])
         self.python = Path(output([PROGRAM, "run", "bench", "which.py"]).strip())
         output([self.python, "-m", "venv", "--without-pip", root / "venv"])
@@ -43,7 +44,7 @@ class Bench:
         """With the skill `bench` in it too."""
         folder = self.root / f"catalog-{count}"
         if not folder.exists():
-            self.words = write_catalog(folder, count - 1)
+            self.words[count] = write_catalog(folder, count - 1)
             shutil.copytree(self.root / "skills/bench", folder / "bench")
             os.sync()
         return folder
@@ -167,7 +168,7 @@ class Bench:
             def search() -> str:
                 return (
                     "ok\n"
-                    if server.call("search_skills", query=" ".join(chance.choices(self.words, k=8)))["skills"]
+                    if server.call("search_skills", query=" ".join(chance.choices(self.words[10_000], k=8)))["skills"]
                     else ""
                 )
 

@@ -68,6 +68,8 @@ pub struct Listed {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
     Starting,
+    /// It is starting for the warm pool, so no run waits for it.
+    Warming,
     Running,
     Paused,
     /// Its lease has run out, or it has stopped.

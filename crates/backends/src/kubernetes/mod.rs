@@ -164,7 +164,11 @@ impl Engine for Kubernetes {
     async fn list(&self, labels: &Labels) -> Result<Vec<Listed>, Error> {
         let pods =
             self.find(labels).await?.into_iter().filter(|pod| pod.metadata.deletion_timestamp.is_none());
-        Ok(pods.map(|pod| Listed { id: pod.name_any(), state: pod::state(&self.settings, &pod) }).collect())
+        let state = |pod: &Pod| match pod::state(&self.settings, pod) {
+            State::Starting if pod.labels().contains_key(pool::POOL) => State::Warming,
+            state => state,
+        };
+        Ok(pods.map(|pod| Listed { id: pod.name_any(), state: state(&pod) }).collect())
     }
 
     async fn attach(&self, id: &str) -> Result<Attached, Fault> {

@@ -14,7 +14,7 @@ use crate::remote::OWNER;
 use crate::{Labels, Order, State, name_for};
 
 /// Its value stands for the pod's spec.
-const POOL: &str = "skillcell-pool";
+pub(super) const POOL: &str = "skillcell-pool";
 /// An unused pod ends itself after this long, and is replaced some time before.
 const LIFETIME: Duration = Duration::from_secs(1800);
 const MARGIN: Duration = Duration::from_secs(300);

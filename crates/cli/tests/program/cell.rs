@@ -36,6 +36,11 @@ impl Drop for Cell {
         if backend().is_some() {
             _ = self.command(&["gc", "--all"]).output();
         }
+        // A server that was just killed may have had a pod on its way, or a guest that has not noticed yet.
+        if backend().is_some() && (self.is_shared() || self.path("log").exists()) {
+            std::thread::sleep(Duration::from_secs(2));
+            _ = self.command(&["gc", "--all"]).output();
+        }
     }
 }
 

@@ -100,6 +100,21 @@ fn each_session_takes_its_own_pod_from_the_pool_which_fills_again() {
 
 #[test]
 #[ignore = "scripts/test-engines runs it"]
+fn a_server_that_stops_removes_warm_pods_that_have_not_started() {
+    let cell = Cell::with(&[]);
+    cell.configure("[kubernetes]\nschedule_seconds = 0\nnode_selector.disk = 'none'");
+    let mut server = Server::start(&cell, &[]);
+    let count = |more: &str| {
+        ask(&format!("kubectl get pods -o name -l skillcell-owner={}{more}", cell.owner())).lines().count()
+    };
+    wait_until(|| count(",skillcell-pool") == 2);
+    server.signal(rustix::process::Signal::TERM);
+    assert!(server.process.wait().unwrap().success());
+    wait_until(|| count("") == 0);
+}
+
+#[test]
+#[ignore = "scripts/test-engines runs it"]
 fn the_role_allows_nothing_more_and_the_namespace_takes_only_restricted_pods() {
     for wish in [
         "get secrets",

@@ -44,3 +44,8 @@ fn seeded() -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
     proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
 }
+
+/// A panic elsewhere leaves none of our shared values half changed.
+fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

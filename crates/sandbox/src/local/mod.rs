@@ -11,7 +11,7 @@ mod protocol;
 
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
@@ -82,7 +82,7 @@ impl Backend for LocalBackend {
     fn expect(&self, like: &Spec) {
         let (nursery, accounting, spec) = (self.nursery.clone(), self.accounting, like.clone());
         if self.tier != Some(Tier::Landlock) && !self.lacks_namespaces.load(Ordering::Relaxed) {
-            self.spare().get_or_insert_with(|| {
+            crate::locked(&self.spare).get_or_insert_with(|| {
                 let made = tokio::task::spawn_blocking(move || {
                     nursery.launcher(base::of(&spec, Tier::Namespaces, accounting), true)
                 });
@@ -115,10 +115,6 @@ impl LocalBackend {
         }
     }
 
-    fn spare(&self) -> MutexGuard<'_, Option<Spare>> {
-        self.spare.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Also returns why a stronger tier did not start. The launch itself is the trial, since a machine can
     /// refuse as late as a fresh `/proc`, and nothing is remembered, so a passing refusal costs one run.
     async fn strongest(&self, spec: &Spec) -> Result<(Started, Option<Failure>), Error> {
@@ -139,8 +135,8 @@ impl LocalBackend {
 
     async fn launch(&self, spec: &Spec, tier: Tier) -> io::Result<Result<Started, Failure>> {
         let base = base::of(spec, tier, self.accounting);
-        let spare =
-            self.spare().take_if(|spare| (spare.limits, spare.network) == (spec.limits, spec.network));
+        let spare = crate::locked(&self.spare)
+            .take_if(|spare| (spare.limits, spare.network) == (spec.limits, spec.network));
         if let Some(spare) = spare
             && let Ok(Ok(waiting)) = spare.made.await
             && waiting.base == base

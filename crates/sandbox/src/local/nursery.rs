@@ -4,7 +4,7 @@ use std::io::{self, PipeReader, PipeWriter, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::Stdio;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use tokio::process::{Child, Command};
 
@@ -38,7 +38,7 @@ impl Nursery {
         let theirs =
             [far_socket.as_fd(), stdin.0.as_fd(), stdout.1.as_fd(), stderr.1.as_fd(), far_line.as_fd()];
         let order = |nursery: &Running| protocol::send(&nursery.socket, &[is_spare.into()], &theirs);
-        let mut running = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut running = crate::locked(&self.0);
         if running.as_ref().is_none_or(|nursery| nursery.user != base.user || order(nursery).is_err()) {
             order(running.insert(start(base.user)?))?;
         }

@@ -13,7 +13,7 @@ mod tls;
 use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
 use hyper_util::client::proxy::matcher::Matcher;
@@ -132,7 +132,7 @@ impl Proxy {
     }
 
     fn recorded(&self) -> MutexGuard<'_, Fates> {
-        self.fates.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::locked(&self.fates)
     }
 
     fn was_reached(&self, target: &Target) -> bool {

@@ -20,7 +20,8 @@ mod supervisor;
 mod system;
 
 pub use backend::{
-    Backend, Control, Error, Exit, Finding, Gateway, Guarantee, Limit, Probe, Process, Stream, Tier,
+    Backend, Control, Error, Exit, Finding, Gateway, Guarantee, Limit, Probe, Process, Reader, Stream, Tier,
+    Writer,
 };
 pub use capture::Captured;
 #[cfg(target_os = "linux")]
@@ -29,7 +30,7 @@ pub use machine::{Executable, Machine};
 pub use mask::Masks;
 pub use proxy::{Block, BoundSecret, Fate, HostRule, Outside, Proxy};
 pub use spec::{Access, Guard, Limits, Mount, Network, Reuse, Shield, Spec};
-pub use supervisor::{Ending, Outcome, Reader, Supervision, Writer, supervise};
+pub use supervisor::{Ending, Outcome, Supervision, supervise};
 pub use system::is_system_path;
 
 /// The home folder of the sandbox's user.

@@ -143,3 +143,11 @@ pub struct Limits {
     pub disk_bytes: Option<u64>,
     pub cpus: Option<usize>,
 }
+
+#[cfg(target_os = "linux")]
+impl Limits {
+    /// Where the kernel refuses to fork: a little over the limit, so that a sample sees it passed.
+    pub(crate) fn process_ceiling(&self) -> Option<u64> {
+        self.processes.map(|limit| limit.saturating_add(8).min(1 << 22))
+    }
+}

@@ -4,15 +4,14 @@ use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::capture::Capture;
-use crate::{Backend, Captured, Error, Exit, Guarantee, Limit, Masks, Network, Process, Proxy, Spec};
-
-pub type Reader = Box<dyn AsyncRead + Send + Unpin>;
-pub type Writer = Box<dyn AsyncWrite + Send + Unpin>;
+use crate::{
+    Backend, Captured, Error, Exit, Guarantee, Limit, Masks, Network, Process, Proxy, Reader, Spec, Writer,
+};
 
 /// How long a killed tree gets to disappear, and its pipes to empty.
 const GRACE: Duration = Duration::from_secs(2);

@@ -1,7 +1,6 @@
 //! The local backend: our own launcher, which confines a program by Linux namespaces, Landlock and
 //! seccomp, or by the last two and a tracer where namespaces are forbidden.
 
-mod base;
 mod diagnose;
 mod gateway;
 #[allow(unsafe_code)]
@@ -22,7 +21,7 @@ use tokio::task::JoinHandle;
 use self::gateway::{Line, LocalGateway};
 use self::nursery::{Nursery, Waiting};
 pub use self::protocol::Accounting;
-use self::protocol::{Enforced, Failure, Launch, Report};
+use self::protocol::{Base, Enforced, Failure, Report};
 use crate::{Backend, Control, Error, Exit, Gateway, Guarantee, Limits, Network, Probe, Process, Spec, Tier};
 
 pub struct LocalBackend {
@@ -34,10 +33,9 @@ pub struct LocalBackend {
     lacks_namespaces: AtomicBool,
 }
 
-/// A sandbox that no run has had, and the kind of spec that it is for.
+/// A sandbox that no run has had, and what it is made from.
 struct Spare {
-    limits: Limits,
-    network: Network,
+    base: Base,
     made: JoinHandle<io::Result<Waiting>>,
 }
 
@@ -80,13 +78,11 @@ impl Backend for LocalBackend {
     }
 
     fn expect(&self, like: &Spec) {
-        let (nursery, accounting, spec) = (self.nursery.clone(), self.accounting, like.clone());
         if self.tier != Some(Tier::Landlock) && !self.lacks_namespaces.load(Ordering::Relaxed) {
             crate::locked(&self.spare).get_or_insert_with(|| {
-                let made = tokio::task::spawn_blocking(move || {
-                    nursery.launcher(base::of(&spec, Tier::Namespaces, accounting), true)
-                });
-                Spare { limits: like.limits, network: like.network, made }
+                let base = Base::of(like, Tier::Namespaces, self.accounting);
+                let (nursery, order) = (self.nursery.clone(), base.clone());
+                Spare { base, made: tokio::task::spawn_blocking(move || nursery.launcher(&order, true)) }
             });
         }
     }
@@ -134,18 +130,17 @@ impl LocalBackend {
     }
 
     async fn launch(&self, spec: &Spec, tier: Tier) -> io::Result<Result<Started, Failure>> {
-        let base = base::of(spec, tier, self.accounting);
-        let spare = crate::locked(&self.spare)
-            .take_if(|spare| (spare.limits, spare.network) == (spec.limits, spec.network));
-        if let Some(spare) = spare
+        let base = Base::of(spec, tier, self.accounting);
+        let spare =
+            crate::locked(&self.spare).take_if(|spare| spare.base == base || spare.base.user != base.user);
+        if let Some(spare) = spare.filter(|spare| spare.base == base)
             && let Ok(Ok(waiting)) = spare.made.await
-            && waiting.base == base
             && is_silent(&waiting.socket)
-            && let Some(launched) = set_off(waiting, spec).await?
+            && let Some(launched) = set_off(waiting, spec, tier).await?
         {
             return Ok(launched);
         }
-        set_off(self.nursery.launcher(base, false)?, spec)
+        set_off(self.nursery.launcher(&base, false)?, spec, tier)
             .await?
             .ok_or_else(|| io::Error::other("it gave up"))
     }
@@ -159,15 +154,15 @@ fn is_silent(socket: &std::os::unix::net::UnixStream) -> bool {
 
 /// `None` if the launcher was stale.
 async fn set_off(
-    Waiting { base, socket, line, streams }: Waiting,
+    Waiting { socket, line, streams }: Waiting,
     spec: &Spec,
+    tier: Tier,
 ) -> io::Result<Option<Result<Started, Failure>>> {
-    let mounts = [&base.spec.mounts[..], &spec.mounts].concat();
-    let (launch, line) = (Launch { spec: Spec { mounts, ..spec.clone() }, ..base }, Line::over(line)?);
+    let line = Line::over(line)?;
     socket.set_nonblocking(true)?;
     let (reports, mut lifeline) = UnixStream::from_std(socket)?.into_split();
     // A launcher that fails before it reads this still reports why.
-    _ = lifeline.write_all(&protocol::line(&launch)?).await;
+    _ = lifeline.write_all(&protocol::frame(spec)?).await;
     let streams = (
         pipe::Sender::from_owned_fd(streams.0.into())?,
         pipe::Receiver::from_owned_fd(streams.1.into())?,
@@ -182,7 +177,7 @@ async fn set_off(
         };
     };
     let gateway = listener.map(|listener| LocalGateway::new(listener, line)).transpose()?;
-    Ok(Some(Ok(Started { tier: launch.tier, streams, gateway, launcher })))
+    Ok(Some(Ok(Started { tier, streams, gateway, launcher })))
 }
 
 /// It reports first, and tears the sandbox down afterwards.

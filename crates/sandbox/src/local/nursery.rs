@@ -10,7 +10,7 @@ use tokio::process::{Child, Command};
 
 use super::gateway::Line;
 use super::launcher;
-use super::protocol::{self, Launch};
+use super::protocol::{self, Base};
 
 #[derive(Default)]
 pub(super) struct Nursery(Mutex<Option<Running>>);
@@ -24,7 +24,6 @@ struct Running {
 
 /// A launcher that is making its base, or waiting for its run. Dropping this ends it.
 pub(super) struct Waiting {
-    pub base: Launch,
     pub socket: UnixStream,
     pub line: OwnedFd,
     pub streams: (PipeWriter, PipeReader, PipeReader),
@@ -32,7 +31,7 @@ pub(super) struct Waiting {
 
 impl Nursery {
     /// A spare one gives up if the machine's mounts change, or if no run comes.
-    pub fn launcher(&self, base: Launch, is_spare: bool) -> io::Result<Waiting> {
+    pub fn launcher(&self, base: &Base, is_spare: bool) -> io::Result<Waiting> {
         let ((mut socket, far_socket), (line, far_line)) = (UnixStream::pair()?, Line::pair()?);
         let (stdin, stdout, stderr) = (io::pipe()?, io::pipe()?, io::pipe()?);
         let theirs =
@@ -44,8 +43,8 @@ impl Nursery {
         }
         drop(running);
         // A launcher that fails before it reads this still reports why.
-        _ = socket.write_all(&protocol::line(&base)?);
-        Ok(Waiting { base, socket, line, streams: (stdin.1, stdout.0, stderr.0) })
+        _ = socket.write_all(&protocol::frame(base)?);
+        Ok(Waiting { socket, line, streams: (stdin.1, stdout.0, stderr.0) })
     }
 }
 

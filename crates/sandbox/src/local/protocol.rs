@@ -1,8 +1,8 @@
-//! What the backend and its launcher say over their socket: a JSON line with what all runs of these limits have in
-//! common, another that describes the run, and one back. On a second line, the launcher says that the sandbox is
-//! up, and hands out sockets of its loopback. Both ends are the same executable.
+//! What the backend and its launcher say over their socket: a frame with the [`Base`], another with the run's spec, and
+//! a JSON line back. On a second line, the launcher says that the sandbox is up, and hands out sockets of its loopback.
+//! Both ends are the same executable.
 
-use std::io::{self, BufRead, BufReader, IoSlice, IoSliceMut};
+use std::io::{self, IoSlice, IoSliceMut, Read};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -16,17 +16,32 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub(super) use crate::Tier;
-use crate::{Exit, Spec};
+use crate::{Exit, Limits, Network, Spec};
 
-#[derive(PartialEq, Serialize, Deserialize)]
-pub(super) struct Launch {
-    pub spec: Spec,
-    /// Paths among the system's files to cover.
-    pub hidden: Vec<PathBuf>,
+/// What a sandbox is made from before its run is known. It holds nothing of any skill or grant.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Base {
+    pub limits: Limits,
+    pub network: Network,
+    pub private: Vec<PathBuf>,
     pub accounting: Accounting,
     pub tier: Tier,
     /// Ours, with the group. A program that embeds us may give up root between two runs.
     pub user: (u32, u32),
+}
+
+impl Base {
+    pub fn of(spec: &Spec, tier: Tier, accounting: Accounting) -> Self {
+        let user = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+        Self {
+            limits: spec.limits,
+            network: spec.network,
+            private: spec.private.clone(),
+            accounting,
+            tier,
+            user,
+        }
+    }
 }
 
 /// How memory and processes are counted.
@@ -72,7 +87,7 @@ impl Failure {
     }
 }
 
-pub(super) fn line(message: &impl Serialize) -> io::Result<Vec<u8>> {
+pub(super) fn line(message: &Report) -> io::Result<Vec<u8>> {
     let mut line = serde_json::to_vec(message)?;
     line.push(b'\n');
     Ok(line)
@@ -101,8 +116,16 @@ pub(super) fn receive(socket: impl AsFd, bytes: &mut [u8]) -> io::Result<(usize,
     Ok((message.bytes, descriptors))
 }
 
-pub(super) fn read<T: DeserializeOwned>(socket: &mut BufReader<&UnixStream>) -> io::Result<T> {
-    let mut line = String::new();
-    socket.read_line(&mut line)?;
-    Ok(serde_json::from_str(&line)?)
+/// Its length, then the message.
+pub(super) fn frame(message: &impl Serialize) -> io::Result<Vec<u8>> {
+    let body = postcard::to_stdvec(message).map_err(io::Error::other)?;
+    Ok([&body.len().to_ne_bytes()[..], &body].concat())
+}
+
+pub(super) fn read<T: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<T> {
+    let mut length = [0; size_of::<usize>()];
+    socket.read_exact(&mut length)?;
+    let mut body = vec![0; usize::from_ne_bytes(length)];
+    socket.read_exact(&mut body)?;
+    postcard::from_bytes(&body).map_err(io::Error::other)
 }

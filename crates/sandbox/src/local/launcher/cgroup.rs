@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::process::Pid;
 
-use super::watchdog::{field, process_ceiling};
+use super::procfs::field;
 use super::{check, fork};
 use crate::{Limit, Limits};
 
@@ -23,7 +23,7 @@ pub(super) enum Cgroup {
 
 impl Cgroup {
     pub(super) fn create(limits: &Limits) -> Option<Self> {
-        let (memory_bytes, processes) = (limits.memory_bytes?, limits.processes.map(process_ceiling));
+        let (memory_bytes, processes) = (limits.memory_bytes?, limits.process_ceiling());
         let (cgroup, settings) = match parents().as_slice() {
             [memory, pids] => (
                 Self::V1 { memory: Group::create(memory).ok()?, pids: Group::create(pids).ok()? },

@@ -1,4 +1,4 @@
-//! The last steps before the program: limits, Landlock, no capabilities, seccomp.
+//! The last steps before the program: limits, no capabilities, seccomp. Each tier adds Landlock.
 
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
@@ -8,21 +8,15 @@ use std::process::Command;
 use rustix::process::{self, Resource, Rlimit};
 use rustix::thread::{self, CapabilitySet, CapabilitySets, CpuSet};
 
-use super::landlock::{self, Reach};
 use super::watch::Charge;
-use super::watchdog::process_ceiling;
 use super::{Step, exit, syscalls};
 use crate::local::protocol::{Failure, Tier};
 use crate::{Limits, Spec};
 
-pub(super) fn apply(charge: &Charge<'_>, reach: &Reach) -> Result<(), Failure> {
-    let (spec, tier) = (&charge.launch.spec, charge.launch.tier);
+pub(super) fn apply(charge: &Charge<'_>) -> Result<(), Failure> {
     process::setsid().basic("start a session")?;
-    limit(&spec.limits, tier).basic("set resource limits")?;
+    limit(&charge.base.limits, charge.base.tier).basic("set resource limits")?;
     drop_privileges().basic("drop capabilities")?;
-    if tier == Tier::Landlock || landlock::abi() > 0 {
-        reach.enforce().basic("apply Landlock")?;
-    }
     syscalls::filter(charge).basic("apply the seccomp filter")
 }
 
@@ -60,9 +54,9 @@ fn limit(limits: &Limits, tier: Tier) -> io::Result<()> {
     set(Resource::Core, 0)?;
     // Without a user namespace, or before Linux 5.14, this would count all the user's processes.
     if let Some(processes) =
-        limits.processes.filter(|_| tier == Tier::Namespaces && kernel_version() >= (5, 14))
+        limits.process_ceiling().filter(|_| tier == Tier::Namespaces && kernel_version() >= (5, 14))
     {
-        set(Resource::Nproc, process_ceiling(processes))?;
+        set(Resource::Nproc, processes)?;
     }
     if let Some(count) = limits.cpus {
         let allowed = thread::sched_getaffinity(None)?;

@@ -10,8 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use std::{fs, io};
 
-use super::watch::Tree;
-use super::watchdog::{folders_of, nameless_files};
+use super::procfs::{Processes, folders_of, nameless_files};
 
 /// What an empty file or folder counts as.
 const ENTRY_BYTES: u64 = 4096;
@@ -46,7 +45,7 @@ impl DiskMeter {
         })
     }
 
-    pub(super) fn exceeded(&mut self, tree: &mut dyn Tree, last: bool) -> io::Result<bool> {
+    pub(super) fn exceeded(&mut self, tree: &mut dyn Processes, last: bool) -> io::Result<bool> {
         let private = match self.private_at_start {
             Some(at_start) => used(Path::new("/"))?.saturating_sub(at_start),
             None => 0,

@@ -18,9 +18,11 @@ mod landlock;
 mod mounting;
 mod namespaces;
 mod orders;
+mod procfs;
 mod root;
 mod scratch;
 mod syscalls;
+mod system;
 #[cfg(target_arch = "x86_64")]
 mod traced;
 mod watch;
@@ -37,10 +39,10 @@ use rustix::process::{self, Pid, WaitOptions};
 
 use self::cgroup::Cgroup;
 use self::orders::Orders;
-use self::root::Root;
 use self::scratch::Scratch;
+use self::system::System;
 use self::watch::Charge;
-use super::protocol::{self, Accounting, Failure, Report, Tier};
+use super::protocol::{self, Accounting, Base, Failure, Report, Tier};
 
 /// The user and group inside. Never 0, so that programs act the same whoever started them.
 pub(super) const ID: u32 = 1000;
@@ -98,40 +100,28 @@ fn nursery(socket: &UnixStream) -> ! {
 }
 
 fn launch(socket: &UnixStream, is_spare: bool, streams: [OwnedFd; 3], line: OwnedFd) -> Result<(), Failure> {
-    let (base, mut orders) = Orders::open(socket, is_spare).step("receive the launch")?;
-    let real_root = process::geteuid().is_root();
-    let cgroup = (base.accounting == Accounting::Best).then(|| Cgroup::create(&base.spec.limits)).flatten();
+    let base: Base = protocol::read(socket).step("receive the launch")?;
+    let orders = Orders::open(socket, is_spare).step("watch the machine's mounts")?;
+    let (system, real_root) = (System::find(&base), process::geteuid().is_root());
+    let cgroup = (base.accounting == Accounting::Best).then(|| Cgroup::create(&base.limits)).flatten();
     let scratch = match base.tier {
-        Tier::Namespaces => namespaces::enter(base.spec.network).map(|()| None)?,
+        Tier::Namespaces => namespaces::enter(base.network).map(|()| None)?,
         Tier::Landlock => Some(Scratch::create().basic("make a private folder")?),
     };
     if let Some(first) = fork().basic("start the sandbox's first process")? {
         drop((streams, line, orders));
         return process::waitpid(Some(first), WaitOptions::empty()).map(drop).basic("wait for the sandbox");
     }
-    let run = || {
-        let root = scratch.is_none().then(|| Root::base(&base, real_root)).transpose()?;
-        let Some(launch) = orders.run().step("receive the launch")? else {
-            report(socket, &Report::Stale);
-            return Ok(());
-        };
-        drop(orders);
-        let charge = Charge {
-            socket,
-            launch: &launch,
-            streams: Some(streams),
-            line,
-            cgroup: cgroup.as_ref(),
-            real_root,
-        };
-        match (root, &scratch) {
-            (Some(root), _) => root.enter(&launch).and_then(|()| namespaces::run(charge)),
-            #[cfg(target_arch = "x86_64")]
-            (None, Some(scratch)) => traced::run(charge, scratch.path()),
-            _ => Err(io::ErrorKind::Unsupported).basic("trace on this processor"),
-        }
+    let charge =
+        Charge { socket, base: &base, streams: Some(streams), line, cgroup: cgroup.as_ref(), real_root };
+    let ran = match &scratch {
+        None => namespaces::run(charge, &system, orders),
+        #[cfg(target_arch = "x86_64")]
+        Some(scratch) => traced::run(charge, &system, scratch.path()),
+        #[cfg(not(target_arch = "x86_64"))]
+        Some(_) => Err(io::ErrorKind::Unsupported).basic("trace on this processor"),
     };
-    finish(socket, run())
+    finish(socket, ran)
 }
 
 /// Removes what killed launchers left.

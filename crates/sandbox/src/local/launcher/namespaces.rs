@@ -1,21 +1,29 @@
 //! The stronger tier. Its first process is PID 1 of new namespaces: when that exits, the kernel kills
 //! whatever is left.
 
+use std::io::Write;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::{fs, io};
 
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::{self, DumpableBehavior, Pid, WaitOptions};
 use rustix::thread::{self, UnshareFlags};
+use serde::{Deserialize, Serialize};
 
 use super::disk::DiskMeter;
-use super::landlock::Reach;
-use super::root::PRIVATE_FOLDERS;
+use super::landlock::{self, Reach};
+use super::orders::Orders;
+use super::procfs::Processes;
+use super::root::{PRIVATE_FOLDERS, Root};
+use super::system::System;
 use super::watch::{Charge, Tree, exit_code};
-use super::{ID, Step, check, confine};
-use crate::local::protocol::Failure;
-use crate::{Exit, Network, PROXY_PORT};
+use super::{ID, Step, check, confine, report};
+use crate::local::protocol::{self, Failure, Report};
+use crate::{Exit, Network, PROXY_PORT, Spec};
 
 /// For this process's children.
 pub(super) fn enter(network: Network) -> Result<(), Failure> {
@@ -53,26 +61,62 @@ fn start_loopback() -> io::Result<()> {
     }
 }
 
-/// What PID 1 does, once it is in the new root.
-pub(super) fn run(mut charge: Charge<'_>) -> Result<(), Failure> {
-    let spec = &charge.launch.spec;
+/// What PID 1 does. All that does not depend on the run comes before the wait for it.
+pub(super) fn run(mut charge: Charge<'_>, system: &System, orders: Orders<'_>) -> Result<(), Failure> {
+    let base = charge.base;
     // Closes /proc/1 to the program: our descriptors and executable are the host's.
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable).basic("shield the first process")?;
-    let writable: Vec<_> = spec.writable().map(Into::into).collect();
-    let disk = spec.limits.disk_bytes.map(|limit| DiskMeter::start(writable.clone(), true, limit));
-    let disk = disk.transpose().step("measure the disk")?;
+    let (mut release, held) = UnixStream::pair().step("start the program")?;
+    let child = charge.fork(|charge| await_program(charge, &held))?;
+    drop(held);
+    let root = Root::base(system, base.limits.disk_bytes, charge.real_root)?;
     let listener =
-        (spec.network == Network::Proxied).then(listen).transpose().basic("listen for the proxy")?;
-    let child = charge.fork(|charge| {
-        // SAFETY: the flags leave out `FILES`, the one that could invalidate descriptors.
-        unsafe { thread::unshare_unsafe(UnshareFlags::NEWCGROUP) }.basic("create a cgroup namespace")?;
-        let write = PRIVATE_FOLDERS.map(Into::into).into_iter().chain(writable).collect();
-        confine::apply(
-            charge,
-            &Reach { read: vec!["/".into()], write, devices: vec!["/dev".into()], sockets: None },
-        )
-    })?;
+        (base.network == Network::Proxied).then(listen).transpose().basic("listen for the proxy")?;
+
+    let Some(mut spec) = orders.run(system).step("receive the launch")? else {
+        report(charge.socket, &Report::Stale);
+        return Ok(());
+    };
+    root.enter(system, &spec.mounts)?;
+    let writable: Vec<PathBuf> = spec.writable().map(Into::into).collect();
+    let disk = base.limits.disk_bytes.map(|limit| DiskMeter::start(writable.clone(), true, limit));
+    let disk = disk.transpose().step("measure the disk")?;
+    spec.mounts.clear();
+    let go = root_device().and_then(|root| protocol::frame(&Go { spec, writable, root }));
+    // A child that has failed has said why, and its exit ends the watch.
+    _ = release.write_all(&go.step("start the program")?);
     charge.watch(&mut Namespace { child }, listener, disk)
+}
+
+/// What PID 1 tells its child once the root is ready.
+#[derive(Serialize, Deserialize)]
+struct Go {
+    spec: Spec,
+    writable: Vec<PathBuf>,
+    root: u64,
+}
+
+/// The child is confined while the root is still being built, since the kernel is slow to compile a filter.
+fn await_program(charge: &Charge<'_>, held: &UnixStream) -> Result<Spec, Failure> {
+    // `pivot_root` takes along every process of the namespace that stands at the old root.
+    process::chdir("/").basic("leave the current folder")?;
+    // SAFETY: the flags leave out `FILES`, the one that could invalidate descriptors.
+    unsafe { thread::unshare_unsafe(UnshareFlags::NEWCGROUP) }.basic("create a cgroup namespace")?;
+    confine::apply(charge)?;
+    let Go { spec, writable, root } = protocol::read(held).step("wait for the new root")?;
+    if root_device().ok() != Some(root) {
+        return Err(io::Error::other("the kernel left this process behind")).basic("move into the new root");
+    }
+    if landlock::abi() > 0 {
+        let write = PRIVATE_FOLDERS.map(Into::into).into_iter().chain(writable).collect();
+        let reach = Reach { read: vec!["/".into()], write, devices: vec!["/dev".into()], sockets: None };
+        reach.enforce().basic("apply Landlock")?;
+    }
+    Ok(spec)
+}
+
+fn root_device() -> io::Result<u64> {
+    Ok(fs::metadata("/")?.dev())
 }
 
 fn tcp_socket() -> io::Result<OwnedFd> {
@@ -91,6 +135,14 @@ struct Namespace {
     child: Pid,
 }
 
+impl Processes for Namespace {
+    fn processes(&mut self) -> io::Result<Vec<i32>> {
+        let numbers =
+            fs::read_dir("/proc")?.flatten().filter_map(|item| item.file_name().to_str()?.parse().ok());
+        Ok(numbers.filter(|pid| *pid > 1).collect())
+    }
+}
+
 impl Tree for Namespace {
     fn attend(&mut self) -> io::Result<Option<Exit>> {
         // Bounded, so that a stream of exiting orphans cannot keep the watchdog from its turn.
@@ -102,12 +154,6 @@ impl Tree for Namespace {
             }
         }
         Ok(None)
-    }
-
-    fn processes(&mut self) -> io::Result<Vec<i32>> {
-        let numbers =
-            fs::read_dir("/proc")?.flatten().filter_map(|item| item.file_name().to_str()?.parse().ok());
-        Ok(numbers.filter(|pid| *pid > 1).collect())
     }
 
     fn dial(&self, port: u16) -> io::Result<OwnedFd> {

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags};
 use rustix::io::Errno;
@@ -15,7 +15,8 @@ use rustix::mount::{self, MountAttrFlags, MountPropagationFlags, UnmountFlags};
 
 use super::Step;
 use super::mounting::{self as mnt, DEVICE, READ_ONLY, WRITABLE};
-use crate::local::protocol::{Failure, Launch};
+use super::system::System;
+use crate::local::protocol::Failure;
 use crate::{Access, Guard, HOME, Mount, Shield};
 
 pub(super) const PRIVATE_FOLDERS: [&str; 4] = ["/tmp", "/var/tmp", "/dev/shm", HOME];
@@ -42,39 +43,37 @@ pub(super) fn unless_in_the_way(error: io::Error) -> io::Result<()> {
 
 pub(super) struct Root {
     top: OwnedFd,
-    /// How many of the launch's mounts it has.
-    mounted: usize,
+    /// How many files have been made to go over others.
+    stand_ins: usize,
     /// Covers with room for mount points, to make read-only at the end.
     covers: Vec<OwnedFd>,
 }
 
 impl Root {
-    pub fn base(base: &Launch, real_root: bool) -> Result<Self, Failure> {
-        let mut root = Self::new(base.spec.limits.disk_bytes).basic("mount a private root")?;
+    pub fn base(system: &System, disk_bytes: Option<u64>, real_root: bool) -> Result<Self, Failure> {
+        let mut root = Self::new(disk_bytes).basic("mount a private root")?;
         root.add_devices().basic("set up /dev")?;
         root.add_proc(real_root).basic("mount a fresh /proc")?;
-        root.add_new(base).map(|()| root)
+        root.add_all(&system.mounts, &system.hidden).map(|()| root)
     }
 
-    /// The launch's mounts start with the base's.
-    pub fn enter(mut self, launch: &Launch) -> Result<(), Failure> {
-        self.add_new(launch)?;
+    pub fn enter(mut self, system: &System, mounts: &[Mount]) -> Result<(), Failure> {
+        self.add_all(mounts, &system.hidden)?;
         self.pivot().basic("move into the new root")
     }
 
-    fn add_new(&mut self, launch: &Launch) -> Result<(), Failure> {
-        for (number, mount) in launch.spec.mounts.iter().enumerate().skip(self.mounted) {
-            self.add(mount, number)?;
+    fn add_all(&mut self, mounts: &[Mount], hidden: &[PathBuf]) -> Result<(), Failure> {
+        for mount in mounts {
+            self.add(mount)?;
             if let Mount::Bind { source, target, .. } = mount
                 && source == target
                 && target.parent() == Some(Path::new("/"))
             {
-                for path in launch.hidden.iter().filter(|path| path.starts_with(target)) {
+                for path in hidden.iter().filter(|path| path.starts_with(target)) {
                     self.cover(path).step(format_args!("hide {}", path.display()))?;
                 }
             }
         }
-        self.mounted = launch.spec.mounts.len();
         Ok(())
     }
 
@@ -92,7 +91,7 @@ impl Root {
             let folder = mnt::make(&top, Path::new(folder), true)?;
             mnt::attach(&mnt::copy(&folder, "", WRITABLE)?, &folder)?;
         }
-        Ok(Self { top, mounted: 0, covers: Vec::new() })
+        Ok(Self { top, stand_ins: 0, covers: Vec::new() })
     }
 
     fn add_devices(&self) -> io::Result<()> {
@@ -118,14 +117,14 @@ impl Root {
         Ok(())
     }
 
-    fn add(&self, mount: &Mount, number: usize) -> Result<(), Failure> {
+    fn add(&mut self, mount: &Mount) -> Result<(), Failure> {
         let (result, path) = match mount {
             Mount::Bind { source, target, access, guards } => {
                 (self.bind(source, target, *access, guards), source)
             }
             Mount::Alias { of, target } => (self.alias(of, target), target),
             Mount::Link { target, to } => (self.link(target, to), target),
-            Mount::File { target, content } => (self.file(target, content, number), target),
+            Mount::File { target, content } => (self.file(target, content), target),
         };
         result.step(format_args!("mount {}", path.display()))
     }
@@ -200,7 +199,7 @@ impl Root {
         made.or_else(unless_in_the_way)
     }
 
-    fn file(&self, target: &Path, content: &[u8], number: usize) -> io::Result<()> {
+    fn file(&mut self, target: &Path, content: &[u8]) -> io::Result<()> {
         let write = |path: &Path| {
             let (parent, name) = mnt::make_parent(&self.top, path)?;
             let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
@@ -210,7 +209,8 @@ impl Root {
         if mnt::find(&self.top, target)?.is_none() {
             return write(target);
         }
-        let stand_in = format!("run/skillcell/{number}");
+        self.stand_ins += 1;
+        let stand_in = format!("run/skillcell/{}", self.stand_ins);
         write(&Path::new("/").join(&stand_in))?;
         self.place(&mnt::copy(&self.top, stand_in, READ_ONLY)?, target)
     }

@@ -76,11 +76,11 @@ pub(super) type Rules = BTreeMap<i64, Vec<SeccompRule>>;
 pub(super) type Part = (Rules, u32);
 
 pub(super) fn filter(charge: &Charge<'_>) -> io::Result<()> {
-    let spec = &charge.launch.spec;
-    let compiled = common(charge.real_root, spec.limits.cpus.is_some()).and_then(|mut parts| {
-        match charge.launch.tier {
+    let base = charge.base;
+    let compiled = common(charge.real_root, base.limits.cpus.is_some()).and_then(|mut parts| {
+        match base.tier {
             #[cfg(target_arch = "x86_64")]
-            Tier::Landlock => parts.extend(super::traced::filter(spec.network)?),
+            Tier::Landlock => parts.extend(super::traced::filter(base.network)?),
             _ => parts.push((always(&[libc::SYS_openat2]), fail(libc::ENOSYS))),
         }
         join(parts)

@@ -11,17 +11,16 @@ use rustix::process::{Pid, WaitStatus};
 
 use super::cgroup::Cgroup;
 use super::disk::DiskMeter;
+use super::procfs::Processes;
 use super::watchdog::Watchdog;
 use super::{Step, check, confine, finish, fork, landlock, report};
-use crate::Exit;
-use crate::local::protocol::{self, Enforced, Failure, Launch, Report};
+use crate::local::protocol::{self, Base, Enforced, Failure, Report};
+use crate::{Exit, Spec};
 
 /// The program's processes, as a tier keeps hold of them.
-pub(super) trait Tree {
+pub(super) trait Tree: Processes {
     /// Deals with what children have done, without waiting. `Some` ends the run.
     fn attend(&mut self) -> io::Result<Option<Exit>>;
-
-    fn processes(&mut self) -> io::Result<Vec<i32>>;
 
     /// A socket that is connecting to this port of the sandbox's loopback.
     fn dial(&self, port: u16) -> io::Result<OwnedFd>;
@@ -33,7 +32,7 @@ pub(super) trait Tree {
 /// What the first process is given.
 pub(super) struct Charge<'a> {
     pub socket: &'a UnixStream,
-    pub launch: &'a Launch,
+    pub base: &'a Base,
     /// The program's own three, until it has them.
     pub streams: Option<[OwnedFd; 3]>,
     pub line: OwnedFd,
@@ -42,10 +41,10 @@ pub(super) struct Charge<'a> {
 }
 
 impl Charge<'_> {
-    /// Starts a child that runs `confine`, and if that succeeds, the program.
+    /// Starts a child that runs `confine`, and if that succeeds, the program that it gives.
     pub(super) fn fork(
         &mut self,
-        confine: impl FnOnce(&Self) -> Result<(), Failure>,
+        confine: impl FnOnce(&Self) -> Result<Spec, Failure>,
     ) -> Result<Pid, Failure> {
         block_child_signal().basic("watch for exits")?;
         let streams = self.streams.take().ok_or(io::ErrorKind::InvalidInput).step("start the program")?;
@@ -61,9 +60,7 @@ impl Charge<'_> {
             let joined = self.cgroup.map_or(Ok(()), Cgroup::join).basic("join the cgroup");
             finish(
                 self.socket,
-                joined
-                    .and_then(|()| confine(self))
-                    .and_then(|()| confine::execute(&self.launch.spec, streams)),
+                joined.and_then(|()| confine(self)).and_then(|spec| confine::execute(&spec, streams)),
             )
         })
     }
@@ -74,7 +71,7 @@ impl Charge<'_> {
         listener: Option<OwnedFd>,
         disk: Option<DiskMeter>,
     ) -> Result<(), Failure> {
-        let mut watchdog = Watchdog::new(self.launch, self.cgroup, disk);
+        let mut watchdog = Watchdog::new(self.base, self.cgroup, disk);
         let told = protocol::send(&self.line, &[0], listener.as_ref().map(AsFd::as_fd).as_slice());
         drop(listener);
         let exit = told.and_then(|()| self.until_exit(tree, &mut watchdog));

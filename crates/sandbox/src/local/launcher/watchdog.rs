@@ -1,25 +1,18 @@
 //! Samples the whole process tree against its limits. It runs in the first process, from which the program
 //! cannot hide.
 
-use std::collections::BTreeMap;
-use std::fs::{self, Metadata};
+use std::fs;
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::cgroup::Cgroup;
 use super::disk::{self, DiskMeter};
-use super::watch::Tree;
-use crate::local::protocol::{Launch, Tier};
+use super::procfs::{Processes, field, folders_of, nameless_files};
+use crate::local::protocol::{Base, Tier};
 use crate::{Limit, Limits};
 
 const INTERVAL: Duration = Duration::from_millis(25);
-
-/// Where the kernel refuses to fork: a little over the limit, so that a sample sees it passed.
-pub(super) fn process_ceiling(limit: u64) -> u64 {
-    limit.saturating_add(8).min(1 << 22)
-}
 
 pub(super) struct Watchdog<'a> {
     limits: Limits,
@@ -30,15 +23,15 @@ pub(super) struct Watchdog<'a> {
 }
 
 impl<'a> Watchdog<'a> {
-    pub(super) fn new(launch: &Launch, cgroup: Option<&'a Cgroup>, disk: Option<DiskMeter>) -> Self {
-        Self { limits: launch.spec.limits, tier: launch.tier, cgroup, disk, due: Instant::now() + INTERVAL }
+    pub(super) fn new(base: &Base, cgroup: Option<&'a Cgroup>, disk: Option<DiskMeter>) -> Self {
+        Self { limits: base.limits, tier: base.tier, cgroup, disk, due: Instant::now() + INTERVAL }
     }
 
     pub(super) fn due(&self) -> Instant {
         self.due
     }
 
-    pub(super) fn look(&mut self, tree: &mut dyn Tree) -> io::Result<Option<Limit>> {
+    pub(super) fn look(&mut self, tree: &mut dyn Processes) -> io::Result<Option<Limit>> {
         let started = Instant::now();
         let exceeded = match self.cgroup {
             Some(cgroup) => cgroup.exceeded(&self.limits)?,
@@ -51,7 +44,7 @@ impl<'a> Watchdog<'a> {
     }
 
     /// Catches what happened after the last sample.
-    pub(super) fn last_look(&mut self, tree: &mut dyn Tree) -> io::Result<Option<Limit>> {
+    pub(super) fn last_look(&mut self, tree: &mut dyn Processes) -> io::Result<Option<Limit>> {
         let exceeded = self.cgroup.map_or(Ok(None), |cgroup| cgroup.exceeded(&self.limits))?;
         let full = self.disk.as_mut().map_or(Ok(false), |disk| disk.exceeded(tree, true))?;
         Ok(exceeded.or(full.then_some(Limit::Disk)))
@@ -92,38 +85,6 @@ impl<'a> Watchdog<'a> {
         };
         Ok((over(&status[1..]) && over(&exact())).then_some(Limit::Memory))
     }
-}
-
-/// The number after `name` on the line that starts with it; 0 if there is none.
-pub(super) fn field(text: &str, name: &str) -> u64 {
-    text.lines()
-        .find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
-        .unwrap_or_default()
-}
-
-/// A `/proc` folder for each process. If a main thread has exited, it is a live thread's.
-pub(super) fn folders_of(tree: &mut dyn Tree) -> io::Result<Vec<PathBuf>> {
-    let alive = |folder: &PathBuf| fs::read_link(folder.join("exe")).is_ok();
-    let live_thread = |process: PathBuf| {
-        if alive(&process) {
-            return process;
-        }
-        let threads = fs::read_dir(process.join("task")).into_iter().flatten().flatten();
-        threads.map(|thread| thread.path()).find(alive).unwrap_or(process)
-    };
-    Ok(tree.processes()?.into_iter().map(|pid| live_thread(format!("/proc/{pid}").into())).collect())
-}
-
-/// The bytes in open files that have no name, of those whose link text and metadata are `wanted`.
-pub(super) fn nameless_files(processes: &[PathBuf], wanted: impl Fn(&Path, &Metadata) -> bool) -> u64 {
-    let open =
-        processes.iter().filter_map(|process| fs::read_dir(process.join("fd")).ok()).flatten().flatten();
-    let sizes = open.filter_map(|item| {
-        let file = fs::metadata(item.path()).ok().filter(|file| file.is_file() && file.nlink() == 0)?;
-        wanted(&fs::read_link(item.path()).ok()?, &file)
-            .then(|| ((file.dev(), file.ino()), file.blocks() * 512))
-    });
-    sizes.collect::<BTreeMap<_, _>>().values().sum()
 }
 
 fn memory_files(processes: &[PathBuf]) -> u64 {

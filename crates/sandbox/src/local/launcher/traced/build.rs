@@ -11,15 +11,16 @@ use rustix::io::Errno;
 use super::super::Step;
 use super::super::root::{DEVICE_LINKS, DEVICES, EMPTY, PRIVATE_FOLDERS};
 use super::view::{Found, Kind, Last, Place, View, joined, pin};
-use crate::local::protocol::{Failure, Launch};
+use crate::local::launcher::system::System;
+use crate::local::protocol::Failure;
 use crate::{Access, Guard, Mount, Shield};
 
 impl View {
-    pub(super) fn build(launch: &Launch, scratch: &Path) -> Result<Self, Failure> {
+    pub(super) fn build(system: &System, mounts: &[Mount], scratch: &Path) -> Result<Self, Failure> {
         let root = Place { guest: "/".into(), host: scratch.join("root"), kind: Kind::Own, is_guard: false };
         let mut builder = Builder { view: Self(vec![root]), scratch };
         builder.start().basic("make a private root")?;
-        for mount in &launch.spec.mounts {
+        for mount in system.mounts.iter().chain(mounts) {
             let (result, path) = match mount {
                 Mount::Bind { source, target, access, guards } => {
                     (builder.bind(source, target, *access, guards), source)
@@ -33,7 +34,7 @@ impl View {
                 && source == target
                 && target.parent() == Some(Path::new("/"))
             {
-                for path in launch.hidden.iter().filter(|path| path.starts_with(target)) {
+                for path in system.hidden.iter().filter(|path| path.starts_with(target)) {
                     builder.cover(path).step(format_args!("hide {}", path.display()))?;
                 }
             }

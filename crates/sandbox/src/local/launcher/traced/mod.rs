@@ -31,20 +31,21 @@ use self::tracer::Tracer;
 use self::view::View;
 use super::disk::DiskMeter;
 use super::landlock::{self, Reach};
+use super::system::System;
 use super::watch::Charge;
 use super::{Step, confine, exit};
-use crate::Network;
-use crate::local::protocol::Failure;
+use crate::local::protocol::{self, Failure};
+use crate::{Network, Spec};
 
-pub(super) fn run(mut charge: Charge<'_>, scratch: &Path) -> Result<(), Failure> {
-    let spec = &charge.launch.spec;
+pub(super) fn run(mut charge: Charge<'_>, system: &System, scratch: &Path) -> Result<(), Failure> {
+    let spec: Spec = protocol::read(charge.socket).step("receive the launch")?;
     if landlock::abi() == 0 {
         return Err(io::Error::other("this kernel has none, or one from before Linux 5.19"))
             .basic("use Landlock");
     }
     // What we do for the program must need no right that it lacks.
     confine::drop_privileges().basic("drop capabilities")?;
-    let view = View::build(charge.launch, scratch)?;
+    let view = View::build(system, &spec.mounts, scratch)?;
     let sockets = Sockets::new(scratch.join("net"), spec.network).basic("make a private loopback")?;
     let listener = (spec.network == Network::Proxied)
         .then(|| sockets.listen())
@@ -69,7 +70,8 @@ pub(super) fn run(mut charge: Charge<'_>, scratch: &Path) -> Result<(), Failure>
         // If the pipe closes first, the tracer has failed and says so.
         held.read_exact(&mut [0]).unwrap_or_else(|_| exit(1));
         task::seal_own().basic("map the sealed region")?;
-        confine::apply(charge, &reach)
+        reach.enforce().basic("apply Landlock")?;
+        confine::apply(charge).map(|()| spec.clone())
     })?;
     // The program's own mask is applied when we make a file for it.
     process::umask(Mode::empty());

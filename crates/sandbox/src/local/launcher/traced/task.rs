@@ -13,7 +13,7 @@ use libc::{c_long, c_uint, user_regs_struct};
 use rustix::io::{Errno, Result};
 
 use super::super::check;
-use super::super::watchdog::field;
+use super::super::procfs::field;
 
 /// Below where any linker puts a program, so that the filter can protect it by one comparison.
 pub(super) const SEALED: Range<u64> = 0x1_0000..0x20_0000;

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
 
+use super::super::procfs::{Processes, field};
 use super::super::watch::{Tree, exit_code};
-use super::super::watchdog::field;
 use super::calls::{self, Argument, Replacement, Verdict};
 use super::sockets::{After, Sockets};
 use super::task::{self, Registers, SEALED, Task, ptrace};
@@ -191,6 +191,13 @@ impl Tracer {
     }
 }
 
+impl Processes for Tracer {
+    fn processes(&mut self) -> io::Result<Vec<i32>> {
+        self.exited.retain(|id| task::status(*id).contains("State:\tZ"));
+        Ok(processes(&self.threads).into_iter().chain(self.exited.iter().copied()).collect())
+    }
+}
+
 impl Tree for Tracer {
     fn attend(&mut self) -> io::Result<Option<Exit>> {
         // Bounded, so that a busy program cannot keep the watchdog from its turn.
@@ -220,11 +227,6 @@ impl Tree for Tracer {
         // Signals do not queue, so ask for another turn.
         process::kill_process(process::getpid(), Signal::CHILD)?;
         Ok(None)
-    }
-
-    fn processes(&mut self) -> io::Result<Vec<i32>> {
-        self.exited.retain(|id| task::status(*id).contains("State:\tZ"));
-        Ok(processes(&self.threads).into_iter().chain(self.exited.iter().copied()).collect())
     }
 
     fn dial(&self, port: u16) -> io::Result<OwnedFd> {

@@ -61,7 +61,9 @@ pub struct Global {
     pub json: bool,
 }
 
+// Only the arguments of the command that is given are built.
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// List every skill, and every file that was skipped
     List,

@@ -15,7 +15,7 @@ use crate::error::Result;
 use crate::host::blocking;
 use crate::lease::{age, children, is_remnant, remove_if_idle};
 use crate::runtime::Runtime;
-use crate::snapshot::Stamp;
+use crate::snapshot::LastDigest;
 
 const UNUSED: Duration = Duration::from_secs(30 * 24 * 3600);
 /// For an environment that no skill has claimed, such as one with a session's extra packages.
@@ -65,7 +65,7 @@ impl Collected {
         let mut current: HashSet<OsString> = HashSet::new();
         for path in cache.records(Shelf::Stamps) {
             // By content, since a skill that was only touched or copied back is still the same.
-            let digest = |stamp: &Stamp| {
+            let digest = |stamp: &LastDigest| {
                 Some(FileIndex::of(&Tree::scan(Path::new(&stamp.folder)).ok()?).ok()?.digest())
             };
             match read_record(&path).as_ref().and_then(digest).filter(|_| !everything) {

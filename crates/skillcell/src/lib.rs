@@ -53,6 +53,7 @@ mod secret;
 pub mod service;
 mod session;
 mod snapshot;
+mod stamp;
 mod storage;
 mod store;
 mod text;

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 
 use serde::{Deserialize, Serialize};
 use skillcell_format::{Digest, Entry, FileIndex, Lookup, RelPath, Tree, TreeError};
@@ -14,6 +14,7 @@ use skillcell_format::{Digest, Entry, FileIndex, Lookup, RelPath, Tree, TreeErro
 use crate::cache::{Cache, Shelf, read_record, write_record};
 use crate::error::{At, Error, Result};
 use crate::lease::Lease;
+use crate::stamp::has_settled;
 use crate::text::hash;
 
 #[derive(Debug)]
@@ -26,7 +27,7 @@ pub(crate) struct Snapshot {
 
 /// Saves hashing a folder whose files all have the size, inode and change time that they had before.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Stamp {
+pub(crate) struct LastDigest {
     pub folder: String,
     pub digest: Digest,
     /// `None` if a file was so new that a second edit could have left its change time the same.
@@ -39,7 +40,7 @@ impl Snapshot {
         let tree = Tree::scan(folder)?;
         let listing = hash(format!("{tree:?}"));
         let stamp_path = cache.shelf(Shelf::Stamps).join(hash(folder.as_os_str().as_bytes()));
-        let known = match read_record::<Stamp>(&stamp_path) {
+        let known = match read_record::<LastDigest>(&stamp_path) {
             Some(stamp) if stamp.listing.as_ref() == Some(&listing) => {
                 if let Some(lease) = cache.get(Shelf::Snapshots, stamp.digest.as_str())? {
                     return Ok(Self { digest: stamp.digest, tree, lease });
@@ -57,7 +58,7 @@ impl Snapshot {
         let listing = Some(listing).filter(|_| !tree.entries().any(is_fresh));
         write_record(
             &stamp_path,
-            &Stamp { folder: folder.to_string_lossy().into(), digest: digest.clone(), listing },
+            &LastDigest { folder: folder.to_string_lossy().into(), digest: digest.clone(), listing },
         )?;
         Ok(Self { digest, tree, lease })
     }
@@ -88,12 +89,6 @@ fn read_start(path: &Path, most: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)?.take(most).read_to_end(&mut bytes)?;
     Ok(bytes)
-}
-
-/// Whether a later edit is sure to give a file another change time than this one.
-pub(crate) fn has_settled(changed: i128, now: Duration) -> bool {
-    // A time with no fraction comes from a file system that counts in one or two seconds.
-    changed + if changed % 1_000_000_000 == 0 { 2_000_000_000 } else { 50_000_000 } < now.as_nanos() as i128
 }
 
 fn copy(cache: &Cache, tree: &Tree) -> Result<(Digest, Lease)> {

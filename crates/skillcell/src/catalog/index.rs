@@ -17,9 +17,9 @@ use crate::cache::{Cache, Shelf, write_whole};
 use crate::config::Config;
 use crate::host::follow;
 use crate::lease::age;
-use crate::snapshot::has_settled;
+
+use crate::stamp::{Stamp, has_settled};
 use crate::text::hash;
-use crate::workspace::Stamp;
 
 /// A smaller catalog is scanned in a few milliseconds.
 const LARGE: usize = 50;

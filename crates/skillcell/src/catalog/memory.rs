@@ -6,7 +6,7 @@ use std::ffi::OsString;
 
 use super::walk::Found;
 use super::{Origin, Skill, Skipped};
-use crate::workspace::Stamp;
+use crate::stamp::Stamp;
 
 /// By each manifest's real path.
 #[derive(Default)]

@@ -123,7 +123,7 @@ impl Workspace {
     /// The same for one folder, which is searched even if git ignores it.
     pub fn list_under(&self, folder: &Path) -> Vec<FileInfo> {
         let survey = Survey::of_part(self, None, folder);
-        let files = survey.files().filter(|(path, _)| path.starts_with(folder));
+        let files = survey.files().into_iter().filter(|(path, _)| path.starts_with(folder));
         files.map(|(path, size)| FileInfo { path: path.to_string_lossy().into_owned(), size }).collect()
     }
 

@@ -3,6 +3,7 @@
 mod files;
 mod listing;
 mod protected;
+mod readers;
 mod set_aside;
 mod survey;
 
@@ -11,7 +12,6 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use skillcell_sandbox::{Access, Guard, Mount, Shield};
 
-pub(crate) use self::listing::Stamp;
 use self::protected::{Protection, is_settings_name};
 pub(crate) use self::survey::Survey;
 use crate::catalog::{Catalog, roots};

@@ -1,5 +1,7 @@
 //! The one policy on which paths of a user's own folder are protected. Scripts and file tools both obey it.
 
+use std::borrow::Cow;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use skillcell_sandbox::Shield;
@@ -53,9 +55,10 @@ pub(crate) struct Protection {
 
 impl Protection {
     /// The shield for one name. Letter case is ignored, as some file systems do.
-    pub fn shield(&self, name: &str, is_folder: bool, in_git_directory: bool) -> Option<Shield> {
+    pub fn shield(&self, name: &OsStr, is_folder: bool, in_git_directory: bool) -> Option<Shield> {
+        let name = name.to_str().map_or_else(|| name.to_string_lossy(), Cow::from);
         let has_capitals = name.bytes().any(|byte| byte.is_ascii_uppercase());
-        let name = if has_capitals { name.to_ascii_lowercase().into() } else { std::borrow::Cow::from(name) };
+        let name = if has_capitals { name.to_ascii_lowercase().into() } else { name };
         let is_env = matches!(&*name, ".env" | ".envrc")
             || name.starts_with(".env.") && !TEMPLATES.iter().any(|end| name.ends_with(end));
         if is_env && !is_folder {
@@ -69,14 +72,14 @@ impl Protection {
 
     /// The strongest shield that its names put on a file, by its path from the top of the folder.
     pub fn shield_of_file(&self, path: &Path) -> Option<Shield> {
-        let names: Vec<_> = path.iter().map(|name| name.to_string_lossy()).collect();
+        let names: Vec<_> = path.iter().collect();
         let in_git_directory =
             |at: usize| match names[..at].iter().rposition(|name| name.eq_ignore_ascii_case(".git")) {
-                Some(git) => git + 1 == at || matches!(&*names[git + 1], "modules" | "worktrees"),
+                Some(git) => git + 1 == at || names[git + 1] == "modules" || names[git + 1] == "worktrees",
                 None => false,
             };
         (0..names.len())
-            .filter_map(|at| self.shield(&names[at], at + 1 < names.len(), in_git_directory(at)))
+            .filter_map(|at| self.shield(names[at], at + 1 < names.len(), in_git_directory(at)))
             .max()
     }
 }

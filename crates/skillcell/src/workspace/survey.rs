@@ -9,16 +9,16 @@ use std::sync::Arc;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use skillcell_sandbox::Shield;
 
-use super::listing::{Item, Listing, Stamp, Wanted, read_all};
+use super::listing::{Item, Listing, Wanted};
+use super::readers::{Order, Readers};
 use super::{Change, FileChange, Workspace};
 use crate::host::follow;
+use crate::stamp::Stamp;
 
 /// How many entries are compared. Nearer the top comes first.
 const MAX_TRACKED: usize = 200_000;
 /// How many entries of ignored folders are searched for protected names.
 const MAX_GLANCED: usize = 5_000;
-/// How many folders are read at once.
-const BATCH: usize = 64;
 /// Ignored folders of these names hold downloads and build output only.
 const CACHES: [&str; 8] =
     [".git", ".mypy_cache", ".tox", ".venv", "__pycache__", "node_modules", "target", "venv"];
@@ -37,7 +37,6 @@ enum Depth {
 #[derive(Debug, Default)]
 pub(crate) struct Survey {
     /// Like all paths here, relative to the workspace. As strings they are much quicker to hash.
-    files: HashMap<OsString, Stamp>,
     folders: HashMap<OsString, (Depth, Option<Arc<Listing>>)>,
     ignores: HashMap<OsString, Arc<Gitignore>>,
     pub protected: BTreeMap<PathBuf, Shield>,
@@ -47,13 +46,16 @@ pub(crate) struct Survey {
     pub cut_short: bool,
 }
 
-struct Walk<'a> {
+struct Walk<'scope, 'a> {
     workspace: &'a Workspace,
     part: &'a Path,
     /// The second walk follows the first one's choices, so a script cannot hide a folder by ignoring it.
     before: Option<&'a Survey>,
     survey: Survey,
-    queue: VecDeque<Folder>,
+    readers: Readers<'scope, 'a>,
+    queue: VecDeque<(Folder, Option<Arc<Order<'a>>>)>,
+    /// How many more entries may be tracked, and glanced at.
+    room: [usize; 2],
 }
 
 struct Folder {
@@ -71,85 +73,55 @@ impl Survey {
 
     /// Goes only to `part` and through it, whether or not it is ignored.
     pub fn of_part(workspace: &Workspace, before: Option<&Self>, part: &Path) -> Self {
-        let top = Folder { path: PathBuf::new(), depth: Depth::Tracked, shield: None, ignores: Vec::new() };
-        let mut walk = Walk { workspace, part, before, survey: Self::default(), queue: [top].into() };
-        if before.is_none() {
-            workspace
-                .protection
-                .iter()
-                .flat_map(|protection| &protection.watched)
-                .for_each(|(path, shield)| walk.watch(path, *shield));
-        }
-        let earlier = |folder: &Folder| before?.folders.get(folder.path.as_os_str());
-        // How many more entries may be tracked, and glanced at.
-        let (mut room, share) =
-            ([MAX_TRACKED, MAX_GLANCED], |folder: &Folder| usize::from(folder.depth == Depth::Glanced));
-        while !walk.queue.is_empty() {
-            let batch = Vec::from_iter(walk.queue.drain(..BATCH.min(walk.queue.len())));
-            let wanted = batch.iter().map(|folder| {
-                (folder.depth != Depth::Skipped && (earlier(folder).is_some() || room[share(folder)] > 0))
-                    .then(|| Wanted {
-                        folder: workspace.root.join(&folder.path),
-                        with_stamps: folder.depth == Depth::Tracked,
-                        is_after: before.is_some(),
-                        earlier: earlier(folder).and_then(|(_, listing)| listing.as_ref()),
-                    })
-            });
-            let listings = read_all(&Vec::from_iter(wanted));
-            for (mut folder, listing) in batch.into_iter().zip(listings) {
-                let (is_known, left) = (earlier(&folder).is_some(), &mut room[share(&folder)]);
-                let seen = match listing.filter(|_| is_known || *left > 0) {
-                    Some(Ok(listing)) => {
-                        *left = left.saturating_sub(if is_known { 0 } else { listing.items.len() });
-                        walk.read(&mut folder, &listing.items);
-                        (folder.depth, (folder.depth != Depth::Tracked).then_some(listing))
-                    }
-                    Some(Err(_)) => {
-                        // A script could give itself the permission that we lack.
-                        if before.is_none()
-                            && workspace.protection.is_some()
-                            && !folder.path.as_os_str().is_empty()
-                        {
-                            walk.survey.protected.insert(folder.path.clone(), Shield::Hidden);
-                        }
-                        (Depth::Skipped, None)
-                    }
-                    None => {
-                        walk.survey.cut_short |=
-                            folder.depth != Depth::Glanced && folder.depth != Depth::Skipped;
-                        (Depth::Skipped, None)
-                    }
-                };
-                walk.survey.folders.insert(folder.path.into(), seen);
-            }
-        }
-        walk.survey
+        std::thread::scope(|scope| {
+            let (readers, room) = (Readers::new(scope), [MAX_TRACKED, MAX_GLANCED]);
+            Walk { workspace, part, before, survey: Self::default(), readers, queue: VecDeque::new(), room }
+                .finish()
+        })
     }
 
-    /// Sorted by path.
+    /// Sorted by path. What was protected before has none.
     pub fn changes_since(&self, before: &Self) -> Vec<FileChange> {
-        let change = |path: &OsString, size, change| FileChange {
-            path: path.to_string_lossy().into_owned(),
-            size,
-            change,
-        };
-        let written = self.files.iter().filter_map(|(path, stamp)| match before.files.get(path) {
-            Some(was) => (was != stamp).then(|| change(path, stamp.size, Change::Modified)),
-            None => Some(change(path, stamp.size, Change::Created)),
-        });
-        let deleted = before
-            .files
-            .keys()
-            .filter(|path| !self.files.contains_key(*path) && before.shield_over(Path::new(path)).is_none())
-            .map(|path| change(path, 0, Change::Deleted));
-        let mut changes: Vec<FileChange> = written.chain(deleted).collect();
+        let gone = before.folders.keys().filter(|folder| !self.folders.contains_key(*folder));
+        let mut changes = Vec::new();
+        for folder in self.folders.keys().chain(gone) {
+            let (old, new) = (before.files_in(folder), self.files_in(folder));
+            if std::ptr::eq(old, new) {
+                continue;
+            }
+            let mut note = |name: &OsString, size, change| {
+                let path = Path::new(folder).join(name);
+                if before.shield_over(&path).is_none() {
+                    changes.push(FileChange { path: path.to_string_lossy().into_owned(), size, change });
+                }
+            };
+            let mut left: HashMap<_, _> = old.iter().map(|(name, stamp)| (name, stamp)).collect();
+            for (name, stamp) in new {
+                match left.remove(name) {
+                    Some(was) if was == stamp => {}
+                    Some(_) => note(name, stamp.size, Change::Modified),
+                    None => note(name, stamp.size, Change::Created),
+                }
+            }
+            left.into_keys().for_each(|name| note(name, 0, Change::Deleted));
+        }
         changes.sort_by(|a, b| a.path.cmp(&b.path));
         changes
     }
 
-    /// Sorted by path.
-    pub fn files(&self) -> impl Iterator<Item = (&Path, u64)> {
-        BTreeMap::from_iter(self.files.iter().map(|(path, stamp)| (Path::new(path), stamp.size))).into_iter()
+    /// The size of each that is not protected.
+    pub fn files(&self) -> BTreeMap<PathBuf, u64> {
+        let all = self.folders.keys().flat_map(|folder| {
+            self.files_in(folder).iter().map(move |(name, stamp)| (Path::new(folder).join(name), stamp.size))
+        });
+        all.filter(|(path, _)| self.shield_over(path).is_none()).collect()
+    }
+
+    fn files_in(&self, folder: &OsString) -> &[(OsString, Stamp)] {
+        self.folders
+            .get(folder)
+            .and_then(|(_, listing)| listing.as_ref())
+            .map_or(&[], |listing| &listing.files)
     }
 
     /// The strongest shield on `path` or a folder above it.
@@ -158,7 +130,84 @@ impl Survey {
     }
 }
 
-impl Walk<'_> {
+impl Folder {
+    /// Which of a walk's two allowances it draws on.
+    fn share(&self) -> usize {
+        usize::from(self.depth == Depth::Glanced)
+    }
+}
+
+impl<'a> Walk<'_, 'a> {
+    fn finish(mut self) -> Survey {
+        let protection = self.workspace.protection.as_ref().filter(|_| self.before.is_none());
+        for (path, shield) in protection.iter().flat_map(|protection| &protection.watched) {
+            self.watch(path, *shield);
+        }
+        self.enqueue(Folder {
+            path: PathBuf::new(),
+            depth: Depth::Tracked,
+            shield: None,
+            ignores: Vec::new(),
+        });
+        while let Some((mut folder, order)) = self.queue.pop_front() {
+            let is_wanted = order.is_some();
+            let listing = order.and_then(|order| self.readers.collect(&order));
+            match &listing {
+                Some(listing) => {
+                    self.spend(&folder, listing.count);
+                    self.read(&mut folder, listing);
+                }
+                // A script could give itself the permission that we lack.
+                None if is_wanted && protection.is_some() && !folder.path.as_os_str().is_empty() => {
+                    self.survey.protected.insert(folder.path.clone(), Shield::Hidden);
+                }
+                None => {
+                    self.survey.cut_short |=
+                        !is_wanted && matches!(folder.depth, Depth::Tracked | Depth::Names)
+                }
+            }
+            let depth = if listing.is_some() { folder.depth } else { Depth::Skipped };
+            self.survey.folders.insert(folder.path.into(), (depth, listing));
+        }
+        self.survey
+    }
+
+    fn earlier(&self, path: &Path) -> Option<&'a (Depth, Option<Arc<Listing>>)> {
+        self.before?.folders.get(path.as_os_str())
+    }
+
+    fn enqueue(&mut self, folder: Folder) {
+        let earlier = self.earlier(&folder.path);
+        let is_wanted =
+            folder.depth != Depth::Skipped && (earlier.is_some() || self.room[folder.share()] > 0);
+        let order = is_wanted.then(|| {
+            self.readers.order(Wanted {
+                folder: self.workspace.root.join(&folder.path),
+                protection: self.workspace.protection.as_ref(),
+                with_files: folder.depth == Depth::Tracked,
+                is_after: self.before.is_some(),
+                earlier: earlier.and_then(|(_, listing)| listing.as_ref()),
+            })
+        });
+        self.queue.push_back((folder, order));
+    }
+
+    /// A folder that the first walk read costs the second nothing.
+    fn spend(&mut self, folder: &Folder, entries: usize) {
+        let (share, before) = (folder.share(), self.before);
+        let is_new = |folder: &Folder| {
+            before.is_none_or(|before| !before.folders.contains_key(folder.path.as_os_str()))
+        };
+        if is_new(folder) {
+            self.room[share] = self.room[share].saturating_sub(entries);
+            if self.room[share] == 0 {
+                let unaffordable =
+                    self.queue.iter_mut().filter(|(later, _)| later.share() == share && is_new(later));
+                unaffordable.for_each(|(_, order)| *order = None);
+            }
+        }
+    }
+
     /// Protects where an absolute path leads and each link on the way, as far as they are in the workspace.
     fn watch(&mut self, path: &Path, shield: Shield) {
         let route = follow(path);
@@ -181,17 +230,13 @@ impl Walk<'_> {
         }
     }
 
-    fn read(&mut self, folder: &mut Folder, items: &[Item]) {
-        let has = |wanted: &str| items.iter().any(|item| item.name == wanted);
+    fn read(&mut self, folder: &mut Folder, listing: &Listing) {
         let protection = self.workspace.protection.as_ref();
-        // Git takes any folder that looks like this for its own, whatever its name.
-        let is_git = folder.path.ends_with(".git")
-            || has("HEAD") && (has("commondir") || has("objects") && has("refs"));
         let rules = match self.before {
             Some(before) => before.ignores.get(folder.path.as_os_str()).cloned(),
             None if protection.is_some()
                 && folder.depth == Depth::Tracked
-                && (has(".gitignore") || folder.path.as_os_str().is_empty()) =>
+                && (listing.has_ignore_file || folder.path.as_os_str().is_empty()) =>
             {
                 Some(self.ignore_rules(&folder.path))
             }
@@ -200,40 +245,24 @@ impl Walk<'_> {
         self.survey.ignores.extend(rules.clone().map(|rules| (folder.path.clone().into(), rules)));
         folder.ignores.extend(rules);
 
-        // Most folders have no protected path below them, which saves looking up each of their files.
-        let below = self.before.unwrap_or(&self.survey).protected.range(folder.path.clone()..).next();
-        let mut has_protected = below.is_some_and(|(path, _)| path.starts_with(&folder.path));
-        for Item { name, kind, stamp } in items {
-            let text = name.to_string_lossy();
-            let by_name = protection.and_then(|protection| protection.shield(&text, kind.is_dir(), is_git));
+        for Item { name, kind, shield: by_name } in &listing.notable {
             // A socket or a named pipe would be a way to a program on the host.
             let is_channel = protection.is_some()
                 && self.before.is_none()
                 && !(kind.is_file() || kind.is_dir() || kind.is_symlink());
-            let own = by_name.or(is_channel.then_some(Shield::Hidden));
-            if kind.is_file() && own.is_none() && stamp.is_none() {
-                continue;
-            }
-            let path = folder.path.join(name);
-            let known =
-                has_protected.then(|| self.before.unwrap_or(&self.survey).protected.get(&path).copied());
-            let shield = own.max(folder.shield).max(known.flatten());
+            let (own, path) = (by_name.or(is_channel.then_some(Shield::Hidden)), folder.path.join(name));
+            let known = self.before.unwrap_or(&self.survey).protected.get(&path).copied();
+            let shield = own.max(folder.shield).max(known);
             match shield.filter(|_| kind.is_symlink() && self.before.is_none()) {
-                Some(shield) => {
-                    self.watch(&self.workspace.root.join(&path), shield);
-                    has_protected = true;
-                }
+                Some(shield) => self.watch(&self.workspace.root.join(&path), shield),
                 None => own.into_iter().for_each(|own| self.protect(&path, own)),
             }
             if kind.is_dir() {
-                let known = self.before.and_then(|before| before.folders.get(path.as_os_str()));
-                let depth = known
-                    .map_or_else(|| self.depth(folder, &path, &text, is_git, shield), |(depth, _)| *depth);
-                self.queue.push_back(Folder { path, depth, shield, ignores: folder.ignores.clone() });
-            } else if let Some(stamp) = stamp
-                && (shield.is_none() || self.before.is_some_and(|before| before.shield_over(&path).is_none()))
-            {
-                self.survey.files.insert(path.into(), *stamp);
+                let depth = self.earlier(&path).map_or_else(
+                    || self.depth(folder, &path, &name.to_string_lossy(), listing.is_git, shield),
+                    |(depth, _)| *depth,
+                );
+                self.enqueue(Folder { path, depth, shield, ignores: folder.ignores.clone() });
             }
         }
     }
@@ -249,14 +278,11 @@ impl Walk<'_> {
         if self.workspace.protection.is_none() {
             return if matches!(name, ".git" | "__pycache__") { Depth::Skipped } else { Depth::Tracked };
         }
-        let path = self.workspace.root.join(inside);
-        let verdict = parent
-            .ignores
-            .iter()
-            .rev()
-            .map(|rules| rules.matched(&path, true))
-            .find(|verdict| !verdict.is_none());
-        let is_ignored = parent.depth != Depth::Tracked || verdict.is_some_and(|verdict| verdict.is_ignore());
+        let is_ignored = parent.depth != Depth::Tracked || {
+            let path = self.workspace.root.join(inside);
+            let mut verdicts = parent.ignores.iter().rev().map(|rules| rules.matched(&path, true));
+            verdicts.find(|verdict| !verdict.is_none()).is_some_and(|verdict| verdict.is_ignore())
+        };
         match name {
             _ if shield == Some(Shield::Hidden) => Depth::Skipped,
             _ if self.part.starts_with(inside) => Depth::Tracked,

@@ -2,8 +2,10 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use rusqlite::config::DbConfig;
 use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{Connection, ErrorCode as SqlCode, ToSql, TransactionBehavior, params_from_iter};
 
@@ -15,16 +17,21 @@ use crate::host::{locked, make_private_folder};
 const MIGRATIONS: &[&str] =
     &[include_str!("001.sql"), include_str!("002.sql"), include_str!("003.sql"), include_str!("004.sql")];
 const PATIENCE: Duration = Duration::from_secs(30);
+/// After a run, a write-ahead log up to this size is left for the next process. Reading it costs that one less than folding
+/// it into the database, with two flushes, would cost this one.
+const SMALL_LOG_BYTES: u64 = 512 << 10;
 
 pub(super) struct Sqlite {
     path: PathBuf,
     /// Opened by the first query, so that commands with no need of state make none.
     connection: Mutex<Option<Connection>>,
+    /// Whether the last write did not wait for the disk.
+    is_hurried: AtomicBool,
 }
 
 impl Sqlite {
     pub fn new(folder: &Path) -> Self {
-        Self { path: folder.join("state.db"), connection: Mutex::default() }
+        Self { path: folder.join("state.db"), connection: Mutex::default(), is_hurried: false.into() }
     }
 
     /// For a write, `flushes` says whether it waits for the disk. Blocks.
@@ -35,6 +42,7 @@ impl Sqlite {
             None => slot.insert(open(&self.path)?),
         };
         let mut write = || {
+            self.is_hurried.store(flushes == Some(false), Ordering::Relaxed);
             connection.pragma_update(
                 None,
                 "synchronous",
@@ -46,6 +54,16 @@ impl Sqlite {
         };
         if flushes.is_some() { write() } else { work(connection) }
             .map_err(|fault| Error::storage(&self.path, fault.cause))
+    }
+}
+
+impl Drop for Sqlite {
+    fn drop(&mut self) {
+        if let Some(connection) = locked(&self.connection).take().filter(|_| *self.is_hurried.get_mut()) {
+            let is_small =
+                self.path.with_extension("db-wal").metadata().is_ok_and(|log| log.len() < SMALL_LOG_BYTES);
+            _ = connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, is_small);
+        }
     }
 }
 
@@ -127,6 +145,8 @@ fn migrate(connection: &mut Connection) -> rusqlite::Result<usize> {
             transaction.pragma_update(None, "user_version", done as u32 + 1)?;
         }
         transaction.commit()?;
+        // So that the file itself says which version it is.
+        connection.pragma_query(None, "wal_checkpoint", |_| Ok(()))?;
     }
     Ok(found)
 }

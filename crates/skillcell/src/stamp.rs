@@ -1,0 +1,36 @@
+//! Tells that a file or folder is unchanged without reading it.
+
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, UNIX_EPOCH};
+
+use skillcell_format::change_time;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Stamp {
+    pub size: u64,
+    inode: u64,
+    changed: i128,
+}
+
+impl Stamp {
+    pub fn of(file: &Metadata) -> Self {
+        Self { size: file.len(), inode: file.ino(), changed: change_time(file) }
+    }
+
+    pub fn of_stat(file: &rustix::fs::Stat) -> Self {
+        let changed = i128::from(file.st_ctime) * 1_000_000_000 + i128::from(file.st_ctime_nsec);
+        Self { size: file.st_size as u64, inode: file.st_ino, changed }
+    }
+
+    /// Whether any later change is sure to give another.
+    pub fn has_settled(&self) -> bool {
+        has_settled(self.changed, UNIX_EPOCH.elapsed().unwrap_or_default())
+    }
+}
+
+/// Whether a later edit is sure to give a file another change time than this one.
+pub(crate) fn has_settled(changed: i128, now: Duration) -> bool {
+    // A time with no fraction comes from a file system that counts in one or two seconds.
+    changed + if changed % 1_000_000_000 == 0 { 2_000_000_000 } else { 50_000_000 } < now.as_nanos() as i128
+}

@@ -8,7 +8,7 @@ from rig import write
 
 
 def bubblewrap(read_only: list[Path]) -> list[str]:
-    """The same namespaces and mounts, as far as bubblewrap has them. It adds no seccomp, Landlock or limits."""
+    """The same namespaces, with the least of the system that Python needs. It adds no seccomp, Landlock or limits."""
     command = ["bwrap", "--unshare-all", "--die-with-parent", "--new-session", "--clearenv"]
     for path in map(Path, ["/usr", "/bin", "/lib", "/lib64", "/etc/alternatives", "/etc/ld.so.cache"]):
         command += ["--symlink", os.readlink(path)] if path.is_symlink() else ["--ro-bind-try", str(path)]
@@ -17,6 +17,19 @@ def bubblewrap(read_only: list[Path]) -> list[str]:
     for path in read_only:
         command += ["--ro-bind", str(path), str(path)]
     return [*command, "--bind", ".", "/workspace", "--chdir", "/workspace", "--setenv", "LANG", "C.UTF-8"]
+
+
+def system_mounts(mount_points: list[str]) -> list[str]:
+    """More options for bubblewrap: the settings that a sandbox with these mount points shows, and what it covers."""
+    options = []
+    for point in mount_points:
+        if point.startswith(("/etc/", "/opt/", "/var/cache/", "/var/lib/", "/var/spool/")):
+            options += [] if point in ("/etc/alternatives", "/etc/ld.so.cache") else ["--ro-bind", point, point]
+        elif point.startswith("/proc/"):
+            options += ["--ro-bind", "/dev/null", point]
+        elif point.startswith("/usr/"):
+            options += ["--tmpfs", point]
+    return options
 
 
 def sandbox_runtime(root: Path) -> list[str]:

@@ -20,6 +20,7 @@ SCRIPTS = {
     "trivial.py": "print('ok')",
     "echo.py": "import sys\nprint(sys.argv[1])",
     "which.py": "import os, sys\nprint(os.path.realpath(sys.executable))",
+    "mounts.py": "for line in open('/proc/self/mountinfo'):\n    print(line.split()[4])",
     "flood.py": "import sys\nfor _ in range(1000):\n    sys.stdout.buffer.write(b'x' * 999_999 + b'\\n')",
 }
 

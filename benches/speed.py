@@ -37,7 +37,9 @@ class Bench:
         self.python = Path(output([PROGRAM, "run", "bench", "which.py"]).strip())
         output([self.python, "-m", "venv", "--without-pip", root / "venv"])
         self.bare = [str(root / "venv/bin/python"), str(root / "skills/bench/trivial.py")]
-        self.bubblewrap = [*peers.bubblewrap([self.python.parent.parent, root / "venv", root / "skills"]), *self.bare]
+        least = peers.bubblewrap([self.python.parent.parent, root / "venv", root / "skills"])
+        system = peers.system_mounts(output([PROGRAM, "run", "bench", "mounts.py"]).splitlines())
+        self.bubblewrap, self.same_mounts = [*least, *self.bare], [*least, *system, *self.bare]
         print(f"{self.python}, user {os.getuid()}, {os.cpu_count()} processors")
 
     def catalog(self, count: int) -> Path:
@@ -52,12 +54,13 @@ class Bench:
     def warm(self) -> None:
         with StdioServer([self.root / "skills"]) as server:
             call = partial(server.call, "run_skill_script", skill_name="bench", script_name="trivial.py")
-            commands = {"bare": self.bare, "bubblewrap": self.bubblewrap, "run": RUN}
+            commands = {"bare": self.bare, "bubblewrap": self.bubblewrap, "same": self.same_mounts, "run": RUN}
             works = {name: partial(output, command) for name, command in commands.items()}
-            bare, bubblewrap, run, mcp = in_turns({**works, "mcp": lambda: call()["stdout"]}, self.rounds).values()
-        compare("run_skill_script over MCP", mcp, "bubblewrap", bubblewrap, 1)
-        compare("", mcp, "the bare interpreter", bare, 1.3)
-        compare("skillcell run", run, "bubblewrap", bubblewrap, 1.2)
+            times = in_turns({**works, "mcp": lambda: call()["stdout"]}, self.rounds)
+        compare("run_skill_script over MCP", times["mcp"], "bubblewrap", times["bubblewrap"], 1)
+        compare("", times["mcp"], "the bare interpreter", times["bare"], 1.3)
+        compare("skillcell run", times["run"], "bubblewrap", times["bubblewrap"], 1.2)
+        compare("", times["run"], "bubblewrap with our system mounts", times["same"])
 
     def others(self) -> None:
         commands = {"Codex": peers.codex(self.root), "sandbox-runtime": peers.sandbox_runtime(self.root)}
@@ -92,10 +95,12 @@ class Bench:
         with serving(f"--config={self.root}/sixteen.toml") as (_, new_client):
             works = {
                 "bubblewrap": partial(sixteen_at_a_time, [partial(output, self.bubblewrap)] * 16),
+                "same": partial(sixteen_at_a_time, [partial(output, self.same_mounts)] * 16),
                 "http": partial(sixteen_at_a_time, [new_client().run for _ in range(16)]),
             }
-            bubblewrap, http = in_turns(works, 7, pause=0.5).values()
+            bubblewrap, same, http = in_turns(works, 7, pause=0.5).values()
         compare(f"160 runs over HTTP ({160_000 / http:.0f} a second)", http, "bubblewrap", bubblewrap, 1)
+        compare("", http, "bubblewrap with our system mounts", same)
 
     def listing(self) -> None:
         def listed(command: list[str | Path]) -> str:

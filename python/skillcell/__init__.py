@@ -24,12 +24,25 @@ from ._errors import (
     Unauthorized,
 )
 from ._runtime import AsyncSkillRuntime, SkillRuntime
-from ._types import Answer, ApprovalRequest, File, Image, LoadedSkill, Page, RunResult, Skill, ToolOutput
+from ._types import (
+    Answer,
+    ApprovalRequest,
+    Decision,
+    File,
+    Image,
+    LoadedSkill,
+    Page,
+    RunResult,
+    RunStatus,
+    Skill,
+    ToolOutput,
+)
 
 __all__ = [
     "Answer",
     "ApprovalRequest",
     "AsyncSkillRuntime",
+    "Decision",
     "EnvironmentFailed",
     "File",
     "Forbidden",
@@ -43,6 +56,7 @@ __all__ = [
     "Page",
     "ResourceNotFound",
     "RunResult",
+    "RunStatus",
     "SandboxUnavailable",
     "ScriptNotFound",
     "SecretMissing",

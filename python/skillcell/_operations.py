@@ -143,7 +143,7 @@ class Operations:
             if self._has_approver:
                 answer = _as_answer((yield read(ApprovalRequest, (yield Request("GET", path)))))
             if answer.decision != "deny":
-                yield Request("POST", path, {"approve": True, "scope": answer.decision})
+                yield Request("POST", path, {"approve": True, "scope": answer.decision, "reason": answer.reason})
                 return None
             yield Request("POST", path, {"approve": False, "reason": answer.reason})
         except NotFound:
@@ -156,11 +156,19 @@ class Operations:
         """Stores a grant for a skill as it is now. This is a person's decision: never let a model reach it."""
         yield Request("POST", "/v1/grants", {"skill": skill_name, "hosts": hosts, "secrets": secrets})
 
+    def _revoke(self, skill_name: str) -> Steps[None]:
+        """Removes a skill's grants and pending requests."""
+        yield Request("DELETE", "/v1/grants", query={"skill": skill_name})
+
     def _set_secret(
         self, name: str, value: str, *, skill_name: str | None = None, hosts: Sequence[str] | None = None
     ) -> Steps[None]:
         """Stores a secret. One that is bound to `hosts` never enters a sandbox."""
         yield Request("PUT", f"/v1/secrets/{_part(name)}", {"value": value, "skill": skill_name, "hosts": hosts})
+
+    def _remove_secret(self, name: str, *, skill_name: str | None = None) -> Steps[None]:
+        """Removes a secret, or the value of it that is kept for one skill."""
+        yield Request("DELETE", f"/v1/secrets/{_part(name)}", query={"skill": skill_name})
 
     def _new_session(self, skills: Sequence[str] | None = None) -> Steps[str]:
         """Starts a session, which can use only `skills` if they are given, and returns its id."""
@@ -252,12 +260,14 @@ def _fault(error: SkillcellError) -> ToolOutput:
 
 def _as_answer(given: object) -> Answer:
     """Only a plain yes approves: a reason that was returned by mistake is true as well."""
-    if isinstance(given, Answer) and given.decision in ("once", "always", "deny"):
+    if isinstance(given, Answer) and given.decision in ("once", "always"):
         return given
+    if isinstance(given, Answer) and given.decision == "deny":
+        return Answer("deny", given.reason or "The approver said no.")
     if given is True or given == "once":
         return Answer("once")
     if given == "always":
         return Answer("always")
     if given is False or given is None or given == "deny":
-        return Answer("deny")
+        return _as_answer(Answer("deny"))
     raise TypeError(f"an approver returns a bool, 'once', 'always', 'deny' or an Answer, not {given!r}")

@@ -10,17 +10,18 @@ import ipaddress
 import json
 import os
 import re
+import typing
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
-from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import httpx
 
 from ._errors import InvalidArguments, SkillcellError, Unauthorized, from_json, unavailable
 from ._operations import Operations, Request, Steps
 from ._server import Path, PrivateServer
-from ._types import Answer, ApprovalRequest
+from ._types import ApprovalRequest, Decision
 
-Decision = bool | Literal["once", "always", "deny"] | Answer
+F = TypeVar("F", bound=Callable[..., object])
 P = ParamSpec("P")
 T = TypeVar("T")
 Operation = Callable[Concatenate[Operations, P], Steps[T]]
@@ -79,8 +80,23 @@ def _start(runtime: Operations, paths: Iterable[Path] | Path | None, config: Pat
     return PrivateServer([paths] if isinstance(paths, (str, os.PathLike)) else paths or [], config)
 
 
+def _describe_as(operation: Callable[..., object]) -> Callable[[F], F]:
+    """Gives a method its operation's text and parameters, under the public name and with the final result's type."""
+
+    def describe(method: F) -> F:
+        functools.update_wrapper(method, operation, assigned=("__doc__",))
+        method.__name__ = method.__qualname__ = operation.__name__.lstrip("_")
+        hints = typing.get_type_hints(operation)
+        method.__annotations__ = {**hints, "return": typing.get_args(hints["return"])[-1]}
+        signature = inspect.signature(operation, eval_str=True)
+        vars(method)["__signature__"] = signature.replace(return_annotation=method.__annotations__["return"])
+        return method
+
+    return describe
+
+
 def _blocking(operation: Operation[P, T]) -> Callable[Concatenate[SkillRuntime, P], T]:
-    @functools.wraps(operation)
+    @_describe_as(operation)
     def call(runtime: SkillRuntime, /, *args: P.args, **kwargs: P.kwargs) -> T:
         steps = operation(runtime, *args, **kwargs)
         resume: Callable[[], Request | ApprovalRequest] = functools.partial(next, steps)
@@ -99,7 +115,7 @@ def _blocking(operation: Operation[P, T]) -> Callable[Concatenate[SkillRuntime, 
 
 
 def _awaitable(operation: Operation[P, T]) -> Callable[Concatenate[AsyncSkillRuntime, P], Coroutine[Any, Any, T]]:
-    @functools.wraps(operation)
+    @_describe_as(operation)
     async def call(runtime: AsyncSkillRuntime, /, *args: P.args, **kwargs: P.kwargs) -> T:
         steps = operation(runtime, *args, **kwargs)
         resume: Callable[[], Request | ApprovalRequest] = functools.partial(next, steps)
@@ -177,7 +193,9 @@ class SkillRuntime(Operations):
     run_skill_script = _blocking(Operations._run_skill_script)
     shell_exec = _blocking(Operations._shell_exec)
     approve = _blocking(Operations._approve)
+    revoke = _blocking(Operations._revoke)
     set_secret = _blocking(Operations._set_secret)
+    remove_secret = _blocking(Operations._remove_secret)
     new_session = _blocking(Operations._new_session)
     list_sessions = _blocking(Operations._list_sessions)
     delete_session = _blocking(Operations._delete_session)
@@ -247,7 +265,9 @@ class AsyncSkillRuntime(Operations):
     run_skill_script = _awaitable(Operations._run_skill_script)
     shell_exec = _awaitable(Operations._shell_exec)
     approve = _awaitable(Operations._approve)
+    revoke = _awaitable(Operations._revoke)
     set_secret = _awaitable(Operations._set_secret)
+    remove_secret = _awaitable(Operations._remove_secret)
     new_session = _awaitable(Operations._new_session)
     list_sessions = _awaitable(Operations._list_sessions)
     delete_session = _awaitable(Operations._delete_session)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Literal, TypeVar
 
-Status = Literal[
+RunStatus = Literal[
     "success", "nonzero_exit", "timeout", "limit_exceeded", "cancelled", "denied", "approval_required", "running"
 ]
 
@@ -67,7 +67,7 @@ class Page(Record):
 class RunResult(Record):
     run_id: str
     session_id: str | None
-    status: Status
+    status: RunStatus
     skill_name: str | None
     script_name: str | None
     approved: bool
@@ -121,10 +121,16 @@ class ApprovalRequest(Record):
 
 @dataclass(frozen=True)
 class Answer:
-    """An approver's decision: this run `once`, `always` as a grant, or `deny` with the reason as the outcome."""
+    """An approver's decision: this run `once`, `always` as a grant, or `deny`.
+
+    The reason goes into the audit trail, and is a denial's outcome.
+    """
 
     decision: Literal["once", "always", "deny"]
-    reason: str = "The approver said no."
+    reason: str = ""
+
+
+Decision = bool | Literal["once", "always", "deny"] | Answer
 
 
 @dataclass(frozen=True)

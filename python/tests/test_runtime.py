@@ -1,4 +1,5 @@
 import asyncio
+import inspect
 import json
 import os
 import signal
@@ -152,3 +153,22 @@ def test_slips_are_refused_or_mended_and_closing_leaves_no_session(served):
     with pytest.raises(skillcell.Unauthorized) as refused:
         SkillRuntime.connect(url, secret + "\nmore")
     assert secret not in repr(refused.value)
+
+
+def test_a_grant_and_a_secret_can_be_taken_back(skills):
+    with SkillRuntime(skills) as runtime:
+        runtime.set_secret("DEMO_KEY", "a value of some length")
+        runtime.approve("demo")
+        assert runtime.shell_exec("true", "demo").status == "success"
+        runtime.revoke("demo")
+        assert runtime.shell_exec("true", "demo").status == "denied"
+        runtime.remove_secret("DEMO_KEY")
+        with pytest.raises(skillcell.SkillcellError):
+            runtime.remove_secret("DEMO_KEY")
+
+
+@pytest.mark.parametrize("method", [SkillRuntime.run_skill_script, AsyncSkillRuntime.run_skill_script])
+def test_a_framework_sees_a_methods_public_name_and_types(method):
+    signature = inspect.signature(method)
+    assert (method.__name__, signature.return_annotation) == ("run_skill_script", skillcell.RunResult)
+    assert signature.parameters["skill_name"].annotation is str

@@ -59,6 +59,9 @@ pub struct Order {
     pub allows_namespaces: bool,
 }
 
+/// The label that says whose a sandbox is.
+pub(crate) const OWNER: &str = "skillcell-owner";
+
 #[derive(Clone, Debug)]
 pub struct Listed {
     pub id: String,

@@ -1,7 +1,7 @@
 //! `approve` and `approvals`.
 
 use serde_json::json;
-use skillcell::{Access, GrantPlace, Result, Runtime};
+use skillcell::{Access, Answer, GrantPlace, Result, Runtime};
 
 use crate::args::{Approvals, Approve};
 use crate::display::{Display, table, when};
@@ -13,15 +13,19 @@ pub async fn approve(runtime: &Runtime, approve: Approve, display: Display) -> R
     let access =
         approve.secret.iter().fold(approve.host.iter().fold(Access::default(), Access::host), Access::secret);
     let approved = match &approve.request {
-        Some(id) => runtime.approve_request(id, approve.once).await?,
-        None => runtime.approve_with(&approve.skill.unwrap_or_default(), place, access).await?,
+        Some(id) => {
+            runtime
+                .answer_request(id, if approve.once { Answer::Once } else { Answer::Always }(String::new()))
+                .await?
+        }
+        None => runtime.grant(&approve.skill.unwrap_or_default(), place, access).await?,
     };
     let covers = match (approve.once, approve.anywhere) {
         (true, _) => "This exact request can run once.".into(),
         (_, true) => "A grant covers any command with this skill until it changes, in every folder.".into(),
         _ => approved.grant_covers(),
     };
-    display.show(&json!({ "approved": approved, "covers": covers }), || {
+    display.show(&json!({ "approved": true, "request": approved, "covers": covers }), || {
         format!("Approved:\n{approved}{covers}\n")
     })
 }
@@ -37,7 +41,7 @@ pub async fn manage(runtime: &Runtime, command: Approvals, display: Display) -> 
                         grant.skill_name.as_deref().unwrap_or(NO_SKILL).into(),
                         digest,
                         when(grant.granted_at),
-                        grant.scope.clone(),
+                        grant.place.clone(),
                         [&grant.hosts[..], &grant.secrets, &grant.packages].concat().join(", "),
                     ]
                 });
@@ -61,7 +65,10 @@ pub async fn manage(runtime: &Runtime, command: Approvals, display: Display) -> 
             })
         }
         Approvals::Revoke { skill, .. } => {
-            let revoked = runtime.revoke(skill.as_deref()).await?;
+            let revoked = match skill {
+                Some(skill) => runtime.revoke(&skill).await?,
+                None => runtime.revoke_commands().await?,
+            };
             display.show(&json!({ "revoked": revoked }), || format!("Grants revoked: {}.\n", revoked.len()))
         }
     }

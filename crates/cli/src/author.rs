@@ -1,10 +1,10 @@
 //! `new`, `validate`, `pack` and `completions`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use serde_json::json;
-use skillcell::{Problem, Result, Runtime, Severity};
+use skillcell::{Result, Runtime, Severity, ValidationProblem};
 use skillcell_format::printable_line;
 
 use crate::args::Cli;
@@ -22,15 +22,19 @@ pub fn new(runtime: &Runtime, folder: PathBuf, display: Display) -> Result<()> {
 pub async fn validate(runtime: &Runtime, paths: Vec<PathBuf>, fix: bool, display: Display) -> Result<i32> {
     let mut skills = Vec::new();
     for path in paths {
-        skills.extend(runtime.validate(path, fix).await?);
+        skills.extend(if fix {
+            runtime.validate_and_fix(path).await?
+        } else {
+            runtime.validate(path).await?
+        });
     }
     let valid = skills.iter().filter(|skill| skill.valid).count();
     display.show(&json!({ "valid": valid == skills.len(), "skills": skills }), || {
         let here = std::env::current_dir().unwrap_or_default();
         let mut text = String::new();
         for skill in &skills {
-            let folder = Path::new(&skill.path).strip_prefix(&here).unwrap_or(skill.path.as_ref());
-            let file = |problem: &Problem| {
+            let folder = skill.path.strip_prefix(&here).unwrap_or(&skill.path);
+            let file = |problem: &ValidationProblem| {
                 printable_line(&folder.join(&problem.file).to_string_lossy()).into_owned()
             };
             text.extend(skill.fixed.iter().map(|problem| {
@@ -49,7 +53,7 @@ pub async fn validate(runtime: &Runtime, paths: Vec<PathBuf>, fix: bool, display
     Ok(i32::from(valid < skills.len()))
 }
 
-fn render(problem: &Problem, file: &str) -> String {
+fn render(problem: &ValidationProblem, file: &str) -> String {
     let level = if problem.severity == Severity::Error { Level::ERROR } else { Level::WARNING };
     let line = printable_line(&problem.snippet.replace('\t', "    ")).into_owned();
     let marked = AnnotationKind::Primary.span(line.len() - line.trim_start().len()..line.len());
@@ -62,7 +66,7 @@ pub async fn pack(runtime: &Runtime, skill: &str, output: Option<PathBuf>, displ
     let packed = runtime.pack(skill, output).await?;
     packed.notes.iter().filter(|_| !display.json).for_each(|text| note("warning", text));
     display.show(&packed, || {
-        format!("Wrote {}. Files: {}. Digest: {}\n", packed.path, packed.files, packed.digest)
+        format!("Wrote {}. Files: {}. Digest: {}\n", packed.path.display(), packed.files, packed.digest)
     })
 }
 

@@ -125,3 +125,8 @@ pub fn when(time: i64) -> String {
 pub fn files(files: &[skillcell::FileInfo], indent: &str) -> String {
     table(files.iter().map(|file| [format!("{indent}{}", file.path), size(file.size)]), false)
 }
+
+/// Of a variant, as JSON has it.
+pub fn name_of(variant: &impl Serialize) -> String {
+    serde_json::json!(variant).as_str().unwrap_or_default().into()
+}

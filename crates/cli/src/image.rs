@@ -22,7 +22,7 @@ pub async fn manage(runtime: &Runtime, command: Image, display: Display) -> Resu
         .into_iter()
         .chain([("PACKAGES".into(), packages.join(" "))])
         .collect();
-    let mut settings = runtime.container_settings();
+    let mut settings = skillcell::internal::container_settings(runtime);
     settings.image = tag.unwrap_or(settings.image);
     let progress = |text: &str| _ = std::io::Write::write_all(&mut std::io::stderr(), text.as_bytes());
     let built = Containers::new(settings).build_image(ImageRecipe { origin, arguments }, progress).await;

@@ -1,11 +1,11 @@
 //! `add`, `sync`, `update`, `remove` and `verify`.
 
 use serde_json::json;
-use skillcell::{AddRequest, Difference, InstallStatus, Installed, Installer, Result, Runtime};
+use skillcell::{AddRequest, InstallReport, InstallStatus, Installer, Result, Runtime, VersionDiff};
 use skillcell_format::printable_line;
 
 use crate::args::{Add, Place};
-use crate::display::{Display, note, table};
+use crate::display::{Display, name_of, note, table};
 use crate::skills::{needs, one_line};
 
 /// How many changes of one kind are listed for a person.
@@ -35,7 +35,7 @@ pub async fn add(runtime: &Runtime, options: Add, display: Display) -> Result<i3
     report(installer.add(if options.all { request.all() } else { request }).await?, display)
 }
 
-pub fn report(skills: Vec<Installed>, display: Display) -> Result<i32> {
+pub fn report(skills: Vec<InstallReport>, display: Display) -> Result<i32> {
     let errors: Vec<_> = skills.iter().filter_map(|skill| skill.error.as_ref()).collect();
     let mut summary = json!({ "skills": skills });
     errors.first().into_iter().for_each(|error| summary["error"] = json!(error));
@@ -53,7 +53,7 @@ pub fn report(skills: Vec<Installed>, display: Display) -> Result<i32> {
     Ok(i32::from(!errors.is_empty()))
 }
 
-fn describe(skill: &Installed) -> String {
+fn describe(skill: &InstallReport) -> String {
     let commit = skill
         .commit
         .iter()
@@ -65,7 +65,7 @@ fn describe(skill: &Installed) -> String {
         InstallStatus::Updated => format!("updated, {from}"),
         InstallStatus::Outdated => format!("outdated; the other version is {from}"),
         InstallStatus::Unlocked => "not in the lock".into(),
-        other => format!("{other:?}").to_lowercase(),
+        other => name_of(&other),
     };
     let mut text = printable_line(&format!("{}: {status}", skill.name)).into_owned() + "\n";
     text.extend(skill.changes.iter().map(changes));
@@ -75,8 +75,8 @@ fn describe(skill: &Installed) -> String {
     text
 }
 
-fn changes(difference: &Difference) -> String {
-    let Difference { files, modified_files, packages, hosts, secrets, .. } = difference;
+fn changes(difference: &VersionDiff) -> String {
+    let VersionDiff { files, modified_files, packages, hosts, secrets, .. } = difference;
     let mut lists = vec![("~ file".to_owned(), modified_files)];
     for (kind, delta) in [("file", files), ("package", packages), ("host", hosts), ("secret", secrets)] {
         lists.extend([(format!("+ {kind}"), &delta.added), (format!("- {kind}"), &delta.removed)]);

@@ -1,13 +1,13 @@
 //! `doctor` and `gc`.
 
-use skillcell::{Finding, Result, Runtime};
+use skillcell::{DoctorFinding, Result, Runtime};
 
 use crate::display::{Display, size, table};
 
 pub async fn doctor(runtime: &Runtime, display: Display) -> Result<i32> {
     let diagnosis = runtime.doctor().await;
     display.show(&diagnosis, || {
-        let section = |findings: &[Finding], [yes, no]: [&str; 2]| {
+        let section = |findings: &[DoctorFinding], [yes, no]: [&str; 2]| {
             table(
                 findings.iter().map(|found| {
                     [
@@ -51,7 +51,7 @@ pub async fn doctor(runtime: &Runtime, display: Display) -> Result<i32> {
 }
 
 pub async fn gc(runtime: &Runtime, all: bool, display: Display) -> Result<()> {
-    let collected = runtime.gc(all).await?;
+    let collected = if all { runtime.gc_all().await? } else { runtime.gc().await? };
     display.show(&collected, || {
         format!(
             "Freed {}. Entries removed: {}; kept because they are in use: {}.\n",

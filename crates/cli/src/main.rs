@@ -15,7 +15,9 @@ mod run;
 mod secrets;
 mod serve;
 mod sessions;
+mod signals;
 mod skills;
+mod tokens;
 
 use skillcell::{Answer, ApprovalRequest, Error, ErrorCode, Result, Runtime};
 use tokio::runtime::Builder;
@@ -54,10 +56,15 @@ fn start(cli: Cli, display: Display) -> Result<i32> {
     match cli.command {
         Command::Mcp(_) => share_heaps(1),
         Command::Serve(_) => share_heaps(4),
+        #[cfg(target_os = "linux")]
+        Command::Run { .. } | Command::Exec { .. } => skillcell::internal::fork_early(),
         _ => {}
     }
     let runtime = runtime(cli.global, &cli.command)?;
-    runtime.warnings().iter().for_each(|warning| note("warning", warning));
+    // A shared server has a log for them.
+    if !matches!(&cli.command, Command::Serve(options) if !options.private) {
+        runtime.warnings().iter().for_each(|warning| note("warning", warning));
+    }
     let mut threads = if matches!(cli.command, Command::Serve(_)) {
         Builder::new_multi_thread()
     } else {
@@ -124,10 +131,15 @@ async fn dispatch(runtime: &Runtime, command: Command, display: Display) -> Resu
         Command::Secret(command) => secrets::manage(runtime, command, display).await,
         Command::Add(options) => return install::add(runtime, options, display).await,
         Command::Sync { frozen, place } => {
-            return install::report(installer(place).sync(frozen).await?, display);
+            let installer = installer(place);
+            let synced = if frozen { installer.sync_frozen().await } else { installer.sync().await };
+            return install::report(synced?, display);
         }
         Command::Update { names, dry_run, place } => {
-            return install::report(installer(place).update(names, dry_run).await?, display);
+            let installer = installer(place);
+            let updated =
+                if dry_run { installer.preview_update(names).await } else { installer.update(names).await };
+            return install::report(updated?, display);
         }
         Command::Remove { names, place } => {
             return install::report(installer(place).remove(names).await?, display);
@@ -140,7 +152,7 @@ async fn dispatch(runtime: &Runtime, command: Command, display: Display) -> Resu
         Command::Pack { skill, output } => author::pack(runtime, &skill, output, display).await,
         Command::Completions { shell } => author::completions(shell, display),
         Command::Serve(options) => serve::serve(runtime, options, display).await,
-        Command::Token(command) => serve::token(runtime, command, display).await,
+        Command::Token(command) => tokens::manage(runtime, command, display).await,
         Command::Image(command) => image::manage(runtime, command, display).await,
         #[cfg(target_os = "linux")]
         Command::Guest { .. } => Ok(()),

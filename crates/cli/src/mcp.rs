@@ -38,7 +38,7 @@ pub async fn serve(runtime: &Runtime, options: Mcp) -> Result<()> {
         runtime.clone(),
         toolbox,
         Duration::from_secs(options.wait.into()),
-        crate::run::interruption(),
+        crate::signals::interruption(),
     )
     .await;
     served.map_err(|cause| {

@@ -5,16 +5,14 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use indicatif::ProgressBar;
-use skillcell::{
-    Answer, Approver, CancellationToken, Progress, Result, RunRequest, RunResult, Runtime, Status,
-};
+use skillcell::{Answer, Approver, Result, RunProgress, RunRequest, RunResult, RunStatus, Runtime};
 use skillcell_format::printable_line;
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::args::RunOptions;
 use crate::ask::Person;
-use crate::display::{Display, note};
+use crate::display::{Display, name_of, note};
 use crate::input::Input;
+use crate::signals::interruption;
 
 /// How many changed files are named for a person.
 const NAMED_FILES: usize = 10;
@@ -68,16 +66,17 @@ fn with_options(mut request: RunRequest, options: RunOptions) -> RunRequest {
 /// Asks the person about the hosts that a run was kept from, and says whether they allowed them.
 async fn ask_for_hosts(runtime: &Runtime, result: &RunResult) -> Result<bool> {
     let Some(id) = result.request_id.as_ref().filter(|_| result.executed) else { return Ok(false) };
-    let Some(pending) =
-        runtime.approvals().await?.pending.into_iter().find(|pending| pending.request_id == *id)
-    else {
-        return Ok(false);
+    let asked = async {
+        let request = runtime.pending_request(id).await?.request;
+        let answer =
+            interruption().run_until_cancelled(Person.decide(&request)).await.unwrap_or(Answer::Later);
+        let is_yes = matches!(answer, Answer::Once(_) | Answer::Always(_));
+        runtime.answer_request(id, answer).await.map(|_| is_yes)
     };
-    match interruption().run_until_cancelled(Person.decide(&pending.request)).await {
-        Some(Answer::Once(_)) => runtime.approve_request(id, true).await.and(Ok(true)),
-        Some(Answer::Always(_)) => runtime.approve_request(id, false).await.and(Ok(true)),
-        Some(Answer::Deny(reason)) => runtime.decline_request(id, &reason).await.and(Ok(false)),
-        _ => Ok(false),
+    match asked.await {
+        // It has expired or was answered elsewhere, and the run's result still stands.
+        Err(error) if error.code == skillcell::ErrorCode::RequestNotFound => Ok(false),
+        asked => asked,
     }
 }
 
@@ -107,10 +106,10 @@ async fn run(
         }
     }
     Ok(match result.status {
-        Status::Timeout => 124,
-        Status::Denied | Status::ApprovalRequired => 126,
-        Status::Cancelled => 130,
-        Status::LimitExceeded => 137,
+        RunStatus::Timeout => 124,
+        RunStatus::Denied | RunStatus::ApprovalRequired => 126,
+        RunStatus::Cancelled => 130,
+        RunStatus::LimitExceeded => 137,
         _ => result.exit_code.unwrap_or(crate::OWN_ERROR),
     })
 }
@@ -133,14 +132,14 @@ pub async fn prepare(runtime: &Runtime, skills: Vec<String>, yes: bool, display:
                 errors.push(error);
             }
         }
-        if results.last().is_some_and(|result| result.status == Status::Cancelled) {
+        if results.last().is_some_and(|result| result.status == RunStatus::Cancelled) {
             break;
         }
     }
-    let setback = results.iter().map(|result| result.status).find(|status| *status != Status::Success);
+    let setback = results.iter().map(|result| result.status).find(|status| *status != RunStatus::Success);
     let summary = match errors.first() {
         Some(error) => serde_json::json!({ "error": error, "results": results }),
-        None => serde_json::json!({ "status": setback.unwrap_or(Status::Success), "results": results }),
+        None => serde_json::json!({ "status": setback.unwrap_or(RunStatus::Success), "results": results }),
     };
     display.show(&summary, String::new)?;
     Ok(i32::from(setback.is_some() || !errors.is_empty()))
@@ -155,36 +154,23 @@ async fn attend(
 ) -> Result<RunResult> {
     let spinner = Arc::new(OnceLock::<ProgressBar>::new());
     let shown = spinner.clone();
-    let show = move |progress: Progress<'_>| match progress {
-        Progress::Building(step) if io::stderr().is_terminal() => {
+    let show = move |progress: RunProgress<'_>| match progress {
+        RunProgress::Building(step) if io::stderr().is_terminal() => {
             let spinner = shown.get_or_init(ProgressBar::new_spinner);
             spinner.enable_steady_tick(Duration::from_millis(100));
             spinner.set_message(printable_line(step).into_owned());
         }
-        Progress::Building(step) if !display.json => note("skillcell", step),
+        RunProgress::Building(step) if !display.json => note("skillcell", step),
         _ => shown.get().into_iter().for_each(ProgressBar::finish_and_clear),
     };
     let request = if said_yes { request.assume_yes() } else { request.approver(Person) };
-    let result = runtime.run(request.cancel_on(interruption()).on_progress(show)).await;
+    let result = runtime.run(request.cancel_on(interruption().cancelled_owned()).on_progress(show)).await;
     spinner
         .get()
         .filter(|spinner| !spinner.is_finished())
         .into_iter()
         .for_each(ProgressBar::finish_and_clear);
     result
-}
-
-/// A token that is cancelled when the program is told to stop.
-pub fn interruption() -> CancellationToken {
-    let cancel = CancellationToken::new();
-    for mut signal in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()]
-        .into_iter()
-        .filter_map(|kind| signal(kind).ok())
-    {
-        let cancel = cancel.clone();
-        tokio::spawn(async move { signal.recv().await.map(|()| cancel.cancel()) });
-    }
-    cancel
 }
 
 fn explain(result: &RunResult) {
@@ -194,11 +180,11 @@ fn explain(result: &RunResult) {
             .files
             .iter()
             .take(NAMED_FILES)
-            .map(|file| format!("{} {}", format!("{:?}", file.change).to_lowercase(), file.path));
+            .map(|file| format!("{} {}", name_of(&file.change), file.path));
         let more = if result.files_truncated || result.files.len() > NAMED_FILES { ", and more" } else { "" };
         note("skillcell", &printable_line(&(named.collect::<Vec<_>>().join(", ") + more)));
     }
-    if !matches!(result.status, Status::Success | Status::NonzeroExit) {
+    if !matches!(result.status, RunStatus::Success | RunStatus::NonzeroExit) {
         note("skillcell", &result.outcome);
     }
     result.hint.iter().for_each(|hint| note("hint", hint));

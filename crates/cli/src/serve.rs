@@ -1,16 +1,16 @@
-//! `serve` and `token`.
+//! `serve`.
 
 use std::time::Duration;
 
 use rustix::process::{self, Resource, Rlimit};
 use serde_json::json;
-use skillcell::service::{self, Role};
-use skillcell::{CancellationToken, Error, ErrorCode, Result, Runtime};
+use skillcell::{Error, ErrorCode, Result, Runtime, internal};
 use skillcell_server::{Options, serve_http};
 use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
 
-use crate::args::{Serve, Token};
-use crate::display::{Display, note, table, when};
+use crate::args::Serve;
+use crate::display::Display;
 
 pub async fn serve(runtime: &Runtime, options: Serve, display: Display) -> Result<()> {
     let cannot_listen = |cause| {
@@ -28,7 +28,7 @@ pub async fn serve(runtime: &Runtime, options: Serve, display: Display) -> Resul
         Resource::Nofile,
         Rlimit { current: files.current.max(Some(files.maximum.unwrap_or(u64::MAX).min(65_536))), ..files },
     );
-    let stop = crate::run::interruption();
+    let stop = crate::signals::interruption();
     if options.private {
         end_with_parent(stop.clone());
     } else {
@@ -39,13 +39,14 @@ pub async fn serve(runtime: &Runtime, options: Serve, display: Display) -> Resul
             .with_writer(std::io::stderr)
             .with_max_level(tracing::Level::INFO)
             .init();
+        runtime.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
         if let Some(problem) = runtime.doctor().await.problem {
             tracing::warn!(hint = problem.hint, "scripts cannot run: {problem}");
         }
         if !address.ip().is_loopback() {
             tracing::warn!("this server has no TLS, so put a proxy that has in front of it");
         }
-        if service::tokens(runtime).await?.is_empty() {
+        if internal::tokens(runtime).await?.is_empty() {
             tracing::warn!(
                 "there is no token yet; make one with `skillcell token create --tenant NAME --role admin`"
             );
@@ -82,49 +83,4 @@ fn end_with_parent(stop: CancellationToken) {
             () = orphaned => stop.cancel(),
         }
     });
-}
-
-pub async fn token(runtime: &Runtime, command: Token, display: Display) -> Result<()> {
-    match command {
-        Token::Create { tenant, role, user, expires_in } => {
-            let (secret, token) =
-                service::create_token(runtime, tenant.as_deref(), &user, role, expires_in).await?;
-            let mut shown = json!(token);
-            shown["token"] = secret.clone().into();
-            display.show(&shown, || secret + "\n")?;
-            if !display.json {
-                note("note", &format!("It is not shown again. Its id is {}.", token.id));
-            }
-            Ok(())
-        }
-        Token::List => {
-            let tokens = service::tokens(runtime).await?;
-            display.show(&json!({ "tokens": tokens }), || {
-                let rows = tokens.iter().map(|token| {
-                    let role = format!("{:?}", token.role).to_lowercase();
-                    [
-                        token.id.clone(),
-                        token.tenant.clone(),
-                        token.user.clone(),
-                        role,
-                        token.expires_at.map_or("never".into(), when),
-                    ]
-                });
-                let head = ["ID", "TENANT", "USER", "ROLE", "EXPIRES"].map(String::from);
-                if tokens.is_empty() {
-                    "No tokens.\n".into()
-                } else {
-                    table([head].into_iter().chain(rows), false)
-                }
-            })
-        }
-        Token::Revoke { id } => {
-            let revoked = service::revoke_token(runtime, &id).await?;
-            display.show(&json!({ "revoked": revoked }), || format!("Revoked {}.\n", revoked.id))
-        }
-    }
-}
-
-pub fn role(text: &str) -> Result<Role, String> {
-    serde_json::from_value(text.into()).map_err(|cause| cause.to_string())
 }

@@ -2,7 +2,7 @@
 
 use std::io::{self, IsTerminal, Seek, SeekFrom};
 
-use skillcell::{Check, ErrorCode, Need, Result, Runtime, Skill};
+use skillcell::{ErrorCode, Need, NeedsReport, Result, Runtime, Skill};
 use skillcell_format::printable_line;
 
 use crate::display::{self, Display, cannot_write, copy_out, note, table};
@@ -73,7 +73,7 @@ pub async fn prompt(runtime: &Runtime, budget: Option<usize>, display: Display) 
 }
 
 pub async fn show(runtime: &Runtime, skill: &str, display: Display) -> Result<()> {
-    let skill = runtime.load(skill).await?;
+    let skill = runtime.load_skill(skill).await?;
     display.show(&skill, || {
         let facts = [
             ("Name", &skill.name),
@@ -89,14 +89,14 @@ pub async fn show(runtime: &Runtime, skill: &str, display: Display) -> Result<()
 
 /// Text is escaped on its way to a terminal, and to a pipe, which may end at one. A file gets the exact bytes.
 pub async fn read(runtime: &Runtime, skill: &str, path: &str, offset: u64, display: Display) -> Result<()> {
-    let page = runtime.read(skill, path, offset).await;
+    let page = runtime.read_resource(skill, path, offset).await;
     if display.json {
         return display.show(&page?, String::new);
     }
     let is_binary = page.as_ref().is_err_and(|error| error.code == ErrorCode::ResourceNotText);
     let to_file = std::fs::metadata("/dev/stdout").is_ok_and(|out| out.is_file());
     if page.is_ok() && to_file || is_binary && !io::stdout().is_terminal() {
-        let mut file = runtime.open(skill, path).await?;
+        let mut file = runtime.open_resource(skill, path).await?;
         file.seek(SeekFrom::Start(offset)).map_err(cannot_write)?;
         return copy_out(file);
     }
@@ -112,16 +112,16 @@ pub async fn read(runtime: &Runtime, skill: &str, path: &str, offset: u64, displ
         held.extend((page.next_offset.is_some() && text.ends_with('\r')).then(|| text.pop()).flatten());
         display.show(&(), || text)?;
         let Some(next) = page.next_offset else { return Ok(()) };
-        page = runtime.read(skill, path, next).await?;
+        page = runtime.read_resource(skill, path, next).await?;
     }
 }
 
 pub async fn check(runtime: &Runtime, skill: &str, display: Display) -> Result<()> {
-    let check = runtime.check(skill).await?;
+    let check = runtime.check_skill(skill).await?;
     display.show(&check, || needs(&check))
 }
 
-pub fn needs(check: &Check) -> String {
+pub fn needs(check: &NeedsReport) -> String {
     let kinds = [
         ("Python package", &check.python_packages),
         ("Node package", &check.node_packages),

@@ -36,6 +36,10 @@ impl FileIndex {
         Self::copying(tree, |_| Ok(io::sink()))
     }
 
+    pub fn of_folder(root: &std::path::Path) -> Result<Self, TreeError> {
+        Self::of(&Tree::scan(root)?)
+    }
+
     /// Also writes each file to `copy`. Every byte is read once, so the copy is exactly what was hashed.
     pub fn copying<W: Write>(
         tree: &Tree,

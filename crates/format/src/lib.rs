@@ -22,7 +22,7 @@ pub use manifest::{Manifest, ManifestError, Tool};
 pub use path::{PathError, RelPath};
 pub use printable::{printable_line, printable_text};
 pub use standard::StandardManifest;
-pub use tree::{Entry, Lookup, Tree, TreeError, change_time, is_left_out};
+pub use tree::{Entry, Lookup, Tree, TreeError, change_time, is_left_out, link_target};
 
 /// The largest `SKILL.md`.
 pub const MAX_MANIFEST_BYTES: u64 = 1 << 20;

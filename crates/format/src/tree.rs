@@ -21,7 +21,6 @@ pub enum Entry {
         /// The change time in nanoseconds. Unlike the modification time, no program can set it back.
         changed: i128,
     },
-    /// An absolute target inside the skill is held as a relative one, so that the skill can move.
     Link(String),
     Folder,
     /// Present, but not part of the skill, for the reason given.
@@ -56,6 +55,11 @@ pub struct Tree {
 impl Tree {
     /// Lists the skill in the folder `root`, without reading any file.
     pub fn scan(root: &Path) -> Result<Self, TreeError> {
+        Self::scan_without(root, |_| false)
+    }
+
+    /// Leaves out files and folders of these names as well.
+    pub fn scan_without(root: &Path, is_unwanted: fn(&str) -> bool) -> Result<Self, TreeError> {
         let failed = |source| TreeError::Io { path: root.to_owned(), source };
         let mut tree = Self { root: root.canonicalize().map_err(failed)?, entries: BTreeMap::new() };
         let (mut files, mut bytes) = (0, 0);
@@ -72,7 +76,7 @@ impl Tree {
             for item in listing {
                 let item = item.map_err(failed)?;
                 let name = item.file_name();
-                let name = name.to_str().filter(|name| !is_left_out(name));
+                let name = name.to_str().filter(|name| !is_left_out(name) && !is_unwanted(name));
                 let Some(path) = name.and_then(|name| RelPath::within(&folder, name)) else { continue };
                 let entry =
                     tree.entry(&path, &item).unwrap_or_else(|error| Entry::Unreadable(error.to_string()));
@@ -102,14 +106,7 @@ impl Tree {
         if metadata.is_dir() {
             Ok(Entry::Folder)
         } else if metadata.is_symlink() {
-            let target = fs::read_link(item.path())?;
-            let target = match target.strip_prefix(&self.root) {
-                Ok(inside) => {
-                    Path::new(&"../".repeat(path.as_str().matches('/').count())).join(".").join(inside)
-                }
-                Err(_) => target,
-            };
-            Ok(Entry::Link(target.to_string_lossy().into_owned()))
+            Ok(Entry::Link(link_target(&self.root, path)?))
         } else if metadata.is_file() {
             if metadata.mode() & 0o444 != 0o444 {
                 File::open(item.path())?;
@@ -191,6 +188,14 @@ impl Tree {
         }
         Lookup::Folder
     }
+}
+
+/// What the link at `path` holds. An absolute target inside `root` is given as a relative one, so that the skill can move.
+pub fn link_target(root: &Path, path: &RelPath) -> io::Result<String> {
+    let target = root.join(path).read_link()?;
+    let up = "../".repeat(path.as_str().matches('/').count());
+    let relative = target.strip_prefix(root).map(|inside| Path::new(&up).join(".").join(inside));
+    Ok(relative.as_ref().unwrap_or(&target).to_string_lossy().into_owned())
 }
 
 /// In nanoseconds since 1970.

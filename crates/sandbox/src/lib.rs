@@ -25,7 +25,7 @@ pub use backend::{
 };
 pub use capture::Captured;
 #[cfg(target_os = "linux")]
-pub use local::{Accounting, LocalBackend};
+pub use local::{Accounting, LocalBackend, fork_early};
 pub use machine::{Executable, Machine};
 pub use mask::Masks;
 pub use proxy::{Block, BoundSecret, Fate, HostRule, Outside, Proxy};

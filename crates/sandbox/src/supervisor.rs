@@ -203,3 +203,40 @@ async fn pump(
         buffer.clear();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Unguarded;
+
+    #[async_trait::async_trait]
+    impl Backend for Unguarded {
+        fn guarantees(&self) -> &[Guarantee] {
+            &[Guarantee::Files, Guarantee::ProcessTree]
+        }
+
+        async fn probe(&self) -> Result<crate::Probe, Error> {
+            Err(Error::new("probed", ""))
+        }
+
+        async fn start(&self, _: &Spec) -> Result<Process, Error> {
+            Err(Error::new("started", ""))
+        }
+
+        async fn sweep(&self) {}
+    }
+
+    #[tokio::test]
+    async fn a_run_that_needs_more_than_a_backend_guarantees_is_not_started() {
+        for (network, cause) in
+            [(Network::Host, "started"), (Network::None, "this backend does not guarantee Network")]
+        {
+            let spec = Spec { network, ..Spec::new(["true"]) };
+            assert_eq!(
+                supervise(&Unguarded, &spec, Supervision::new(GRACE, 0)).await.unwrap_err().cause,
+                cause
+            );
+        }
+    }
+}

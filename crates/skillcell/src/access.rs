@@ -43,7 +43,7 @@ impl Access {
         }
     }
 
-    pub(super) fn checked(&self) -> Result<Self> {
+    pub(crate) fn checked(&self) -> Result<Self> {
         host_rules(&self.hosts)?;
         let named = self.secrets.iter().try_for_each(|secret| name::check(secret));
         named.map_err(|problem| {

@@ -16,13 +16,13 @@ const MAX_ITEMS: usize = 1000;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[non_exhaustive]
-pub struct Event {
+pub struct AuditEvent {
     /// Its place, from 1.
     pub seq: u64,
     /// In RFC 3339, in UTC.
     pub time: String,
     /// What happened.
-    pub kind: EventKind,
+    pub kind: AuditEventKind,
     /// Who asked for it.
     pub actor: String,
     /// For the events of a run.
@@ -37,12 +37,12 @@ pub struct Event {
     pub hash: String,
 }
 
-/// The kinds of [`Event`]. In JSON they are written in snake case.
+/// The kinds of [`AuditEvent`]. In JSON they are written in snake case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
-pub enum EventKind {
+pub enum AuditEventKind {
     /// A run may go ahead. Nothing has been installed or started for it yet.
     RunAllowed,
     /// A run was refused, or given up before it was allowed.
@@ -76,7 +76,7 @@ pub enum EventKind {
 /// Which events to list. All conditions must hold.
 #[derive(Clone, Debug, Default)]
 #[must_use]
-pub struct LogFilter {
+pub struct AuditFilter {
     pub(crate) before: Option<u64>,
     pub(crate) skill: Option<String>,
     pub(crate) run_id: Option<String>,
@@ -86,7 +86,7 @@ pub struct LogFilter {
     pub(crate) limit: Option<u32>,
 }
 
-impl LogFilter {
+impl AuditFilter {
     /// Of the skill with this name or id.
     pub fn skill(self, skill: impl Into<String>) -> Self {
         Self { skill: Some(skill.into()), ..self }
@@ -98,7 +98,7 @@ impl LogFilter {
     }
 
     /// Of this kind.
-    pub fn kind(self, kind: EventKind) -> Self {
+    pub fn kind(self, kind: AuditEventKind) -> Self {
         Self { kind: serde_json::json!(kind).as_str().map(Into::into), ..self }
     }
 
@@ -127,7 +127,7 @@ impl LogFilter {
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[non_exhaustive]
-pub struct Verification {
+pub struct AuditVerification {
     /// Whether the whole chain holds.
     pub ok: bool,
     /// How many events it holds for.
@@ -165,9 +165,9 @@ fn tidy(value: &mut Value, masks: &Masks) {
 
 impl Runtime {
     /// The events that match, the oldest first.
-    pub async fn log(&self, filter: LogFilter) -> Result<Vec<Event>> {
+    pub async fn audit_events(&self, filter: AuditFilter) -> Result<Vec<AuditEvent>> {
         let read = |(text, hash): (String, String)| match serde_json::from_str(&text) {
-            Ok(event) => Ok(Event { hash, ..event }),
+            Ok(event) => Ok(AuditEvent { hash, ..event }),
             Err(cause) => Err(Error {
                 hint: Some("Run `skillcell log --verify`.".into()),
                 ..Error::storage("the audit trail".as_ref(), cause)
@@ -177,14 +177,14 @@ impl Runtime {
     }
 
     /// Works every hash out again.
-    pub async fn verify_log(&self) -> Result<Verification> {
+    pub async fn verify_audit(&self) -> Result<AuditVerification> {
         self.store.verify_events().await
     }
 
     /// Call it before what it records takes effect. Each of `details` is a JSON object.
     pub(crate) async fn record<const N: usize>(
         &self,
-        kind: EventKind,
+        kind: AuditEventKind,
         details: [Value; N],
         masks: &Masks,
     ) -> Result<()> {
@@ -202,7 +202,7 @@ impl Runtime {
             .map(|(name, value)| (name.to_owned(), value)),
         );
         // What has happened already is not worth a wait for the disk.
-        if kind == EventKind::RunEnded { self.store.without_flush() } else { self.store.clone() }
+        if kind == AuditEventKind::RunEnded { self.store.without_flush() } else { self.store.clone() }
             .append_event(event)
             .await
     }

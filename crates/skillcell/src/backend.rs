@@ -41,9 +41,11 @@ pub(crate) fn choose(host: &Host, config: &Config, database: Option<&str>) -> Re
         #[cfg(not(feature = "kubernetes"))]
         BackendName::Kubernetes => Err(Error::not_built("Kubernetes")),
         BackendName::Disabled => unavailable("Running scripts is switched off."),
-        other => {
-            unavailable(&format!("This build has no `{}` backend.", format!("{other:?}").to_lowercase()))
-        }
+        BackendName::Unconfined => unavailable("skillcell runs no script without a sandbox."),
+        #[cfg(not(feature = "container"))]
+        BackendName::Container => unavailable("This build has no `container` backend."),
+        #[cfg(not(feature = "e2b"))]
+        BackendName::E2b => unavailable("This build has no `e2b` backend."),
     }
 }
 

@@ -2,19 +2,17 @@
 //! rename, so it is either absent or whole. Everything here can be made again.
 
 use std::fs::{self, File, TryLockError};
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::disk::{DRAFT, age, children, make_private_folder, remove_tree, replace};
 use crate::error::{At, Result};
-use crate::host::make_private_folder;
-use crate::lease::{Lease, age, children, remove_if_idle, remove_tree};
+use crate::lease::{Lease, remove_if_idle};
 use crate::text::new_id;
-
-const DRAFT: &str = ".draft";
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Shelf {
@@ -141,9 +139,5 @@ pub(crate) fn write_record(path: &Path, record: &impl Serialize) -> Result<()> {
 /// Replaces the file in one step.
 pub(crate) fn write_whole(path: &Path, content: &[u8]) -> Result<()> {
     make_private_folder(path.parent().unwrap_or(path))?;
-    let draft = path.with_file_name(new_id(DRAFT));
-    fs::write(&draft, content)
-        .and_then(|()| fs::rename(&draft, path))
-        .inspect_err(|_| _ = fs::remove_file(&draft))
-        .at(path)
+    replace(path, |file| file.write_all(content)).at(path)
 }

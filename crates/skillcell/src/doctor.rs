@@ -19,17 +19,17 @@ pub struct Diagnosis {
     /// If it is not the strongest kind: why that did not start, with the fix as its hint.
     pub weakened: Option<Error>,
     /// Each protection, and how it is enforced.
-    pub protections: Vec<Finding>,
+    pub protections: Vec<DoctorFinding>,
     /// Interpreters and installers.
-    pub tools: Vec<Finding>,
+    pub tools: Vec<DoctorFinding>,
     /// Where skillcell keeps its files.
-    pub paths: Vec<Finding>,
+    pub paths: Vec<DoctorFinding>,
 }
 
 /// One line of a [`Diagnosis`].
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
-pub struct Finding {
+pub struct DoctorFinding {
     /// What was looked at.
     pub name: String,
     /// Whether it is enforced, or was found.
@@ -42,15 +42,15 @@ impl Runtime {
     /// Tries PostgreSQL and the bucket, where they are configured.
     pub(crate) async fn check_stores(&self) -> Result<()> {
         if self.store.is_shared() {
-            self.store.token(String::new()).await?;
+            self.store.ping().await?;
         }
         let Some(bucket) = self.bucket.clone() else { return Ok(()) };
-        crate::host::blocking(move || bucket.check()).await
+        crate::task::blocking(move || bucket.check()).await
     }
 
     /// Makes a whole trial launch, and looks for interpreters.
     pub async fn doctor(&self) -> Diagnosis {
-        let finding = |name: &str, found: Option<String>, otherwise: &str| Finding {
+        let finding = |name: &str, found: Option<String>, otherwise: &str| DoctorFinding {
             name: name.into(),
             ok: found.is_some(),
             detail: found.unwrap_or_else(|| otherwise.into()),
@@ -59,7 +59,7 @@ impl Runtime {
         let trial = async { Ok::<_, Error>(stores.clone().and(self.backend())?.probe().await?) }.await;
         let finder = if trial.is_ok() { self.finder(None).await.ok() } else { None };
         let finder = finder.unwrap_or(Finder::here(&self.host, None));
-        let mut tools: Vec<Finding> = finder
+        let mut tools: Vec<DoctorFinding> = finder
             .pythons()
             .iter()
             .map(|python| {
@@ -89,7 +89,7 @@ impl Runtime {
         ]);
         let places =
             [("configuration", &self.config.path), ("state", &self.host.state), ("cache", &self.host.cache)];
-        let paths = places.map(|(name, path)| Finding {
+        let paths = places.map(|(name, path)| DoctorFinding {
             name: name.into(),
             ok: path.exists(),
             detail: path.display().to_string(),
@@ -99,7 +99,7 @@ impl Runtime {
             ("storage", self.bucket.as_ref().map(ToString::to_string)),
         ];
         let shared = shared.into_iter().filter_map(|(name, detail)| {
-            Some(Finding { name: name.into(), ok: stores.is_ok(), detail: detail? })
+            Some(DoctorFinding { name: name.into(), ok: stores.is_ok(), detail: detail? })
         });
         let paths = paths.into_iter().chain(shared).collect();
         let probe = trial.clone().ok();
@@ -111,7 +111,7 @@ impl Runtime {
             )
         });
         let isolation = probe.as_ref().map(|probe| probe.isolation.clone());
-        let protections = probe.into_iter().flat_map(|probe| probe.findings).map(|found| Finding {
+        let protections = probe.into_iter().flat_map(|probe| probe.findings).map(|found| DoctorFinding {
             name: found.name,
             ok: found.enforced,
             detail: found.detail,

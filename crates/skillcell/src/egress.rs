@@ -6,7 +6,7 @@ use std::sync::Arc;
 use skillcell_sandbox::{BoundSecret, HostRule, Mount, Network, Outside, PROXY_PORT, Proxy, Spec};
 
 use crate::error::{Error, ErrorCode, Result};
-use crate::host::blocking;
+use crate::task::blocking;
 
 const CERTIFICATES: &str = "/skillcell/lib/certificates.pem";
 const CERTIFICATE_VARIABLES: [&str; 8] = [

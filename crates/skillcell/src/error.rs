@@ -95,6 +95,8 @@ pub enum ErrorCode {
     TooLarge,
     /// skillcell's state, its cache or a workspace could not be read or written.
     StorageFailed,
+    /// A fault in skillcell itself.
+    Internal,
 }
 
 impl Error {
@@ -113,7 +115,7 @@ impl Error {
     /// For what the configuration asks of a feature that was left out.
     #[cfg_attr(all(feature = "kubernetes", feature = "postgres", feature = "s3"), expect(dead_code))]
     pub(crate) fn not_built(what: &str) -> Self {
-        let hint = "Use one that was built with `--features cluster`; see docs/operating.md.";
+        let hint = "Build the program with `--features cluster`, or the library with `kubernetes`, `postgres` and `s3`.";
         Self::new(ErrorCode::InvalidConfig, format!("This build of skillcell cannot use {what}."), hint)
     }
 
@@ -133,12 +135,14 @@ impl<T> At<T> for std::io::Result<T> {
     }
 }
 
+#[doc(hidden)]
 impl From<skillcell_sandbox::Error> for Error {
     fn from(error: skillcell_sandbox::Error) -> Self {
         Self::new(ErrorCode::SandboxUnavailable, format!("No sandbox: {}.", error.cause), error.fix)
     }
 }
 
+#[doc(hidden)]
 impl From<TreeError> for Error {
     fn from(error: TreeError) -> Self {
         let (code, hint) = match error {
@@ -151,6 +155,7 @@ impl From<TreeError> for Error {
     }
 }
 
+#[doc(hidden)]
 impl From<ManifestError> for Error {
     fn from(error: ManifestError) -> Self {
         let (code, hint) = match error {

@@ -7,15 +7,16 @@ use std::path::Path;
 use std::time::Duration;
 
 use serde::Serialize;
-use skillcell_format::{FileIndex, Tree};
+use skillcell_format::FileIndex;
 
 use crate::cache::{Cache, Shelf, read_record};
+use crate::disk::{age, children};
 use crate::environment::Record;
 use crate::error::Result;
-use crate::host::blocking;
-use crate::lease::{age, children, is_remnant, remove_if_idle};
+use crate::lease::{is_remnant, remove_if_idle};
 use crate::runtime::Runtime;
 use crate::snapshot::LastDigest;
+use crate::task::blocking;
 
 const UNUSED: Duration = Duration::from_secs(30 * 24 * 3600);
 /// For an environment that no skill has claimed, such as one with a session's extra packages.
@@ -24,7 +25,7 @@ const UNUSED_WITH_EXTRAS: Duration = Duration::from_secs(7 * 24 * 3600);
 /// What a clean-up did.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
-pub struct Collected {
+pub struct GcReport {
     /// The space that came free.
     pub freed_bytes: u64,
     /// How many copies of skills, environments, download caches and sessions were removed.
@@ -35,11 +36,20 @@ pub struct Collected {
 
 impl Runtime {
     /// Removes expired sessions, download caches, and what belongs to skills that are gone, have changed or
-    /// have not run for 30 days. With `everything`, all that is cached goes, and idle remote sandboxes too.
-    pub async fn gc(&self, everything: bool) -> Result<Collected> {
+    /// have not run for 30 days.
+    pub async fn gc(&self) -> Result<GcReport> {
+        self.collect_garbage(false).await
+    }
+
+    /// Removes expired sessions, all that is cached, and idle remote sandboxes.
+    pub async fn gc_all(&self) -> Result<GcReport> {
+        self.collect_garbage(true).await
+    }
+
+    async fn collect_garbage(&self, everything: bool) -> Result<GcReport> {
         let sessions = self.expire_sessions().await?;
         let mut collected =
-            Collected { freed_bytes: sessions.iter().sum(), removed: sessions.len(), in_use: 0 };
+            GcReport { freed_bytes: sessions.iter().sum(), removed: sessions.len(), in_use: 0 };
         if let Ok(backend) = self.backend() {
             backend.sweep().await;
         }
@@ -51,7 +61,7 @@ impl Runtime {
     }
 }
 
-impl Collected {
+impl GcReport {
     fn sweep(&mut self, cache: &Cache, everything: bool) -> Result<()> {
         let name = |path: &Path| path.file_name().unwrap_or_default().to_owned();
         let is_due = |path: &Path, unused| {
@@ -65,9 +75,8 @@ impl Collected {
         let mut current: HashSet<OsString> = HashSet::new();
         for path in cache.records(Shelf::Stamps) {
             // By content, since a skill that was only touched or copied back is still the same.
-            let digest = |stamp: &LastDigest| {
-                Some(FileIndex::of(&Tree::scan(Path::new(&stamp.folder)).ok()?).ok()?.digest())
-            };
+            let digest =
+                |stamp: &LastDigest| Some(FileIndex::of_folder(Path::new(&stamp.folder)).ok()?.digest());
             match read_record(&path).as_ref().and_then(digest).filter(|_| !everything) {
                 Some(digest) => _ = current.insert(digest.as_str().into()),
                 None => _ = fs::remove_file(path),

@@ -2,9 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
-use crate::error::{At, Error, ErrorCode, Result};
+use skillcell_sandbox::{SYSTEM_PATH, is_system_path};
+
+use crate::disk::follow;
+use crate::error::{Error, ErrorCode, Result};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Host {
@@ -95,65 +98,6 @@ impl Host {
     }
 }
 
-/// Where an absolute path leads.
-pub(crate) struct Route {
-    /// Each link on the way, in order, with what it holds.
-    pub links: Vec<(PathBuf, PathBuf)>,
-    /// Free of links. It need not exist.
-    pub end: PathBuf,
-}
-
-impl Route {
-    /// Whether it ends in or above the folder, or goes by a link in it.
-    pub fn touches(&self, folder: &Path) -> bool {
-        folder.starts_with(&self.end)
-            || self.links.iter().map(|(link, _)| link).chain([&self.end]).any(|path| path.starts_with(folder))
-    }
-}
-
-pub(crate) fn follow(path: &Path) -> Route {
-    let parts =
-        |path: &Path| path.components().rev().map(|part| PathBuf::from(part.as_os_str())).collect::<Vec<_>>();
-    let mut route = Route { links: Vec::new(), end: PathBuf::new() };
-    let mut ahead = parts(path);
-    while let Some(part) = ahead.pop() {
-        match part.components().next() {
-            Some(Component::ParentDir) => _ = route.end.pop(),
-            Some(Component::CurDir) | None => {}
-            Some(Component::RootDir) => route.end.push(part),
-            _ => {
-                route.end.push(part);
-                if let Some(to) = route.end.read_link().ok().filter(|_| route.links.len() < 40) {
-                    ahead.extend(parts(&to));
-                    route.links.push((route.end.clone(), to));
-                    route.end.pop();
-                }
-            }
-        }
-    }
-    route
-}
-
-/// Makes a folder, and any above it, that only this user can enter.
-pub(crate) fn make_private_folder(path: &Path) -> Result<()> {
-    use std::os::unix::fs::DirBuilderExt;
-    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path).at(path)
-}
-
-/// Runs file-system work off the async threads.
-pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    joined(tokio::task::spawn_blocking(work)).await
-}
-
-pub(crate) async fn joined<T>(task: tokio::task::JoinHandle<T>) -> T {
-    match task.await.map_err(tokio::task::JoinError::try_into_panic) {
-        Ok(result) => result,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // The async runtime is shutting down, and is about to drop this task.
-        Err(Err(_)) => std::future::pending().await,
-    }
-}
-
 /// How many this process may use. Finding out takes several files.
 pub(crate) fn processors() -> usize {
     static COUNT: std::sync::OnceLock<usize> = std::sync::OnceLock::new();
@@ -165,7 +109,8 @@ pub(crate) fn now() -> i64 {
     std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_secs() as i64)
 }
 
-/// A panic elsewhere leaves none of our shared values half changed.
-pub(crate) fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+/// Whether a sandbox on this machine finds a program of this name among the system's.
+pub(crate) fn has_system_program(name: &str) -> bool {
+    let is_visible = |path: PathBuf| path.is_file() && is_system_path(&follow(&path).end);
+    !name.contains('/') && SYSTEM_PATH.split(':').any(|folder| is_visible(Path::new(folder).join(name)))
 }

@@ -26,13 +26,16 @@
 
 #![warn(missing_docs)]
 
+mod access;
 mod approval;
 mod audit;
 mod author;
 mod backend;
+mod bundle;
 mod cache;
 mod catalog;
 mod config;
+mod disk;
 mod doctor;
 mod egress;
 mod environment;
@@ -40,48 +43,52 @@ mod error;
 mod gc;
 mod host;
 mod install;
+#[doc(hidden)]
+pub mod internal;
 mod lease;
 mod needs;
-mod package;
 mod page;
+mod plan;
 mod resource;
 mod run;
 mod runner;
 mod runtime;
 mod secret;
-#[doc(hidden)]
-pub mod service;
+mod service;
 mod session;
 mod snapshot;
 mod stamp;
+mod standard;
 mod storage;
 mod store;
+mod task;
 mod text;
 mod tools;
 mod workspace;
 
+pub use access::Access;
 pub use approval::{
-    Access, Answer, ApprovalRequest, Approvals, Approver, Changes, Grant, GrantPlace, PendingRequest,
+    Answer, ApprovalRequest, Approvals, Approver, ChangesSinceGrant, Grant, GrantPlace, PendingRequest,
 };
 pub use async_trait::async_trait;
-pub use audit::{Event, EventKind, LogFilter, Verification};
-pub use author::{Packed, Problem, Severity, Validation};
+pub use audit::{AuditEvent, AuditEventKind, AuditFilter, AuditVerification};
+pub use author::{PackReport, Severity, Validation, ValidationProblem};
 pub use catalog::{Catalog, Prompt, Skill, Skipped};
-pub use doctor::{Diagnosis, Finding};
+pub use doctor::{Diagnosis, DoctorFinding};
 pub use error::{Error, ErrorCode, Result};
-pub use gc::Collected;
-pub use install::{AddRequest, Available, Delta, Difference, InstallStatus, Installed, Installer};
-pub use needs::{Check, Missing, MissingKind, Need};
-pub use package::{Package, PackagedFile};
+pub use gc::GcReport;
+pub use install::{
+    AddRequest, AvailableSkill, InstallReport, InstallStatus, Installer, ListDiff, VersionDiff,
+};
+pub use needs::{Missing, MissingKind, Need, NeedsReport};
 pub use page::Page;
 pub use resource::{FileInfo, LoadedSkill};
-pub use run::{Progress, RunRequest, RunResult, Status};
+pub use run::{RunProgress, RunRequest, RunResult, RunStatus};
 pub use runtime::{Runtime, RuntimeBuilder};
 pub use secret::{Secret, SecretInfo};
 pub use session::{Session, SessionInfo};
-pub use tokio_util::sync::CancellationToken;
-pub use tools::{CallOptions, Image, Question, ToolDefinition, ToolOutput, Toolbox};
-pub use workspace::{Change, FileChange};
+pub use tools::{CallOptions, Question, ToolDefinition, ToolImage, ToolOutput, Toolbox};
+pub use workspace::{FileChange, FileChangeKind};
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

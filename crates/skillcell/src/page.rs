@@ -37,8 +37,7 @@ impl Page {
             return Self::of_text(&skillcell_format::decode(&start), path, offset, page_bytes);
         }
         if !is_text(&start) {
-            let message =
-                format!("`{path}` is not text ({}, {size} bytes).", media_type(path).unwrap_or("binary"));
+            let message = format!("`{path}` is not text ({}, {size} bytes).", media_type(path, false));
             return Err(Error::new(ErrorCode::ResourceNotText, message, "Have a script read it."));
         }
         Self::cut(file, size, path, offset, page_bytes)
@@ -63,13 +62,9 @@ impl Page {
         let start = (0..4).find(is_boundary).unwrap_or(0);
         let most = (start + wanted).min(bytes.len());
         let end = (start + 1..=most).rev().take(4).find(is_boundary).unwrap_or(most);
-        // `.ts` is a video format too, and the content has the last word.
-        let media_type = media_type(path).filter(|kind| {
-            !["video/", "audio/", "application/octet"].iter().any(|other| kind.starts_with(other))
-        });
         Ok(Self {
             path: path.to_owned(),
-            media_type: media_type.unwrap_or("text/plain").to_owned(),
+            media_type: media_type(path, true).to_owned(),
             content: String::from_utf8_lossy(&bytes[start..end]).into_owned(),
             size,
             next_offset: Some(offset + end as u64).filter(|next| *next < size && end > 0),
@@ -77,8 +72,14 @@ impl Page {
     }
 }
 
-pub(crate) fn media_type(path: &str) -> Option<&'static str> {
-    mime_guess::from_path(path).first_raw()
+/// A guess from the extension. `.ts` is a video format too, so the content has the last word.
+pub fn media_type(path: &str, is_text: bool) -> &'static str {
+    let is_binary =
+        |kind: &str| ["video/", "audio/", "application/octet"].iter().any(|other| kind.starts_with(other));
+    match mime_guess::from_path(path).first_raw() {
+        guess if is_text => guess.filter(|kind| !is_binary(kind)).unwrap_or("text/plain"),
+        guess => guess.unwrap_or("application/octet-stream"),
+    }
 }
 
 /// A few stray bytes, as in a Latin-1 file, still leave it text.

@@ -44,9 +44,13 @@ pub struct FileInfo {
     pub size: u64,
 }
 
+/// Hashes nothing, so it is quick for a large skill too.
+pub(crate) fn outline(skill: &Skill) -> Result<(Manifest, Tree)> {
+    Ok((permitted(skill, Tool::Load)?, Tree::scan(&skill.folder)?))
+}
+
 pub(crate) fn load(skill: &Skill) -> Result<LoadedSkill> {
-    let manifest = permitted(skill, Tool::Load)?;
-    let tree = Tree::scan(&skill.folder)?;
+    let (manifest, tree) = outline(skill)?;
     Ok(LoadedSkill {
         id: skill.id.clone(),
         name: manifest.name,

@@ -7,12 +7,14 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use crate::disk::{children, tree_bytes};
 use crate::error::{Error, ErrorCode, Result};
-use crate::host::{blocking, now};
-use crate::lease::{Lease, children, is_leased, is_remnant, remove_if_idle, tree_bytes};
+use crate::host::now;
+use crate::lease::{Lease, is_leased, is_remnant, remove_if_idle};
 use crate::resource::FileInfo;
 use crate::runtime::Runtime;
 use crate::storage::Mirror;
+use crate::task::blocking;
 use crate::text::{nearest, new_id};
 use crate::workspace::Workspace;
 
@@ -71,7 +73,7 @@ impl Session {
         &self.id
     }
 
-    /// Every file in the workspace, sorted.
+    /// The files in the workspace, sorted. It leaves out `.git` and `__pycache__`, and past 200,000 entries the deepest folders.
     pub async fn files(&self) -> Vec<FileInfo> {
         let workspace = self.workspace();
         blocking(move || workspace.list()).await

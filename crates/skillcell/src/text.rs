@@ -34,6 +34,11 @@ pub(crate) fn some_of(items: &[impl AsRef<str>], most: usize) -> String {
     if items.len() > most { format!("{shown} and {} more", items.len() - most) } else { shown }
 }
 
+/// Without what web addresses in it have before an `@`. The user's name in an SSH address is no secret, and is needed.
+pub(crate) fn without_credentials(text: &str) -> String {
+    pattern!(r"(?i)\b((?:https?|socks\w*)://)[^/\s]*@").replace_all(text, "$1").into_owned()
+}
+
 /// 32 hexadecimal digits that stand for `bytes`.
 pub(crate) fn hash(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(&Sha256::digest(bytes)[..16])
@@ -53,3 +58,12 @@ macro_rules! pattern {
     }};
 }
 pub(crate) use pattern;
+
+#[test]
+fn credentials_go_whatever_they_hold() {
+    let text = "at HTTPS://u:p@ss@a.invalid/x@1 via socks5://u:p@b.invalid, not ssh://git@c.invalid";
+    assert_eq!(
+        without_credentials(text),
+        "at HTTPS://a.invalid/x@1 via socks5://b.invalid, not ssh://git@c.invalid"
+    );
+}

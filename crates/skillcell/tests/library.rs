@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use skillcell::{Answer, ApprovalRequest, Progress, RunRequest, Runtime, RuntimeBuilder, Status};
+use skillcell::{Answer, ApprovalRequest, RunProgress, RunRequest, RunStatus, Runtime, RuntimeBuilder};
 use tempfile::TempDir;
 
 fn builder(configuration: &str) -> (TempDir, RuntimeBuilder) {
@@ -27,7 +27,7 @@ async fn without_an_approver_a_run_is_denied() {
     let (_root, builder) = builder("");
     let runtime = builder.build().unwrap();
     let result = runtime.run(RunRequest::script("demo", "upper.sh")).await.unwrap();
-    assert_eq!((result.status, result.executed), (Status::Denied, false));
+    assert_eq!((result.status, result.executed), (RunStatus::Denied, false));
     assert!(runtime.sessions().await.unwrap().is_empty());
     let output = runtime.toolbox().call("shell_exec", json!({"command": "true"})).await;
     assert_eq!(
@@ -99,14 +99,47 @@ async fn runs_past_the_limit_wait_their_turn() {
     let (runtime, steps) = (builder.build().unwrap(), Arc::new(Mutex::new(0)));
     let run = || {
         let steps = steps.clone();
-        let count =
-            move |progress: Progress<'_>| *steps.lock().unwrap() += u8::from(progress == Progress::Queued);
+        let count = move |progress: RunProgress<'_>| {
+            *steps.lock().unwrap() += u8::from(progress == RunProgress::Queued)
+        };
         runtime
             .run(RunRequest::shell("mkdir alone && sleep 1 && rmdir alone").workspace(".").on_progress(count))
     };
     let (first, second) = tokio::join!(run(), run());
     assert_eq!(
         (first.unwrap().status, second.unwrap().status, *steps.lock().unwrap()),
-        (Status::Success, Status::Success, 1)
+        (RunStatus::Success, RunStatus::Success, 1)
     );
+}
+
+#[tokio::test]
+async fn a_future_cancels_a_run_and_the_result_says_so() {
+    let (root, builder) = builder("[approval]\ndefault = 'allow'");
+    let started = root.path().join("work/started");
+    let signal = async move {
+        while !started.exists() {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    let request = RunRequest::shell("echo early; touch started; sleep 600").workspace(".").cancel_on(signal);
+    let result = builder.build().unwrap().run(request).await.unwrap();
+    assert_eq!((result.status, result.stdout.as_deref()), (RunStatus::Cancelled, Some("early\n")));
+}
+
+#[tokio::test]
+async fn a_pending_request_outlasts_a_refusal_and_is_approved_for_its_own_input_only() {
+    let (_root, builder) = builder("");
+    let runtime = builder.approver(|_: &ApprovalRequest| Answer::Later).build().unwrap();
+    let request = || RunRequest::shell("cat").workspace(".").stdin("shown");
+    let id = runtime.run(request()).await.unwrap().request_id.unwrap();
+    for answer in [Answer::Deny("No.".into()), Answer::Later, Answer::Once("Yes.".into())] {
+        assert_eq!(runtime.pending_request(&id).await.unwrap().request.stdin.as_deref(), Some("shown"));
+        runtime.answer_request(&id, answer).await.unwrap();
+    }
+    assert!(runtime.pending_request(&id).await.is_err());
+    assert_eq!(
+        runtime.run(request().stdin_from(&b"other"[..])).await.unwrap().status,
+        RunStatus::ApprovalRequired
+    );
+    assert_eq!(runtime.run(request()).await.unwrap().stdout.as_deref(), Some("shown"));
 }

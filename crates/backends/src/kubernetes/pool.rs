@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use skillcell_sandbox::Error;
 
 use super::{Kubernetes, pod};
-use crate::remote::OWNER;
+use crate::engine::OWNER;
 use crate::{Labels, Order, State, name_for};
 
 /// Its value stands for the pod's spec.

@@ -16,8 +16,6 @@ use skillcell_sandbox::{
 use tokio::sync::Mutex;
 
 use self::image::Image;
-#[cfg(feature = "kubernetes")]
-pub(crate) use self::sandbox::OWNER;
 use crate::{Common, Engine, Order};
 
 pub struct Remote {

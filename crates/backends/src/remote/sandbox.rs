@@ -12,10 +12,10 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Remote;
 use super::connection::Connection;
 use super::image::Image;
+use crate::engine::OWNER;
 use crate::wire::SILENCE;
 use crate::{Engine, Fault, Labels, Order, State, name_for};
 
-pub(crate) const OWNER: &str = "skillcell-owner";
 const SESSION: &str = "skillcell-session";
 /// Equal for runs that may have the same sandbox.
 const KEY: &str = "skillcell-key";

@@ -1,5 +1,7 @@
 //! The command line.
 
+mod values;
+
 use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand, value_parser};
@@ -281,7 +283,7 @@ pub struct Mcp {
     #[arg(long, value_name = "ID")]
     pub session: Option<String>,
     /// How long a call waits for a run before it returns `running`
-    #[arg(long, value_name = "SECONDS", default_value_t = 45)]
+    #[arg(long, value_name = "SECONDS", default_value_t = skillcell::internal::WAIT.as_secs() as u32)]
     pub wait: u32,
 }
 
@@ -394,13 +396,13 @@ pub struct Log {
     #[arg(long, value_name = "ID")]
     pub run: Option<String>,
     /// Only events of this kind, such as run_ended, run_denied or approved
-    #[arg(long, value_parser = crate::log::kind)]
-    pub kind: Option<skillcell::EventKind>,
+    #[arg(long, value_parser = values::named::<skillcell::AuditEventKind>)]
+    pub kind: Option<skillcell::AuditEventKind>,
     /// Only runs that ended like this
     #[arg(long, value_parser = ["success", "nonzero_exit", "timeout", "limit_exceeded", "cancelled", "denied", "approval_required", "error"])]
     pub status: Option<String>,
     /// Only events since then: 30m, 12h, 7d, 2026-01-31 or 2026-01-31T08:00Z
-    #[arg(long, value_name = "WHEN", value_parser = crate::log::moment)]
+    #[arg(long, value_name = "WHEN", value_parser = values::moment)]
     pub since: Option<i64>,
     /// Only the latest; 0 is all
     #[arg(long, value_name = "N", default_value_t = 200)]
@@ -495,13 +497,13 @@ pub enum Token {
         #[arg(long)]
         tenant: Option<String>,
         /// An operator's token has no tenant, and only reads the metrics
-        #[arg(long, value_parser = crate::serve::role, value_name = "run|approve|admin|operator")]
-        role: skillcell::service::Role,
+        #[arg(long, value_parser = values::named::<skillcell::internal::Role>, value_name = "run|approve|admin|operator")]
+        role: skillcell::internal::Role,
         /// Whose sessions, runs and secrets it reaches
         #[arg(long, default_value = "default")]
         user: String,
         /// Let it expire after 30m, 12h or 90d
-        #[arg(long, value_name = "TIME", value_parser = crate::log::span)]
+        #[arg(long, value_name = "TIME", value_parser = values::span)]
         expires_in: Option<u32>,
     },
     /// List the tokens, without their secrets

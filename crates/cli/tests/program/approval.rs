@@ -24,7 +24,7 @@ fn a_grant_lasts_until_any_file_changes_or_it_is_revoked() {
     cell.write("skills/demo/scripts/b.sh", "echo c");
     File::open(helper).unwrap().set_modified(modified).unwrap();
     assert_eq!(cell.json(&RUN).status(), "approval_required");
-    assert_eq!(cell.json(&["approve", "demo"])["approved"]["changes"]["modified"][0], "scripts/b.sh");
+    assert_eq!(cell.json(&["approve", "demo"])["request"]["changes"]["modified"][0], "scripts/b.sh");
     assert_eq!(cell.json(&["approvals", "revoke", "demo"]).each("revoked", "skill_name"), ["demo", "demo"]);
     assert_eq!(cell.json(&RUN).status(), "approval_required");
 }

@@ -11,7 +11,7 @@ fn each_decision_and_run_is_recorded_and_can_be_filtered() {
     let web = Web::serving(&mut cell);
     let run = ["run", "demo", "a.sh", &web.plain, "api.invalid"];
     cell.json(&run);
-    let digest = cell.json(&["approve", "demo", "--host", &web.plain])["approved"]["digest"].clone();
+    let digest = cell.json(&["approve", "demo", "--host", &web.plain])["request"]["digest"].clone();
     let ran = cell.json(&run);
     cell.set_secret(&["API_KEY"], "a value");
     cell.json(&["secret", "rm", "API_KEY"]);
@@ -105,4 +105,13 @@ fn grants_of_the_first_database_version_still_hold() {
     cell.sql(include_str!("../../../skillcell/src/store/sqlite/001.sql"));
     cell.sql(&format!("PRAGMA user_version = 1; INSERT INTO grants VALUES ('local', '{digest}', 'anywhere', 'id', 'demo', '[]', '{{}}', 1)"));
     assert_eq!(cell.json(&["run", "demo", "a.sh"]).stdout(), "a");
+}
+
+#[test]
+fn a_mistyped_tenant_or_time_is_refused() {
+    let cell = Cell::new();
+    cell.token("acme/run");
+    assert_eq!(cell.json(&["log", "--verify", "--tenant", "acme"])["ok"], true);
+    cell.json(&["log", "--verify", "--tenant", "acne"]).assert_says("error", "`acme`");
+    assert_eq!(cell.json(&["log", "--since", "1790000000"]).code(), "invalid_arguments");
 }

@@ -20,6 +20,7 @@ fn a_new_skill_validates_runs_and_packs_to_the_same_bytes_and_digest() {
     );
 
     cell.link("work/my-skill/link", "SKILL.md");
+    cell.write("work/my-skill/Thumbs.db", "");
     let packed = cell.json(&["pack", "my-skill"]);
     cell.shell("cp -r work/my-skill copy && touch -d 2001-01-01 copy/SKILL.md && chmod 600 copy/SKILL.md && touch copy/.env");
     cell.json(&["pack", "../copy", "--output", "again.zip"]);
@@ -154,4 +155,13 @@ fn bash_completes_commands() {
     let cell = Cell::new();
     cell.write("complete", cell.raw(&["completions", "bash"]).stdout);
     assert_eq!(cell.shell("bash -c '. ./complete; COMP_WORDS=(skillcell val); COMP_CWORD=1; _skillcell skillcell val skillcell; echo $COMPREPLY'"), "validate");
+}
+
+#[test]
+fn a_warning_does_not_hide_that_a_skill_is_too_large() {
+    let cell = Cell::new();
+    cell.write("skills/demo/SKILL.md", manifest("demo", "metadata:\n  a:\n    b: c\n"));
+    assert_eq!(cell.json(&["validate", "../skills"])["valid"], true);
+    cell.shell("truncate -s 300M skills/demo/data");
+    assert_eq!(cell.json(&["validate", "../skills"])["valid"], false);
 }

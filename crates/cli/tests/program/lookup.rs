@@ -77,3 +77,50 @@ fn a_sandbox_that_was_made_ahead_has_nothing_of_the_last_run_and_its_maker_is_re
     wait_until(|| cell.read(&format!("/proc/{nursery}/stat")).contains(") Z "));
     assert_eq!([(); 3].map(|()| exec("echo ok")), ["ok"; 3]);
 }
+
+#[test]
+fn a_launcher_that_was_forked_shows_nothing_of_the_programs_arguments_or_variables() {
+    let cell = Cell::with(&[("a.sh", "touch started; until test -e done; do sleep 0.05; done")]);
+    let mut command = cell.command(&["run", "demo", "a.sh", "--yes", "--env", "WORD=telling"]);
+    let mut run = command.env("HOST_WORD", "telling").spawn().unwrap();
+    wait_until(|| cell.path("work/started").exists());
+    let nursery = cell.shell(&format!("cat /proc/{}/task/*/children", run.id()));
+    let shown = cell.shell(&format!("cat /proc/{nursery}/cmdline /proc/{nursery}/environ | tr -d '\\0'"));
+    cell.write("work/done", "");
+    assert_eq!((shown.as_str(), run.wait().unwrap().success()), ("skillcell-launcher", true));
+}
+
+#[test]
+fn changes_are_found_in_folders_that_had_settled_before_the_run() {
+    let cell = Cell::with(&[]);
+    (0..200).for_each(|n| cell.write(&format!("work/d{}/e{}/f{n}", n / 40, n / 4), "old"));
+    std::thread::sleep(std::time::Duration::from_millis(100));
+    let line = "cp -p d0/e0/f0 /tmp; printf new >d0/e0/f0; touch -r /tmp/f0 d0/e0/f0; rm d1/e10/f40; touch d2/e20/new; \
+        mv d4/e49 d4/moved; rm d4/moved/f19[6-8]";
+    let reply = cell.exec(line, &[]);
+    let found = reply.each("files", "change").into_iter().zip(reply.each("files", "path"));
+    assert_eq!(
+        found.map(|(change, path)| format!("{} {path}", &change[..1])).collect::<Vec<_>>().join(", "),
+        "m d0/e0/f0, d d1/e10/f40, c d2/e20/new, d d4/e49/f196, d d4/e49/f197, d d4/e49/f198, d d4/e49/f199, c d4/moved/f199"
+    );
+}
+
+#[test]
+fn the_databases_log_stays_small_and_loses_no_run() {
+    let cell = Cell::local();
+    cell.skill("demo", &[("a.sh", "")]);
+    let log_bytes = || cell.path("state/state/state.db-wal").metadata().map_or(0, |log| log.len());
+    let sizes = [(); 40].map(|()| (cell.run("a.sh", &[]), log_bytes()).1);
+    assert!(sizes.contains(&0) && (1..512 << 10).contains(&sizes.into_iter().max().unwrap()), "{sizes:?}");
+    assert_eq!((&cell.json(&["log", "--verify"])["verified"], log_bytes()), (&json!(80), 0));
+}
+
+#[test]
+fn a_stray_file_in_the_cache_does_not_stop_gc() {
+    let cell = Cell::with(&[]);
+    cell.write("state/cache/v1/snapshots/.DS_Store", "");
+    assert_eq!(
+        (&cell.json(&["gc"])["exit"], cell.names_in("state/cache/v1/snapshots").len()),
+        (&json!(0), 0)
+    );
+}

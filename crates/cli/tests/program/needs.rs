@@ -165,3 +165,27 @@ fn text_that_is_not_code_does_no_harm() {
     assert_eq!(found.each("python_packages", "name"), ["pyyaml"]);
     assert_eq!(found.each("missing", "source").iter().filter(|source| source.starts_with('p')).count(), 2);
 }
+
+#[test]
+fn a_package_from_a_repository_or_folder_is_never_taken_from_the_index() {
+    let project = "project.dependencies = ['six', 'Our_Lib']\ntool.uv.sources.our-lib = { git = 'https://a.invalid/b' }\n\
+        tool.poetry.dependencies = { attrs = '*', near = { path = 'lib' }, far = [{ url = 'https://a.invalid/c.whl' }] }";
+    let script = "# /// script\n# dependencies = ['inner']\n# tool.uv.sources.inner = { path = '..' }\n# ///";
+    let found = check(&[("pyproject.toml", project), ("a.py", script)]);
+    assert_eq!(found.each("python_packages", "name"), ["attrs", "six"]);
+    assert_eq!(found.each("missing", "kind"), ["requirement"; 4]);
+}
+
+#[test]
+fn of_programs_that_would_do_alike_the_one_at_hand_is_named() {
+    let cell = Cell::new();
+    for (choices, named, is_ready) in [("no-such, cat", "cat", true), ("no-such, nor-this", "no-such", false)]
+    {
+        cell.write(
+            "skills/demo/SKILL.md",
+            manifest("demo", &format!("requires: {{anyBins: [{choices}]}}\n")),
+        );
+        let found = cell.json(&["check", "demo"]);
+        assert_eq!((found.each("programs", "name"), &found["ready"]), (vec![named], &is_ready.into()));
+    }
+}

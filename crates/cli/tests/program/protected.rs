@@ -153,3 +153,12 @@ fn the_home_folder_is_never_a_workspace() {
     reply.assert_says("notes", "managed workspace");
     assert_eq!(cell.json(&["session", "list"]).each("sessions", "session_id"), [reply.text("session_id")]);
 }
+
+#[test]
+fn a_skill_that_is_switched_off_is_protected_like_the_others() {
+    let mut cell = Cell::with(&[]);
+    cell.skill("off", &[("a.sh", "kept")]);
+    cell.configure("skills.off.enabled = false");
+    cell.cwd = "skills";
+    assert_eq!(try_each(&cell, &["echo >off/a.sh", "touch off/b.sh", "touch notes"]), "touch notes");
+}

@@ -152,7 +152,7 @@ fn a_new_value_stays_bound_unless_that_is_undone() {
     cell.set_secret(&["API_KEY", "--skill", "demo", "--unbound"], "rotated");
     assert_eq!(cell.run("show.sh", &[]).stdout(), "detator");
     cell.skill("demo", &[("new.md", "")]);
-    cell.json(&["approve", "demo"]).assert_says("approved", "not granted: --host 127.0.0.1 --secret API_KEY");
+    cell.json(&["approve", "demo"]).assert_says("request", "not granted: --host 127.0.0.1 --secret API_KEY");
 }
 
 #[test]

@@ -220,10 +220,26 @@ fn a_tokens_tools_keep_their_workspace_over_a_restart_and_mistakes_change_nothin
     let [only] = sessions.each("sessions", "session_id")[..] else { panic!("{sessions:?}") };
     assert_eq!(server.call(&token, &format!("DELETE /v1/sessions/{only}"), json!({}))["http"], 204);
     assert!(!listed());
-    assert_eq!(
-        server.call(&token, "DELETE /v1/grants?skill_name=demo", json!({})).code(),
-        "invalid_arguments"
-    );
+    for query in ["skill_name=demo", "skill=", "skill=demo&no_skill=true"] {
+        assert_eq!(
+            server.call(&token, &format!("DELETE /v1/grants?{query}"), json!({})).code(),
+            "invalid_arguments"
+        );
+    }
     let form = server.send(&token, "POST /v1/skills", "", crate::cell::manifest("bare", "").as_bytes());
     assert_eq!(form.json().code(), "invalid_archive");
+}
+
+#[test]
+fn each_new_mcp_client_is_told_of_the_skills_as_they_are() {
+    let (cell, token, server) = allowed(&[]);
+    let params = json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}});
+    let hello = json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": params}).to_string();
+    let knows = || {
+        let reply = server.send(&token, "POST /mcp", crate::server::MCP_HEADERS, hello.as_bytes());
+        ["demo", "latecomer"].map(|name| String::from_utf8_lossy(&reply.body).contains(name))
+    };
+    assert_eq!(knows(), [true, false]);
+    cell.skill("latecomer", &[]);
+    assert_eq!(knows(), [true, true]);
 }

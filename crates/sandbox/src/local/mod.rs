@@ -19,6 +19,7 @@ use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf, pipe};
 use tokio::task::JoinHandle;
 
 use self::gateway::{Line, LocalGateway};
+pub use self::nursery::fork_early;
 use self::nursery::{Nursery, Waiting};
 pub use self::protocol::Accounting;
 use self::protocol::{Base, Enforced, Failure, Report};

@@ -19,7 +19,16 @@ struct Running {
     socket: UnixStream,
     user: (u32, u32),
     /// It ends when the socket closes, and Tokio reaps it.
-    _process: Child,
+    _process: Option<Child>,
+}
+
+/// What [`fork_early`] made, until a backend takes it.
+static EARLY: Mutex<Option<Running>> = Mutex::new(None);
+
+/// Makes the first sandbox start sooner, in a program that ends soon after it. It does nothing once there is a second thread.
+pub fn fork_early() {
+    let running = |socket| Running { socket, user: protocol::user(), _process: None };
+    *crate::locked(&EARLY) = launcher::fork_nursery().ok().map(running);
 }
 
 /// A launcher that is making its base, or waiting for its run. Dropping this ends it.
@@ -38,6 +47,7 @@ impl Nursery {
             [far_socket.as_fd(), stdin.0.as_fd(), stdout.1.as_fd(), stderr.1.as_fd(), far_line.as_fd()];
         let order = |nursery: &Running| protocol::send(&nursery.socket, &[is_spare.into()], &theirs);
         let mut running = crate::locked(&self.0);
+        *running = running.take().or_else(|| crate::locked(&EARLY).take());
         if running.as_ref().is_none_or(|nursery| nursery.user != base.user || order(nursery).is_err()) {
             order(running.insert(start(base.user)?))?;
         }
@@ -52,7 +62,7 @@ fn start(user: (u32, u32)) -> io::Result<Running> {
     let (ours, theirs) = UnixStream::pair()?;
     // With no `pre_exec` hook this is a `posix_spawn`, whose cost does not grow with our memory.
     let process = Command::new("/proc/self/exe")
-        .arg0("skillcell-launcher")
+        .arg0(launcher::NAME)
         .env_clear()
         .envs(std::env::vars_os().filter(|(name, _)| name == "LD_LIBRARY_PATH" || name == "TMPDIR"))
         .env(launcher::entry_variable(), "1")
@@ -60,5 +70,5 @@ fn start(user: (u32, u32)) -> io::Result<Running> {
         .stdout(Stdio::null())
         .stderr(Stdio::null())
         .spawn()?;
-    Ok(Running { socket: ours, user, _process: process })
+    Ok(Running { socket: ours, user, _process: Some(process) })
 }

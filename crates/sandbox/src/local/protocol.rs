@@ -32,16 +32,19 @@ pub(super) struct Base {
 
 impl Base {
     pub fn of(spec: &Spec, tier: Tier, accounting: Accounting) -> Self {
-        let user = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
         Self {
             limits: spec.limits,
             network: spec.network,
             private: spec.private.clone(),
             accounting,
             tier,
-            user,
+            user: user(),
         }
     }
+}
+
+pub(super) fn user() -> (u32, u32) {
+    (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw())
 }
 
 /// How memory and processes are counted.

@@ -3,11 +3,13 @@
 use axum::extract::{Path, Query};
 use axum::{Extension, Json};
 use serde::{Deserialize, Serialize};
-use skillcell::service::{Caller, Role};
-use skillcell::{Access, ApprovalRequest, Error, ErrorCode, Grant, PendingRequest};
+use skillcell::internal::{Caller, Role};
+use skillcell::{Access, Answer, ApprovalRequest, Grant, PendingRequest};
 use utoipa::{IntoParams, ToSchema};
 
-use super::reply::{Given, Paging, Reply, list};
+use super::body::Given;
+use super::fault::{Reply, wrong};
+use super::paging::{Paging, list};
 
 list!(Requests, pending: PendingRequest);
 list!(Grants, grants: Grant);
@@ -35,14 +37,7 @@ pub(super) async fn get_request(
     Extension(caller): Extension<Caller>,
     Path(id): Path<String>,
 ) -> Reply<Json<Question>> {
-    let pending = caller.approvals().await?.pending.into_iter().find(|pending| pending.request_id == id);
-    let pending = pending.ok_or_else(|| {
-        Error::new(
-            ErrorCode::RequestNotFound,
-            format!("No request `{id}` is waiting."),
-            "Run it again for a new one.",
-        )
-    })?;
+    let pending = caller.pending_request(&id).await?;
     Ok(Json(Question { question: pending.request.question(), pending }))
 }
 
@@ -52,11 +47,11 @@ pub(super) struct Decision {
     approve: bool,
     /// `always` by default.
     scope: Option<Scope>,
-    /// For the audit trail, if it is refused.
+    /// For the audit trail.
     reason: Option<String>,
 }
 
-#[derive(Deserialize, PartialEq, ToSchema)]
+#[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 enum Scope {
     Once,
@@ -80,10 +75,12 @@ pub(super) async fn answer_request(
 ) -> Reply<Json<Decided>> {
     caller.require(Role::Approve)?;
     let Decision { approve, scope, reason } = decision?.0;
-    let request = match approve {
-        true => caller.approve(&id, scope == Some(Scope::Once)).await?,
-        false => caller.decline(&id, reason.as_deref().unwrap_or("No reason was given.")).await?,
+    let answer = match scope {
+        _ if !approve => Answer::Deny(reason.unwrap_or("No reason was given.".into())),
+        Some(Scope::Once) => Answer::Once(reason.unwrap_or_default()),
+        Some(Scope::Always) | None => Answer::Always(reason.unwrap_or_default()),
     };
+    let request = caller.answer_request(&id, answer).await?;
     Ok(Json(Decided { approved: approve, request }))
 }
 
@@ -95,7 +92,7 @@ pub(super) async fn list_grants(
 ) -> Reply<Json<Grants>> {
     paging
         .of(caller.approvals().await?.grants, |grant| {
-            format!("{:?}", (&grant.skill_name, &grant.digest, &grant.scope))
+            format!("{:?}", (&grant.skill_name, &grant.digest, &grant.place))
         })
         .map(Grants::page)
 }
@@ -127,8 +124,11 @@ pub(super) async fn add_grant(
 
 #[derive(Deserialize, IntoParams)]
 pub(super) struct Revoking {
-    /// Empty for commands with no skill.
-    skill: String,
+    /// Its id or name.
+    skill: Option<String>,
+    /// In place of `skill`: those for commands with no skill.
+    #[serde(default)]
+    no_skill: bool,
 }
 
 /// Revoke a skill's grants and pending requests
@@ -137,5 +137,8 @@ pub(super) async fn revoke_grants(
     Extension(caller): Extension<Caller>,
     Query(revoking): Query<Revoking>,
 ) -> Reply<Json<Grants>> {
-    Ok(Grants::page((caller.revoke(Some(&*revoking.skill).filter(|skill| !skill.is_empty())).await?, None)))
+    if revoking.skill.is_some() == revoking.no_skill {
+        return Err(wrong("Give either `skill` or `no_skill=true`."));
+    }
+    Ok(Grants::page((caller.revoke(revoking.skill.as_deref()).await?, None)))
 }

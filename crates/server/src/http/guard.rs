@@ -9,11 +9,11 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use skillcell::service::{Role, Token};
+use skillcell::internal::{Role, Token};
 use skillcell::{Error, ErrorCode};
 use tokio::sync::Semaphore;
 
-use super::reply::{Fault, Reply, wrong};
+use super::fault::{Fault, Reply, wrong};
 use super::{App, Options};
 
 /// Of one tenant, at once.
@@ -76,7 +76,9 @@ async fn admit(
     let handled = async move { (next.run(request).await, permit).0 };
     // A change is never left half made because its client went away.
     if is_change {
-        tokio::spawn(handled).await.map_err(|_| wrong("The request could not be finished."))
+        tokio::spawn(handled).await.map_err(|_| {
+            Error::new(ErrorCode::Internal, "The request could not be finished.", "Tell the operator.").into()
+        })
     } else {
         Ok(handled.await)
     }

@@ -13,12 +13,12 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use serde::Serialize;
-use skillcell::service::{Caller, Role};
+use skillcell::internal::{Caller, Role};
 use skillcell::{Error, ErrorCode, RunResult};
 use utoipa::ToSchema;
 
 use super::App;
-use super::reply::{Fault, Reply};
+use super::fault::{Fault, Reply};
 
 type Counters = Family<[(&'static str, String); 2], Counter>;
 

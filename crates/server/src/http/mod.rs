@@ -1,9 +1,12 @@
 //! The HTTP API, and MCP over streamable HTTP.
 
 mod approvals;
+mod body;
+mod fault;
 mod guard;
+mod mcp;
 mod metrics;
-mod reply;
+mod paging;
 mod routes;
 mod runs;
 mod sessions;
@@ -18,13 +21,14 @@ use std::time::Duration;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::GracefulShutdown;
 use hyper_util::service::TowerToHyperService;
-use skillcell::service::Service;
-use skillcell::{CancellationToken, Result, Runtime};
+use skillcell::internal::Service;
+use skillcell::{Result, Runtime};
 use tokio::net::TcpListener;
 use tokio::sync::{Mutex, Semaphore};
+use tokio_util::sync::CancellationToken;
 
+use self::mcp::Conversations;
 use self::metrics::Metrics;
-use self::tools::Conversations;
 
 const TIDY_EVERY: Duration = Duration::from_secs(60);
 /// How long replies get to be sent once the runs have ended.

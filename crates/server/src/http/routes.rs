@@ -8,8 +8,8 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{Content, Ref, ResponseBuilder};
 use utoipa::{Modify, OpenApi};
 
-use super::reply::Fault;
-use super::{App, approvals, guard, metrics, runs, sessions, skills, tenant, tools};
+use super::fault::Fault;
+use super::{App, approvals, guard, mcp, metrics, runs, sessions, skills, tenant, tools};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -84,7 +84,7 @@ pub(super) fn router(app: Arc<App>) -> Router {
         .route("/v1/audit/verification", get(tenant::verify_events))
         .route("/v1/tools", get(tools::list_tools))
         .route("/v1/tools/{name}", post(tools::call_tool))
-        .route("/mcp", any(tools::mcp))
+        .route("/mcp", any(mcp::mcp))
         .route("/metrics", get(metrics::metrics))
         .route("/healthz", get(metrics::health))
         .route("/openapi.json", get(async || Json(Api::openapi())))

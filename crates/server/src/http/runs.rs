@@ -9,14 +9,15 @@ use axum::response::{IntoResponse, Response, Sse};
 use axum::{Extension, Json};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use skillcell::service::{Caller, News, Run};
-use skillcell::{RunResult, Status};
+use skillcell::internal::{Caller, News, Run};
+use skillcell::{RunResult, RunStatus};
 use tokio::time::Instant;
 use utoipa::{IntoParams, ToSchema};
 
-use super::reply::{Given, Reply, wrong};
+use super::body::Given;
+use super::fault::{Reply, wrong};
 
-const WAIT_SECONDS: f64 = 45.0;
+const WAIT_SECONDS: f64 = skillcell::internal::WAIT.as_secs_f64();
 const MAX_WAIT_SECONDS: f64 = 3600.0;
 
 /// Either `skill_name` and `script_name`, or `command`.
@@ -57,7 +58,7 @@ fn deadline(seconds: Option<f64>) -> Reply<Instant> {
 
 async fn result(run: Run, deadline: Instant) -> Reply<Json<RunResult>> {
     let mut result = run.until(deadline).await?;
-    if result.status == Status::Running {
+    if result.status == RunStatus::Running {
         result.hint = Some(format!("Ask again with `GET /v1/runs/{}`.", result.run_id));
     }
     Ok(Json(result))
@@ -71,12 +72,10 @@ async fn result(run: Run, deadline: Instant) -> Reply<Json<RunResult>> {
 pub(super) async fn start_run(
     Extension(caller): Extension<Caller>,
     headers: HeaderMap,
-    Query(waiting): Query<Waiting>,
     Given(mut arguments): Given<Map<String, Value>>,
 ) -> Reply<Json<RunResult>> {
     let given = arguments.remove("wait_seconds").filter(|seconds| !seconds.is_null());
-    let deadline =
-        deadline(given.map_or(waiting.wait_seconds.or(Some(WAIT_SECONDS)), |seconds| seconds.as_f64()))?;
+    let deadline = deadline(given.map_or(Some(WAIT_SECONDS), |seconds| seconds.as_f64()))?;
     let key = headers.get("idempotency-key").filter(|key| !key.is_empty()).map(hex::encode);
     result(caller.start_run(arguments, key).await?, deadline).await
 }

@@ -6,11 +6,13 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use axum::{Extension, Json};
 use serde::{Deserialize, Serialize};
-use skillcell::service::Caller;
+use skillcell::internal::Caller;
 use skillcell::{FileInfo, SessionInfo};
 use utoipa::ToSchema;
 
-use super::reply::{Binary, Given, Paging, Reply, attachment, list, receive};
+use super::body::{Binary, Given, attachment, receive};
+use super::fault::Reply;
+use super::paging::{Paging, list};
 
 list!(Sessions, sessions: SessionInfo);
 list!(Files, files: FileInfo);

@@ -6,13 +6,13 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use serde::{Deserialize, Serialize};
-use skillcell::service::{Caller, Role, Version};
-use skillcell::{Check, LoadedSkill, Page, Skill};
+use skillcell::internal::{Caller, Role, Version};
+use skillcell::{LoadedSkill, NeedsReport, Page, Skill};
 use utoipa::{IntoParams, ToSchema};
 
-use super::reply::{Binary, Paging, Reply, attachment, list, receive};
-
-const MAX_ARCHIVE_BYTES: u64 = 256 << 20;
+use super::body::{Binary, attachment, receive};
+use super::fault::Reply;
+use super::paging::{Paging, list};
 
 list!(Skills, skills: Skill);
 list!(Versions, versions: Version);
@@ -45,16 +45,16 @@ pub(super) async fn load_skill(
     Extension(caller): Extension<Caller>,
     Path(id): Path<String>,
 ) -> Reply<Json<LoadedSkill>> {
-    Ok(Json(caller.runtime().load(&id).await?))
+    Ok(Json(caller.runtime().load_skill(&id).await?))
 }
 
 /// What a skill needs, and what is missing
-#[utoipa::path(get, path = "/v1/skills/{id}/needs", params(("id" = String, Path)), responses((status = 200, body = Check)))]
+#[utoipa::path(get, path = "/v1/skills/{id}/needs", params(("id" = String, Path)), responses((status = 200, body = NeedsReport)))]
 pub(super) async fn check_skill(
     Extension(caller): Extension<Caller>,
     Path(id): Path<String>,
-) -> Reply<Json<Check>> {
-    Ok(Json(caller.runtime().check(&id).await?))
+) -> Reply<Json<NeedsReport>> {
+    Ok(Json(caller.runtime().check_skill(&id).await?))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -74,10 +74,9 @@ pub(super) async fn read_skill_file(
     Query(reading): Query<Reading>,
 ) -> Reply<Response> {
     Ok(match reading.raw {
-        Some(true) => attachment(caller.runtime().open(&id, &path).await?, &path),
-        _ => {
-            Json(caller.runtime().read(&id, &path, reading.offset.unwrap_or_default()).await?).into_response()
-        }
+        Some(true) => attachment(caller.runtime().open_resource(&id, &path).await?, &path),
+        _ => Json(caller.runtime().read_resource(&id, &path, reading.offset.unwrap_or_default()).await?)
+            .into_response(),
     })
 }
 
@@ -97,7 +96,7 @@ pub(super) async fn upload_skill(
     body: Body,
 ) -> Reply<(StatusCode, Json<Uploaded>)> {
     caller.require(Role::Approve)?;
-    let archive = receive(&caller, body, MAX_ARCHIVE_BYTES).await?;
+    let archive = receive(&caller, body, skillcell::internal::MAX_SKILL_BYTES).await?;
     let (skill, version) = caller.upload_skill(archive).await?;
     Ok((StatusCode::CREATED, Json(Uploaded { skill, digest: version.digest })))
 }

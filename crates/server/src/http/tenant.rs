@@ -5,14 +5,16 @@ use axum::http::StatusCode;
 use axum::{Extension, Json};
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use skillcell::service::{Caller, Role, TenantPolicy};
-use skillcell::{Event, EventKind, LogFilter, Secret, SecretInfo, Verification};
+use skillcell::internal::{Caller, Role, TenantPolicy};
+use skillcell::{AuditEvent, AuditEventKind, AuditFilter, AuditVerification, Secret, SecretInfo};
 use utoipa::{IntoParams, ToSchema};
 
-use super::reply::{Given, Paging, Reply, list, wrong};
+use super::body::Given;
+use super::fault::{Reply, wrong};
+use super::paging::{Paging, list};
 
 list!(Secrets, secrets: SecretInfo);
-list!(Events, events: Event);
+list!(Events, events: AuditEvent);
 
 /// List the tenant's secrets and the user's, without their values
 #[utoipa::path(get, path = "/v1/secrets", params(Paging), responses((status = 200, body = Secrets)))]
@@ -100,7 +102,7 @@ pub(super) struct Filter {
     skill: Option<String>,
     run_id: Option<String>,
     #[param(inline)]
-    kind: Option<EventKind>,
+    kind: Option<AuditEventKind>,
     status: Option<String>,
     /// In seconds since 1970.
     since: Option<i64>,
@@ -122,12 +124,12 @@ pub(super) async fn list_events(
         .transpose()
         .map_err(|_| wrong("The cursor is not one of ours."))?;
     let mut filter =
-        before.into_iter().fold(LogFilter::default().limit(paging.limit() + 1), LogFilter::before);
-    filter = given.skill.into_iter().fold(filter, LogFilter::skill);
-    filter = given.run_id.into_iter().fold(filter, LogFilter::run);
-    filter = given.kind.into_iter().fold(filter, LogFilter::kind);
-    filter = given.status.into_iter().fold(filter, LogFilter::status);
-    let mut events = caller.log(given.since.into_iter().fold(filter, LogFilter::since)).await?;
+        before.into_iter().fold(AuditFilter::default().limit(paging.limit() + 1), AuditFilter::before);
+    filter = given.skill.into_iter().fold(filter, AuditFilter::skill);
+    filter = given.run_id.into_iter().fold(filter, AuditFilter::run);
+    filter = given.kind.into_iter().fold(filter, AuditFilter::kind);
+    filter = given.status.into_iter().fold(filter, AuditFilter::status);
+    let mut events = caller.audit_events(given.since.into_iter().fold(filter, AuditFilter::since)).await?;
     events.reverse();
     let has_more = events.len() > paging.limit() as usize;
     events.truncate(paging.limit() as usize);
@@ -138,7 +140,7 @@ pub(super) async fn list_events(
 /// Check the tenant's audit trail
 ///
 /// Needs the role `admin`.
-#[utoipa::path(get, path = "/v1/audit/verification", responses((status = 200, body = Verification)))]
-pub(super) async fn verify_events(Extension(caller): Extension<Caller>) -> Reply<Json<Verification>> {
-    Ok(Json(caller.verify_log().await?))
+#[utoipa::path(get, path = "/v1/audit/verification", responses((status = 200, body = AuditVerification)))]
+pub(super) async fn verify_events(Extension(caller): Extension<Caller>) -> Reply<Json<AuditVerification>> {
+    Ok(Json(caller.verify_audit().await?))
 }

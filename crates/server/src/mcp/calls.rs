@@ -1,7 +1,7 @@
 //! `tools/call`: progress, cancellation, and asking the person through the client.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use base64::Engine;
@@ -10,13 +10,14 @@ use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+use skillcell::internal::{REQUEST_SECONDS, locked, question_after};
 use skillcell::{Answer, CallOptions, Question, ToolOutput, Toolbox};
 use tokio::sync::{mpsc, watch};
 
 use super::{Reply, wire};
 
 /// How long a question can be answered, as long as a pending request lasts.
-const LIFETIME: Duration = Duration::from_secs(3600);
+const LIFETIME: Duration = Duration::from_secs(REQUEST_SECONDS as u64);
 const MAX_OPEN_QUESTIONS: usize = 256;
 /// The key of our one input request.
 const APPROVAL: &str = "approval";
@@ -49,10 +50,6 @@ struct Issued {
     call: (String, Value),
     question: Question,
     at: Instant,
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Calls {
@@ -115,7 +112,7 @@ impl Calls {
                 .filter(|issued| issued.call == call && issued.at.elapsed() < LIFETIME);
             let question = match state.split_once('.') {
                 Some((run, mark)) if self.asking == Asking::Anywhere && mark == mark_of(&call) => {
-                    self.toolbox.question_after(run).await
+                    question_after(&self.toolbox, run).await
                 }
                 _ => issued.map(|issued| issued.question),
             };

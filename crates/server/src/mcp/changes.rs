@@ -20,13 +20,12 @@ impl<'a> Changes<'a> {
         changes
     }
 
-    /// Returns when a skill has come, gone, or changed its name or description.
-    pub async fn next(&mut self) {
+    /// After a pause, whether a skill has come, gone, or changed its name or description.
+    pub async fn has_changed(&mut self) -> bool {
         let before = self.seen;
-        while self.seen == before {
-            tokio::time::sleep(self.pause).await;
-            self.look().await;
-        }
+        tokio::time::sleep(self.pause).await;
+        self.look().await;
+        self.seen != before
     }
 
     async fn look(&mut self) {

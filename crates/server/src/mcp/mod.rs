@@ -13,7 +13,8 @@ use rmcp::service::{NotificationContext, RequestContext, ServerInitializeError, 
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use skillcell::{CancellationToken, Catalog, Runtime, Toolbox};
+use skillcell::{Catalog, Runtime, Toolbox};
+use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::calls::Asking;
 use self::calls::Calls;
@@ -35,7 +36,7 @@ pub async fn serve_stdio(
     wait: Duration,
     stop: CancellationToken,
 ) -> Result<(), String> {
-    let server = Server::new(runtime, toolbox, wait, Asking::Here).await;
+    let server = Server::new(runtime, toolbox, wait, Asking::Here);
     let toolbox = Arc::clone(&server.calls.toolbox);
     let ended = CancellationToken::new();
     let on_end = ended.clone();
@@ -74,9 +75,7 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    /// Unless it `asking`, it puts no question to its client.
-    pub async fn new(runtime: Runtime, toolbox: Toolbox, wait: Duration, asking: Asking) -> Self {
-        let instructions = toolbox.instructions().await;
+    pub fn new(runtime: Runtime, toolbox: Toolbox, wait: Duration, asking: Asking) -> Self {
         let calls = Arc::new(Calls::new(toolbox, wait, asking));
         let capabilities = json!({
             "tools": {"listChanged": true},
@@ -86,8 +85,7 @@ impl Server {
         });
         let mut info = ServerConfig::default();
         info.capabilities = wire(capabilities).unwrap_or_default();
-        (info.server_info, info.instructions) =
-            (Implementation::new("skillcell", env!("CARGO_PKG_VERSION")), Some(instructions));
+        info.server_info = Implementation::new("skillcell", env!("CARGO_PKG_VERSION"));
         Self { runtime, calls, info }
     }
 
@@ -107,6 +105,24 @@ impl Server {
 impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
         self.info.clone()
+    }
+
+    // A server can outlast many clients, and each is told of the skills as they are when it comes.
+    async fn initialize(
+        &self,
+        request: InitializeRequestParams,
+        context: Context,
+    ) -> Reply<InitializeResult> {
+        context.peer.set_peer_info(request.clone());
+        let mut result = self.negotiate_initialize(&request)?;
+        result.instructions = Some(self.toolbox().instructions().await);
+        Ok(result)
+    }
+
+    async fn discover(&self, _: Context) -> Reply<DiscoverResult> {
+        let mut info = self.get_info();
+        info.instructions = Some(self.toolbox().instructions().await);
+        Ok(DiscoverResult::from_server_info(self.supported_protocol_versions().into_owned(), info))
     }
 
     async fn list_tools(&self, _: Paging, _: Context) -> Reply<ListToolsResult> {
@@ -165,7 +181,9 @@ impl ServerHandler for Server {
         tokio::spawn(async move {
             let mut changes = Changes::since_now(&runtime).await;
             while !peer.is_transport_closed() {
-                changes.next().await;
+                if !changes.has_changed().await {
+                    continue;
+                }
                 _ = tokio::join!(
                     peer.notify_tool_list_changed(),
                     peer.notify_prompt_list_changed(),
@@ -191,7 +209,7 @@ impl ServerHandler for Server {
             tokio::select! {
                 () = context.cancelled() => return Ok(()),
                 // The sink refuses those that the client did not ask for.
-                () = changes.next() => {
+                has_changed = changes.has_changed() => if has_changed {
                     let _ = tokio::join!(sink.notify_tool_list_changed(), sink.notify_prompt_list_changed(), sink.notify_resource_list_changed());
                 }
             }

@@ -7,6 +7,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 use rmcp::ErrorData;
 use rmcp::model::{GetPromptRequestParams, PaginatedRequestParams};
 use serde_json::{Value, json};
+use skillcell::internal::{StandardSkill, media_type, standard_name};
 use skillcell::{Catalog, Error, Runtime, Skill};
 
 use super::Reply;
@@ -18,7 +19,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'
 /// The part of a URI before a file's path. It must end in a name that the standard allows, so the id comes
 /// first wherever the name alone would not lead back to the skill.
 fn root(skill: &Skill) -> String {
-    let name = skill.standard_name();
+    let name = standard_name(&skill.name);
     if name == skill.handle() { format!("{name}/") } else { format!("{}/{name}/", skill.id) }
 }
 
@@ -68,7 +69,7 @@ pub(super) fn prompts(catalog: &Catalog, request: Option<PaginatedRequestParams>
 
 pub(super) async fn prompt(runtime: &Runtime, request: GetPromptRequestParams) -> Reply<Value> {
     let skill = runtime
-        .load(&request.name)
+        .load_skill(&request.name)
         .await
         .map_err(|error| ErrorData::invalid_params(explain(&error), None))?;
     let task =
@@ -89,7 +90,7 @@ pub(super) async fn prompt(runtime: &Runtime, request: GetPromptRequestParams) -
 pub(super) fn resources(catalog: &Catalog, request: Option<PaginatedRequestParams>) -> Reply<Value> {
     page(catalog.search(""), request, "resources", |skill| {
         Some(
-            json!({"uri": uri(skill, "SKILL.md"), "name": skill.standard_name(), "description": skill.description, "mimeType": "text/markdown"}),
+            json!({"uri": uri(skill, "SKILL.md"), "name": standard_name(&skill.name), "description": skill.description, "mimeType": "text/markdown"}),
         )
     })
 }
@@ -99,35 +100,38 @@ pub(super) async fn resource(runtime: Runtime, uri: String) -> Reply<Value> {
     let not_found = |why: String| ErrorData::resource_not_found(format!("{uri}: {why}"), None);
     let (skill, path) = locate(&catalog, &uri)
         .ok_or_else(|| not_found("no skill has this URI. An example: skill://NAME/SKILL.md".into()))?;
-    let (skill, mut bytes) = (skill.clone(), Vec::new());
-    if path == "SKILL.md" {
-        bytes = super::blocking(move || skill.package())
+    let skill = skill.clone();
+    let bytes = if path == "SKILL.md" {
+        super::blocking(move || StandardSkill::of(&skill))
             .await?
             .map_err(|error| not_found(explain(&error)))?
-            .manifest;
+            .manifest
     } else {
-        let file = runtime.open(&skill.id, &path).await.map_err(|error| not_found(explain(&error)))?;
-        file.take(MAX_RESOURCE_BYTES + 1)
-            .read_to_end(&mut bytes)
-            .map_err(|cause| not_found(cause.to_string()))?;
-    }
+        let file =
+            runtime.open_resource(&skill.id, &path).await.map_err(|error| not_found(explain(&error)))?;
+        let read = move || {
+            let mut bytes = Vec::new();
+            file.take(MAX_RESOURCE_BYTES + 1).read_to_end(&mut bytes).map(|_| bytes)
+        };
+        super::blocking(read).await?.map_err(|cause| not_found(cause.to_string()))?
+    };
     if bytes.len() as u64 > MAX_RESOURCE_BYTES {
         return Err(ErrorData::invalid_params(format!("{uri} is over 16 MiB. Have a script read it."), None));
     }
-    let media_type = mime_guess::from_path(&path).first_raw();
+    // A client checks the bytes against a digest, so only exact UTF-8 can go as text.
     let content = match std::str::from_utf8(&bytes).ok().filter(|text| !text.contains('\0')) {
         Some(text) => {
-            json!({"uri": uri, "mimeType": media_type.filter(|kind| !kind.starts_with("video/")).unwrap_or("text/plain"), "text": text})
+            json!({"uri": uri, "mimeType": media_type(&path, true), "text": text})
         }
         None => {
-            json!({"uri": uri, "mimeType": media_type.unwrap_or("application/octet-stream"), "blob": base64::prelude::BASE64_STANDARD.encode(&bytes)})
+            json!({"uri": uri, "mimeType": media_type(&path, false), "blob": base64::prelude::BASE64_STANDARD.encode(&bytes)})
         }
     };
     Ok(json!({ "contents": [content] }))
 }
 
 fn entry(skill: &Skill) -> Result<Value, String> {
-    let package = skill.package().map_err(|error| explain(&error))?;
+    let package = StandardSkill::of(skill).map_err(|error| explain(&error))?;
     let files = package.files.iter().map(|file| json!({"uri": uri(skill, &file.path), "digest": format!("sha256:{}", file.sha256), "size": file.size}));
     let entry = json!({"uri": uri(skill, "SKILL.md"), "frontmatter": package.frontmatter, "resources": files.collect::<Vec<_>>()});
     // One entry that breaks the extension's rules would fail the whole listing.
@@ -137,9 +141,12 @@ fn entry(skill: &Skill) -> Result<Value, String> {
 
 pub(super) fn list(catalog: &Catalog, request: Option<PaginatedRequestParams>) -> Reply<Value> {
     page(catalog.search(""), request, "skills", |skill| {
-        entry(skill)
-            .inspect_err(|why| eprintln!("note: skills/list leaves out {}: {}", skill.id, why.escape_debug()))
-            .ok()
+        let note = |why: &String| match format!("skills/list leaves out {}: {}", skill.id, why.escape_debug())
+        {
+            note if tracing::dispatcher::has_been_set() => tracing::warn!("{note}"),
+            note => eprintln!("note: {note}"),
+        };
+        entry(skill).inspect_err(note).ok()
     })
 }
 

@@ -9,13 +9,15 @@ use serde_json::json;
 use skillcell_format::fold;
 use skillcell_sandbox::Masks;
 
-use super::{Access, ApprovalRequest, complete};
-use crate::audit::EventKind;
+use super::{ApprovalRequest, complete};
+use crate::access::Access;
+use crate::audit::AuditEventKind;
+use crate::bundle::Bundle;
 use crate::error::{Error, ErrorCode, Result};
 use crate::host::now;
-use crate::run::{Bundle, Plan};
+use crate::plan::Plan;
 use crate::runtime::Runtime;
-use crate::store::{GrantRow, RequestRow, Store};
+use crate::store::{GrantRow, Store};
 use crate::text::{nearest, quote};
 
 const ANYWHERE: &str = "anywhere";
@@ -103,7 +105,7 @@ pub struct Grant {
     /// The digest that was approved.
     pub digest: Option<String>,
     /// `anywhere`, `managed`, `session:ID`, or a folder's path.
-    pub scope: String,
+    pub place: String,
     /// The packages that were approved.
     pub packages: Vec<String>,
     /// The hosts that it opens.
@@ -122,7 +124,7 @@ impl From<GrantRow> for Grant {
             skill_name,
             skill_id,
             digest,
-            scope: row.scope,
+            place: row.scope,
             packages: row.packages.into_iter().collect(),
             hosts: row.access.hosts.into_iter().collect(),
             secrets: row.access.secrets.into_iter().collect(),
@@ -131,47 +133,10 @@ impl From<GrantRow> for Grant {
     }
 }
 
-/// A request that waits for a person, or for the one run that it was approved for.
-#[derive(Clone, Debug, Serialize)]
-#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
-#[non_exhaustive]
-pub struct PendingRequest {
-    /// What [`Runtime::approve_request`] takes.
-    pub request_id: String,
-    /// What was asked.
-    #[serde(flatten)]
-    pub request: ApprovalRequest,
-    /// Whether it has been approved for one run that has not come yet.
-    pub approved_once: bool,
-    /// In seconds since 1970.
-    pub expires_at: i64,
-}
-
-/// Everything that has been approved or is waiting.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct Approvals {
-    /// By skill.
-    pub grants: Vec<Grant>,
-    /// The oldest first.
-    pub pending: Vec<PendingRequest>,
-}
-
 impl Runtime {
-    /// Stores a grant for a skill as it is now, and returns what it covers. This is a person's decision:
-    /// never let a model reach it.
-    pub async fn approve(&self, skill: &str, place: GrantPlace) -> Result<ApprovalRequest> {
-        self.approve_with(skill, place, Access::default()).await
-    }
-
-    /// Like [`Runtime::approve`], and adds these hosts and secrets to the grant. It opens no others, whatever
-    /// the skill asks for.
-    pub async fn approve_with(
-        &self,
-        skill: &str,
-        place: GrantPlace,
-        access: Access,
-    ) -> Result<ApprovalRequest> {
+    /// Stores a grant for a skill as it is now, or adds to the one that it has, and returns what it covers. It opens these
+    /// hosts and secrets and no others, whatever the skill asks for. This is a person's decision: never let a model reach it.
+    pub async fn grant(&self, skill: &str, place: GrantPlace, access: Access) -> Result<ApprovalRequest> {
         let access = access.checked()?;
         let folder = if let GrantPlace::Folder(folder) = &place { Some(folder.as_path()) } else { None };
         let plan = Plan::for_granting(self, skill, folder).await?;
@@ -180,8 +145,12 @@ impl Runtime {
         let scope =
             if place == GrantPlace::Anywhere { ANYWHERE.into() } else { Scope::of(&plan).to_string() };
         request.show_access(&access, &Access::default());
-        self.record(EventKind::Approved, [request.to_event(), json!({ "scope": scope })], &Masks::default())
-            .await?;
+        self.record(
+            AuditEventKind::Approved,
+            [request.to_event(), json!({"scope": "always", "place": scope})],
+            &Masks::default(),
+        )
+        .await?;
         let grant = self.store.put_grant(row(&request, scope), files).await?;
         let held = grant.access.and(&plan.configured());
         request.show_access(&held, &plan.configured());
@@ -206,39 +175,6 @@ impl Runtime {
         Ok(request)
     }
 
-    /// Approves a pending request, as a grant or for that exact run `once`, and returns what was asked.
-    pub async fn approve_request(&self, request_id: &str, once: bool) -> Result<ApprovalRequest> {
-        let (id, pending) = (request_id.to_owned(), self.pending(request_id).await?);
-        let answer = json!({"request_id": id, "scope": if once { "once" } else { &pending.scope }});
-        self.record(EventKind::Approved, [pending.request.to_event(), answer], &Masks::default()).await?;
-        let found = match once {
-            true => self.store.approve_once(id).await?,
-            false => self.store.approve_always(id, |found| row(&found.request, found.scope.clone())).await?,
-        };
-        found.map(|found| found.request).ok_or_else(|| not_waiting(request_id))
-    }
-
-    /// Records that a person said no to a pending request. It can still be approved, since some clients
-    /// decline without showing the question.
-    pub async fn decline_request(&self, request_id: &str, reason: &str) -> Result<()> {
-        let request = self.pending(request_id).await?.request;
-        self.record(
-            EventKind::Declined,
-            [request.to_event(), json!({"request_id": request_id, "reason": reason})],
-            &Masks::default(),
-        )
-        .await
-    }
-
-    pub(crate) async fn pending(&self, id: &str) -> Result<RequestRow> {
-        self.store
-            .requests()
-            .await?
-            .into_iter()
-            .find(|row| row.id == id && !row.approved_once)
-            .ok_or_else(|| not_waiting(id))
-    }
-
     /// The command that adds `access` to the skill's grant for the plan's workspace.
     pub(crate) fn how_to_grant(&self, plan: &Plan, bundle: &Bundle, access: &Access) -> String {
         if self.tenant.is_some() {
@@ -251,23 +187,23 @@ impl Runtime {
         format!("`{} approve {}{}`{place}", self.command(), quote(bundle.skill.handle()), access.options())
     }
 
-    /// The grants and the pending requests.
-    pub async fn approvals(&self) -> Result<Approvals> {
-        let pending = self.store.requests().await?.into_iter().map(|row| PendingRequest {
-            request_id: row.id,
-            request: row.request,
-            approved_once: row.approved_once,
-            expires_at: row.expires_at,
-        });
-        Ok(Approvals {
-            pending: pending.collect(),
-            grants: self.store.grants().await?.into_iter().map(Grant::from).collect(),
-        })
+    /// Removes the grants and requests of a skill, by name or id, even if the skill is gone. Returns the grants.
+    pub async fn revoke(&self, skill: &str) -> Result<Vec<Grant>> {
+        if skill.is_empty() {
+            return Err(Error::arguments(
+                "The skill's name is empty.",
+                "Name the skill whose grants are to go.",
+            ));
+        }
+        self.remove_grants(Some(skill)).await
     }
 
-    /// Removes the grants and requests of a skill, by name or id, even if the skill is gone. `None` removes
-    /// those for commands with no skill. Returns the grants that were removed.
-    pub async fn revoke(&self, skill: Option<&str>) -> Result<Vec<Grant>> {
+    /// The same for commands that name no skill.
+    pub async fn revoke_commands(&self) -> Result<Vec<Grant>> {
+        self.remove_grants(None).await
+    }
+
+    async fn remove_grants(&self, skill: Option<&str>) -> Result<Vec<Grant>> {
         let wanted = skill.unwrap_or_default();
         let catalog = self.catalog().await;
         let known = skill.and_then(|skill| catalog.find(skill).ok());
@@ -301,18 +237,13 @@ impl Runtime {
         }
         let revoked: Vec<Grant> = meant.iter().cloned().map(Grant::from).collect();
         let name = known.map(|skill| skill.name.as_str()).or(skill);
-        self.record(EventKind::Revoked, [json!({"skill_name": name, "grants": revoked})], &Masks::default())
-            .await?;
+        self.record(
+            AuditEventKind::Revoked,
+            [json!({"skill_name": name, "grants": revoked})],
+            &Masks::default(),
+        )
+        .await?;
         self.store.remove_grants(meant, requests.into_iter().map(|pending| pending.id).collect()).await?;
         Ok(revoked)
     }
-}
-
-fn not_waiting(id: &str) -> Error {
-    let message = format!("No request `{id}` is waiting; it may have expired or been answered.");
-    Error::new(
-        ErrorCode::RequestNotFound,
-        message,
-        "Run it again for a new one, or see `skillcell approvals list`.",
-    )
 }

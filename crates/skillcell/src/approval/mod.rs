@@ -1,22 +1,24 @@
 //! Whether a run may go ahead: the manifest's tool list, then the closest rule, then a grant, then a person.
 
-mod access;
 mod grant;
+mod pending;
 mod policy;
 mod request;
+mod subject;
 
 use skillcell_format::{FileIndex, Lookup, RelPath, Tool};
 
-pub use self::access::Access;
-pub(crate) use self::access::host_rules;
 pub(crate) use self::grant::Scope;
-pub use self::grant::{Approvals, Grant, GrantPlace, PendingRequest};
-pub(crate) use self::policy::{Mode, Policy};
+pub use self::grant::{Grant, GrantPlace};
+pub use self::pending::{Approvals, PendingRequest};
 use self::policy::{Subject, Work};
-pub use self::request::{Answer, ApprovalRequest, Approver, Changes};
-use crate::audit::EventKind;
+pub use self::request::{Answer, ApprovalRequest, Approver, ChangesSinceGrant};
+use crate::access::Access;
+use crate::audit::AuditEventKind;
+use crate::bundle::Bundle;
+use crate::config::{Mode, Policy};
 use crate::error::Result;
-use crate::run::{Action, Bundle, Plan};
+use crate::plan::{Action, Plan};
 use crate::runtime::Runtime;
 use crate::store::Store;
 
@@ -118,8 +120,10 @@ pub(crate) async fn authorize<'a>(
     match approver.decide(&request).await {
         Answer::Once(reason) => authorized(&wanted, reason),
         Answer::Always(reason) => {
-            let answer = serde_json::json!({"scope": scope, "reason": reason});
-            runtime.record(EventKind::Approved, [request.to_event(), answer], &Default::default()).await?;
+            let answer = serde_json::json!({"scope": "always", "place": scope, "reason": reason});
+            runtime
+                .record(AuditEventKind::Approved, [request.to_event(), answer], &Default::default())
+                .await?;
             store.put_grant(grant::row(&request, scope), files).await?;
             authorized(&wanted, reason)
         }
@@ -194,7 +198,7 @@ async fn complete(store: &Store, plan: &Plan, request: &mut ApprovalRequest) -> 
         store.last_grant(bundle.skill.id.clone(), bundle.skill.name.clone()).await?
     {
         let packages = request.all_packages().difference(&grant.packages).cloned().collect();
-        request.changes = Some(Changes::between(&granted, &files, packages));
+        request.changes = Some(ChangesSinceGrant::between(&granted, &files, packages));
         if grant.skill_id == bundle.skill.id {
             wanted = wanted.and(&grant.access);
         }

@@ -1,28 +1,7 @@
 //! Which rule applies to a run. A pure function of the configuration and what is to run.
 
-use serde::Deserialize;
-
 use crate::catalog::Origin;
-use crate::config::Approval;
-
-/// From the most permissive to the least.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Mode {
-    #[serde(alias = "approve")]
-    Allow,
-    #[serde(alias = "prompt")]
-    Ask,
-    Deny,
-}
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Policy {
-    pub user: Approval,
-    /// Each can only make the user's verdict stricter.
-    pub projects: Vec<Approval>,
-}
+use crate::config::{Approval, Mode, Policy};
 
 /// A skill, as far as rules are concerned.
 pub(crate) struct Subject<'a> {

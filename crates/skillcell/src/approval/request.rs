@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use skillcell_format::{FileIndex, printable_line};
 
-use super::Access;
+use crate::access::Access;
 use crate::text::{quote, some_of};
 
 /// Decides on a run that neither a rule nor a grant covers.
@@ -90,7 +90,7 @@ pub struct ApprovalRequest {
     /// The user's folder that the run can write to; `None` for a managed workspace.
     pub workspace: Option<String>,
     /// `None` if the skill has had no grant.
-    pub changes: Option<Changes>,
+    pub changes: Option<ChangesSinceGrant>,
 }
 
 /// How a skill differs from what its last grant covered.
@@ -98,7 +98,7 @@ pub struct ApprovalRequest {
 #[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[serde(default)]
 #[non_exhaustive]
-pub struct Changes {
+pub struct ChangesSinceGrant {
     /// New files.
     pub added: Vec<String>,
     /// Files with other content.
@@ -109,7 +109,7 @@ pub struct Changes {
     pub packages: Vec<String>,
 }
 
-impl Changes {
+impl ChangesSinceGrant {
     pub(crate) fn between(old: &FileIndex, new: &FileIndex, packages: Vec<String>) -> Self {
         let only_in = |one: &FileIndex, other: &FileIndex| {
             one.0.keys().filter(|path| !other.0.contains_key(*path)).map(ToString::to_string).collect()
@@ -201,7 +201,7 @@ impl fmt::Display for ApprovalRequest {
         row("Secrets", &self.secrets.join(", "))?;
         self.notes.iter().try_for_each(|note| row("Note", note))?;
         let Some(changes) = &self.changes else { return Ok(()) };
-        if *changes == Changes::default() {
+        if *changes == ChangesSinceGrant::default() {
             return row("Changes", "none since the last grant");
         }
         row("Changes", "since the last grant:")?;

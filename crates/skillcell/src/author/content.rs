@@ -5,12 +5,12 @@ use std::process::{Command, Stdio};
 use pulldown_cmark::{Event, Parser, Tag};
 use skillcell_format::{Entry, Lookup, RelPath, Tree};
 
-use super::Problem;
+use super::ValidationProblem;
+use crate::bundle::Bundle;
 use crate::catalog::Skill;
 use crate::environment::Finder;
 use crate::error::Result;
 use crate::needs::{Ecosystem, javascript_fault, tables};
-use crate::run::Bundle;
 use crate::runner::Runner;
 use crate::runtime::Runtime;
 use crate::text::pattern;
@@ -26,18 +26,18 @@ for number, path in enumerate(sys.argv[1:]):
         print(number, getattr(error, 'lineno', None) or 1, getattr(error, 'msg', 'it is not Python'))
 ";
 
-pub(super) fn problems(runtime: &Runtime, skill: &Skill) -> Result<Vec<Problem>> {
+pub(super) fn problems(runtime: &Runtime, skill: &Skill) -> Result<Vec<ValidationProblem>> {
     let bundle = Bundle::of(runtime, skill)?;
     let (snapshot, mut problems, mut python) = (&bundle.snapshot, Vec::new(), Vec::new());
     let read = |path: &RelPath| {
         skillcell_format::decode(&snapshot.read(path, MAX_FILE_BYTES).unwrap_or_default()).into_owned()
     };
     let unparsed = |path: &RelPath, line, why: &str| {
-        Problem::warning(path.as_str(), &read(path), line, format!("This does not parse: {why}."))
+        ValidationProblem::warning(path.as_str(), &read(path), line, format!("This does not parse: {why}."))
     };
     for (path, entry) in snapshot.tree.entries() {
         match (entry, snapshot.tree.follow(path)) {
-            (Entry::Link(_), Lookup::Outside | Lookup::Missing) => problems.push(Problem::warning(
+            (Entry::Link(_), Lookup::Outside | Lookup::Missing) => problems.push(ValidationProblem::warning(
                 path.as_str(),
                 "",
                 1,
@@ -83,7 +83,7 @@ pub(super) fn problems(runtime: &Runtime, skill: &Skill) -> Result<Vec<Problem>>
             Some(unparsed(python.get(found[1].parse::<usize>().ok()?)?, found[2].parse().ok()?, &found[3]))
         }));
     } else if let Some(first) = python.first() {
-        problems.push(Problem::warning(
+        problems.push(ValidationProblem::warning(
             first.as_str(),
             "",
             1,
@@ -107,7 +107,7 @@ pub(super) fn problems(runtime: &Runtime, skill: &Skill) -> Result<Vec<Problem>>
         let (text, what) = (read(path), if is_known { "needs the package" } else { "imports" });
         let message =
             format!("This {what} `{name}`, which the skill does not declare. Name the package in {home}.");
-        problems.push(Problem::warning(
+        problems.push(ValidationProblem::warning(
             path.as_str(),
             &text,
             text.lines().position(imports_it).unwrap_or_default() + 1,
@@ -118,7 +118,7 @@ pub(super) fn problems(runtime: &Runtime, skill: &Skill) -> Result<Vec<Problem>>
 }
 
 /// Agents read a path from the top of the skill, and Markdown viewers from the file, so either will do.
-fn dead_links(tree: &Tree, file: &RelPath, text: &str) -> Vec<Problem> {
+fn dead_links(tree: &Tree, file: &RelPath, text: &str) -> Vec<ValidationProblem> {
     let dead = Parser::new(text).into_offset_iter().filter_map(|(event, span)| {
         let Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. }) = event else {
             return None;
@@ -133,7 +133,7 @@ fn dead_links(tree: &Tree, file: &RelPath, text: &str) -> Vec<Problem> {
         let is_local = !pattern!(r"^$|^[A-Za-z][\w+.-]*:|^/|^\.+/?$|[{<$@]").is_match(&target);
         let line = text[..span.start].matches('\n').count() + 1;
         (is_local && !exists(file.folder()) && !exists("")).then(|| {
-            Problem::warning(
+            ValidationProblem::warning(
                 file.as_str(),
                 text,
                 line,

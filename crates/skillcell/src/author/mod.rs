@@ -8,8 +8,8 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-pub use self::pack::Packed;
-pub use self::validate::{Problem, Severity, Validation};
+pub use self::pack::PackReport;
+pub use self::validate::{Severity, Validation, ValidationProblem};
 use crate::error::{At, Error, Result};
 use crate::runtime::Runtime;
 

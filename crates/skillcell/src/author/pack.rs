@@ -1,27 +1,29 @@
 //! A skill as a zip whose bytes depend only on its files and their execute bits.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufWriter};
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::Serialize;
 use skillcell_format::{Entry, FileIndex, Lookup, Tree};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, DateTime, ZipWriter};
 
+use crate::disk::follow;
 use crate::error::{At, Error, ErrorCode, Result};
-use crate::host::{blocking, follow};
 use crate::runtime::Runtime;
-use crate::text::{new_id, pattern};
+use crate::task::blocking;
+use crate::text::pattern;
 
 /// A zip that was written.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
-pub struct Packed {
+pub struct PackReport {
     /// Where it is.
-    pub path: String,
-    /// The skill's digest, which it also has once it is installed from the zip.
+    #[serde(serialize_with = "crate::catalog::lossy")]
+    pub path: PathBuf,
+    /// The digest that it has once it is installed from the zip.
     pub digest: String,
     /// How many files it holds.
     pub files: usize,
@@ -31,12 +33,12 @@ pub struct Packed {
 
 impl Runtime {
     /// Packs a skill, given by its folder, name or id, into `output` or else `NAME.zip`.
-    pub async fn pack(&self, skill: &str, output: Option<PathBuf>) -> Result<Packed> {
+    pub async fn pack(&self, skill: &str, output: Option<PathBuf>) -> Result<PackReport> {
         let (runtime, skill) = (self.clone(), skill.to_owned());
         blocking(move || runtime.pack_now(&skill, output)).await
     }
 
-    fn pack_now(&self, skill: &str, output: Option<PathBuf>) -> Result<Packed> {
+    fn pack_now(&self, skill: &str, output: Option<PathBuf>) -> Result<PackReport> {
         let folder = follow(&self.host.expand(skill.as_ref(), &self.host.cwd)).end;
         let skill = match crate::catalog::manifest_file(&folder) {
             Some(_) => self.skill_at(&folder, &folder.file_name().unwrap_or_default().to_string_lossy())?,
@@ -59,7 +61,7 @@ impl Runtime {
                 "Name a place outside it with `--output`.",
             );
         }
-        let (tree, mut notes) = (Tree::scan(&skill.folder)?, Vec::new());
+        let (tree, mut notes) = (Tree::scan_without(&skill.folder, crate::install::is_debris)?, Vec::new());
         notes.extend(
             skill
                 .warnings
@@ -88,21 +90,14 @@ impl Runtime {
                 _ => {}
             }
         }
-        let draft = output.with_file_name(new_id(".pack"));
-        let written = write(&tree, &skill.name, &draft).and_then(|()| fs::rename(&draft, &output));
-        written.inspect_err(|_| _ = fs::remove_file(&draft)).at(&output)?;
+        crate::disk::replace(&output, |file| write(&tree, &skill.name, file)).at(&output)?;
         let index = FileIndex::of(&tree)?;
-        Ok(Packed {
-            path: output.to_string_lossy().into(),
-            digest: index.digest().to_string(),
-            files: index.0.len(),
-            notes,
-        })
+        Ok(PackReport { path: output, digest: index.digest().to_string(), files: index.0.len(), notes })
     }
 }
 
-fn write(tree: &Tree, name: &str, to: &Path) -> io::Result<()> {
-    let mut zip = ZipWriter::new(BufWriter::new(File::create_new(to)?));
+fn write(tree: &Tree, name: &str, to: &mut File) -> io::Result<()> {
+    let mut zip = ZipWriter::new(BufWriter::new(to));
     let options = SimpleFileOptions::default()
         .compression_method(CompressionMethod::Deflated)
         .last_modified_time(DateTime::default());

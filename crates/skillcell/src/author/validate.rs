@@ -1,16 +1,17 @@
 //! Checks skills as their author would want before publishing.
 
 use std::fs;
-use std::io::Read;
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use skillcell_format::{MAX_MANIFEST_BYTES, strict};
 
 use crate::catalog::{manifest_file, manifests_under};
+use crate::disk::follow;
 use crate::error::{At, Error, ErrorCode, Result};
-use crate::host::{blocking, follow};
 use crate::runtime::Runtime;
+use crate::task::blocking;
 
 const MAX_SNIPPET_CHARACTERS: usize = 200;
 
@@ -19,19 +20,20 @@ const MAX_SNIPPET_CHARACTERS: usize = 200;
 #[non_exhaustive]
 pub struct Validation {
     /// Its folder.
-    pub path: String,
+    #[serde(serialize_with = "crate::catalog::lossy")]
+    pub path: PathBuf,
     /// Whether no problem is an error.
     pub valid: bool,
     /// What is left, after any repair.
-    pub problems: Vec<Problem>,
+    pub problems: Vec<ValidationProblem>,
     /// What was repaired.
-    pub fixed: Vec<Problem>,
+    pub fixed: Vec<ValidationProblem>,
 }
 
 /// One fault in a skill.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
-pub struct Problem {
+pub struct ValidationProblem {
     /// Whether it breaks the standard.
     pub severity: Severity,
     /// Its path in the skill.
@@ -46,7 +48,7 @@ pub struct Problem {
     pub fixable: bool,
 }
 
-/// The kinds of [`Problem`].
+/// The kinds of [`ValidationProblem`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -57,7 +59,7 @@ pub enum Severity {
     Warning,
 }
 
-impl Problem {
+impl ValidationProblem {
     pub(super) fn warning(file: &str, text: &str, line: usize, message: impl Into<String>) -> Self {
         let snippet = text
             .lines()
@@ -82,9 +84,18 @@ impl Problem {
 }
 
 impl Runtime {
-    /// Checks the skill in a folder, or every skill under it. With `fix`, it first makes the safe repairs.
-    pub async fn validate(&self, path: impl AsRef<Path>, fix: bool) -> Result<Vec<Validation>> {
-        let (runtime, path) = (self.clone(), follow(&self.host.expand(path.as_ref(), &self.host.cwd)).end);
+    /// Checks the skill in a folder, or every skill under it.
+    pub async fn validate(&self, path: impl AsRef<Path>) -> Result<Vec<Validation>> {
+        self.validate_all(path.as_ref(), false).await
+    }
+
+    /// The same, after it has made the safe repairs.
+    pub async fn validate_and_fix(&self, path: impl AsRef<Path>) -> Result<Vec<Validation>> {
+        self.validate_all(path.as_ref(), true).await
+    }
+
+    async fn validate_all(&self, path: &Path, fix: bool) -> Result<Vec<Validation>> {
+        let (runtime, path) = (self.clone(), follow(&self.host.expand(path, &self.host.cwd)).end);
         blocking(move || {
             let own = if path.is_file() { Some(path.clone()) } else { manifest_file(&path) };
             let manifests = own.map_or_else(|| manifests_under(&path), |own| vec![own]);
@@ -109,11 +120,10 @@ impl Runtime {
         if fix && problems.iter().any(|problem| problem.fixable) {
             if let Some(bytes) = strict::repaired(&fs::read(&manifest).at(&manifest)?, &name_of(&folder)) {
                 let real = follow(&manifest).end;
-                let draft = real.with_file_name(crate::text::new_id(".fix"));
-                let written = fs::write(&draft, bytes)
-                    .and_then(|()| fs::set_permissions(&draft, real.metadata()?.permissions()))
-                    .and_then(|()| fs::rename(&draft, &real));
-                written.inspect_err(|_| _ = fs::remove_file(&draft)).at(&real)?;
+                let fill = |file: &mut fs::File| {
+                    file.write_all(&bytes).and_then(|()| file.set_permissions(real.metadata()?.permissions()))
+                };
+                crate::disk::replace(&real, fill).at(&real)?;
             }
             if is_misnamed(&manifest) {
                 fs::rename(&manifest, folder.join("SKILL.md")).at(&manifest)?;
@@ -127,13 +137,12 @@ impl Runtime {
             .and_then(|skill| super::content::problems(self, &skill))
         {
             Ok(more) => problems.extend(more),
-            Err(error) if problems.is_empty() => {
-                problems.push(Problem::warning(&name_of(&manifest), "", 1, error.message).error(false))
-            }
+            Err(error) if problems.iter().all(|problem| problem.severity != Severity::Error) => problems
+                .push(ValidationProblem::warning(&name_of(&manifest), "", 1, error.message).error(false)),
             Err(_) => {}
         }
         let valid = problems.iter().all(|problem| problem.severity != Severity::Error);
-        Ok(Validation { path: folder.to_string_lossy().into(), valid, problems, fixed })
+        Ok(Validation { path: folder, valid, problems, fixed })
     }
 }
 
@@ -146,7 +155,7 @@ fn is_misnamed(manifest: &Path) -> bool {
     !["SKILL.md", "skill.md"].contains(&&*name_of(manifest)) && !manifest.with_file_name("SKILL.md").exists()
 }
 
-fn manifest_problems(manifest: &Path, folder: &str) -> Vec<Problem> {
+fn manifest_problems(manifest: &Path, folder: &str) -> Vec<ValidationProblem> {
     let (file, mut bytes) = (name_of(manifest), Vec::new());
     let opened = if manifest.is_file() {
         fs::File::open(manifest)
@@ -155,17 +164,19 @@ fn manifest_problems(manifest: &Path, folder: &str) -> Vec<Problem> {
     };
     if let Err(cause) = opened.and_then(|opened| opened.take(MAX_MANIFEST_BYTES + 1).read_to_end(&mut bytes))
     {
-        return vec![Problem::warning(&file, "", 1, format!("It cannot be read: {cause}.")).error(false)];
+        return vec![
+            ValidationProblem::warning(&file, "", 1, format!("It cannot be read: {cause}.")).error(false),
+        ];
     }
     let text = skillcell_format::decode(&bytes);
     let faults = strict::faults(&bytes, folder).into_iter().map(|fault| {
-        match Problem::warning(&file, &text, fault.line, fault.message) {
+        match ValidationProblem::warning(&file, &text, fault.line, fault.message) {
             problem if fault.is_violation => problem.error(fault.is_fixable),
             problem => problem,
         }
     });
     is_misnamed(manifest)
-        .then(|| Problem::warning(&file, &text, 1, "The file must be called SKILL.md.").error(true))
+        .then(|| ValidationProblem::warning(&file, &text, 1, "The file must be called SKILL.md.").error(true))
         .into_iter()
         .chain(faults)
         .collect()

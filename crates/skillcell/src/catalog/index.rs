@@ -15,8 +15,7 @@ use super::walk::{Found, Trail};
 use super::{Catalog, Origin, Root, Skill};
 use crate::cache::{Cache, Shelf, write_whole};
 use crate::config::Config;
-use crate::host::follow;
-use crate::lease::age;
+use crate::disk::{age, follow};
 
 use crate::stamp::{Stamp, has_settled};
 use crate::text::hash;

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use serde::{Serialize, Serializer};
-use skillcell_format::{Digest, FileIndex, Manifest, Tree, fold};
+use skillcell_format::{Digest, FileIndex, Manifest, fold};
 
 pub(crate) use self::memory::Memory;
 pub use self::prompt::Prompt;
@@ -138,7 +138,7 @@ impl Skill {
     }
 
     pub(crate) fn digest(&self) -> Option<Digest> {
-        Some(FileIndex::of(&Tree::scan(&self.folder).ok()?).ok()?.digest())
+        Some(FileIndex::of_folder(&self.folder).ok()?.digest())
     }
 }
 
@@ -146,7 +146,7 @@ impl Skill {
 pub(crate) fn manifest_file(folder: &Path) -> Option<PathBuf> {
     let is_manifest =
         |path: &PathBuf| skillcell_format::is_manifest_name(&folder_name(path)) && !path.is_dir();
-    crate::lease::children(folder).into_iter().filter(is_manifest).min()
+    crate::disk::children(folder).into_iter().filter(is_manifest).min()
 }
 
 /// Sorted, and each once.
@@ -225,6 +225,10 @@ impl Catalog {
             }
         }
         memory.forget_the_rest();
+        catalog
+            .trail
+            .skills
+            .extend(catalog.skills.iter().map(|skill| (skill.folder.clone(), skill.name.clone())));
         for skill in catalog.skills.extract_if(.., |skill| config.settings(skill).enabled == Some(false)) {
             let message = format!("The configuration switches `{}` off.", skill.name);
             catalog.skipped.push(Skipped { path: skill.path, code: ErrorCode::SkillDisabled, message });

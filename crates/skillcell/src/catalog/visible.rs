@@ -4,8 +4,8 @@ use std::path::Path;
 
 use super::index::Index;
 use super::{Catalog, Skill};
-use crate::host::locked;
 use crate::runtime::Runtime;
+use crate::task::locked;
 
 impl Runtime {
     pub(crate) fn scan(&self) -> Catalog {

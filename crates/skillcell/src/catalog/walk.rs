@@ -37,6 +37,8 @@ struct Folder {
 pub(crate) struct Trail {
     /// Each that leads the search elsewhere, or would if its target were made. Where it leads is as good as a root.
     pub links: Vec<PathBuf>,
+    /// The folder and name of each skill, even one that is switched off or not chosen.
+    pub skills: Vec<(PathBuf, String)>,
     /// The folders that are in no skill, where a new one would show.
     pub(super) shelves: Vec<PathBuf>,
 }
@@ -44,10 +46,10 @@ pub(crate) struct Trail {
 /// The manifests in order of precedence, and the folders that could not be searched.
 pub(super) fn walk(
     root: &Path,
-    Trail { links, shelves }: &mut Trail,
+    Trail { links, shelves, .. }: &mut Trail,
 ) -> (Vec<Found>, Vec<(PathBuf, io::Error)>) {
     let (mut found, mut failed) = (Vec::new(), Vec::new());
-    let real = crate::host::follow(root).end;
+    let real = crate::disk::follow(root).end;
     let top =
         Folder { hidden: false, linked: false, depth: 0, path: root.to_owned(), real, inside_skill: false };
     let mut queue = BinaryHeap::from([Reverse(top)]);
@@ -77,7 +79,7 @@ pub(super) fn walk(
             let mut real = folder.real.join(name);
             if kind.is_symlink() {
                 links.push(real.clone());
-                real = crate::host::follow(&real).end;
+                real = crate::disk::follow(&real).end;
             }
             // A link to another skill's manifest is that skill.
             let named_alike = real.file_name().and_then(|name| name.to_str()).is_some_and(is_manifest_name);
@@ -97,7 +99,7 @@ pub(super) fn walk(
             links.extend(Some(folder.real.join(name)).filter(|link| kind.is_symlink() && !link.is_file()));
             let real = match folder.real.join(name) {
                 real if kind.is_dir() => real,
-                link if link.is_dir() => crate::host::follow(&link).end,
+                link if link.is_dir() => crate::disk::follow(&link).end,
                 _ => continue,
             };
             queue.push(Reverse(Folder {

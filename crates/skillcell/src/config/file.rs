@@ -11,7 +11,6 @@ use serde::Deserialize;
 use skillcell_backends::{ContainerSettings, E2bSettings, KubernetesSettings};
 use skillcell_sandbox::HostRule;
 
-use crate::approval::Mode;
 use crate::error::{Error, ErrorCode, Result};
 use crate::needs::{Ecosystem, Requirement};
 
@@ -85,6 +84,18 @@ pub(super) struct Quotas {
     pub queued_runs: Option<u32>,
     pub sessions: Option<u32>,
     pub disk_mib: Option<u32>,
+}
+
+/// From the most permissive to the least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Mode {
+    #[serde(alias = "approve")]
+    Allow,
+    #[serde(alias = "prompt")]
+    Ask,
+    Deny,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

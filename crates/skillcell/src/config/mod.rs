@@ -11,13 +11,20 @@ use serde::de::value::{Error as ValueError, StrDeserializer};
 use skillcell_backends::{ContainerSettings, E2bSettings, KubernetesSettings};
 
 use self::file::File;
-pub(crate) use self::file::{Approval, BackendName, Isolation, SkillSettings};
-use crate::approval::{Mode, Policy};
+pub(crate) use self::file::{Approval, BackendName, Isolation, Mode, SkillSettings};
 use crate::catalog::{Origin, Skill};
+use crate::disk::follow;
 use crate::error::{Error, ErrorCode, Result};
-use crate::host::{Host, follow};
+use crate::host::Host;
 
 pub(crate) const FILE_NAME: &str = "skillcell.toml";
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Policy {
+    pub user: Approval,
+    /// Each can only make the user's verdict stricter.
+    pub projects: Vec<Approval>,
+}
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Config {

@@ -12,13 +12,14 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::Finder;
 use crate::cache::{Shelf, Staged, read_record, write_record};
+use crate::disk::children;
 use crate::egress;
 use crate::error::{Error, ErrorCode, Result};
-use crate::lease::{Lease, children};
+use crate::lease::Lease;
 use crate::needs::{Requirement, Wanted};
 use crate::runtime::Runtime;
 use crate::snapshot::Snapshot;
-use crate::text::{hash, pattern, some_of};
+use crate::text::{hash, some_of};
 
 /// Where a fetching sandbox sees the download caches and the staging folders.
 const BUILD: &str = "/build";
@@ -250,9 +251,9 @@ impl Builder<'_> {
     }
 }
 
-/// The end of a tool's messages, with credentials in addresses masked.
+/// The end of a tool's messages, without the credentials in addresses.
 pub(super) fn last_words(text: &str) -> String {
-    let text = pattern!(r"://[^/\s@]+@").replace_all(text, "://****@");
+    let text = crate::text::without_credentials(text);
     let start = (text.len().saturating_sub(3000)..).find(|at| text.is_char_boundary(*at)).unwrap_or_default();
     text[start..].trim().to_owned()
 }

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use skillcell_sandbox::{HOME, Mount, Network, Spec, is_system_path};
 use toml::{Table, Value};
 
-use crate::host::{Host, follow};
+use crate::disk::follow;
+use crate::host::Host;
 use crate::text::pattern;
 
 const PROXIES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"];

@@ -11,8 +11,8 @@ use std::sync::Arc;
 
 use skillcell_sandbox::{Executable, Machine, Mount, SYSTEM_PATH, is_system_path};
 
-use crate::host::{Host, follow};
-use crate::lease::children;
+use crate::disk::{children, follow};
+use crate::host::{Host, has_system_program};
 
 /// Minor versions of Python 3 that are looked for by name. Older ones are used only if they are all there is.
 const PYTHON_MINORS: std::ops::RangeInclusive<u32> = 8..=20;
@@ -52,12 +52,6 @@ pub(crate) struct Finder<'a> {
     pub workspace: Option<&'a Path>,
     /// Set if scripts run elsewhere. Its system's programs are then all there is.
     pub machine: Option<Arc<Machine>>,
-}
-
-/// Whether a sandbox on this machine finds a program of this name among the system's.
-pub(crate) fn has_system_program(name: &str) -> bool {
-    let is_visible = |path: PathBuf| path.is_file() && is_system_path(&follow(&path).end);
-    !name.contains('/') && SYSTEM_PATH.split(':').any(|folder| is_visible(Path::new(folder).join(name)))
 }
 
 impl<'a> Finder<'a> {

@@ -17,7 +17,7 @@ use skillcell_sandbox::{Mount, SYSTEM_PATH, is_system_path};
 
 use self::build::Environment;
 pub(crate) use self::build::{Builder, Record};
-pub(crate) use self::interpreter::{Finder, Program, has_system_program};
+pub(crate) use self::interpreter::{Finder, Program};
 use self::python::PYTHON_HOME;
 pub(crate) use self::recent::Recent;
 use crate::error::{Error, ErrorCode, Result};
@@ -46,6 +46,8 @@ pub(crate) struct Toolchain {
     pub left_out: Vec<(Requirement, String)>,
     /// Why an environment of optional packages only could not be built at all.
     pub setback: Option<Error>,
+    /// Whether programs are an image's, and not this machine's.
+    pub is_remote: bool,
     folders: Vec<String>,
     leases: Vec<Lease>,
 }
@@ -96,7 +98,7 @@ impl Builder<'_> {
                 "It must be TOML, and name packages by registry name, not by URL or path.",
             ));
         }
-        let mut toolchain = Toolchain::default();
+        let mut toolchain = Toolchain { is_remote: self.finder.machine.is_some(), ..Toolchain::default() };
         let usual = self.interpreters(
             runner != Some("python") || selection.bun || selection.node.packages().next().is_some(),
         );
@@ -174,21 +176,11 @@ impl Builder<'_> {
 
     fn missing(&self, program: &str) -> Error {
         let message = format!("This needs `{program}`, which is not installed.");
-        Error::new(ErrorCode::RunnerMissing, message, self.finder.how_to_install(program))
+        Error::new(ErrorCode::RunnerMissing, message, program_hint(program, self.finder.machine.is_some()))
     }
 }
 
 impl Finder<'_> {
-    pub fn how_to_install(&self, program: &str) -> String {
-        match self.machine {
-            Some(_) => format!(
-                "{} That is, in the sandbox's image: `skillcell image build --packages …`.",
-                program_hint(program)
-            ),
-            None => program_hint(program),
-        }
-    }
-
     /// Whether a run would find a program of this name.
     pub fn has(&self, name: &str) -> bool {
         match name {

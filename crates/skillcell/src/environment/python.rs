@@ -13,8 +13,8 @@ use super::source::Wheelhouse;
 use super::trial::Remedy;
 use super::uv::{Job, Uv};
 use crate::cache::Staged;
+use crate::disk::children;
 use crate::error::{At, Error, ErrorCode, Result};
-use crate::lease::children;
 use crate::needs::{Ecosystem, Requirement, Wanted};
 
 /// Where a sandbox sees the environment.

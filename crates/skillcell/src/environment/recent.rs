@@ -1,13 +1,15 @@
 //! Finding the newest Python and Node takes hundreds of calls. So a run takes those that the last search found, if
 //! they are still there, and the search is made again beside it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use super::build::Builder;
 use super::interpreter::{Finder, Program, Python};
-use crate::host::locked;
+use crate::config::BackendName;
+use crate::runtime::Runtime;
+use crate::task::locked;
 
 const SEARCH_EVERY: Duration = Duration::from_secs(1);
 
@@ -31,6 +33,15 @@ impl Found {
             node: finder.program("node"),
             workspace: finder.workspace.map(Into::into),
             at: Instant::now(),
+        }
+    }
+}
+
+impl Runtime {
+    /// Makes a process's first search now, as while it waits for the disk.
+    pub(crate) fn expect_interpreters(&self, workspace: Option<&Path>) {
+        if self.config.backend == BackendName::Local {
+            locked(&self.recent.0).get_or_insert_with(|| Found::search(&Finder::here(&self.host, workspace)));
         }
     }
 }

@@ -17,8 +17,8 @@ use super::interpreter::Python;
 use super::python::{PYTHON_HOME, install_wheels};
 use super::uv::{Job, Uv};
 use crate::cache::Staged;
+use crate::disk::children;
 use crate::error::{At, Result};
-use crate::lease::children;
 use crate::needs::{Ecosystem, Requirement, normal_python_name};
 use crate::text::pattern;
 

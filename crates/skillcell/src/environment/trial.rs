@@ -10,8 +10,8 @@ use super::build::{Builder, words};
 use super::interpreter::Python;
 use super::python::{PYTHON_HOME, site_packages};
 use super::source::BUILD_LIMITS;
+use crate::disk::children;
 use crate::error::Result;
-use crate::lease::children;
 use crate::needs::{Ecosystem, Requirement, Wanted, normal_python_name, tables};
 use crate::text::pattern;
 

@@ -10,8 +10,8 @@ use reqwest::{Client, Url};
 use sha2::{Digest, Sha256};
 
 use super::listing::too_large;
-use super::source::without_credentials;
 use crate::error::{At, Error, ErrorCode, Result};
+use crate::text::without_credentials;
 
 /// Progress is reported each time that this much more has come.
 const STEP_BYTES: u64 = 8 << 20;

@@ -6,17 +6,17 @@ use std::io::{self, Read};
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use skillcell_format::{FileIndex, MAX_SKILL_BYTES, Manifest, Tree, fold};
+use skillcell_format::{FileIndex, MAX_SKILL_BYTES, Manifest, fold};
 
 use super::archive;
 use super::download::Downloader;
 use super::git::Repository;
 use super::index::Index;
 use super::listing::{Content, Listing, Node, invalid, is_within, path_of, too_large};
-use super::source::{Kind, Source, is_safe_name, without_credentials};
+use super::source::{Kind, Source, is_safe_name};
 use crate::cache::{Cache, Staged};
 use crate::error::{At, Error, ErrorCode, Result};
-use crate::text::{nearest, new_id, some_of};
+use crate::text::{nearest, new_id, some_of, without_credentials};
 
 /// A skill that a source offers.
 #[derive(Clone, Debug)]
@@ -289,6 +289,6 @@ impl<'a> Fetched<'a> {
                 place(path).and_then(|link| symlink(target, link)).at(to)?;
             }
         }
-        Ok(FileIndex::of(&Tree::scan(to)?)?)
+        Ok(FileIndex::of_folder(to)?)
     }
 }

@@ -12,10 +12,10 @@ use std::process::{Command, Stdio};
 use skillcell_format::MAX_SKILL_BYTES;
 
 use super::listing::{Content, Listing, Node, path_of, too_large};
-use super::source::{Source, is_git_url, without_credentials};
+use super::source::{Source, is_git_url};
+use crate::disk::remove_tree;
 use crate::error::{At, Error, ErrorCode, Result};
-use crate::lease::remove_tree;
-use crate::text::pattern;
+use crate::text::{pattern, without_credentials};
 
 /// Set when we are started by a git hook, and about another repository.
 const FOREIGN: [&str; 7] = [

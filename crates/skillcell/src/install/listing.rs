@@ -46,14 +46,16 @@ pub(super) fn too_large() -> Error {
     )
 }
 
-/// `None` for what is no part of any skill: the top itself, caches, and what archivers leave.
+/// Caches, and what archivers and file managers leave.
+pub(crate) fn is_debris(name: &str) -> bool {
+    is_left_out(&name.to_ascii_lowercase())
+        || is_left_out(name)
+        || name.starts_with("._")
+        || matches!(name, "__MACOSX" | "Thumbs.db")
+}
+
+/// `None` for what is not installed: the top itself, and debris.
 pub(super) fn path_of(name: &str) -> Result<Option<RelPath>> {
-    let is_debris = |part: &str| {
-        is_left_out(&part.to_ascii_lowercase())
-            || is_left_out(part)
-            || part.starts_with("._")
-            || matches!(part, "__MACOSX" | "Thumbs.db")
-    };
     let has_drive = matches!(name.as_bytes(), [letter, b':', ..] if letter.is_ascii_alphabetic());
     match RelPath::new(name) {
         Err(skillcell_format::PathError::Empty) => Ok(None),
@@ -96,12 +98,8 @@ impl Listing {
                 if file.is_dir() {
                     folders.push(path.to_string());
                 } else if file.is_symlink() {
-                    let target = item.path().read_link().at(item.path())?;
-                    let up = "../".repeat(path.as_str().matches('/').count());
-                    let target = target
-                        .strip_prefix(root)
-                        .map_or(target.clone(), |inside| Path::new(&up).join(inside));
-                    listing.insert(path, Node::Link(target.to_string_lossy().into()))?;
+                    let target = skillcell_format::link_target(root, &path).at(item.path())?;
+                    listing.insert(path, Node::Link(target))?;
                 } else if file.is_file() {
                     listing.insert(
                         path,

@@ -19,16 +19,17 @@ use std::sync::Arc;
 use skillcell_format::FileIndex;
 
 use self::fetch::Fetched;
+pub(crate) use self::listing::is_debris;
 use self::place::{Place, Presence, Site};
-pub use self::report::{Available, Delta, Difference, InstallStatus, Installed};
+pub use self::report::{AvailableSkill, InstallReport, InstallStatus, ListDiff, VersionDiff};
 pub(crate) use self::source::is_safe_name;
 use self::source::{Kind, Source};
 pub(crate) use self::versions::{hold_to_lock, record_in_lock};
 use self::work::Work;
 use crate::cache::Cache;
 use crate::error::{Error, ErrorCode, Result};
-use crate::host::blocking;
 use crate::runtime::Runtime;
+use crate::task::blocking;
 
 /// What to add.
 #[derive(Clone, Debug, Default)]
@@ -120,18 +121,22 @@ impl Installer {
     }
 
     /// The skills that a source holds. Installs nothing.
-    pub async fn available(&self, request: AddRequest) -> Result<Vec<Available>> {
+    pub async fn available(&self, request: AddRequest) -> Result<Vec<AvailableSkill>> {
         let installer = self.clone();
         let offers =
             blocking(move || request.open(&installer.runtime, &*installer.progress)?.offers()).await?;
         Ok(offers
             .into_iter()
-            .map(|offer| Available { name: offer.name, description: offer.description, path: offer.path })
+            .map(|offer| AvailableSkill {
+                name: offer.name,
+                description: offer.description,
+                path: offer.path,
+            })
             .collect())
     }
 
     /// Installs and pins the chosen skills. If one of them is refused, none is installed.
-    pub async fn add(&self, request: AddRequest) -> Result<Vec<Installed>> {
+    pub async fn add(&self, request: AddRequest) -> Result<Vec<InstallReport>> {
         self.with_work(move |work| {
             let fetched = request.open(&work.installer.runtime, work.progress)?;
             let (source, mut all_ready) = (work.spelling(&fetched.source), Vec::new());
@@ -159,8 +164,17 @@ impl Installer {
         .await
     }
 
-    /// Installs what the lock pins. Unless it is `frozen`, an entry with no digest is fetched and pinned.
-    pub async fn sync(&self, frozen: bool) -> Result<Vec<Installed>> {
+    /// Installs what the lock pins. An entry with no digest is fetched and pinned.
+    pub async fn sync(&self) -> Result<Vec<InstallReport>> {
+        self.follow_lock(false).await
+    }
+
+    /// The same, but an entry with no digest is an error, and so is a missing lock.
+    pub async fn sync_frozen(&self) -> Result<Vec<InstallReport>> {
+        self.follow_lock(true).await
+    }
+
+    async fn follow_lock(&self, frozen: bool) -> Result<Vec<InstallReport>> {
         self.with_work(move |work| {
             if frozen {
                 require_lock(&work.place)?;
@@ -199,9 +213,17 @@ impl Installer {
         .await
     }
 
-    /// Brings these skills, or with none all, to what their sources have now. A `dry_run` only says what
-    /// would change.
-    pub async fn update(&self, skills: Vec<String>, dry_run: bool) -> Result<Vec<Installed>> {
+    /// Brings these skills, or with none all, to what their sources have now.
+    pub async fn update(&self, skills: Vec<String>) -> Result<Vec<InstallReport>> {
+        self.follow_sources(skills, false).await
+    }
+
+    /// Says what [`Installer::update`] would change.
+    pub async fn preview_update(&self, skills: Vec<String>) -> Result<Vec<InstallReport>> {
+        self.follow_sources(skills, true).await
+    }
+
+    async fn follow_sources(&self, skills: Vec<String>, dry_run: bool) -> Result<Vec<InstallReport>> {
         self.with_work(move |work| {
             work.each(&skills, |work, name, entry| {
                 let mut ready = work.fetch_locked(name, entry, false)?;
@@ -213,7 +235,7 @@ impl Installer {
                 match ready.report.status {
                     _ if !dry_run => work.commit(ready, pinned),
                     InstallStatus::Unchanged => Ok(ready.report),
-                    _ => Ok(Installed { status: InstallStatus::Outdated, ..ready.report }),
+                    _ => Ok(InstallReport { status: InstallStatus::Outdated, ..ready.report }),
                 }
             })
         })
@@ -221,7 +243,7 @@ impl Installer {
     }
 
     /// Removes these skills and their entries. Their grants and secrets stay.
-    pub async fn remove(&self, skills: Vec<String>) -> Result<Vec<Installed>> {
+    pub async fn remove(&self, skills: Vec<String>) -> Result<Vec<InstallReport>> {
         if skills.is_empty() {
             return Ok(Vec::new());
         }
@@ -252,7 +274,7 @@ impl Installer {
     }
 
     /// Compares every file with the lock. A skill that is not in the lock is listed, and is no error.
-    pub async fn verify(&self) -> Result<Vec<Installed>> {
+    pub async fn verify(&self) -> Result<Vec<InstallReport>> {
         self.with_work(move |work| {
             require_lock(&work.place)?;
             let mut reports = work.each(&[], |work, name, entry| {
@@ -268,7 +290,7 @@ impl Installer {
                             format!("`{name}` is another version than the lock pins."),
                             "Run `skillcell sync`.",
                         );
-                        Ok(Installed { error: Some(error), ..work.report(name, InstallStatus::Outdated) })
+                        Ok(InstallReport { error: Some(error), ..work.report(name, InstallStatus::Outdated) })
                     }
                     (_, Presence::Present(_)) => Err(Error::new(
                         ErrorCode::LocalChanges,
@@ -281,7 +303,7 @@ impl Installer {
                             format!("`{name}` is not installed."),
                             "Run `skillcell sync`.",
                         );
-                        Ok(Installed { error: Some(error), ..work.report(name, InstallStatus::Missing) })
+                        Ok(InstallReport { error: Some(error), ..work.report(name, InstallStatus::Missing) })
                     }
                 }
             })?;
@@ -293,8 +315,8 @@ impl Installer {
 
     async fn with_work(
         &self,
-        step: impl FnOnce(&mut Work<'_>) -> Result<Vec<Installed>> + Send + 'static,
-    ) -> Result<Vec<Installed>> {
+        step: impl FnOnce(&mut Work<'_>) -> Result<Vec<InstallReport>> + Send + 'static,
+    ) -> Result<Vec<InstallReport>> {
         let installer = self.clone();
         blocking(move || {
             let host = &installer.runtime.host;

@@ -13,9 +13,9 @@ use skillcell_format::{FileIndex, Tree, fold};
 use super::lock::{self, Entry, Lock};
 use super::source::is_safe_name;
 use crate::cache::{read_record, write_record};
+use crate::disk::{children, copy_tree, follow, remove_tree};
 use crate::error::{At, Error, Result};
-use crate::host::{Host, follow};
-use crate::lease::{children, copy_tree, remove_tree};
+use crate::host::Host;
 use crate::text::{hash, new_id};
 
 const SKILLS: &str = ".agents/skills";
@@ -210,7 +210,7 @@ impl Place {
     /// Copies an edited skill into the state folder before it is replaced, and returns where.
     pub fn keep(&self, name: &str) -> Result<PathBuf> {
         let kept = self.state.join("set-aside").join(new_id("edited"));
-        crate::host::make_private_folder(&kept)?;
+        crate::disk::make_private_folder(&kept)?;
         copy_tree(&self.folder(name), &kept.join(name)).at(&kept).map(|()| kept.join(name))
     }
 

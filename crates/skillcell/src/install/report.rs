@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use crate::error::Error;
-use crate::needs::Check;
+use crate::needs::NeedsReport;
 
 /// What became of one skill.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
-pub struct Installed {
+pub struct InstallReport {
     /// The name of its folder, and of its entry in the lock.
     pub name: String,
     /// How it stands now.
@@ -24,16 +24,16 @@ pub struct Installed {
     /// The digest that is pinned.
     pub digest: Option<String>,
     /// From the old version to the new, or from the installed one to the edited one, where that is known.
-    pub changes: Option<Difference>,
+    pub changes: Option<VersionDiff>,
     /// What a new version needs.
-    pub needs: Option<Check>,
+    pub needs: Option<NeedsReport>,
     /// What else the user should know.
     pub notes: Vec<String>,
     /// Why it is not as the lock has it, or as was asked.
     pub error: Option<Error>,
 }
 
-/// The kinds of [`Installed`]. In JSON they are written in snake case.
+/// The kinds of [`InstallReport`]. In JSON they are written in snake case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -61,41 +61,41 @@ pub enum InstallStatus {
 /// How two versions of a skill differ.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
-pub struct Difference {
+pub struct VersionDiff {
     /// Paths.
-    pub files: Delta,
+    pub files: ListDiff,
     /// The files in both that have other content.
     pub modified_files: Vec<String>,
     /// Requirements. Node's start with `npm:`.
-    pub packages: Delta,
+    pub packages: ListDiff,
     /// Hosts that are declared, or that scripts name.
-    pub hosts: Delta,
+    pub hosts: ListDiff,
     /// Secrets, likewise.
-    pub secrets: Delta,
+    pub secrets: ListDiff,
 }
 
 /// What is in only one of two versions.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
-pub struct Delta {
+pub struct ListDiff {
     /// In the later one.
     pub added: Vec<String>,
     /// In the earlier one.
     pub removed: Vec<String>,
 }
 
-impl Difference {
+impl VersionDiff {
     pub(super) fn of_files(old: &skillcell_format::FileIndex, new: &skillcell_format::FileIndex) -> Self {
-        let changes = crate::approval::Changes::between(old, new, Vec::new());
+        let changes = crate::approval::ChangesSinceGrant::between(old, new, Vec::new());
         Self {
-            files: Delta { added: changes.added, removed: changes.removed },
+            files: ListDiff { added: changes.added, removed: changes.removed },
             modified_files: changes.modified,
             ..Self::default()
         }
     }
 
-    pub(super) fn with_needs(self, old: &Check, new: &Check) -> Self {
-        let delta = |list: fn(&Check) -> BTreeSet<String>| Delta {
+    pub(super) fn with_needs(self, old: &NeedsReport, new: &NeedsReport) -> Self {
+        let delta = |list: fn(&NeedsReport) -> BTreeSet<String>| ListDiff {
             added: Vec::from_iter(&list(new) - &list(old)),
             removed: Vec::from_iter(&list(old) - &list(new)),
         };
@@ -121,7 +121,7 @@ impl Difference {
 /// A skill that a source holds.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
-pub struct Available {
+pub struct AvailableSkill {
     /// What [`AddRequest::skill`](crate::AddRequest::skill) takes.
     pub name: String,
     /// What it is for.

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::text::pattern;
+use crate::text::{pattern, without_credentials};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -143,11 +143,6 @@ fn has_archive_name(path: &str) -> bool {
 pub(super) fn is_git_url(text: &str) -> bool {
     pattern!(r"^((https?|ssh|git)://[^-/]|file:///|\w[\w.-]*@\w[\w.-]*:[^:-])").is_match(text)
         && !text.contains(char::is_control)
-}
-
-/// For the lock and for messages. The user's name in an SSH address is no secret, and is needed.
-pub(super) fn without_credentials(text: &str) -> String {
-    pattern!(r"(https?://)[^/\s]*@").replace_all(text, "$1").into_owned()
 }
 
 /// Whether it can be a folder's name on Linux, macOS and Windows, and be found there.

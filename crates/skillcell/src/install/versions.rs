@@ -5,11 +5,11 @@ use std::path::Path;
 
 use super::lock::{Lock, Resolved};
 use super::place::{Place, Site};
+use crate::bundle::Bundle;
 use crate::environment::Record;
 use crate::error::Result;
 use crate::host::Host;
 use crate::needs::{Requirement, Selection, Wanted};
-use crate::run::Bundle;
 
 /// The site that has this very skill in its lock, and its name there.
 fn locked(host: &Host, folder: &Path, digest: &str) -> Result<Option<(Site, String, Lock)>> {

@@ -9,9 +9,10 @@ use super::Installer;
 use super::fetch::{Fetched, Offer};
 use super::lock::Entry;
 use super::place::{Place, Presence};
-use super::report::{Difference, InstallStatus, Installed};
-use super::source::{Kind, Source, without_credentials};
+use super::report::{InstallReport, InstallStatus, VersionDiff};
+use super::source::{Kind, Source};
 use crate::error::{Error, ErrorCode, Result};
+use crate::text::without_credentials;
 
 pub(super) struct Work<'a> {
     pub installer: &'a Installer,
@@ -28,13 +29,13 @@ pub(super) struct Ready {
     files: FileIndex,
     /// Whether what is installed has edits that a copy is kept of.
     is_forced: bool,
-    pub report: Installed,
+    pub report: InstallReport,
 }
 
 impl<'a> Work<'a> {
-    pub fn report(&self, name: &str, status: InstallStatus) -> Installed {
+    pub fn report(&self, name: &str, status: InstallStatus) -> InstallReport {
         let entry = self.place.lock.skills.get(name);
-        Installed {
+        InstallReport {
             name: name.into(),
             status,
             path: self.place.folder(name).to_string_lossy().into(),
@@ -49,7 +50,7 @@ impl<'a> Work<'a> {
     }
 
     /// The fault in replacing or removing what is installed, if that would lose something.
-    pub fn edits(&self, name: &str) -> Option<(Error, Option<Difference>)> {
+    pub fn edits(&self, name: &str) -> Option<(Error, Option<VersionDiff>)> {
         let Presence::Present(files) = self.place.presence(name) else { return None };
         let (entry, last) = (self.place.lock.skills.get(name), self.place.last_installed(name));
         let is_pinned = |files: &FileIndex| {
@@ -69,7 +70,7 @@ impl<'a> Work<'a> {
             format!("{} {what}, so it was left alone.", self.place.folder(name).display()),
             hint,
         );
-        Some((error, last.zip(files).map(|(last, files)| Difference::of_files(&last, &files))))
+        Some((error, last.zip(files).map(|(last, files)| VersionDiff::of_files(&last, &files))))
     }
 
     /// Gets a locked skill anew: as it is pinned, or as its source has it now.
@@ -133,7 +134,7 @@ impl<'a> Work<'a> {
 
     pub fn stage(&self, fetched: &Fetched<'_>, offer: &Offer, name: &str, source: String) -> Result<Ready> {
         let (from, skills) = (
-            crate::host::follow(&Path::new(&fetched.source.location).join(&offer.path)).end,
+            crate::disk::follow(&Path::new(&fetched.source.location).join(&offer.path)).end,
             &self.place.site.skills,
         );
         if fetched.source.kind == Kind::Folder && (from.starts_with(skills) || skills.starts_with(&from)) {
@@ -158,7 +159,7 @@ impl<'a> Work<'a> {
                 skill.name
             )));
         }
-        let needs = runtime.check_skill(&skill)?;
+        let needs = runtime.needs_of(&skill)?;
         let earlier = self.place.lock.skills.get(name);
         let mut entry = Entry {
             kind: fetched.source.kind,
@@ -185,11 +186,11 @@ impl<'a> Work<'a> {
             Presence::Present(old) => {
                 let had = runtime
                     .skill_at(&self.place.folder(name), name)
-                    .and_then(|old| runtime.check_skill(&old))
+                    .and_then(|old| runtime.needs_of(&old))
                     .unwrap_or_default();
                 (
                     InstallStatus::Updated,
-                    Some(Difference::of_files(&old.unwrap_or_default(), &files).with_needs(&had, &needs)),
+                    Some(VersionDiff::of_files(&old.unwrap_or_default(), &files).with_needs(&had, &needs)),
                 )
             }
         };
@@ -217,7 +218,7 @@ impl<'a> Work<'a> {
         }
         let (source, commit, digest) =
             (Some(entry.source.clone()), entry.commit.clone(), entry.digest.clone());
-        let report = Installed {
+        let report = InstallReport {
             source,
             commit,
             digest,
@@ -243,7 +244,7 @@ impl<'a> Work<'a> {
         &mut self,
         Ready { job, entry, files, is_forced, mut report }: Ready,
         pinned: Option<&Entry>,
-    ) -> Result<Installed> {
+    ) -> Result<InstallReport> {
         let entry = pinned.cloned().unwrap_or(entry);
         (report.commit, report.digest) = (entry.commit.clone(), entry.digest.clone());
         if is_forced {
@@ -261,7 +262,7 @@ impl<'a> Work<'a> {
     /// The folders that the lock does not name.
     pub fn unlocked(&self) -> Vec<String> {
         let folders =
-            crate::lease::children(&self.place.site.skills).into_iter().filter(|folder| folder.is_dir());
+            crate::disk::children(&self.place.site.skills).into_iter().filter(|folder| folder.is_dir());
         let mut names: Vec<String> =
             folders.filter_map(|folder| folder.file_name()?.to_str().map(Into::into)).collect();
         names.retain(|name| !self.place.lock.skills.contains_key(name));
@@ -270,7 +271,7 @@ impl<'a> Work<'a> {
     }
 
     /// Removes what we installed and the lock has since dropped, unless it holds anything of the user's.
-    pub fn prune(&mut self) -> Result<Vec<Installed>> {
+    pub fn prune(&mut self) -> Result<Vec<InstallReport>> {
         let mut reports = Vec::new();
         for name in
             self.unlocked().into_iter().filter(|_| self.place.site.lock_path.exists()).collect::<Vec<_>>()
@@ -293,8 +294,8 @@ impl<'a> Work<'a> {
     pub fn each(
         &mut self,
         names: &[String],
-        step: impl Fn(&mut Self, &str, &Entry) -> Result<Installed>,
-    ) -> Result<Vec<Installed>> {
+        step: impl Fn(&mut Self, &str, &Entry) -> Result<InstallReport>,
+    ) -> Result<Vec<InstallReport>> {
         let key = |name: &String| {
             self.place.key(name).ok_or_else(|| {
                 let hint = crate::text::nearest(
@@ -328,7 +329,7 @@ impl<'a> Work<'a> {
                 } else {
                     InstallStatus::Failed
                 };
-                Installed {
+                InstallReport {
                     changes: edits.and_then(|(_, changes)| changes),
                     error: Some(error),
                     ..self.report(&name, status)

@@ -1,6 +1,6 @@
 //! What a piece of code says about its needs, before any of it is looked up.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::shell::{self, Command};
 use super::{Ecosystem, Requirement, installs, syntax, tables};
@@ -19,6 +19,8 @@ pub(super) struct Code {
     pub started: BTreeSet<String>,
     /// Programs that it clearly needs from the system.
     pub programs: BTreeSet<String>,
+    /// For a program, others that would do as well.
+    pub stand_ins: BTreeMap<String, Vec<String>>,
     /// Words that may be paths of scripts that it starts.
     pub mentions: BTreeSet<String>,
     pub secrets: BTreeSet<String>,

@@ -45,7 +45,23 @@ impl Group {
         match Requirement::parse(ecosystem, text) {
             Ok(package) if package.is_standard_module() => {}
             Ok(package) => self.packages.push(package),
-            Err(_) => self.refused.push(format!("`{text}` is not a package by name, from your own index")),
+            Err(_) => self.refuse(text),
+        }
+    }
+
+    fn refuse(&mut self, text: &str) {
+        self.refused.push(format!("`{text}` is not a package by name, from your own index"));
+    }
+
+    /// Takes back the packages that uv's settings in `table` fetch from elsewhere.
+    fn heed_sources(&mut self, table: &Value) {
+        for (name, _) in
+            members(&table["tool"]["uv"]["sources"]).filter(|(_, source)| is_from_elsewhere(source))
+        {
+            let key = super::normal_python_name(name);
+            if self.packages.extract_if(.., |package| package.key() == key).count() > 0 {
+                self.refuse(name);
+            }
         }
     }
 
@@ -132,6 +148,7 @@ pub(super) fn inline(source: &str, text: &str) -> Option<Group> {
     match toml::from_str::<Value>(&block[..end].join("\n")) {
         Ok(table) => {
             group.add_python(&table["dependencies"]);
+            group.heed_sources(&table);
             group.python = table["requires-python"].as_str().map(Into::into);
             Some(group)
         }
@@ -160,6 +177,10 @@ fn pyproject(path: &RelPath, read: Read<'_>) -> Vec<Group> {
     for (name, wanted) in
         members(&table["tool"]["poetry"]["dependencies"]).filter(|(name, _)| *name != "python")
     {
+        if is_from_elsewhere(wanted) {
+            main.refuse(name);
+            continue;
+        }
         let extras: Vec<&str> =
             wanted["extras"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
         let extras = if extras.is_empty() { String::new() } else { format!("[{}]", extras.join(",")) };
@@ -171,12 +192,22 @@ fn pyproject(path: &RelPath, read: Read<'_>) -> Vec<Group> {
             ),
         );
     }
+    [&mut main, &mut optional].into_iter().for_each(|group| group.heed_sources(&table));
     let lock = ["uv.lock", "poetry.lock", "pdm.lock", "pylock.toml"]
         .iter()
         .find_map(|name| read(&RelPath::within(path.folder(), name)?));
     main.pins =
         lock.and_then(|text| toml::from_str(&text).ok()).map(|lock| locked_python(&lock)).unwrap_or_default();
     vec![main, optional]
+}
+
+/// Whether Poetry or uv would take a package from a repository, an address or a folder. The index's package of that name
+/// could be anybody's.
+fn is_from_elsewhere(source: &Value) -> bool {
+    match source {
+        Value::Array(choices) => choices.iter().any(is_from_elsewhere),
+        _ => ["git", "path", "url", "workspace"].iter().any(|key| source.get(key).is_some()),
+    }
 }
 
 fn poetry_versions(text: &str) -> String {

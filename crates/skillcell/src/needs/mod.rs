@@ -27,12 +27,12 @@ use skillcell_format::{Lookup, Manifest, RelPath, is_manifest_name};
 use self::code::Code;
 use self::declared::Group;
 pub(crate) use self::report::program_hint;
-pub use self::report::{Check, Missing, MissingKind, Need};
+pub use self::report::{Missing, MissingKind, Need, NeedsReport};
 pub(crate) use self::requirement::{Ecosystem, Requirement, normal_python_name};
 use self::resolve::{Resolver, Unit};
 pub(crate) use self::select::{Entry, Selection, Wanted};
 pub(crate) use self::syntax::javascript_fault;
-use crate::approval::Access;
+use crate::access::Access;
 use crate::cache::{read_record, write_record};
 use crate::config::SkillSettings;
 use crate::error::Result;
@@ -54,6 +54,8 @@ pub(crate) struct Needs {
     programs: BTreeMap<String, String>,
     secrets: BTreeMap<String, String>,
     hosts: BTreeMap<String, String>,
+    /// For a program, others that would do as well.
+    stand_ins: BTreeMap<String, Vec<String>>,
     /// What the configuration or the manifest says that it needs, as opposed to what its code suggests.
     pub declared: Access,
     /// Scripts that [`Runner::adapt`] changes.
@@ -100,6 +102,7 @@ impl Needs {
         needs.groups.extend(files.iter().flat_map(|path| declared::in_file(path, &read)));
         let (stated, required) = vendor::read(&manifest.frontmatter);
         needs.note(&stated, "SKILL.md frontmatter");
+        needs.stand_ins.clone_from(&stated.stand_ins);
         needs.declared =
             Access::of(settings.hosts.iter().chain(&stated.hosts), settings.secrets.iter().chain(&required));
 

@@ -11,7 +11,7 @@ use crate::runner::Runner;
 #[derive(Clone, Debug, Default, Serialize)]
 #[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[non_exhaustive]
-pub struct Check {
+pub struct NeedsReport {
     /// Installed when a run needs them.
     pub python_packages: Vec<Need>,
     /// Likewise.
@@ -75,14 +75,14 @@ pub enum MissingKind {
 }
 
 impl Needs {
-    /// `has_program` says whether a sandbox would find a program. `unset` holds secrets, each with its hint.
+    /// `lacks` says how to install a program that a sandbox would not find. `unset` holds secrets, each with its hint.
     pub fn check(
         &self,
         skill: &str,
-        has_program: impl Fn(&str) -> bool,
+        lacks: impl Fn(&str) -> Option<String>,
         unset: Vec<(String, String)>,
-    ) -> Check {
-        let mut check = Check::default();
+    ) -> NeedsReport {
+        let mut check = NeedsReport::default();
         let mut seen = BTreeSet::new();
         for group in self.all_groups() {
             for package in group.packages.iter().filter(|package| seen.insert(package.key())) {
@@ -124,7 +124,15 @@ impl Needs {
                 .map(|(name, source)| Need { name: name.clone(), source: source.clone(), requirement: None })
                 .collect::<Vec<_>>()
         };
-        let mut programs = self.programs.clone();
+        let at_hand = |name: &String| {
+            let mut choices = [name].into_iter().chain(self.stand_ins.get(name)?);
+            choices.find(|choice| lacks(choice).is_none()).cloned()
+        };
+        let mut programs: BTreeMap<_, _> = self
+            .programs
+            .iter()
+            .map(|(name, source)| (at_hand(name).unwrap_or(name.clone()), source.clone()))
+            .collect();
         for script in self.scripts.keys() {
             let program = match Runner::for_extension(&script.extension()) {
                 Some(Runner::Python) => "python3",
@@ -142,15 +150,9 @@ impl Needs {
         programs.retain(|name, _| !is_supplied(name));
         (check.programs, check.secrets, check.hosts) =
             (list(&programs), list(&self.secrets), list(&self.hosts));
-        check.missing.extend(programs.into_iter().filter(|(name, _)| !has_program(name)).map(
-            |(name, source)| Missing {
-                hint: program_hint(&name),
-                kind: MissingKind::Program,
-                optional: false,
-                name,
-                source,
-            },
-        ));
+        check.missing.extend(programs.into_iter().filter_map(|(name, source)| {
+            Some(Missing { hint: lacks(&name)?, kind: MissingKind::Program, optional: false, name, source })
+        }));
 
         check.missing.extend(unset.into_iter().map(|(name, hint)| {
             let source = self.secrets.get(&name).cloned().unwrap_or_default();
@@ -187,8 +189,13 @@ impl Needs {
     }
 }
 
-pub(crate) fn program_hint(program: &str) -> String {
+/// `in_image` is for a remote sandbox, which does not see this machine's programs.
+pub(crate) fn program_hint(program: &str, in_image: bool) -> String {
     match tables::system_package(program) {
+        package if in_image => format!(
+            "Ask the user to add `{program}` to the sandbox's image, with `skillcell image build --packages {}`.",
+            package.unwrap_or("PACKAGE")
+        ),
         Some(package) => format!(
             "Ask the user to install `{program}` on this machine; its usual package is `{package}` (`sudo apt install {package}`)."
         ),

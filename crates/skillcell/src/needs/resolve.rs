@@ -234,5 +234,5 @@ fn is_unaccounted(program: &str) -> bool {
     !BUILT_IN.contains(&program)
         && !program.contains(['$', '.'])
         && Runner::for_program(program).is_none()
-        && !crate::environment::has_system_program(program)
+        && !crate::host::has_system_program(program)
 }

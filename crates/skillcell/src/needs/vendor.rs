@@ -30,13 +30,10 @@ pub(super) fn read(frontmatter: &Map<String, Value>) -> (Code, Vec<String>) {
             let under = |keys: &[&str]| keys.iter().flat_map(|key| names(&needs[key])).collect::<Vec<_>>();
             code.programs.extend(under(&["bins", "commands"]));
             let choices = under(&["anyBins"]);
-            code.programs.extend(
-                choices
-                    .iter()
-                    .find(|name| crate::environment::has_system_program(name))
-                    .or(choices.first())
-                    .cloned(),
-            );
+            if let Some((first, others)) = choices.split_first() {
+                code.programs.insert(first.clone());
+                code.stand_ins.insert(first.clone(), others.into());
+            }
             required.extend(under(&["env", "env_vars"]));
             code.hosts.extend(under(&["hosts"]));
             add(Ecosystem::Python, under(&["pip", "python_packages"]));

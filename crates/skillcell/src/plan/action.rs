@@ -5,8 +5,8 @@ use std::io::{self, Read};
 
 use skillcell_format::{Lookup, RelPath};
 
-use super::plan::{Bundle, MAX_SCRIPT_BYTES};
-use super::request::{Target, What};
+use super::{MAX_SCRIPT_BYTES, Target, What};
+use crate::bundle::Bundle;
 use crate::error::{Error, ErrorCode, Result};
 use crate::needs::shell;
 use crate::resource::{invalid_path, leaves_skill};

@@ -1,67 +1,33 @@
 //! Resolves a request into exactly what would run, before anybody is asked.
 
+mod action;
+mod validate;
+mod what;
+
 use std::collections::BTreeSet;
 use std::io::Read;
 use std::path::Path;
 
-use skillcell_format::{Manifest, RelPath};
+use skillcell_format::RelPath;
 
-use super::action::Action;
-use super::request::{Target, What};
-use super::validate;
-use crate::approval::{Access, ApprovalRequest, idle_rules};
-use crate::catalog::{Origin, Skill};
-use crate::config::SkillSettings;
+pub(crate) use self::action::Action;
+pub(crate) use self::validate::own_workspace;
+pub(crate) use self::what::{Target, What};
+use crate::bundle::Bundle;
 use crate::error::{Error, Result};
-use crate::host::blocking;
 use crate::needs::{Entry, Needs, Requirement, Selection};
 use crate::runner::Runner;
 use crate::runtime::Runtime;
 use crate::session::Session;
-use crate::snapshot::Snapshot;
-use crate::text::hash;
+use crate::task::blocking;
 use crate::workspace::{INSIDE, Workspace};
 
 /// How much of a workspace script is read for its needs.
-pub(super) const MAX_SCRIPT_BYTES: u64 = 2 << 20;
-
-/// A skill as it was digested.
-pub(crate) struct Bundle {
-    pub skill: Skill,
-    pub snapshot: Snapshot,
-    pub manifest: Manifest,
-    pub settings: SkillSettings,
-    pub needs: Needs,
-}
-
-impl Bundle {
-    pub fn of(runtime: &Runtime, skill: &Skill) -> Result<Self> {
-        let snapshot = Snapshot::take(&runtime.cache, &skill.folder)?;
-        let manifest = skill.manifest_in(&snapshot.files())?;
-        let settings = runtime.config.settings(skill);
-        let needs = Needs::of(&snapshot, &manifest, &settings)?;
-        Ok(Self { skill: skill.clone(), snapshot, manifest, settings, needs })
-    }
-
-    /// The skill's name, as far as it can be a folder's.
-    pub fn folder_name(&self) -> &str {
-        let name = &self.skill.name;
-        let is_safe = name.len() < 200
-            && !name.starts_with('.')
-            && name != "node_modules"
-            && name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c));
-        if is_safe { name } else { &self.skill.id }
-    }
-
-    /// `$SKILL_DIR`.
-    pub fn inside(&self) -> String {
-        format!("/skills/{}", self.folder_name())
-    }
-}
+pub(crate) const MAX_SCRIPT_BYTES: u64 = 2 << 20;
 
 pub(crate) struct Plan {
     pub what: What,
-    user: Option<String>,
+    pub user: Option<String>,
     pub bundle: Option<Bundle>,
     pub action: Action,
     /// `None` until a run that needs a new managed one has been approved.
@@ -120,7 +86,6 @@ impl Plan {
         let bundle =
             what.skill.as_deref().map(|skill| Bundle::of(runtime, catalog.find(skill)?)).transpose()?;
         let mut notes = Vec::new();
-        notes.extend(bundle.iter().flat_map(|bundle| idle_rules(bundle, &runtime.config.policy)));
         let own = what
             .workspace
             .as_deref()
@@ -180,7 +145,7 @@ impl Plan {
         Ok(plan)
     }
 
-    pub(super) fn select(&self, extras: &[Requirement]) -> Vec<Selection> {
+    pub fn select(&self, extras: &[Requirement]) -> Vec<Selection> {
         let none = Needs::default();
         let needs = self.bundle.as_ref().map_or(&none, |bundle| &bundle.needs);
         let select = |entry: Entry<'_>| {
@@ -236,19 +201,12 @@ impl Plan {
             .map(|workspace| workspace.root.as_path())
     }
 
-    /// The configuration's standing grant. Trust never follows a bare name, so only a skill from a root that
-    /// the user chose has one.
-    pub fn configured(&self) -> Access {
-        let chosen = self.bundle.as_ref().filter(|bundle| bundle.skill.origin == Origin::User);
-        chosen.map(|bundle| Access::of(&bundle.settings.hosts, &bundle.settings.secrets)).unwrap_or_default()
-    }
-
     /// Those of these variables that the caller does not set.
     pub fn unless_set(&self, names: &BTreeSet<String>) -> BTreeSet<String> {
         names.iter().filter(|name| !self.what.variables.contains_key(*name)).cloned().collect()
     }
 
-    fn packages(&self) -> BTreeSet<String> {
+    pub fn packages(&self) -> BTreeSet<String> {
         self.selections.iter().flat_map(Selection::packages).collect()
     }
 
@@ -256,51 +214,5 @@ impl Plan {
     pub fn other_packages(&self) -> Vec<String> {
         let Some(bundle) = &self.bundle else { return Vec::new() };
         bundle.needs.all_packages().difference(&self.packages()).cloned().collect()
-    }
-
-    /// Without hosts and secrets, which depend on grants, and what is only worked out for a person.
-    pub fn request(&self) -> ApprovalRequest {
-        let bundle = self.bundle.as_ref();
-        let text = |path: &Path| path.to_string_lossy().into_owned();
-        let (runner, args) = match (&self.action, &self.what.target) {
-            (Action::Bundled { runner, .. } | Action::Workspace { runner, .. }, _) => {
-                (Some(runner.name()), self.what.args.clone())
-            }
-            (_, Target::Shell(line)) => {
-                (Some("bash"), [&["-c".to_owned(), line.clone()], &self.what.args[..]].concat())
-            }
-            (_, Target::Program(program)) => (Some(program.as_str()), self.what.args.clone()),
-            _ => (None, Vec::new()),
-        };
-        ApprovalRequest {
-            user: self.user.clone(),
-            skill_name: bundle.map(|bundle| bundle.skill.name.clone()),
-            skill_id: bundle.map(|bundle| bundle.skill.id.clone()),
-            skill_path: bundle.map(|bundle| text(&bundle.skill.folder)),
-            digest: bundle.map(|bundle| bundle.snapshot.digest.to_string()),
-            script_name: self.action.script_name(),
-            runner: runner.map(Into::into),
-            args,
-            stdin: self.what.stdin_start.clone(),
-            work_dir: Some(self.cwd.clone()).filter(|cwd| cwd != INSIDE),
-            variables: self.what.variables.keys().cloned().collect(),
-            inputs: self.what.inputs.iter().map(|path| text(path)).collect(),
-            timeout_seconds: self.timeout_seconds,
-            packages: self.packages().into_iter().collect(),
-            workspace: self.folder().map(text),
-            ..ApprovalRequest::default()
-        }
-    }
-
-    /// Stands for this exact request, the content of a workspace script included.
-    pub fn fingerprint(&self) -> String {
-        let What { variables, memory_mib, stdin_hash, .. } = &self.what;
-        let script = if let Action::Workspace { text, .. } = &self.action { text } else { "" };
-        // In a user's own folder, a client that restarts has a new session, and still the same request.
-        let session = self.what.session.as_ref().filter(|_| self.folder().is_none());
-        hash(
-            serde_json::json!([self.request(), variables, memory_mib, stdin_hash, self.cwd, script, session])
-                .to_string(),
-        )
     }
 }

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use skillcell_format::RelPath;
 
-use super::plan::Bundle;
-use super::request::{Target, What};
+use super::{Target, What};
+use crate::bundle::Bundle;
 use crate::catalog::Catalog;
 use crate::error::{Error, ErrorCode, Result};
 use crate::runtime::Runtime;

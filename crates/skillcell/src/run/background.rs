@@ -6,7 +6,7 @@ use tokio::time::{Duration, Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::output::{Output, TAIL_BYTES, Writer};
-use super::{Progress, RunRequest, RunResult, Status};
+use super::{RunProgress, RunRequest, RunResult, RunStatus};
 use crate::error::{Error, ErrorCode, Result};
 
 const DECIDING: Duration = Duration::from_secs(5);
@@ -97,9 +97,9 @@ impl Run {
         let writer = |is_error| Writer { is_error, output: written.clone(), unfinished: Vec::new() };
         let mut request = request.stream_to(writer(false), writer(true)).on_progress(move |progress| {
             steps.send_replace(match progress {
-                Progress::Queued => "Waiting for other runs to end".into(),
-                Progress::Building(step) => step.into(),
-                Progress::Starting => "Running".into(),
+                RunProgress::Queued => "Waiting for other runs to end".into(),
+                RunProgress::Building(step) => step.into(),
+                RunProgress::Starting => "Running".into(),
             });
         });
         request.io.so_far = Some(results);
@@ -187,7 +187,7 @@ impl Run {
         let Some(mut result) = so_far.filter(|_| !self.has_ended()) else {
             return self.ended().await;
         };
-        result.status = Status::Running;
+        result.status = RunStatus::Running;
         let step = self.step.borrow().clone();
         result.outcome = format!(
             "It has not ended yet: {}.",

@@ -4,30 +4,25 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use skillcell_sandbox::{Ending, Limit, Outcome, Reuse, Supervision, supervise};
+use skillcell_sandbox::{Ending, Limit, Reuse, Supervision, supervise};
 
-use super::action::Action;
 use super::layout::{self, Folders};
-use super::plan::Plan;
-use super::request::{Io, Progress, Report};
+use super::outcome::{collect, describe};
+use super::prepare::{builder, left_out, prepare};
+use super::request::{Io, RunProgress};
 use super::supplies::Supplies;
-use super::{RunResult, Status, hint, reach, sealed};
+use super::{RunResult, reach, sealed};
 use crate::approval::Authorized;
 use crate::cache::Staged;
-use crate::environment::{Builder, Toolchain};
+use crate::disk::{copy_tree, make_private_folder, remove_tree};
 use crate::error::{At, Error, ErrorCode, Result};
-use crate::host::{blocking, make_private_folder};
-use crate::install::{hold_to_lock, record_in_lock};
-use crate::lease::{copy_tree, remove_tree};
-use crate::needs::Selection;
+use crate::install::hold_to_lock;
+use crate::plan::{Action, Plan};
 use crate::runner::Runner;
 use crate::runtime::Runtime;
 use crate::session::Session;
-use crate::text::some_of;
+use crate::task::blocking;
 use crate::workspace::{INPUT, Survey, Workspace, unreadable_in};
-
-/// How many changed files a result lists.
-const MAX_FILES: usize = 200;
 
 pub(super) async fn execute(
     runtime: &Runtime,
@@ -122,13 +117,13 @@ pub(super) async fn execute(
     let room = runtime.room().await?;
     spec.limits.disk_bytes = spec.limits.disk_bytes.map(|limit| limit.min(room));
     result.executed = true;
-    io.so_far.iter().for_each(|so_far| _ = so_far.send_replace(Some(result.clone())));
+    io.publish(result);
     let (so_far, mut running) = (io.so_far, result.clone());
     let started = Box::new(move |isolation: &str| {
         running.isolation = Some(isolation.into());
         so_far.map(|so_far| so_far.send_replace(Some(running)));
     });
-    report(Progress::Starting);
+    report(RunProgress::Starting);
     let limits = runtime.config.limits;
     let how =
         Supervision::new(Duration::from_secs(plan.timeout_seconds.into()), limits.output_bytes as usize);
@@ -185,84 +180,6 @@ pub(super) async fn execute(
     })
 }
 
-async fn builder<'a>(
-    runtime: &'a Runtime,
-    plan: &'a Plan,
-    selection: &Selection,
-    report: Report,
-) -> Result<Builder<'a>> {
-    Ok(Builder {
-        runtime,
-        finder: runtime.finder(plan.folder()).await?,
-        snapshot: plan.bundle.as_ref().map(|bundle| &bundle.snapshot),
-        shared: !selection.has_extras,
-        progress: Arc::new(move |step| report(Progress::Building(step))),
-    })
-}
-
-/// One script's failure does not keep the others from being prepared.
-async fn prepare(runtime: &Runtime, plan: &Plan, report: Report, result: &mut RunResult) -> Result<()> {
-    let (mut records, mut failure) = (Vec::new(), None);
-    for (place, selection) in plan.selections.iter().enumerate() {
-        if plan.selections[..place].contains(selection) {
-            continue;
-        }
-        match builder(runtime, plan, selection, report.clone()).await?.toolchain(selection, None).await {
-            Ok(toolchain) => {
-                result.notes.extend(left_out(&toolchain));
-                records.extend(toolchain.records);
-                failure = failure.or(toolchain.setback);
-            }
-            Err(error) => failure = failure.or(Some(error)),
-        }
-    }
-    failure.map_or(Ok(()), Err)?;
-    let mut installed: Vec<String> = records.iter().flat_map(|record| record.installed.clone()).collect();
-    if let Some(bundle) =
-        plan.bundle.as_ref().filter(|_| plan.selections.iter().all(|selection| !selection.has_extras))
-    {
-        let (host, folder, digest) =
-            (runtime.host.clone(), bundle.skill.folder.clone(), bundle.snapshot.digest.to_string());
-        if blocking(move || record_in_lock(&host, &folder, &digest, records)).await? {
-            result.notes.push("The package versions are now in skillcell.lock.".into());
-        }
-    }
-    for list in [&mut installed, &mut result.notes] {
-        list.sort();
-        list.dedup();
-    }
-    result.status = Status::Success;
-    result.outcome = if installed.is_empty() {
-        "It needs no packages.".into()
-    } else {
-        format!("It is ready, with {}.", some_of(&installed, 12))
-    };
-    Ok(())
-}
-
-fn left_out(toolchain: &Toolchain) -> Vec<String> {
-    let gist = |reason: &str| {
-        reason
-            .lines()
-            .map(str::trim)
-            .filter(|line| !line.is_empty())
-            .take(2)
-            .collect::<Vec<_>>()
-            .join(" ")
-            .chars()
-            .take(300)
-            .collect::<String>()
-    };
-    match &toolchain.setback {
-        Some(error) => vec![format!("Optional packages were not installed. {}", gist(&error.message))],
-        None => toolchain
-            .left_out
-            .iter()
-            .map(|(package, reason)| format!("`{package}` could not be set up. {}", gist(reason)))
-            .collect(),
-    }
-}
-
 /// For a writable skill, the session's copy; with no session, one that goes when the second value does.
 fn private_copy(
     runtime: &Runtime,
@@ -292,66 +209,9 @@ fn private_copy(
 fn copy_inputs(workspace: &Workspace, inputs: &[PathBuf]) -> Result<()> {
     for input in inputs.iter().filter(|_| workspace.is_managed()) {
         let copy = workspace.root.join(INPUT).join(input.file_name().unwrap_or_default());
-        std::fs::remove_file(&copy).or_else(|_| remove_tree(&copy).map(drop)).at(&copy)?;
+        remove_tree(&copy).at(&copy)?;
         input.canonicalize().and_then(|real| copy_tree(&real, &copy)).at(input)?;
         unreadable_in(&copy).iter().try_for_each(|path| std::fs::remove_file(copy.join(path))).at(&copy)?;
     }
     Ok(())
-}
-
-fn collect(workspace: &Workspace, before: &Survey, keep: PathBuf, result: &mut RunResult) {
-    let after = Survey::take(workspace, Some(before));
-    result.files = after.changes_since(before);
-    for path in workspace.planted(before, &after) {
-        result.files.retain(|file| !std::path::Path::new(&file.path).starts_with(&path));
-        result.notes.push(match workspace.set_aside(&path, &keep) {
-            Ok(kept) => format!("`{}` is a protected path that appeared during the run. It was set aside, as {}.", path.display(), kept.display()),
-            Err(cause) => format!("`{}` is a protected path that appeared during the run, and it could not be set aside ({cause}). Inspect it.", path.display()),
-        });
-        result.set_aside.push(path.to_string_lossy().into_owned());
-    }
-    if before.cut_short || after.cut_short {
-        result.notes.push("The workspace has over 200,000 entries, so its deepest folders were not searched for changes or protected paths.".into());
-    }
-    result.files_truncated = before.cut_short || after.cut_short || result.files.len() > MAX_FILES;
-    result.files.truncate(MAX_FILES);
-}
-
-fn describe(runtime: &Runtime, plan: &Plan, toolchain: &Toolchain, outcome: Outcome, result: &mut RunResult) {
-    let limits = runtime.config.limits;
-    let raise = |key: &str| {
-        Some(format!(
-            "Do less in one run, or ask the user to raise `{key}` under [limits] in skillcell.toml."
-        ))
-    };
-    let complaint =
-        |failed| hint::for_output(plan, toolchain, &outcome.stdout.text, &outcome.stderr.text, failed);
-    (result.status, result.outcome, result.hint) = match outcome.ending {
-        Ending::Exited(0) => (Status::Success, "It succeeded.".into(), complaint(false)),
-        Ending::Exited(code) => {
-            (Status::NonzeroExit, format!("It exited with code {code}."), complaint(true))
-        }
-        Ending::TimedOut => {
-            let hint =
-                "Allow more time with `--timeout` (as a tool: `timeout_seconds`), or do less in one run.";
-            (Status::Timeout, format!("It was stopped after {} s.", plan.timeout_seconds), Some(hint.into()))
-        }
-        Ending::Cancelled => (Status::Cancelled, "It was cancelled.".into(), None),
-        Ending::Exceeded(limit) => {
-            let (what, key) = match limit {
-                Limit::Memory => (
-                    format!("{} MiB of memory", plan.what.memory_mib.unwrap_or(limits.memory_mib)),
-                    "memory_mib",
-                ),
-                Limit::Processes => (format!("{} processes and threads", limits.processes), "processes"),
-                Limit::Disk => (format!("{} MiB of disk", limits.disk_mib), "disk_mib"),
-            };
-            (Status::LimitExceeded, format!("It was stopped for using over {what}."), raise(key))
-        }
-    };
-    result.exit_code = if let Ending::Exited(code) = outcome.ending { Some(code) } else { None };
-    result.isolation = outcome.isolation.map(Into::into);
-    result.duration_ms = Some(outcome.duration.as_millis() as u64);
-    (result.stdout, result.stdout_truncated) = (Some(outcome.stdout.text), outcome.stdout.truncated);
-    (result.stderr, result.stderr_truncated) = (Some(outcome.stderr.text), outcome.stderr.truncated);
 }

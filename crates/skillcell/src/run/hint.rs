@@ -2,9 +2,9 @@
 
 use skillcell_format::{Lookup, RelPath};
 
-use super::plan::Plan;
 use crate::environment::Toolchain;
 use crate::needs::{Ecosystem, Needs, program_hint, tables};
+use crate::plan::Plan;
 use crate::text::{pattern, quote};
 
 /// How much of the end of each stream is read.
@@ -98,7 +98,7 @@ fn file_of_the_skill(plan: &Plan, _: &Toolchain, text: &str) -> Option<String> {
     ))
 }
 
-fn missing_program(plan: &Plan, _: &Toolchain, text: &str) -> Option<String> {
+fn missing_program(plan: &Plan, toolchain: &Toolchain, text: &str) -> Option<String> {
     if pattern!(r"sudo: (command )?not found|Could not open lock file").is_match(text) {
         return Some(
             "A script cannot install system programs. Ask the user to install them on this machine.".into(),
@@ -131,7 +131,7 @@ fn missing_program(plan: &Plan, _: &Toolchain, text: &str) -> Option<String> {
     let program = found.iter().skip(1).flatten().next()?.as_str();
     // Python says the same of a missing file as of a missing program.
     (found.get(3).is_none() || text.contains("_execute_child") || tables::system_package(program).is_some())
-        .then(|| program_hint(program))
+        .then(|| program_hint(program, toolchain.is_remote))
 }
 
 fn old_interpreter(_: &Plan, toolchain: &Toolchain, text: &str) -> Option<String> {

@@ -4,10 +4,10 @@ use std::path::Path;
 
 use skillcell_sandbox::{Access, Guard, HOME, Mount, Shield, Spec, is_system_path};
 
-use super::action::Action;
-use super::plan::{Bundle, Plan};
 use super::supplies::Supplies;
+use crate::bundle::Bundle;
 use crate::environment::{Finder, Toolchain};
+use crate::plan::{Action, Plan};
 use crate::runner::Runner;
 use crate::runtime::Runtime;
 use crate::workspace::{INPUT, INSIDE, OUTPUT, Survey, Workspace, unreadable_in};

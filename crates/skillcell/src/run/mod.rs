@@ -1,38 +1,35 @@
 //! The way of a run: plan it, authorize the plan, execute what was authorized.
 
-mod action;
 mod background;
 mod execute;
 mod hint;
 mod layout;
+mod outcome;
 mod output;
-mod plan;
+mod prepare;
 mod queue;
 mod reach;
 mod request;
 mod result;
 mod sealed;
 mod supplies;
-mod validate;
 
 use std::sync::atomic::Ordering;
 
 use serde_json::{Value, json};
 use skillcell_sandbox::{Fate, Masks, Network, Spec};
 
-pub(crate) use self::action::Action;
 pub use self::background::{News, Run};
 pub(crate) use self::background::{Relay, Standing};
-pub(crate) use self::plan::{Bundle, Plan};
 pub(crate) use self::queue::Queue;
 use self::request::Io;
-pub use self::request::{Progress, RunRequest};
-pub use self::result::{RunResult, Status};
+pub use self::request::{RunProgress, RunRequest};
+pub use self::result::{RunResult, RunStatus};
 use self::supplies::Supplies;
-pub(crate) use self::validate::own_workspace;
-use crate::approval::{Asked, Authorized, Decision, authorize};
-use crate::audit::EventKind;
+use crate::approval::{Asked, Authorized, Decision, authorize, idle_rules};
+use crate::audit::AuditEventKind;
 use crate::error::{Error, Result};
+use crate::plan::{Action, Plan};
 use crate::runtime::Runtime;
 use crate::text::new_id;
 
@@ -47,14 +44,26 @@ impl Runtime {
         let runtime = self.clone();
         let run = async move {
             runtime.expect_run();
-            let result = runtime.see_through(request).await;
+            let (signal, cancel) = (request.io.signal.take(), request.io.cancel.clone());
+            let relay = async {
+                if let Some(signal) = signal {
+                    signal.await;
+                    cancel.cancel();
+                }
+                std::future::pending().await
+            };
+            let result = tokio::select! {
+                biased;
+                never = relay => never,
+                result = runtime.see_through(request) => result,
+            };
             // After one run there may be no other, but after two there will be.
             if runtime.has_run.swap(true, Ordering::Relaxed) {
                 runtime.expect_run();
             }
             result
         };
-        crate::host::joined(tokio::spawn(run)).await
+        crate::task::joined(tokio::spawn(run)).await
     }
 
     /// Lets the backend start on what every sandbox has, which holds nothing of any skill or grant.
@@ -72,6 +81,8 @@ impl Runtime {
         let plan = Plan::new(self, what).await?;
         self.room().await?;
         let mut result = RunResult::not_started(&plan, io.run_id.clone().unwrap_or_else(|| new_id("run")));
+        let ruled = plan.bundle.iter().filter(|_| !matches!(plan.action, Action::Prepare));
+        result.notes.splice(..0, ruled.flat_map(|bundle| idle_rules(bundle, &self.config.policy)));
         io.publish(&result);
         let approver = io.approver.clone().or_else(|| self.approver.clone());
         let asked =
@@ -82,7 +93,7 @@ impl Runtime {
                 Err(error) => Err(error),
             },
             Ok(Some(Decision::Denied { reason, hint })) => {
-                Ok(RunResult { status: Status::Denied, outcome: reason, hint, ..result.clone() })
+                Ok(RunResult { status: RunStatus::Denied, outcome: reason, hint, ..result.clone() })
             }
             Ok(Some(Decision::Pending(id, access))) => {
                 let command = format!("{} approve --request {id}", self.host.command());
@@ -99,7 +110,7 @@ impl Runtime {
                 result.hint = Some(format!("{how}{opens} Then run it again."));
                 let outcome = "It needs the user's approval, and did not run.".into();
                 Ok(RunResult {
-                    status: Status::ApprovalRequired,
+                    status: RunStatus::ApprovalRequired,
                     outcome,
                     request_id: Some(id),
                     ..result.clone()
@@ -108,8 +119,8 @@ impl Runtime {
             Ok(None) => Ok(result.clone()),
             Err(error) => Err(error),
         };
-        let is_pending = refused.as_ref().is_ok_and(|refused| refused.status == Status::ApprovalRequired);
-        let kind = if is_pending { EventKind::RunPending } else { EventKind::RunDenied };
+        let is_pending = refused.as_ref().is_ok_and(|refused| refused.status == RunStatus::ApprovalRequired);
+        let kind = if is_pending { AuditEventKind::RunPending } else { AuditEventKind::RunDenied };
         let verdict = verdict(refused.as_ref().unwrap_or(&result), refused.as_ref().err());
         self.record(kind, [plan.request().to_event(), verdict], &Masks::default()).await.and(refused)
     }
@@ -127,11 +138,13 @@ impl Runtime {
             "run_id": result.run_id, "session_id": result.session_id, "reason": authorized.basis,
             "hosts": authorized.access().hosts, "secrets": Vec::from_iter(supplies.variables.keys()),
         });
-        self.record(EventKind::RunAllowed, [request.to_event(), allowed], &supplies.masks).await?;
+        let recorded =
+            self.record(AuditEventKind::RunAllowed, [request.to_event(), allowed], &supplies.masks);
+        tokio::join!(biased; recorded, async { self.expect_interpreters(authorized.plan().folder()) }).0?;
         result.approved = true;
         io.publish(&result);
         let executed = async {
-            let waiting = || io.progress.iter().for_each(|report| report(Progress::Queued));
+            let waiting = || io.progress.iter().for_each(|report| report(RunProgress::Queued));
             let turn = async {
                 if let Some(session) = &authorized.plan().session {
                     self.take_turn(&result.run_id, session, waiting).await?;
@@ -159,7 +172,11 @@ impl Runtime {
             "hosts_tried": Vec::from_iter(tried), "files": result.files, "files_truncated": result.files_truncated, "set_aside": result.set_aside,
         });
         if let Err(error) = self
-            .record(EventKind::RunEnded, [verdict(&result, executed.as_ref().err()), ended], &supplies.masks)
+            .record(
+                AuditEventKind::RunEnded,
+                [verdict(&result, executed.as_ref().err()), ended],
+                &supplies.masks,
+            )
             .await
         {
             result.notes.push(format!("The end of this run is not in the audit trail. {error}"));

@@ -3,10 +3,11 @@
 use skillcell_sandbox::{Block, Fate};
 
 use super::supplies::Supplies;
-use super::{Action, RunResult, Status};
-use crate::approval::{Access, Authorized, ask_for_hosts};
+use super::{Action, RunResult, RunStatus};
+use crate::access::Access;
+use crate::approval::{Authorized, ask_for_hosts};
+use crate::bundle::Bundle;
 use crate::error::Result;
-use crate::run::Bundle;
 use crate::runtime::Runtime;
 use crate::text::some_of;
 
@@ -44,7 +45,7 @@ pub(super) async fn explain(
         let note = match fate {
             Fate::Reached => continue,
             Fate::Blocked(_)
-                if result.status == Status::Success
+                if result.status == RunStatus::Success
                     && CALLS_HOME.iter().any(|home| host.starts_with(&format!("{home}:"))) =>
             {
                 continue;
@@ -87,7 +88,7 @@ pub(super) async fn explain(
                 who,
                 runtime.how_to_grant(authorized.plan(), bundle, &wanted)
             );
-            if result.status != Status::Cancelled {
+            if result.status != RunStatus::Cancelled {
                 let id = ask_for_hosts(runtime, authorized, &wanted).await?;
                 hint += &format!(", or by approving the request {id}");
                 result.request_id = Some(id);
@@ -127,7 +128,7 @@ async fn about_secrets(
     }
     let code = match &plan.action {
         Action::Bundled { script, .. } => String::from_utf8_lossy(
-            &bundle.snapshot.read(script, super::plan::MAX_SCRIPT_BYTES).unwrap_or_default(),
+            &bundle.snapshot.read(script, crate::plan::MAX_SCRIPT_BYTES).unwrap_or_default(),
         )
         .into_owned(),
         Action::Workspace { text, .. } | Action::Command { line: text, .. } => text.clone(),
@@ -135,7 +136,7 @@ async fn about_secrets(
     };
     let texts = [
         result.stderr.as_deref(),
-        result.stdout.as_deref().filter(|_| result.status != Status::Success),
+        result.stdout.as_deref().filter(|_| result.status != RunStatus::Success),
         Some(&code),
     ];
     let named_in = |text: &str| {

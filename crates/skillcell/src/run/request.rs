@@ -1,7 +1,7 @@
 //! What a caller asks to run.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::pin::Pin;
 use std::sync::Arc;
 
 use skillcell_sandbox::{Reader, Writer};
@@ -9,6 +9,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::sync::CancellationToken;
 
 use crate::approval::Approver;
+use crate::plan::{Target, What};
 
 /// How much of standard input an approver is shown.
 const SHOWN_INPUT_BYTES: usize = 1000;
@@ -20,40 +21,14 @@ pub struct RunRequest {
     pub(crate) io: Io,
 }
 
-/// The part of a request that an approval is for.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct What {
-    pub skill: Option<String>,
-    pub target: Target,
-    pub args: Vec<String>,
-    pub workspace: Option<PathBuf>,
-    pub session: Option<String>,
-    pub inputs: Vec<PathBuf>,
-    pub work_dir: Option<String>,
-    pub timeout_seconds: Option<u32>,
-    pub memory_mib: Option<u32>,
-    pub variables: BTreeMap<String, String>,
-    pub packages: Vec<String>,
-    /// Of standard input, if it is known beforehand.
-    pub stdin_hash: Option<String>,
-    pub stdin_start: Option<String>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub(crate) enum Target {
-    Script(String),
-    Shell(String),
-    Program(String),
-    #[default]
-    Prepare,
-}
-
 #[derive(Default)]
 pub(crate) struct Io {
     pub stdin: Option<Reader>,
     pub stdout: Option<Writer>,
     pub stderr: Option<Writer>,
     pub cancel: CancellationToken,
+    /// The caller's way to cancel.
+    pub signal: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
     pub approver: Option<Arc<dyn Approver>>,
     pub said_yes: bool,
     /// If it must be known before the run is planned.
@@ -69,12 +44,12 @@ impl Io {
     }
 }
 
-pub(crate) type Report = Arc<dyn Fn(Progress<'_>) + Send + Sync>;
+pub(crate) type Report = Arc<dyn Fn(RunProgress<'_>) + Send + Sync>;
 
 /// How far a run has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Progress<'a> {
+pub enum RunProgress<'a> {
     /// It waits for other runs to end.
     Queued,
     /// A step in building an environment, in words for a person.
@@ -171,16 +146,18 @@ impl RunRequest {
     /// Standard input. Without it, the script reads end of file at once.
     pub fn stdin(mut self, bytes: impl Into<Vec<u8>>) -> Self {
         let bytes = bytes.into();
-        self.what.stdin_hash = Some(crate::text::hash(&bytes));
+        let hash = crate::text::hash(&bytes);
         let start = String::from_utf8_lossy(&bytes[..bytes.len().min(SHOWN_INPUT_BYTES)]);
         let rest = bytes.len().saturating_sub(SHOWN_INPUT_BYTES);
-        self.what.stdin_start =
-            Some(if rest == 0 { start.into() } else { format!("{start}… and {rest} more bytes") });
-        self.stdin_from(std::io::Cursor::new(bytes))
+        let start = if rest == 0 { start.into() } else { format!("{start}… and {rest} more bytes") };
+        self = self.stdin_from(std::io::Cursor::new(bytes));
+        (self.what.stdin_hash, self.what.stdin_start) = (Some(hash), Some(start));
+        self
     }
 
     /// Standard input as a stream.
     pub fn stdin_from(mut self, reader: impl AsyncRead + Send + Unpin + 'static) -> Self {
+        (self.what.stdin_hash, self.what.stdin_start) = (None, None);
         self.io.stdin = Some(Box::new(reader));
         self
     }
@@ -196,9 +173,9 @@ impl RunRequest {
         self
     }
 
-    /// Ends the run, or its build, with the status `cancelled` when the token is.
-    pub fn cancel_on(mut self, token: CancellationToken) -> Self {
-        self.io.cancel = token;
+    /// Ends the run, or its build, with the status `cancelled` when this future completes.
+    pub fn cancel_on(mut self, signal: impl Future<Output = ()> + Send + 'static) -> Self {
+        self.io.signal = Some(Box::pin(signal));
         self
     }
 
@@ -216,7 +193,7 @@ impl RunRequest {
     }
 
     /// Reports how far the run has come.
-    pub fn on_progress(mut self, report: impl Fn(Progress<'_>) + Send + Sync + 'static) -> Self {
+    pub fn on_progress(mut self, report: impl Fn(RunProgress<'_>) + Send + Sync + 'static) -> Self {
         self.io.progress = Some(Arc::new(report));
         self
     }

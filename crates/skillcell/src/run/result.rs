@@ -9,7 +9,7 @@ use crate::workspace::FileChange;
 #[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
-pub enum Status {
+pub enum RunStatus {
     /// It exited with 0.
     Success,
     /// It exited with another code, or died of a signal.
@@ -38,7 +38,7 @@ pub struct RunResult {
     /// The session that it used or was given.
     pub session_id: Option<String>,
     /// How it ended.
-    pub status: Status,
+    pub status: RunStatus,
     /// The skill's name.
     pub skill_name: Option<String>,
     /// The script's path in the skill, or under `/workspace`.
@@ -97,7 +97,7 @@ impl RunResult {
         Self {
             run_id,
             session_id: None,
-            status: Status::Cancelled,
+            status: RunStatus::Cancelled,
             skill_name: None,
             script_name: None,
             approved: false,

@@ -5,10 +5,9 @@ use std::path::Path;
 
 use skillcell_sandbox::{Mount, Spec};
 
-use super::Action;
-use super::plan::{MAX_SCRIPT_BYTES, Plan};
 use super::supplies::NODE_PRELOAD;
 use crate::error::{Error, Result};
+use crate::plan::{Action, MAX_SCRIPT_BYTES, Plan};
 use crate::secret::name::is_reserved;
 use crate::workspace::{INSIDE, Workspace};
 

@@ -1,5 +1,7 @@
 //! The entry point of the library.
 
+mod builder;
+
 use std::fs::File;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
@@ -8,21 +10,23 @@ use std::sync::{Arc, Mutex};
 
 use skillcell_sandbox::Backend;
 
+pub use self::builder::RuntimeBuilder;
 use crate::approval::Approver;
+use crate::bundle::Bundle;
 use crate::cache::Cache;
-use crate::catalog::{Catalog, Memory, Root, Skill, roots};
+use crate::catalog::{Catalog, Memory, Root, Skill};
 use crate::config::Config;
 use crate::environment::{Finder, Recent};
 use crate::error::Result;
-use crate::host::{Host, blocking};
-use crate::needs::Check;
+use crate::host::Host;
+use crate::needs::{NeedsReport, program_hint};
 use crate::page::Page;
 use crate::resource::{self, LoadedSkill};
-use crate::run::{Bundle, Queue};
+use crate::run::Queue;
 use crate::service::{Server, Tenant};
-use crate::storage::{self, Bucket};
+use crate::storage::Bucket;
 use crate::store::Store;
-use crate::text::quote;
+use crate::task::blocking;
 
 /// The tenant of a runtime that serves one user.
 pub(crate) const LOCAL_TENANT: &str = "local";
@@ -67,112 +71,6 @@ impl Deref for Runtime {
     }
 }
 
-/// Sets up a [`Runtime`]. What is not set is as the `skillcell` program has it.
-#[derive(Default)]
-#[must_use]
-pub struct RuntimeBuilder {
-    skills: Vec<PathBuf>,
-    only: Vec<String>,
-    config: Option<PathBuf>,
-    home: Option<PathBuf>,
-    current_dir: Option<PathBuf>,
-    backend: Option<String>,
-    approver: Option<Arc<dyn Approver>>,
-}
-
-impl RuntimeBuilder {
-    /// Adds a folder to search for skills. Once there is one, the usual folders are not searched.
-    pub fn skills(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.skills.push(folder.into());
-        self
-    }
-
-    /// Adds a skill, by name or id, to the only ones that can be seen and used.
-    pub fn only(mut self, skill: impl Into<String>) -> Self {
-        self.only.push(skill.into());
-        self
-    }
-
-    /// Reads this file in place of the user's `skillcell.toml`.
-    pub fn config(mut self, file: impl Into<PathBuf>) -> Self {
-        self.config = Some(file.into());
-        self
-    }
-
-    /// Keeps configuration, state and caches in this folder, as `SKILLCELL_HOME` does.
-    pub fn home(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.home = Some(folder.into());
-        self
-    }
-
-    /// Where relative paths start, and where a project's skills and configuration are looked for.
-    pub fn current_dir(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.current_dir = Some(folder.into());
-        self
-    }
-
-    /// Overrides `backend` in the configuration.
-    pub fn backend(mut self, name: impl Into<String>) -> Self {
-        self.backend = Some(name.into());
-        self
-    }
-
-    /// Who is asked about a run that no rule or grant covers. Without an approver, such a run is denied.
-    pub fn approver(mut self, approver: impl Approver + 'static) -> Self {
-        self.approver = Some(Arc::new(approver));
-        self
-    }
-
-    /// Reads the configuration. Nothing is written until something needs it.
-    pub fn build(self) -> Result<Runtime> {
-        let host = Host::capture(self.current_dir, self.home)?;
-        let config = Config::load(&host, self.config.as_deref(), self.backend.as_deref())?;
-        let roots = if self.skills.is_empty() {
-            roots::usual(&host, &config)
-        } else {
-            roots::given(&host, &self.skills)?
-        };
-        let option = |name: &str, path: &PathBuf| {
-            format!(" --{name} {}", quote(&host.expand(path, &host.cwd).to_string_lossy()))
-        };
-        let options = self
-            .skills
-            .iter()
-            .map(|folder| option("skills", folder))
-            .chain(self.config.iter().map(|file| option("config", file)))
-            .collect();
-        let (cache, store) =
-            (Cache::new(&host.cache), Store::new(&host, config.database.as_deref(), LOCAL_TENANT)?);
-        let bucket = config.storage.as_deref().map(|url| storage::open(&host, url)).transpose()?;
-        let backend = crate::backend::choose(&host, &config, store.shared_as());
-        let (queue, only, approver, memory) = (
-            Queue::new(config.limits.concurrent_runs, config.limits.queued_runs).into(),
-            self.only,
-            self.approver,
-            Arc::default(),
-        );
-        Ok(Runtime(Arc::new(Shared {
-            actor: host.user(),
-            options,
-            host: host.into(),
-            config: config.into(),
-            server: None,
-            tenant: None,
-            roots,
-            cache,
-            store,
-            bucket,
-            approver,
-            queue,
-            has_run: Arc::default(),
-            only,
-            memory,
-            recent: Arc::default(),
-            backend,
-        })))
-    }
-}
-
 impl Runtime {
     /// Starts to set one up.
     pub fn builder() -> RuntimeBuilder {
@@ -191,12 +89,12 @@ impl Runtime {
     }
 
     /// A skill's instructions and file list. Here and everywhere, `skill` is a name or an id.
-    pub async fn load(&self, skill: &str) -> Result<LoadedSkill> {
+    pub async fn load_skill(&self, skill: &str) -> Result<LoadedSkill> {
         self.with_skill(skill, |_, skill| resource::load(skill)).await
     }
 
     /// One page of a skill's text file, from `offset` bytes in.
-    pub async fn read(&self, skill: &str, path: &str, offset: u64) -> Result<Page> {
+    pub async fn read_resource(&self, skill: &str, path: &str, offset: u64) -> Result<Page> {
         let path = path.to_owned();
         self.with_skill(skill, move |runtime, skill| {
             let (file, path) = resource::open(skill, &path)?;
@@ -206,18 +104,18 @@ impl Runtime {
     }
 
     /// Opens any file of a skill, text or not.
-    pub async fn open(&self, skill: &str, path: &str) -> Result<File> {
+    pub async fn open_resource(&self, skill: &str, path: &str) -> Result<File> {
         let path = path.to_owned();
         self.with_skill(skill, move |_, skill| Ok(resource::open(skill, &path)?.0)).await
     }
 
     /// What a skill needs and what is missing. Installs and runs nothing.
-    pub async fn check(&self, skill: &str) -> Result<Check> {
-        self.with_skill(skill, Self::check_skill).await
+    pub async fn check_skill(&self, skill: &str) -> Result<NeedsReport> {
+        self.with_skill(skill, Self::needs_of).await
     }
 
     /// Blocks.
-    pub(crate) fn check_skill(&self, skill: &Skill) -> Result<Check> {
+    pub(crate) fn needs_of(&self, skill: &Skill) -> Result<NeedsReport> {
         // While an engine is down, this machine's programs are the best guess.
         let finder = tokio::runtime::Handle::current()
             .block_on(self.finder(None))
@@ -229,7 +127,11 @@ impl Runtime {
             unset.retain(|name| !stored.contains_key(name));
         }
         let unset = unset.into_iter().map(|name| (name.clone(), self.how_to_set(skill, &name))).collect();
-        Ok(needs.check(&skill.name, |program| finder.has(program), unset))
+        Ok(needs.check(
+            &skill.name,
+            |program| (!finder.has(program)).then(|| program_hint(program, finder.machine.is_some())),
+            unset,
+        ))
     }
 
     async fn with_skill<T: Send + 'static>(
@@ -275,12 +177,6 @@ impl Runtime {
         if let Ok(backend) = self.backend() {
             backend.release(session).await;
         }
-    }
-
-    /// For the program's `image build`. It is no part of the stable API.
-    #[doc(hidden)]
-    pub fn container_settings(&self) -> skillcell_backends::ContainerSettings {
-        self.config.container.clone()
     }
 
     /// What no sandbox may see, wherever it lies.

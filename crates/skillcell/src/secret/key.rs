@@ -12,8 +12,10 @@ use sha2::{Digest, Sha256};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
+use crate::disk::make_private_folder;
 use crate::error::{At, Error, ErrorCode, Result};
-use crate::host::{Host, blocking, make_private_folder};
+use crate::host::Host;
+use crate::task::blocking;
 
 const VARIABLE: &str = "SKILLCELL_SECRET_KEY";
 /// The first byte of what is stored.

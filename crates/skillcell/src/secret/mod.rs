@@ -12,8 +12,8 @@ use skillcell_sandbox::{HostRule, Masks};
 
 use self::key::Key;
 pub(crate) use self::key::random;
-use crate::approval::host_rules;
-use crate::audit::EventKind;
+use crate::access::host_rules;
+use crate::audit::AuditEventKind;
 use crate::catalog::Skill;
 use crate::error::{Error, ErrorCode, Result};
 use crate::host::now;
@@ -165,7 +165,7 @@ impl Runtime {
         row.sealed = key.seal(&value, &self.context(&row))?;
         let info = SecretInfo::from(&row);
         self.record(
-            EventKind::SecretSet,
+            AuditEventKind::SecretSet,
             [json!({"name": info.name, "skill_name": info.skill_name, "hosts": info.hosts})],
             &Masks::default(),
         )
@@ -203,7 +203,7 @@ impl Runtime {
         };
         let info = SecretInfo::from(*row);
         self.record(
-            EventKind::SecretRemoved,
+            AuditEventKind::SecretRemoved,
             [json!({"name": info.name, "skill_name": info.skill_name})],
             &Masks::default(),
         )

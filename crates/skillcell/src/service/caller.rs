@@ -1,12 +1,14 @@
-//! What the holder of one token may do. Every check of a role is here or in `uploads`.
+//! What the holder of one token may do. A front end requires `Run` or `Operator` of every caller, and the methods
+//! require what they need beyond that.
 
 use std::fs::File;
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::{Role, Spool, TenantPolicy, Token};
-use crate::approval::{Access, ApprovalRequest, Approvals, Grant, GrantPlace};
-use crate::audit::{Event, LogFilter, Verification};
+use crate::access::Access;
+use crate::approval::{Answer, ApprovalRequest, Approvals, Grant, GrantPlace, PendingRequest};
+use crate::audit::{AuditEvent, AuditEventKind, AuditFilter, AuditVerification};
 use crate::error::{At, Error, ErrorCode, Result};
 use crate::resource::FileInfo;
 use crate::run::Run;
@@ -32,10 +34,9 @@ impl Caller {
         if own >= role && (own == Role::Operator) == (role == Role::Operator) {
             return Ok(());
         }
-        let [needed, own] = [role, own].map(|role| format!("{role:?}").to_lowercase());
         Err(Error::new(
             ErrorCode::Forbidden,
-            format!("This needs the role `{needed}`, and the token has `{own}`."),
+            format!("This needs the role `{role}`, and the token has `{own}`."),
             "Ask someone who has that role.",
         ))
     }
@@ -106,18 +107,21 @@ impl Caller {
         self.runtime.approvals().await
     }
 
-    /// Approves a pending request, for good or `once`.
-    pub async fn approve(&self, id: &str, once: bool) -> Result<ApprovalRequest> {
+    /// One that still waits for an answer.
+    pub async fn pending_request(&self, id: &str) -> Result<PendingRequest> {
         self.require(Role::Approve)?;
-        self.runtime.approve_request(id, once).await
+        self.runtime.pending_request(id).await
     }
 
-    /// Ends a pending request. The same run would make a new one.
-    pub async fn decline(&self, id: &str, reason: &str) -> Result<ApprovalRequest> {
+    /// A refusal ends the request. The same run would make a new one.
+    pub async fn answer_request(&self, id: &str, answer: Answer) -> Result<ApprovalRequest> {
         self.require(Role::Approve)?;
-        let request = self.runtime.pending(id).await?.request;
-        self.runtime.decline_request(id, reason).await?;
-        self.runtime.store.remove_grants(Vec::new(), vec![id.into()]).await.map(|()| request)
+        let is_refusal = matches!(answer, Answer::Deny(_));
+        let request = self.runtime.answer_request(id, answer).await?;
+        if is_refusal {
+            self.runtime.store.remove_grants(Vec::new(), vec![id.into()]).await?;
+        }
+        Ok(request)
     }
 
     /// Stores a grant for a skill as it is now.
@@ -129,13 +133,16 @@ impl Caller {
             );
             return Err(Error::new(ErrorCode::Forbidden, message, "Ask the operator."));
         }
-        self.runtime.approve_with(skill, GrantPlace::Managed, access).await
+        self.runtime.grant(skill, GrantPlace::Managed, access).await
     }
 
     /// `None` means commands with no skill.
     pub async fn revoke(&self, skill: Option<&str>) -> Result<Vec<Grant>> {
         self.require(Role::Approve)?;
-        self.runtime.revoke(skill).await
+        match skill {
+            Some(skill) => self.runtime.revoke(skill).await,
+            None => self.runtime.revoke_commands().await,
+        }
     }
 
     /// An admin's secrets are the whole tenant's.
@@ -160,15 +167,33 @@ impl Caller {
         self.runtime.store.policy().await
     }
 
+    /// Replaces the fields that are given, so that editing a rule never switches scripts back on. Stops the tenant's
+    /// runs if it switches them off.
+    pub async fn set_policy(&self, fields: Map<String, Value>) -> Result<()> {
+        let _turn = self.own_tenant()?.changing.lock().await;
+        let mut policy = json!(self.policy().await?);
+        fields.iter().for_each(|(name, value)| policy[name] = value.clone());
+        let policy: TenantPolicy = serde_json::from_value(policy).map_err(|cause| {
+            Error::arguments(format!("The policy was not changed: {cause}."), "Correct that field.")
+        })?;
+        policy.approval().check().map_err(|problem| {
+            Error::arguments(format!("The policy was not changed: {problem}."), "Correct the rule.")
+        })?;
+        self.runtime
+            .record(AuditEventKind::PolicyChanged, [json!({ "policy": policy })], &Default::default())
+            .await?;
+        self.runtime.store.change_policy(fields).await
+    }
+
     /// The tenant's events.
-    pub async fn log(&self, filter: LogFilter) -> Result<Vec<Event>> {
+    pub async fn audit_events(&self, filter: AuditFilter) -> Result<Vec<AuditEvent>> {
         self.require(Role::Admin)?;
-        self.runtime.log(filter).await
+        self.runtime.audit_events(filter).await
     }
 
     /// Checks the tenant's chain.
-    pub async fn verify_log(&self) -> Result<Verification> {
+    pub async fn verify_audit(&self) -> Result<AuditVerification> {
         self.require(Role::Admin)?;
-        self.runtime.verify_log().await
+        self.runtime.verify_audit().await
     }
 }

@@ -1,6 +1,4 @@
 //! One runtime for many tenants: tokens, roles, quotas, uploaded skills, and runs that outlast a request.
-//!
-//! Internal to skillcell's HTTP server, with no promise of a stable API.
 
 mod caller;
 mod peers;
@@ -21,12 +19,12 @@ pub use self::runs::Observer;
 pub(crate) use self::runs::Server;
 pub(crate) use self::tenant::Tenant;
 pub use self::tenant::{Spool, TenantPolicy};
-pub use self::token::{Role, Token, as_operator, create_token, revoke_token, tokens};
+pub use self::token::{Role, Token, auditor_of, create_token, revoke_token, tokens};
 pub use self::uploads::Version;
 use crate::error::{Error, ErrorCode, Result};
-use crate::host::{locked, now};
-pub use crate::run::{News, Run};
+use crate::host::now;
 use crate::runtime::{LOCAL_TENANT, Runtime};
+use crate::task::locked;
 
 /// What a server is built on.
 pub struct Service {
@@ -110,7 +108,7 @@ impl Service {
 
     /// Whether the store answers.
     pub async fn is_healthy(&self) -> bool {
-        let asked = tokio::time::timeout(Duration::from_secs(3), self.runtime.store.token(String::new()));
+        let asked = tokio::time::timeout(Duration::from_secs(3), self.runtime.store.ping());
         asked.await.is_ok_and(|answer| answer.is_ok())
     }
 

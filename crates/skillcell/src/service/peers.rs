@@ -9,13 +9,14 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::runs::{Server, interrupted};
-use crate::audit::EventKind;
+use crate::audit::AuditEventKind;
+use crate::disk::children;
 use crate::error::Result;
-use crate::host::locked;
-use crate::lease::{children, is_leased, remove_if_idle};
+use crate::lease::{is_leased, remove_if_idle};
 use crate::run::{Relay, Run, Standing};
 use crate::runtime::Runtime;
 use crate::store::{RunRow, Wish};
+use crate::task::locked;
 
 const PULSE: Duration = Duration::from_millis(250);
 const BEAT: Duration = Duration::from_secs(2);
@@ -40,7 +41,7 @@ async fn keep_up(
     runtime: Runtime,
     id: String,
     relay: Relay,
-    [cancel, followed]: [crate::CancellationToken; 2],
+    [cancel, followed]: [tokio_util::sync::CancellationToken; 2],
 ) {
     let (store, mut is_cancelled, mut is_followed) = (&runtime.store, false, false);
     loop {
@@ -168,7 +169,7 @@ async fn bury(runtime: &Runtime, tenant: &str, id: String) -> Result<()> {
         (owner.store.end_run(row.id, outcome.clone(), row.progress, true).await?, &outcome)
     {
         let event = json!({"run_id": result.run_id, "skill_name": result.skill_name, "status": result.status, "outcome": result.outcome});
-        owner.record(EventKind::RunEnded, [event], &Default::default()).await?;
+        owner.record(AuditEventKind::RunEnded, [event], &Default::default()).await?;
     }
     Ok(())
 }

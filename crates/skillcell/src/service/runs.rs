@@ -8,11 +8,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::peers;
 use crate::error::{Error, ErrorCode, Result};
-use crate::host::{joined, locked};
 use crate::lease::Lease;
-use crate::run::{Run, RunRequest, RunResult, Status};
+use crate::run::{Run, RunRequest, RunResult, RunStatus};
 use crate::runtime::Runtime;
 use crate::store::RunRow;
+use crate::task::{joined, locked};
 use crate::text::new_id;
 
 /// Hears how each run ends.
@@ -37,7 +37,7 @@ pub(super) fn interrupted(result: RunResult) -> RunResult {
     let hint = Some(
         "It may have done part of its work. Look at the session's files before you run it again.".into(),
     );
-    RunResult { status: Status::Cancelled, interrupted: true, outcome, hint, ..result }
+    RunResult { status: RunStatus::Cancelled, interrupted: true, outcome, hint, ..result }
 }
 
 impl Server {
@@ -92,7 +92,7 @@ impl Server {
             };
             if self.stopping.is_cancelled() {
                 outcome = outcome.map(|result| {
-                    if result.status == Status::Cancelled { interrupted(result) } else { result }
+                    if result.status == RunStatus::Cancelled { interrupted(result) } else { result }
                 });
             }
             // What has not started can safely be asked for again.

@@ -8,14 +8,13 @@ use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 
-use crate::approval::Mode;
 use crate::cache::Staged;
 use crate::catalog::Skill;
-use crate::config::{Approval, Quotas};
+use crate::config::{Approval, Mode, Quotas};
 use crate::error::{At, Error, ErrorCode, Result};
-use crate::host::blocking;
 use crate::run::Queue;
 use crate::runtime::Runtime;
+use crate::task::blocking;
 
 /// A tenant's own rules. The operator's configuration caps them.
 #[derive(Clone, Debug, Serialize, Deserialize)]

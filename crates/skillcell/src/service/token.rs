@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use crate::audit::EventKind;
+use crate::audit::{AuditEventKind, AuditFilter};
 use crate::error::{Error, Result};
 use crate::host::now;
 use crate::runtime::{LOCAL_TENANT, Runtime};
@@ -22,6 +22,12 @@ pub enum Role {
     Admin,
     /// Reads the metrics, and nothing of any tenant's.
     Operator,
+}
+
+impl std::fmt::Display for Role {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
 }
 
 /// A credential, without its secret.
@@ -87,7 +93,7 @@ pub async fn create_token(
         },
     );
     as_operator(runtime, tenant)
-        .record(EventKind::TokenCreated, [json!({ "token": token })], &Default::default())
+        .record(AuditEventKind::TokenCreated, [json!({ "token": token })], &Default::default())
         .await?;
     runtime.store.put_token(token.clone(), hash(&secret)).await.map(|()| (secret, token))
 }
@@ -108,11 +114,21 @@ pub async fn revoke_token(runtime: &Runtime, id: &str) -> Result<Token> {
         )
     })?;
     let owner = as_operator(runtime, &token.tenant);
-    owner.record(EventKind::TokenRevoked, [json!({ "token": token })], &Default::default()).await?;
+    owner.record(AuditEventKind::TokenRevoked, [json!({ "token": token })], &Default::default()).await?;
     owner.store.remove_token(token.id.clone()).await.map(|()| token)
 }
 
-/// For reading and writing a tenant's audit trail.
-pub fn as_operator(runtime: &Runtime, tenant: &str) -> Runtime {
+/// For reading a tenant's audit trail, which starts with its first token. A mistyped name must not pass for a whole one.
+pub async fn auditor_of(runtime: &Runtime, tenant: &str) -> Result<Runtime> {
+    let auditor = as_operator(runtime, tenant);
+    if auditor.store.events(AuditFilter::default().limit(1)).await?.is_empty() {
+        let tokens = runtime.store.tokens().await?;
+        let hint = nearest(tenant, tokens.iter().map(|token| &*token.tenant), "No token has been made yet.");
+        return Err(Error::arguments(format!("There is no audit trail of a tenant `{tenant}`."), hint));
+    }
+    Ok(auditor)
+}
+
+pub(super) fn as_operator(runtime: &Runtime, tenant: &str) -> Runtime {
     runtime.acting_for(tenant, "", runtime.actor.clone())
 }

@@ -10,12 +10,13 @@ use skillcell_format::fold;
 
 use super::tenant::Tenant;
 use super::{Caller, Role, Spool};
-use crate::audit::EventKind;
+use crate::audit::AuditEventKind;
 use crate::catalog::Skill;
+use crate::disk::{copy_tree, make_private_folder, remove_tree, tree_bytes};
 use crate::error::{At, Error, ErrorCode, Result};
-use crate::host::{blocking, locked, make_private_folder, now};
-use crate::lease::{copy_tree, remove_tree, tree_bytes};
+use crate::host::now;
 use crate::runtime::Runtime;
+use crate::task::{blocking, locked};
 use crate::text::{hash, new_id};
 
 /// One upload of a skill.
@@ -109,7 +110,7 @@ pub(super) async fn reload(runtime: &Runtime, tenant: &Tenant) -> Result<()> {
 }
 
 impl Caller {
-    fn own_tenant(&self) -> Result<&Tenant> {
+    pub(super) fn own_tenant(&self) -> Result<&Tenant> {
         self.require(Role::Approve)?;
         let private = || {
             Error::new(
@@ -168,7 +169,7 @@ impl Caller {
         .await?;
         runtime
             .record(
-                EventKind::SkillUploaded,
+                AuditEventKind::SkillUploaded,
                 [json!({"skill_name": version.name, "digest": version.digest})],
                 &Default::default(),
             )
@@ -191,9 +192,9 @@ impl Caller {
             ));
         }
         runtime
-            .record(EventKind::SkillDeleted, [json!({"skill_name": skill.name})], &Default::default())
+            .record(AuditEventKind::SkillDeleted, [json!({"skill_name": skill.name})], &Default::default())
             .await?;
-        runtime.revoke(Some(&skill.id)).await?;
+        runtime.revoke(&skill.id).await?;
         runtime.store.remove_uploads(skill.name.clone()).await?;
         reload(runtime, tenant).await?;
         let (bucket, objects) = (runtime.bucket.clone(), object(runtime, &skill.name, ""));
@@ -228,30 +229,12 @@ impl Caller {
         })?;
         runtime
             .record(
-                EventKind::SkillUploaded,
+                AuditEventKind::SkillUploaded,
                 [json!({"skill_name": version.name, "digest": digest})],
                 &Default::default(),
             )
             .await?;
         runtime.store.put_upload(version.clone()).await?;
         reload(runtime, tenant).await.map(|()| version)
-    }
-
-    /// Replaces the fields that are given, so that editing a rule never switches scripts back on. Stops the tenant's
-    /// runs if it switches them off.
-    pub async fn set_policy(&self, fields: serde_json::Map<String, serde_json::Value>) -> Result<()> {
-        let _turn = self.own_tenant()?.changing.lock().await;
-        let mut policy = json!(self.policy().await?);
-        fields.iter().for_each(|(name, value)| policy[name] = value.clone());
-        let policy: super::TenantPolicy = serde_json::from_value(policy).map_err(|cause| {
-            Error::arguments(format!("The policy was not changed: {cause}."), "Correct that field.")
-        })?;
-        policy.approval().check().map_err(|problem| {
-            Error::arguments(format!("The policy was not changed: {problem}."), "Correct the rule.")
-        })?;
-        self.runtime
-            .record(EventKind::PolicyChanged, [json!({ "policy": policy })], &Default::default())
-            .await?;
-        self.runtime.store.change_policy(fields).await
     }
 }

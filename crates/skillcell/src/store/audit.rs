@@ -5,7 +5,7 @@ use sha2::{Digest, Sha256};
 
 use super::Store;
 use super::sql::{Row, json};
-use crate::audit::{LogFilter, Verification};
+use crate::audit::{AuditFilter, AuditVerification};
 use crate::error::Result;
 
 fn link(last: &str, event: &str) -> String {
@@ -33,8 +33,8 @@ impl Store {
     }
 
     /// Each event's text with its hash, the newest first.
-    pub async fn events(&self, filter: LogFilter) -> Result<Vec<(String, String)>> {
-        let LogFilter { before, skill, run_id, kind, status, since, limit } = filter;
+    pub async fn events(&self, filter: AuditFilter) -> Result<Vec<(String, String)>> {
+        let AuditFilter { before, skill, run_id, kind, status, since, limit } = filter;
         let before = before.and_then(|seq| i64::try_from(seq).ok()).unwrap_or(i64::MAX);
         let (skill, limit) =
             (skill.map(|skill| skill.to_ascii_lowercase()), limit.map_or(i64::MAX, i64::from));
@@ -51,7 +51,7 @@ impl Store {
     }
 
     /// Up to where the chain ended when it began.
-    pub async fn verify_events(&self) -> Result<Verification> {
+    pub async fn verify_events(&self) -> Result<AuditVerification> {
         self.read(|db, tenant| {
             let sql = "SELECT (SELECT max(seq) FROM audit WHERE tenant = ?1), (SELECT seq FROM audit_heads WHERE tenant = ?1),
                 (SELECT hash FROM audit_heads WHERE tenant = ?1)";
@@ -76,7 +76,7 @@ impl Store {
             if (head, head_hash.as_deref().unwrap_or(tenant)) != (count, &last) {
                 problem.get_or_insert(format!("The trail ends at event {count}, which is not its recorded end, event {head}."));
             }
-            Ok(Verification { ok: problem.is_none(), verified: count as u64, head: (count > 0).then_some(last), problem })
+            Ok(AuditVerification { ok: problem.is_none(), verified: count as u64, head: (count > 0).then_some(last), problem })
         })
         .await
     }

@@ -6,7 +6,7 @@ use skillcell_format::FileIndex;
 
 use super::Store;
 use super::sql::{Db, Outcome, Row, json};
-use crate::approval::Access;
+use crate::access::Access;
 use crate::error::Result;
 
 const COLUMNS: &str = "digest, scope, skill_id, skill_name, packages, granted_at, hosts, secrets";

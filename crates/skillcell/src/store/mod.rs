@@ -17,12 +17,14 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 pub(crate) use self::grants::GrantRow;
+pub use self::requests::REQUEST_SECONDS;
 pub(crate) use self::requests::RequestRow;
 pub(crate) use self::runs::{RunRow, Wish};
 pub(crate) use self::secrets::SecretRow;
 use self::sql::{Db, Outcome};
 use crate::error::{Error, ErrorCode, Result};
-use crate::host::{Host, blocking};
+use crate::host::Host;
+use crate::task::blocking;
 
 #[derive(Clone)]
 pub(crate) struct Store {
@@ -83,6 +85,11 @@ impl Store {
 
     pub fn is_shared(&self) -> bool {
         self.shared_as().is_some()
+    }
+
+    /// Whether it answers.
+    pub async fn ping(&self) -> Result<()> {
+        self.read(|db, _| db.number("SELECT count(*) FROM tokens WHERE id = ''", &[]).map(drop)).await
     }
 
     /// `query` is given the tenant, and may be called again if a connection breaks.

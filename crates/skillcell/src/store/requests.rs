@@ -8,7 +8,8 @@ use crate::approval::ApprovalRequest;
 use crate::error::Result;
 use crate::host::now;
 
-const LIFETIME_SECONDS: i64 = 3600;
+/// How long a pending request lasts.
+pub const REQUEST_SECONDS: i64 = 3600;
 /// The oldest make way.
 const MAX_WAITING: i64 = 1000;
 const COLUMNS: &str = "id, request, scope, approved_once, expires_at";
@@ -52,7 +53,7 @@ impl Store {
             db.execute(sql, &[&tenant, &MAX_WAITING])?;
             let sql = "INSERT INTO requests (tenant, id, fingerprint, request, scope, files, expires_at) VALUES (?, ?, ?, ?, ?, ?, ?)
                 ON CONFLICT (tenant, fingerprint) DO UPDATE SET expires_at = excluded.expires_at RETURNING id";
-            let expires_at = now() + LIFETIME_SECONDS;
+            let expires_at = now() + REQUEST_SECONDS;
             Ok(db.first(sql, &[&tenant, &id, &fingerprint, &request, &scope, &json(&files)?, &expires_at], Row::text)?.unwrap_or(id))
         })
         .await

@@ -19,27 +19,28 @@ use tokio_util::sync::CancellationToken;
 use self::arguments::Arguments;
 pub use self::definitions::ToolDefinition;
 use self::definitions::{READING_TOOLS, Spec, TOOLS, Tool};
-pub use self::output::{Image, Question, ToolOutput};
+pub use self::output::{Question, ToolImage, ToolOutput};
 use self::requests::request_for;
 pub(crate) use self::requests::run_request;
 use self::runs::Runs;
 use crate::approval::Answer;
 use crate::error::{Error, ErrorCode, Result};
-use crate::host::blocking;
-use crate::run::{Run, RunRequest, RunResult, Status, own_workspace};
+use crate::plan::own_workspace;
+use crate::run::{Run, RunRequest, RunResult, RunStatus};
 use crate::runtime::Runtime;
 use crate::session::{Act, Session};
+use crate::task::blocking;
 use crate::workspace::Workspace;
 
-/// Clients give up on a call after 60 s.
-const WAIT: Duration = Duration::from_secs(45);
+/// How long a call waits for a run by default. Clients give up on one after 60 s.
+pub const WAIT: Duration = Duration::from_secs(45);
 
 /// The tools for one conversation: their definitions, and one function that carries out a call.
 ///
 /// Calls share a session, which is made when first needed. A model can name another only if it is told
 /// the id. Dropping the toolbox cancels its runs.
 pub struct Toolbox {
-    runtime: Runtime,
+    pub(crate) runtime: Runtime,
     folder: Option<PathBuf>,
     session: OnceCell<Session>,
     /// Whether the session is only ours, and so is ours to remove.
@@ -146,26 +147,21 @@ impl Toolbox {
     /// otherwise this is the output for the model. A refusal is not stored.
     pub async fn answer(&self, question: &Question, answer: Answer) -> Option<ToolOutput> {
         let mut result = question.result.clone();
+        let answered = self.runtime.answer_request(&question.request_id, answer.clone()).await;
         match answer {
+            // If it was answered elsewhere or has expired, the next call shows how it stands.
             Answer::Once(_) | Answer::Always(_) => {
-                let approved = self
-                    .runtime
-                    .approve_request(&question.request_id, matches!(answer, Answer::Once(_)))
-                    .await;
-                // If it was answered elsewhere or has expired, the next call shows how it stands.
-                return approved
+                return answered
                     .err()
                     .filter(|error| error.code != ErrorCode::RequestNotFound)
                     .map(ToolOutput::from);
             }
             Answer::Deny(reason) => {
-                // If it is no longer waiting, there is nothing to record.
-                _ = self.runtime.decline_request(&question.request_id, &reason).await;
                 if result.executed {
                     result.notes.push(format!("The hosts stay blocked. {reason}"));
                     return Some(ToolOutput::of_run(result));
                 }
-                (result.status, result.outcome) = (Status::Denied, reason);
+                (result.status, result.outcome) = (RunStatus::Denied, reason);
                 result.hint = result.hint.map(|hint| {
                     format!("Do not try another way. If the user never saw the question: {hint}")
                 });
@@ -298,7 +294,8 @@ impl Toolbox {
     ) -> Result<ToolOutput> {
         let (session, folder) = self.place(arguments).await?;
         request = folder.into_iter().fold(request.session(session), RunRequest::workspace);
-        let run = self.runs.start(&self.runtime, request.cancel_on(self.closing.child_token())).await?;
+        request.io.cancel = self.closing.child_token();
+        let run = self.runs.start(&self.runtime, request).await?;
         let cancel_if_dropped = run.cancel.clone().drop_guard();
         let result = self.attend(run, options).await;
         cancel_if_dropped.disarm();
@@ -307,27 +304,17 @@ impl Toolbox {
         Ok(ToolOutput { question: self.question_of(&result).await?, ..ToolOutput::of_run(result) })
     }
 
-    async fn question_of(&self, result: &RunResult) -> Result<Option<Question>> {
+    pub(crate) async fn question_of(&self, result: &RunResult) -> Result<Option<Question>> {
         let Some(id) = &result.request_id else { return Ok(None) };
-        let pending = self
-            .runtime
-            .store
-            .requests()
-            .await?
-            .into_iter()
-            .find(|pending| pending.id == *id && !pending.approved_once);
-        Ok(pending.map(|pending| Question {
-            request_id: pending.id,
-            request: pending.request,
-            result: result.clone(),
-        }))
-    }
-
-    /// The question that one of the user's runs raised on any replica, if it still waits. It is no part of the stable API.
-    #[doc(hidden)]
-    pub async fn question_after(&self, run_id: &str) -> Option<Question> {
-        let row = self.runtime.store.run(run_id.into()).await.ok()??;
-        self.question_of(&row.outcome.ok()?).await.ok()?
+        match self.runtime.pending_request(id).await {
+            Ok(pending) => Ok(Some(Question {
+                request_id: pending.request_id,
+                request: pending.request,
+                result: result.clone(),
+            })),
+            Err(error) if error.code == ErrorCode::RequestNotFound => Ok(None),
+            Err(error) => Err(error),
+        }
     }
 
     async fn attend(&self, run: Run, options: CallOptions<'_>) -> Result<RunResult> {

@@ -26,7 +26,7 @@ pub struct ToolOutput {
     /// with an error is a result, not a failure.
     pub is_error: bool,
     /// An image to show the model too.
-    pub image: Option<Image>,
+    pub image: Option<ToolImage>,
     /// For a front end that can ask a person. Set if the approver answered [`Later`](crate::Answer::Later),
     /// or if the run was kept from hosts that can be granted.
     pub question: Option<Question>,
@@ -35,7 +35,7 @@ pub struct ToolOutput {
 /// An image file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Image {
+pub struct ToolImage {
     /// Such as `image/png`.
     pub media_type: String,
     /// The file's bytes.
@@ -111,7 +111,7 @@ impl ToolOutput {
             ));
         }
         let described = Self::of(&json!({"path": path, "media_type": media_type, "size": data.len()}));
-        Ok(Self { image: Some(Image { media_type: media_type.into(), data }), ..described })
+        Ok(Self { image: Some(ToolImage { media_type: media_type.into(), data }), ..described })
     }
 }
 

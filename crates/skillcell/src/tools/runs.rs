@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::sync::Mutex;
 
 use crate::error::{Error, ErrorCode, Result};
-use crate::host::locked;
 use crate::run::{Run, RunRequest};
 use crate::runtime::Runtime;
+use crate::task::locked;
 
 /// How many ended runs can still be asked for. A server keeps its own in the store.
 const KEPT: usize = 100;

@@ -42,11 +42,11 @@ pub(super) fn search(runtime: &Runtime, arguments: &Arguments) -> Result<ToolOut
 pub(super) fn load(runtime: &Runtime, arguments: &Arguments) -> Result<ToolOutput> {
     let catalog = runtime.scan_for(arguments.text("skill_name"), None);
     let skill = catalog.find(arguments.required("skill_name"))?;
-    let loaded = resource::load(skill)?;
+    let (manifest, tree) = resource::outline(skill)?;
     let offset = arguments.count("offset").unwrap_or_default();
     let mut about = json!({"id": skill.id, "name": skill.name});
     if offset == 0 {
-        let mut files: Vec<&str> = loaded.files.iter().map(|file| file.path.as_str()).collect();
+        let mut files: Vec<&str> = tree.files().map(|(path, _)| path.as_str()).collect();
         // If some must go, those deepest down do.
         files.sort_by_key(|path| path.matches('/').count());
         let mut room = 16 << 10_usize;
@@ -59,13 +59,13 @@ pub(super) fn load(runtime: &Runtime, arguments: &Arguments) -> Result<ToolOutpu
             })
             .collect();
         shown.sort();
-        about["files_left_out"] = (loaded.files.len() - shown.len()).into();
+        about["files_left_out"] = (tree.files().count() - shown.len()).into();
         about["files"] = shown.into();
         about["usage"] =
             "Read the files that the instructions name with read_skill_resource. Scripts cannot be run here."
                 .into();
         if runtime.backend().is_ok() {
-            let missing = runtime.check_skill(skill)?.missing.into_iter().filter(|missing| !missing.optional);
+            let missing = runtime.needs_of(skill)?.missing.into_iter().filter(|missing| !missing.optional);
             about["missing"] = json!(missing.take(MAX_MISSING).collect::<Vec<_>>());
             about["usage"] = "Read the files that the instructions name with read_skill_resource. Run their scripts with run_skill_script, \
                 and their commands as written with shell_exec and this skill_name. Skip any step that installs packages: that is done for you."
@@ -73,7 +73,7 @@ pub(super) fn load(runtime: &Runtime, arguments: &Arguments) -> Result<ToolOutpu
         }
     }
     fitting(runtime.config.limits.resource_bytes, |bytes| {
-        let page = Page::of_text(&loaded.body, "SKILL.md", offset, bytes)?;
+        let page = Page::of_text(&manifest.body, "SKILL.md", offset, bytes)?;
         let mut about = about.clone();
         (about["body"], about["next_offset"]) = (page.content.into(), page.next_offset.into());
         Ok(about)

@@ -14,8 +14,8 @@ use skillcell_format::RelPath;
 use skillcell_sandbox::Shield;
 
 use super::{INPUT, INSIDE, Survey, Workspace};
+use crate::disk::follow;
 use crate::error::{At, Error, ErrorCode, Result};
-use crate::host::follow;
 use crate::resource::{FileInfo, invalid_path};
 use crate::text::{nearest, new_id};
 

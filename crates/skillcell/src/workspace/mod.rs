@@ -15,8 +15,8 @@ use skillcell_sandbox::{Access, Guard, Mount, Shield};
 use self::protected::{Protection, is_settings_name};
 pub(crate) use self::survey::Survey;
 use crate::catalog::{Catalog, roots};
+use crate::disk::{follow, make_private_folder};
 use crate::error::{At, Error, Result};
-use crate::host::{follow, make_private_folder};
 use crate::runtime::Runtime;
 
 /// Where a sandbox sees the workspace.
@@ -43,7 +43,7 @@ pub struct FileChange {
     /// In bytes; 0 for a deleted file.
     pub size: u64,
     /// What happened to it.
-    pub change: Change,
+    pub change: FileChangeKind,
 }
 
 /// What happened to a file.
@@ -51,7 +51,7 @@ pub struct FileChange {
 #[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
-pub enum Change {
+pub enum FileChangeKind {
     /// It is new.
     Created,
     /// Its content or mode was written.
@@ -87,9 +87,10 @@ impl Workspace {
             roots.chain(linked).partition(|path| root.starts_with(follow(path).end));
         // In a root, the skills are protected one by one, so that the rest of the folder can be written.
         let skills = catalog
+            .trail
             .skills
             .iter()
-            .map(|skill| &skill.folder)
+            .map(|(folder, _)| folder)
             .filter(|folder| !around.is_empty() && folder.starts_with(&root));
         roots.extend(skills.cloned());
         let watched = roots
@@ -97,8 +98,8 @@ impl Workspace {
             .map(|path| (path, Shield::ReadOnly))
             .chain(runtime.private_paths().into_iter().map(|path| (path, Shield::Hidden)));
         let name = root.file_name().unwrap_or_default().to_string_lossy();
-        let read_only = match catalog.skills.iter().find(|skill| root.starts_with(&skill.folder)) {
-            Some(skill) => Some(format!("it is part of the skill `{}`", skill.name)),
+        let read_only = match catalog.trail.skills.iter().find(|(folder, _)| root.starts_with(folder)) {
+            Some((_, skill)) => Some(format!("it is part of the skill `{skill}`")),
             None => (is_settings_name(&name) || root.iter().any(|name| name == ".git"))
                 .then(|| "it is a protected path".into()),
         };

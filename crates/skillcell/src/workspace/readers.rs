@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::thread::Scope;
 
 use super::listing::{Listing, Wanted};
-use crate::host::{locked, processors};
+use crate::host::processors;
+use crate::task::locked;
 
 /// Fewer folders are not worth a thread.
 const FOLDERS_PER_THREAD: usize = 12;

@@ -9,8 +9,7 @@ use cap_std::fs::{Dir, Permissions, PermissionsExt};
 use skillcell_sandbox::Shield;
 
 use super::{Survey, Workspace};
-use crate::host::{follow, make_private_folder};
-use crate::lease::{children, copy_tree, remove_tree};
+use crate::disk::{children, copy_tree, follow, make_private_folder, remove_tree};
 use crate::text::{new_id, pattern};
 
 impl Workspace {

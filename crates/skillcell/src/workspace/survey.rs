@@ -11,8 +11,8 @@ use skillcell_sandbox::Shield;
 
 use super::listing::{Item, Listing, Wanted};
 use super::readers::{Order, Readers};
-use super::{Change, FileChange, Workspace};
-use crate::host::follow;
+use super::{FileChange, FileChangeKind, Workspace};
+use crate::disk::follow;
 use crate::stamp::Stamp;
 
 /// How many entries are compared. Nearer the top comes first.
@@ -99,11 +99,11 @@ impl Survey {
             for (name, stamp) in new {
                 match left.remove(name) {
                     Some(was) if was == stamp => {}
-                    Some(_) => note(name, stamp.size, Change::Modified),
-                    None => note(name, stamp.size, Change::Created),
+                    Some(_) => note(name, stamp.size, FileChangeKind::Modified),
+                    None => note(name, stamp.size, FileChangeKind::Created),
                 }
             }
-            left.into_keys().for_each(|name| note(name, 0, Change::Deleted));
+            left.into_keys().for_each(|name| note(name, 0, FileChangeKind::Deleted));
         }
         changes.sort_by(|a, b| a.path.cmp(&b.path));
         changes

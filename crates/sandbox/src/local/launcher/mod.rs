@@ -1,4 +1,4 @@
-//! The launcher: a re-executed copy of this program that turns itself into a sandbox.
+//! The launcher: a copy of this program that turns itself into a sandbox.
 //!
 //! ```text
 //! nursery              forks a launcher for each run
@@ -14,6 +14,7 @@
 mod cgroup;
 mod confine;
 mod disk;
+mod early;
 mod landlock;
 mod mounting;
 mod namespaces;
@@ -38,6 +39,7 @@ use std::os::unix::net::UnixStream;
 use rustix::process::{self, Pid, WaitOptions};
 
 use self::cgroup::Cgroup;
+pub(super) use self::early::fork_nursery;
 use self::orders::Orders;
 use self::scratch::Scratch;
 use self::system::System;
@@ -47,6 +49,8 @@ use super::protocol::{self, Accounting, Base, Failure, Report, Tier};
 /// The user and group inside. Never 0, so that programs act the same whoever started them.
 pub(super) const ID: u32 = 1000;
 
+/// What `ps` shows.
+pub(super) const NAME: &str = "skillcell-launcher";
 const ENTRY_VARIABLE: &CStr = c"SKILLCELL_INTERNAL_LAUNCHER";
 
 /// Runs before `main` and before other constructors, in any program that links this crate.

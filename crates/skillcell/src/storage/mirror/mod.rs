@@ -22,9 +22,9 @@ use tokio::runtime::Handle;
 use self::manifest::Manifest;
 use super::Bucket;
 use crate::error::{Error, Result};
-use crate::host::blocking;
 use crate::lease::{Lease, is_leased};
 use crate::store::Store;
+use crate::task::blocking;
 
 /// In the session's folder, and never saved.
 const OWN: &str = "mirror";
@@ -127,8 +127,8 @@ impl Local {
     }
 
     fn write_index(&self) -> io::Result<()> {
-        fs::write(self.own.join("draft"), postcard::to_stdvec(&self.index).map_err(io::Error::other)?)?;
-        fs::rename(self.own.join("draft"), self.own.join(INDEX))
+        let index = postcard::to_stdvec(&self.index).map_err(io::Error::other)?;
+        crate::disk::replace(&self.own.join(INDEX), |file| io::Write::write_all(file, &index))
     }
 }
 
@@ -189,7 +189,7 @@ impl Mirror {
 
     /// Whether a local folder is only a copy, and has been unused for this long.
     pub fn is_spare(path: &Path, unused: Duration) -> bool {
-        let is_old = |found| crate::lease::age(&found) > unused;
+        let is_old = |found| crate::disk::age(&found) > unused;
         path.join(OWN).join(INDEX).exists() && path.join(OWN).join(USERS).metadata().is_ok_and(is_old)
     }
 

@@ -12,7 +12,7 @@ use tokio_postgres::types::{ToSql, Type};
 
 use super::sql::{Db, Fault, Outcome, Param, Row, Value};
 use crate::error::{Error, ErrorCode, Result};
-use crate::host::blocking;
+use crate::task::blocking;
 
 /// The database's version is the number of these that it has had. Append only.
 const MIGRATIONS: &[&str] = &[include_str!("001.sql")];

@@ -10,8 +10,9 @@ use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{Connection, ErrorCode as SqlCode, ToSql, TransactionBehavior, params_from_iter};
 
 use super::sql::{Db, Fault, Outcome, Param, Row, Value};
+use crate::disk::make_private_folder;
 use crate::error::{Error, Result};
-use crate::host::{locked, make_private_folder};
+use crate::task::locked;
 
 /// The database's version is the number of these that it has had. Append only.
 const MIGRATIONS: &[&str] =

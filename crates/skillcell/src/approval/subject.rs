@@ -1,0 +1,65 @@
+//! A plan as approval sees it.
+
+use std::path::Path;
+
+use super::ApprovalRequest;
+use crate::access::Access;
+use crate::catalog::Origin;
+use crate::plan::{Action, Plan, Target, What};
+use crate::text::hash;
+use crate::workspace::INSIDE;
+
+impl Plan {
+    /// The configuration's standing grant. Trust never follows a bare name, so only a skill from a root that
+    /// the user chose has one.
+    pub fn configured(&self) -> Access {
+        let chosen = self.bundle.as_ref().filter(|bundle| bundle.skill.origin == Origin::User);
+        chosen.map(|bundle| Access::of(&bundle.settings.hosts, &bundle.settings.secrets)).unwrap_or_default()
+    }
+
+    /// Without hosts and secrets, which depend on grants, and what is only worked out for a person.
+    pub fn request(&self) -> ApprovalRequest {
+        let bundle = self.bundle.as_ref();
+        let text = |path: &Path| path.to_string_lossy().into_owned();
+        let (runner, args) = match (&self.action, &self.what.target) {
+            (Action::Bundled { runner, .. } | Action::Workspace { runner, .. }, _) => {
+                (Some(runner.name()), self.what.args.clone())
+            }
+            (_, Target::Shell(line)) => {
+                (Some("bash"), [&["-c".to_owned(), line.clone()], &self.what.args[..]].concat())
+            }
+            (_, Target::Program(program)) => (Some(program.as_str()), self.what.args.clone()),
+            _ => (None, Vec::new()),
+        };
+        ApprovalRequest {
+            user: self.user.clone(),
+            skill_name: bundle.map(|bundle| bundle.skill.name.clone()),
+            skill_id: bundle.map(|bundle| bundle.skill.id.clone()),
+            skill_path: bundle.map(|bundle| text(&bundle.skill.folder)),
+            digest: bundle.map(|bundle| bundle.snapshot.digest.to_string()),
+            script_name: self.action.script_name(),
+            runner: runner.map(Into::into),
+            args,
+            stdin: self.what.stdin_start.clone(),
+            work_dir: Some(self.cwd.clone()).filter(|cwd| cwd != INSIDE),
+            variables: self.what.variables.keys().cloned().collect(),
+            inputs: self.what.inputs.iter().map(|path| text(path)).collect(),
+            timeout_seconds: self.timeout_seconds,
+            packages: self.packages().into_iter().collect(),
+            workspace: self.folder().map(text),
+            ..ApprovalRequest::default()
+        }
+    }
+
+    /// Stands for this exact request, the content of a workspace script included.
+    pub fn fingerprint(&self) -> String {
+        let What { variables, memory_mib, stdin_hash, .. } = &self.what;
+        let script = if let Action::Workspace { text, .. } = &self.action { text } else { "" };
+        // In a user's own folder, a client that restarts has a new session, and still the same request.
+        let session = self.what.session.as_ref().filter(|_| self.folder().is_none());
+        hash(
+            serde_json::json!([self.request(), variables, memory_mib, stdin_hash, self.cwd, script, session])
+                .to_string(),
+        )
+    }
+}

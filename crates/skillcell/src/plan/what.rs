@@ -1,0 +1,31 @@
+//! The part of a request that an approval is for.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct What {
+    pub skill: Option<String>,
+    pub target: Target,
+    pub args: Vec<String>,
+    pub workspace: Option<PathBuf>,
+    pub session: Option<String>,
+    pub inputs: Vec<PathBuf>,
+    pub work_dir: Option<String>,
+    pub timeout_seconds: Option<u32>,
+    pub memory_mib: Option<u32>,
+    pub variables: BTreeMap<String, String>,
+    pub packages: Vec<String>,
+    /// Of standard input, if it is known beforehand.
+    pub stdin_hash: Option<String>,
+    pub stdin_start: Option<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) enum Target {
+    Script(String),
+    Shell(String),
+    Program(String),
+    #[default]
+    Prepare,
+}

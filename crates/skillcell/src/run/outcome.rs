@@ -1,0 +1,81 @@
+//! Fills in a run's result: how it ended, and what it changed.
+
+use std::path::PathBuf;
+
+use skillcell_sandbox::{Ending, Limit, Outcome};
+
+use super::{RunResult, RunStatus, hint};
+use crate::environment::Toolchain;
+use crate::plan::Plan;
+use crate::runtime::Runtime;
+use crate::workspace::{Survey, Workspace};
+
+/// How many changed files a result lists.
+const MAX_FILES: usize = 200;
+
+pub(super) fn collect(workspace: &Workspace, before: &Survey, keep: PathBuf, result: &mut RunResult) {
+    let after = Survey::take(workspace, Some(before));
+    result.files = after.changes_since(before);
+    for path in workspace.planted(before, &after) {
+        result.files.retain(|file| !std::path::Path::new(&file.path).starts_with(&path));
+        result.notes.push(match workspace.set_aside(&path, &keep) {
+            Ok(kept) => format!("`{}` is a protected path that appeared during the run. It was set aside, as {}.", path.display(), kept.display()),
+            Err(cause) => format!("`{}` is a protected path that appeared during the run, and it could not be set aside ({cause}). Inspect it.", path.display()),
+        });
+        result.set_aside.push(path.to_string_lossy().into_owned());
+    }
+    if before.cut_short || after.cut_short {
+        result.notes.push("The workspace has over 200,000 entries, so its deepest folders were not searched for changes or protected paths.".into());
+    }
+    result.files_truncated = before.cut_short || after.cut_short || result.files.len() > MAX_FILES;
+    result.files.truncate(MAX_FILES);
+}
+
+pub(super) fn describe(
+    runtime: &Runtime,
+    plan: &Plan,
+    toolchain: &Toolchain,
+    outcome: Outcome,
+    result: &mut RunResult,
+) {
+    let limits = runtime.config.limits;
+    let raise = |key: &str| {
+        Some(format!(
+            "Do less in one run, or ask the user to raise `{key}` under [limits] in skillcell.toml."
+        ))
+    };
+    let complaint =
+        |failed| hint::for_output(plan, toolchain, &outcome.stdout.text, &outcome.stderr.text, failed);
+    (result.status, result.outcome, result.hint) = match outcome.ending {
+        Ending::Exited(0) => (RunStatus::Success, "It succeeded.".into(), complaint(false)),
+        Ending::Exited(code) => {
+            (RunStatus::NonzeroExit, format!("It exited with code {code}."), complaint(true))
+        }
+        Ending::TimedOut => {
+            let hint =
+                "Allow more time with `--timeout` (as a tool: `timeout_seconds`), or do less in one run.";
+            (
+                RunStatus::Timeout,
+                format!("It was stopped after {} s.", plan.timeout_seconds),
+                Some(hint.into()),
+            )
+        }
+        Ending::Cancelled => (RunStatus::Cancelled, "It was cancelled.".into(), None),
+        Ending::Exceeded(limit) => {
+            let (what, key) = match limit {
+                Limit::Memory => (
+                    format!("{} MiB of memory", plan.what.memory_mib.unwrap_or(limits.memory_mib)),
+                    "memory_mib",
+                ),
+                Limit::Processes => (format!("{} processes and threads", limits.processes), "processes"),
+                Limit::Disk => (format!("{} MiB of disk", limits.disk_mib), "disk_mib"),
+            };
+            (RunStatus::LimitExceeded, format!("It was stopped for using over {what}."), raise(key))
+        }
+    };
+    result.exit_code = if let Ending::Exited(code) = outcome.ending { Some(code) } else { None };
+    result.isolation = outcome.isolation.map(Into::into);
+    result.duration_ms = Some(outcome.duration.as_millis() as u64);
+    (result.stdout, result.stdout_truncated) = (Some(outcome.stdout.text), outcome.stdout.truncated);
+    (result.stderr, result.stderr_truncated) = (Some(outcome.stderr.text), outcome.stderr.truncated);
+}

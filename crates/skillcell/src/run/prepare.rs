@@ -1,0 +1,97 @@
+//! Builds a run's environment, or ahead of time all that a skill's scripts need.
+
+use std::sync::Arc;
+
+use super::request::{Report, RunProgress};
+use super::{RunResult, RunStatus};
+use crate::environment::{Builder, Toolchain};
+use crate::error::Result;
+use crate::install::record_in_lock;
+use crate::needs::Selection;
+use crate::plan::Plan;
+use crate::runtime::Runtime;
+use crate::task::blocking;
+use crate::text::some_of;
+
+pub(super) async fn builder<'a>(
+    runtime: &'a Runtime,
+    plan: &'a Plan,
+    selection: &Selection,
+    report: Report,
+) -> Result<Builder<'a>> {
+    Ok(Builder {
+        runtime,
+        finder: runtime.finder(plan.folder()).await?,
+        snapshot: plan.bundle.as_ref().map(|bundle| &bundle.snapshot),
+        shared: !selection.has_extras,
+        progress: Arc::new(move |step| report(RunProgress::Building(step))),
+    })
+}
+
+/// One script's failure does not keep the others from being prepared.
+pub(super) async fn prepare(
+    runtime: &Runtime,
+    plan: &Plan,
+    report: Report,
+    result: &mut RunResult,
+) -> Result<()> {
+    let (mut records, mut failure) = (Vec::new(), None);
+    for (place, selection) in plan.selections.iter().enumerate() {
+        if plan.selections[..place].contains(selection) {
+            continue;
+        }
+        match builder(runtime, plan, selection, report.clone()).await?.toolchain(selection, None).await {
+            Ok(toolchain) => {
+                result.notes.extend(left_out(&toolchain));
+                records.extend(toolchain.records);
+                failure = failure.or(toolchain.setback);
+            }
+            Err(error) => failure = failure.or(Some(error)),
+        }
+    }
+    failure.map_or(Ok(()), Err)?;
+    let mut installed: Vec<String> = records.iter().flat_map(|record| record.installed.clone()).collect();
+    if let Some(bundle) =
+        plan.bundle.as_ref().filter(|_| plan.selections.iter().all(|selection| !selection.has_extras))
+    {
+        let (host, folder, digest) =
+            (runtime.host.clone(), bundle.skill.folder.clone(), bundle.snapshot.digest.to_string());
+        if blocking(move || record_in_lock(&host, &folder, &digest, records)).await? {
+            result.notes.push("The package versions are now in skillcell.lock.".into());
+        }
+    }
+    for list in [&mut installed, &mut result.notes] {
+        list.sort();
+        list.dedup();
+    }
+    result.status = RunStatus::Success;
+    result.outcome = if installed.is_empty() {
+        "It needs no packages.".into()
+    } else {
+        format!("It is ready, with {}.", some_of(&installed, 12))
+    };
+    Ok(())
+}
+
+pub(super) fn left_out(toolchain: &Toolchain) -> Vec<String> {
+    let gist = |reason: &str| {
+        reason
+            .lines()
+            .map(str::trim)
+            .filter(|line| !line.is_empty())
+            .take(2)
+            .collect::<Vec<_>>()
+            .join(" ")
+            .chars()
+            .take(300)
+            .collect::<String>()
+    };
+    match &toolchain.setback {
+        Some(error) => vec![format!("Optional packages were not installed. {}", gist(&error.message))],
+        None => toolchain
+            .left_out
+            .iter()
+            .map(|(package, reason)| format!("`{package}` could not be set up. {}", gist(reason)))
+            .collect(),
+    }
+}

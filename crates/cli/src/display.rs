@@ -1,6 +1,7 @@
 //! Everything that the program prints goes through here, where control characters are escaped.
 //! Data goes to standard output and notes to standard error.
 
+use std::borrow::Cow;
 use std::io::{self, IsTerminal, Read, Write};
 
 use serde::Serialize;
@@ -72,8 +73,11 @@ pub fn cannot_write(cause: io::Error) -> Error {
 
 /// Aligned columns. On a terminal the last one is cut to fit if `cut` is set.
 pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>, cut: bool) -> String {
-    let rows: Vec<[String; N]> =
-        rows.into_iter().map(|row| row.map(|cell| printable_line(&cell).into_owned())).collect();
+    let printable = |cell: String| match printable_line(&cell) {
+        Cow::Owned(escaped) => escaped,
+        Cow::Borrowed(_) => cell,
+    };
+    let rows: Vec<[String; N]> = rows.into_iter().map(|row| row.map(printable)).collect();
     let width = |column: usize| {
         rows.iter()
             .map(|row| row[column].width())
@@ -81,27 +85,26 @@ pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>, cut: b
             .max()
             .unwrap_or_default()
     };
-    let widths: [usize; N] = std::array::from_fn(width);
+    // The last column needs no padding, and is often most of the text.
+    let widths: Vec<usize> = (0..N - 1).map(width).collect();
     let room = rustix::termios::tcgetwinsize(io::stdout())
         .ok()
         .map(|size| usize::from(size.ws_col))
         .filter(|columns| cut && *columns > 0 && io::stdout().is_terminal());
     let mut text = String::new();
     for row in &rows {
-        let line: String = row
-            .iter()
-            .zip(widths)
-            .map(|(cell, width)| format!("{cell}{}  ", " ".repeat(width.saturating_sub(cell.width()))))
-            .collect();
-        text.extend([&fit(line.trim_end(), room.unwrap_or(usize::MAX)), "\n"]);
+        let mut line = String::new();
+        for (cell, width) in row.iter().zip(&widths) {
+            line.extend([cell.as_str(), &" ".repeat(width.saturating_sub(cell.width()) + 2)]);
+        }
+        line += &row[N - 1];
+        text.extend([&*fit(line.trim_end(), room), "\n"]);
     }
     text
 }
 
-fn fit(line: &str, room: usize) -> String {
-    if line.width() <= room {
-        return line.to_owned();
-    }
+fn fit(line: &str, room: Option<usize>) -> Cow<'_, str> {
+    let Some(room) = room.filter(|room| line.width() > *room) else { return line.into() };
     let mut used = 0;
     let fits = |c: &char| {
         used += c.width().unwrap_or_default();

@@ -8,7 +8,10 @@ use skillcell_format::printable_line;
 use crate::display::{self, Display, cannot_write, copy_out, note, table};
 
 pub fn one_line(text: &str) -> String {
-    text.split_whitespace().collect::<Vec<_>>().join(" ")
+    let mut line = String::with_capacity(text.len() + 1);
+    text.split_whitespace().for_each(|word| line.extend([word, " "]));
+    line.pop();
+    line
 }
 
 pub async fn list(runtime: &Runtime, display: Display) -> Result<()> {

@@ -13,6 +13,12 @@ pub fn printable_text(text: &str) -> Cow<'_, str> {
 }
 
 fn escape(text: &str, keep: impl Fn(char, &str) -> bool) -> Cow<'_, str> {
+    // Most text is plain, and a test with no early exit takes many bytes at a time.
+    let keeps_lines = keep('\n', "\n");
+    let is_plain = |byte: u8| matches!(byte, b' '..=b'~') | (keeps_lines & (byte == b'\n'));
+    if text.bytes().fold(true, |all, byte| all & is_plain(byte)) {
+        return text.into();
+    }
     let is_unsafe = |&(at, c): &(usize, char)| (c.is_control() || is_invisible(c)) && !keep(c, &text[at..]);
     let (mut safe, mut copied) = (String::new(), 0);
     for (at, c) in text.char_indices().filter(is_unsafe) {

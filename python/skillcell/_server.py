@@ -16,10 +16,10 @@ Path = str | os.PathLike[str]
 
 def _program() -> str:
     """The one that came in this package, wherever the installer put it."""
-    for file in metadata.files("skillcell") or []:
+    for file in (file for package in metadata.distributions(name="skillcell") for file in package.files or []):
         if file.name == "skillcell" and file.parent.name == "bin":
             return os.path.normpath(str(file.locate()))
-    raise unavailable("The program that comes with the skillcell package is missing. Install the package again.")
+    raise unavailable("The program that comes with the skillcell package is missing. Install the package with pip.")
 
 
 def _stop(process: subprocess.Popen[bytes], owner: int) -> None:

@@ -46,6 +46,7 @@ def test_it_denies_unless_an_approver_or_a_rule_allows(skills, tmp_path):
     assert SkillRuntime(skills).shell_exec("true", "demo").status == "denied"
     denied = SkillRuntime(skills, approver=lambda _: Answer("deny", "Not today.")).shell_exec("true", "demo")
     assert (denied.status, denied.outcome, denied.executed) == ("denied", "Not today.", False)
+    assert SkillRuntime(skills, approver=lambda _: "no").shell_exec("true", "demo").status == "denied"
     with pytest.raises(TypeError):
         SkillRuntime(skills, approver=lambda _: "no, because").shell_exec("true", "demo")
     assert SkillRuntime(skills, approver=lambda _: True).shell_exec("true", "demo").status == "success"

@@ -5,6 +5,8 @@ mod args;
 mod ask;
 mod author;
 mod display;
+#[cfg(target_os = "linux")]
+mod guest;
 mod image;
 mod input;
 mod install;
@@ -29,14 +31,9 @@ use crate::display::{Display, note};
 const OWN_ERROR: i32 = 125;
 
 fn main() {
+    #[cfg(target_os = "linux")]
+    guest::serve_if_asked();
     let code = match Cli::read() {
-        // It has no configuration, home or state.
-        #[cfg(target_os = "linux")]
-        Ok(Cli { command: Command::Guest { keep, unused }, .. }) => {
-            let seconds = |count: u32| std::time::Duration::from_secs(count.into());
-            let served = skillcell_backends::guest::main(keep.map(seconds), seconds(unused));
-            served.inspect_err(|cause| eprintln!("{cause}")).is_err().into()
-        }
         Ok(cli) => {
             // The server's standard output is the protocol's alone.
             let display = Display { json: cli.global.json && !matches!(cli.command, Command::Mcp(_)) };
@@ -154,8 +151,6 @@ async fn dispatch(runtime: &Runtime, command: Command, display: Display) -> Resu
         Command::Serve(options) => serve::serve(runtime, options, display).await,
         Command::Token(command) => tokens::manage(runtime, command, display).await,
         Command::Image(command) => image::manage(runtime, command, display).await,
-        #[cfg(target_os = "linux")]
-        Command::Guest { .. } => Ok(()),
         Command::List => skills::list(runtime, display).await,
         Command::Search { query, limit } => skills::search(runtime, &query.join(" "), limit, display).await,
         Command::Mcp(options) => mcp::serve(runtime, options).await,

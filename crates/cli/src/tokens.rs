@@ -25,7 +25,11 @@ pub async fn manage(runtime: &Runtime, command: Token, display: Display) -> Resu
                 let rows = tokens.iter().map(|token| {
                     [
                         token.id.clone(),
-                        token.tenant.clone(),
+                        if token.role == internal::Role::Operator {
+                            "(none)".into()
+                        } else {
+                            token.tenant.clone()
+                        },
                         token.user.clone(),
                         token.role.to_string(),
                         token.expires_at.map_or("never".into(), when),

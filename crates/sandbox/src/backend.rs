@@ -144,6 +144,11 @@ pub enum Exit {
     Exceeded(Limit),
 }
 
+impl Exit {
+    /// By SIGKILL, which is how a sandbox ends its program.
+    pub const KILLED: Self = Self::Code(137);
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Limit {
     Memory,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +20,8 @@ pub struct Spec {
     pub private: Vec<PathBuf>,
     pub network: Network,
     pub limits: Limits,
+    /// After this long the sandbox kills the program by itself. The supervisor sets it, in case it is stopped meanwhile.
+    pub lifetime: Option<Duration>,
     /// Without it, no other run ever gets the same sandbox.
     pub reuse: Option<Reuse>,
 }
@@ -44,6 +47,7 @@ impl Spec {
             private: Vec::new(),
             network: Network::None,
             limits: Limits::default(),
+            lifetime: None,
             reuse: None,
         }
     }

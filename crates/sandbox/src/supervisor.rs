@@ -15,6 +15,8 @@ use crate::{
 
 /// How long a killed tree gets to disappear, and its pipes to empty.
 const GRACE: Duration = Duration::from_secs(2);
+/// How long after a time-out the sandbox stops waiting for us, as after Ctrl-Z.
+const LATE: Duration = Duration::from_millis(500);
 
 pub struct Supervision {
     /// Followed by end of file.
@@ -78,6 +80,7 @@ pub async fn supervise(backend: &dyn Backend, spec: &Spec, how: Supervision) -> 
             fix: "Choose another backend.".into(),
         });
     }
+    let spec = &Spec { lifetime: Some(how.timeout.saturating_add(LATE)), ..spec.clone() };
     let started = Instant::now();
     let (mut out, mut err) = (Capture::new(how.output_bytes), Capture::new(how.output_bytes));
     let Process { isolation, stdin, stdout, stderr, gateway, mut control } = tokio::select! {
@@ -105,12 +108,9 @@ pub async fn supervise(backend: &dyn Backend, spec: &Spec, how: Supervision) -> 
         });
         let mut deadline = pin!(sleep(how.timeout));
         let (mut fed, mut drained) = (false, false);
-        let ending = loop {
+        let mut ending = loop {
             tokio::select! {
-                exit = control.wait() => break match exit? {
-                    Exit::Code(code) => Ending::Exited(code),
-                    Exit::Exceeded(limit) => Ending::Exceeded(limit),
-                },
+                exit = control.wait() => break ending_of(exit?),
                 () = &mut deadline => break Ending::TimedOut,
                 () = how.cancel.cancelled() => break Ending::Cancelled,
                 never = &mut serve => break never,
@@ -119,11 +119,19 @@ pub async fn supervise(backend: &dyn Backend, spec: &Spec, how: Supervision) -> 
             }
         };
         let duration = started.elapsed();
-        let stopped = matches!(ending, Ending::TimedOut | Ending::Cancelled);
-        if stopped {
+        if matches!(ending, Ending::TimedOut | Ending::Cancelled) {
             control.kill().await;
-            _ = timeout(GRACE, control.wait()).await;
+            // If we were stopped, it may have ended by itself long ago.
+            if let Ok(Ok(exit)) = timeout(GRACE, control.wait()).await
+                && ending == Ending::TimedOut
+                && exit != Exit::KILLED
+            {
+                ending = ending_of(exit);
+            }
+        } else if ending == ending_of(Exit::KILLED) && Some(duration) > spec.lifetime {
+            ending = Ending::TimedOut;
         }
+        let stopped = matches!(ending, Ending::TimedOut | Ending::Cancelled);
         // No writer is left, so only a slow reader, such as a pager, can hold this up. It may, after a
         // run that ended by itself.
         if !drained {
@@ -145,6 +153,13 @@ pub async fn supervise(backend: &dyn Backend, spec: &Spec, how: Supervision) -> 
         duration,
         lost_output: lost.into_inner(),
     })
+}
+
+fn ending_of(exit: Exit) -> Ending {
+    match exit {
+        Exit::Code(code) => Ending::Exited(code),
+        Exit::Exceeded(limit) => Ending::Exceeded(limit),
+    }
 }
 
 fn needed(spec: &Spec) -> impl Iterator<Item = Guarantee> {

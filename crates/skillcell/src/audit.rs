@@ -37,7 +37,7 @@ pub struct AuditEvent {
     pub hash: String,
 }
 
-/// The kinds of [`AuditEvent`]. In JSON they are written in snake case.
+/// The kinds of event. In JSON they are written in snake case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]

@@ -23,7 +23,7 @@ pub struct Error {
     pub hint: Option<String>,
 }
 
-/// The kinds of [`Error`]. In JSON they are written in snake case.
+/// The kinds of error. In JSON they are written in snake case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, serde::Deserialize)]
 #[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]

@@ -288,7 +288,7 @@ impl Runtime {
         let hint = nearest(
             id,
             known.iter().take(100).map(|session| session.session_id.as_str()),
-            "Start a new one.",
+            "There are no sessions. Start a new one if you need it.",
         );
         Err(Error::new(
             ErrorCode::SessionNotFound,

@@ -145,7 +145,7 @@ impl Control for Going {
         if self.ended.is_none() {
             self.ended = Some((&mut self.waiting).await.unwrap_or_else(|cause| Err(cause.into())));
         }
-        Ok(if let Some(Ok((_, Ok(exit)))) = &self.ended { *exit } else { Exit::Code(137) })
+        Ok(if let Some(Ok((_, Ok(exit)))) = &self.ended { *exit } else { Exit::KILLED })
     }
 
     async fn kill(&mut self) {

@@ -71,6 +71,7 @@ pub enum Command {
     List,
     /// Find skills for a task, the best first
     Search {
+        /// Words that describe the task
         #[arg(required = true)]
         query: Vec<String>,
         /// How many to show
@@ -84,19 +85,28 @@ pub enum Command {
         budget: Option<usize>,
     },
     /// Show a skill's instructions and files
-    Show { skill: String },
+    Show {
+        /// Its name or id
+        skill: String,
+    },
     /// Print one file of a skill
     Read {
+        /// Its name or id
         skill: String,
+        /// From the skill's folder, as `show` lists it
         path: String,
         /// Start this many bytes in
         #[arg(long, value_name = "N", default_value_t = 0)]
         offset: u64,
     },
     /// Say what a skill needs and what is missing; installs and runs nothing
-    Check { skill: String },
+    Check {
+        /// Its name or id
+        skill: String,
+    },
     /// Install the packages of skills ahead of time
     Prepare {
+        /// Their names or ids
         #[arg(required = true, value_name = "SKILL")]
         names: Vec<String>,
         /// Approve it this once, without being asked
@@ -106,6 +116,7 @@ pub enum Command {
     /// Run a script in a sandbox
     #[command(after_help = RUN_HELP)]
     Run {
+        /// Its name or id
         skill: String,
         /// Its path in the skill, or /workspace/PATH for one of your own
         script: String,
@@ -116,7 +127,7 @@ pub enum Command {
         args: Vec<String>,
     },
     /// Run any command in a sandbox
-    #[command(after_help = RUN_HELP)]
+    #[command(after_help = RUN_HELP, override_usage = EXEC_USAGE)]
     Exec {
         /// Give it this skill's files and environment
         #[arg(long)]
@@ -167,6 +178,7 @@ pub enum Command {
     },
     /// Remove installed skills, from the lock too
     Remove {
+        /// Their names
         #[arg(required = true, value_name = "SKILL")]
         names: Vec<String>,
         #[command(flatten)]
@@ -180,6 +192,7 @@ pub enum Command {
     },
     /// Start a skill, in a new folder of that name
     New {
+        /// In lower case, with hyphens; it may be a path
         #[arg(value_name = "NAME")]
         folder: PathBuf,
     },
@@ -201,7 +214,10 @@ pub enum Command {
         output: Option<PathBuf>,
     },
     /// Print the script that completes commands in a shell
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell that will load it
+        shell: clap_complete::Shell,
+    },
     /// Serve the skills to an agent, over MCP on standard input and output
     Mcp(Mcp),
     /// Serve the HTTP API and MCP over HTTP, for many tenants
@@ -212,15 +228,6 @@ pub enum Command {
     /// Build the image of remote sandboxes
     #[command(subcommand)]
     Image(Image),
-    /// What a backend starts inside a remote sandbox.
-    #[cfg(target_os = "linux")]
-    #[command(hide = true)]
-    Guest {
-        #[arg(long)]
-        keep: Option<u32>,
-        #[arg(long, default_value_t = 0)]
-        unused: u32,
-    },
     /// Say what this machine can enforce and run
     Doctor,
     /// Free disk space; what is in use stays
@@ -231,6 +238,8 @@ pub enum Command {
     },
 }
 
+const EXEC_USAGE: &str =
+    "skillcell exec [OPTIONS] -c <LINE>\n       skillcell exec [OPTIONS] -- <PROGRAM>...";
 const RUN_HELP: &str = "Exit codes: the script's own; 124 time-out; 125 skillcell's error; 126 denied or approval required; 130 interrupted; 137 limit exceeded.";
 
 #[derive(Args, Clone)]
@@ -289,6 +298,7 @@ pub struct Mcp {
 
 #[derive(Args)]
 pub struct Approve {
+    /// Its name or id
     #[arg(required_unless_present = "request")]
     pub skill: Option<String>,
     /// Let the grant hold in every folder, not only the current one
@@ -314,6 +324,7 @@ pub enum Approvals {
     List,
     /// Remove a skill's grants and pending requests
     Revoke {
+        /// Its name or id
         #[arg(required_unless_present = "no_skill")]
         skill: Option<String>,
         /// Remove those for commands with no skill
@@ -330,7 +341,9 @@ pub enum Session {
     List,
     /// Copy files or folders into a session's workspace
     Put {
+        /// As `session new` printed it
         id: String,
+        /// What to copy
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
         /// Put them in this folder of the workspace; `input` is read-only for scripts
@@ -338,17 +351,25 @@ pub enum Session {
         to: PathBuf,
     },
     /// List the files in a session's workspace
-    Files { id: String },
+    Files {
+        /// As `session new` printed it
+        id: String,
+    },
     /// Print a file of a session's workspace
     Get {
+        /// As `session new` printed it
         id: String,
+        /// From the workspace, as `session files` lists it
         path: String,
         /// Write it to this file
         #[arg(long, short, value_name = "FILE")]
         output: Option<PathBuf>,
     },
     /// Remove a session and its files
-    Rm { id: String },
+    Rm {
+        /// As `session new` printed it
+        id: String,
+    },
 }
 
 #[derive(Subcommand)]
@@ -374,6 +395,7 @@ pub enum Secret {
     List,
     /// Remove a secret
     Rm {
+        /// As `secret list` shows it
         name: String,
         /// The skill that it is kept for
         #[arg(long)]
@@ -418,6 +440,7 @@ const ADD_HELP: &str = "Sources:
 
 #[derive(Args)]
 pub struct Add {
+    /// One of the sources below
     pub source: String,
     /// Take this skill, of a source that has several; repeatable
     #[arg(long, short)]
@@ -509,5 +532,8 @@ pub enum Token {
     /// List the tokens, without their secrets
     List,
     /// Revoke a token
-    Revoke { id: String },
+    Revoke {
+        /// As `token list` shows it
+        id: String,
+    },
 }

@@ -155,6 +155,7 @@ fn bash_completes_commands() {
     let cell = Cell::new();
     cell.write("complete", cell.raw(&["completions", "bash"]).stdout);
     assert_eq!(cell.shell("bash -c '. ./complete; COMP_WORDS=(skillcell val); COMP_CWORD=1; _skillcell skillcell val skillcell; echo $COMPREPLY'"), "validate");
+    assert!(!cell.read("complete").contains("guest"));
 }
 
 #[test]

@@ -85,9 +85,10 @@ fn a_launcher_that_was_forked_shows_nothing_of_the_programs_arguments_or_variabl
     let mut run = command.env("HOST_WORD", "telling").spawn().unwrap();
     wait_until(|| cell.path("work/started").exists());
     let nursery = cell.shell(&format!("cat /proc/{}/task/*/children", run.id()));
-    let shown = cell.shell(&format!("cat /proc/{nursery}/cmdline /proc/{nursery}/environ | tr -d '\\0'"));
+    let shown =
+        cell.shell(&format!("tr '\\0' . </proc/{nursery}/cmdline; tr -d '\\0' </proc/{nursery}/environ"));
     cell.write("work/done", "");
-    assert_eq!((shown.as_str(), run.wait().unwrap().success()), ("skillcell-launcher", true));
+    assert_eq!((shown.as_str(), run.wait().unwrap().success()), ("skillcell-launcher.", true));
 }
 
 #[test]

@@ -173,6 +173,38 @@ fn the_script_ends_when_skillcell_is_interrupted_or_killed() {
 }
 
 #[test]
+fn the_time_limit_holds_while_skillcell_is_stopped_and_the_result_is_true() {
+    let source = "import fcntl, os, time\nlock = open('lock', 'w')\nfcntl.flock(lock, fcntl.LOCK_EX)\nopen('started', 'w')\nwhile not os.path.exists('enough'): time.sleep(0.02)";
+    for (ends_by_itself, status) in [(false, "timeout"), (true, "success")] {
+        let cell = Cell::with(&[("a.py", source)]);
+        let child = cell.start(&["--json", "run", "demo", "a.py", "--yes", "--timeout", "5"]);
+        wait_until(|| cell.path("work/started").exists());
+        kill_process(Pid::from_child(&child), Signal::STOP).unwrap();
+        if ends_by_itself {
+            cell.write("work/enough", "");
+            std::thread::sleep(std::time::Duration::from_secs(5));
+        }
+        wait_until(|| File::open(cell.path("work/lock")).unwrap().try_lock().is_ok());
+        kill_process(Pid::from_child(&child), Signal::CONT).unwrap();
+        assert_eq!(Reply::of(child).status(), status);
+    }
+}
+
+#[test]
+fn a_hangup_cancels_a_run_unless_it_is_under_nohup() {
+    for (wrapper, status) in [(&["env", "--default-signal=HUP"][..], "cancelled"), (&["nohup"], "success")] {
+        let cell = Cell::with(&[("a.sh", "touch started; until test -e enough; do sleep 0.02; done")]);
+        let child = cell.through(wrapper, &["--json", "run", "demo", "a.sh", "--yes"]).spawn().unwrap();
+        wait_until(|| cell.path("work/started").exists());
+        kill_process(Pid::from_child(&child), Signal::HUP).unwrap();
+        if status == "success" {
+            cell.write("work/enough", "");
+        }
+        assert_eq!(Reply::of(child).status(), status);
+    }
+}
+
+#[test]
 fn runs_overlap_in_one_folder_from_empty_state() {
     let cell = Cell::with(&[("a.sh", "touch $1; until [ $(ls | wc -l) = 8 ]; do sleep 0.05; done")]);
     cell.write("work/.git/config", "");

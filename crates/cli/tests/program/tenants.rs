@@ -64,6 +64,7 @@ fn every_route_checks_its_role_and_shows_nothing_of_another_tenant_or_user() {
     );
     let server = Server::start(&cell, &[]);
     let document = server.get("", "/openapi.json");
+    assert!(!["`None`", "[`"].iter().any(|rust| document["components"].to_string().contains(rust)));
     let paths = document["paths"].as_object().unwrap().iter();
     let mut documented: Vec<String> = paths
         .flat_map(|(path, item)| {

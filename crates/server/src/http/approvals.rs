@@ -1,4 +1,4 @@
-//! `/v1/approvals` and `/v1/grants`. All need the role `approve`.
+//! `/v1/approvals` and `/v1/grants`.
 
 use axum::extract::{Path, Query};
 use axum::{Extension, Json};
@@ -15,6 +15,8 @@ list!(Requests, pending: PendingRequest);
 list!(Grants, grants: Grant);
 
 /// List the tenant's pending requests
+///
+/// Needs the role `approve`.
 #[utoipa::path(get, path = "/v1/approvals", params(Paging), responses((status = 200, body = Requests)))]
 pub(super) async fn list_requests(
     Extension(caller): Extension<Caller>,
@@ -32,6 +34,8 @@ pub(super) struct Question {
 }
 
 /// One pending request
+///
+/// Needs the role `approve`.
 #[utoipa::path(get, path = "/v1/approvals/{request_id}", params(("request_id" = String, Path)), responses((status = 200, body = Question)))]
 pub(super) async fn get_request(
     Extension(caller): Extension<Caller>,
@@ -66,7 +70,7 @@ pub(super) struct Decided {
 
 /// Answer a pending request
 ///
-/// The run is not started: its caller asks again.
+/// The run is not started: its caller asks again. Needs the role `approve`.
 #[utoipa::path(post, path = "/v1/approvals/{request_id}", params(("request_id" = String, Path)), request_body = Decision, responses((status = 200, body = Decided)))]
 pub(super) async fn answer_request(
     Extension(caller): Extension<Caller>,
@@ -85,6 +89,8 @@ pub(super) async fn answer_request(
 }
 
 /// List the tenant's grants
+///
+/// Needs the role `approve`.
 #[utoipa::path(get, path = "/v1/grants", params(Paging), responses((status = 200, body = Grants)))]
 pub(super) async fn list_grants(
     Extension(caller): Extension<Caller>,
@@ -110,6 +116,8 @@ pub(super) struct NewGrant {
 }
 
 /// Approve a skill as it is now, or add to its grant
+///
+/// Needs the role `approve`.
 #[utoipa::path(post, path = "/v1/grants", request_body = NewGrant, responses((status = 200, body = Decided)))]
 pub(super) async fn add_grant(
     Extension(caller): Extension<Caller>,
@@ -132,6 +140,8 @@ pub(super) struct Revoking {
 }
 
 /// Revoke a skill's grants and pending requests
+///
+/// Needs the role `approve`.
 #[utoipa::path(delete, path = "/v1/grants", params(Revoking), responses((status = 200, body = Grants)))]
 pub(super) async fn revoke_grants(
     Extension(caller): Extension<Caller>,

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use axum::Router;
+use axum::http::header::CONTENT_TYPE;
 use axum::routing::{any, delete, get, post, put};
-use axum::{Json, Router};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{Content, Ref, ResponseBuilder};
 use utoipa::{Modify, OpenApi};
@@ -53,6 +54,11 @@ impl Modify for Shared {
     }
 }
 
+/// The descriptions are the library's own, which speak of `None`.
+fn document() -> String {
+    serde_json::json!(Api::openapi()).to_string().replace("`None`", "`null`")
+}
+
 pub(super) fn router(app: Arc<App>) -> Router {
     Router::new()
         .route("/v1/skills", get(skills::list_skills).post(skills::upload_skill))
@@ -87,7 +93,7 @@ pub(super) fn router(app: Arc<App>) -> Router {
         .route("/mcp", any(mcp::mcp))
         .route("/metrics", get(metrics::metrics))
         .route("/healthz", get(metrics::health))
-        .route("/openapi.json", get(async || Json(Api::openapi())))
+        .route("/openapi.json", get(async || ([(CONTENT_TYPE, "application/json")], document())))
         .layer(axum::middleware::from_fn_with_state(app.clone(), guard::guard))
         .with_state(app)
 }

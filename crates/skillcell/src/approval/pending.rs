@@ -16,7 +16,7 @@ use crate::store::RequestRow;
 #[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct PendingRequest {
-    /// What [`Runtime::answer_request`] takes.
+    /// The id by which it is answered.
     pub request_id: String,
     /// What was asked.
     #[serde(flatten)]

@@ -41,7 +41,7 @@ pub enum Answer {
     Later,
 }
 
-/// What is about to run. Its `Display` form is the question for a person, with control characters escaped.
+/// What is about to run. As text, it is the question for a person, with control characters escaped.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[serde(default)]
@@ -133,7 +133,7 @@ impl ApprovalRequest {
                 "A grant covers any command with this skill until it changes, in managed workspaces.".into()
             }
             (false, Some(folder)) => format!("A grant covers any command without a skill in {folder}."),
-            (false, None) => "A grant covers any command without a skill in this managed workspace.".into(),
+            (false, None) => "A grant covers any command without a skill in its session; if it names none, any that starts a new one.".into(),
         }
     }
 

@@ -90,7 +90,12 @@ impl Runtime {
                 _ => {}
             }
         }
-        crate::disk::replace(&output, |file| write(&tree, &skill.name, file)).at(&output)?;
+        crate::disk::replace(&output, |file| write(&tree, &skill.name, file)).at(&output).map_err(
+            |error| Error {
+                hint: Some("Name a file in a folder that exists and has room, with `--output`.".into()),
+                ..error
+            },
+        )?;
         let index = FileIndex::of(&tree)?;
         Ok(PackReport { path: output, digest: index.digest().to_string(), files: index.0.len(), notes })
     }

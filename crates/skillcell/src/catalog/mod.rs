@@ -36,7 +36,7 @@ pub struct Catalog {
     pub(crate) trail: Trail,
 }
 
-/// A skill's entry in the [`Catalog`].
+/// A skill's entry in the catalog.
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[non_exhaustive]

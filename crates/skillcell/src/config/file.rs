@@ -129,9 +129,12 @@ impl File {
         };
         // It may be a pipe, which has no length.
         let mut bytes = Vec::new();
-        fs::File::open(path)
-            .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
-            .map_err(|cause| invalid(&cause))?;
+        fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)).map_err(
+            |cause| {
+                let message = format!("{} cannot be read: {cause}.", path.display());
+                Error::new(ErrorCode::InvalidConfig, message, "Check the path and its permissions.")
+            },
+        )?;
         if bytes.len() as u64 > MAX_BYTES {
             return Err(invalid(&"it is over 1 MiB"));
         }

@@ -58,7 +58,7 @@ pub struct Missing {
     pub hint: String,
 }
 
-/// The kinds of [`Missing`].
+/// The kinds of thing that can be missing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]

@@ -70,7 +70,13 @@ pub(super) fn describe(
                 Limit::Processes => (format!("{} processes and threads", limits.processes), "processes"),
                 Limit::Disk => (format!("{} MiB of disk", limits.disk_mib), "disk_mib"),
             };
-            (RunStatus::LimitExceeded, format!("It was stopped for using over {what}."), raise(key))
+            let hint = match plan.what.memory_mib {
+                Some(_) if limit == Limit::Memory => {
+                    Some("Allow more with `--memory`, or do less in one run.".into())
+                }
+                _ => raise(key),
+            };
+            (RunStatus::LimitExceeded, format!("It was stopped for using over {what}."), hint)
         }
     };
     result.exit_code = if let Ending::Exited(code) = outcome.ending { Some(code) } else { None };

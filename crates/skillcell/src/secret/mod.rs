@@ -199,7 +199,10 @@ impl Runtime {
                 skills if skills.is_empty() => "List the secrets to see their names.".into(),
                 skills => format!("Name its skill: `{}`.", skills.join("`, `")),
             };
-            return Err(Error::new(ErrorCode::ResourceNotFound, "There is no such secret.", hint));
+            let is_unclear = skill.is_none() && !named.is_empty();
+            let message =
+                if is_unclear { "Several secrets have that name." } else { "There is no such secret." };
+            return Err(Error::new(ErrorCode::ResourceNotFound, message, hint));
         };
         let info = SecretInfo::from(*row);
         self.record(

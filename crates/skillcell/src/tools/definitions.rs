@@ -17,7 +17,7 @@ const SHORTEST_SUMMARY: usize = 50;
 #[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct ToolDefinition {
-    /// What [`Toolbox::call`](super::Toolbox::call) takes.
+    /// The name by which it is called.
     pub name: String,
     /// For people.
     pub title: String,

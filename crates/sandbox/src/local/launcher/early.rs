@@ -17,7 +17,7 @@ pub fn fork_nursery() -> io::Result<UnixStream> {
     let [Some(1), Some(arguments), Some(variables), Some(end)] = [20, 48, 50, 51].map(field) else {
         return Err(io::ErrorKind::Unsupported.into());
     };
-    if !(0 < arguments && arguments < variables && variables <= end) {
+    if !(0 < arguments && arguments + 2 < variables && variables <= end) {
         return Err(io::ErrorKind::Unsupported.into());
     }
     let ((ours, theirs), nowhere) = (UnixStream::pair()?, File::options().write(true).open("/dev/null")?);
@@ -32,8 +32,10 @@ pub fn fork_nursery() -> io::Result<UnixStream> {
         libc::clearenv();
         let strings = std::slice::from_raw_parts_mut(arguments as *mut u8, end - arguments);
         strings.fill(0);
-        let name = &NAME.as_bytes()[..NAME.len().min(variables - arguments - 1)];
+        let name = &NAME.as_bytes()[..NAME.len().min(variables - arguments - 2)];
         strings[..name.len()].copy_from_slice(name);
+        // If the last byte is not NUL, the kernel shows only the first string, and so not the length of the rest.
+        strings[variables - arguments - 1] = b' ';
         temporary.into_iter().for_each(|folder| std::env::set_var("TMPDIR", folder));
         for (from, to) in [(theirs.as_raw_fd(), 0), (nowhere.as_raw_fd(), 1), (nowhere.as_raw_fd(), 2)] {
             check(libc::dup2(from, to).into()).unwrap_or_else(|_| exit(1));

@@ -82,10 +82,11 @@ pub(super) fn run(mut charge: Charge<'_>, system: &System, orders: Orders<'_>) -
     let disk = base.limits.disk_bytes.map(|limit| DiskMeter::start(writable.clone(), true, limit));
     let disk = disk.transpose().step("measure the disk")?;
     spec.mounts.clear();
+    let lifetime = spec.lifetime;
     let go = root_device().and_then(|root| protocol::frame(&Go { spec, writable, root }));
     // A child that has failed has said why, and its exit ends the watch.
     _ = release.write_all(&go.step("start the program")?);
-    charge.watch(&mut Namespace { child }, listener, disk)
+    charge.watch(&mut Namespace { child }, listener, disk, lifetime)
 }
 
 /// What PID 1 tells its child once the root is ready.

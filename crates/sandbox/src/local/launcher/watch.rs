@@ -4,7 +4,7 @@
 use std::io;
 use std::os::fd::{AsFd, FromRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Pid, WaitStatus};
@@ -70,11 +70,13 @@ impl Charge<'_> {
         tree: &mut dyn Tree,
         listener: Option<OwnedFd>,
         disk: Option<DiskMeter>,
+        lifetime: Option<Duration>,
     ) -> Result<(), Failure> {
         let mut watchdog = Watchdog::new(self.base, self.cgroup, disk);
         let told = protocol::send(&self.line, &[0], listener.as_ref().map(AsFd::as_fd).as_slice());
         drop(listener);
-        let exit = told.and_then(|()| self.until_exit(tree, &mut watchdog));
+        let exit =
+            told.and_then(|()| self.until_exit(tree, &mut watchdog, lifetime.unwrap_or(Duration::MAX)));
         tree.end();
         let exit = exit.step("watch the program")?;
         let exit = watchdog.last_look(tree).step("watch the limits")?.map_or(exit, Exit::Exceeded);
@@ -85,8 +87,13 @@ impl Charge<'_> {
     }
 
     /// Until the program exits, a limit is passed, or the supervisor closes its socket.
-    fn until_exit(&self, tree: &mut dyn Tree, watchdog: &mut Watchdog<'_>) -> io::Result<Exit> {
-        let children = child_signals()?;
+    fn until_exit(
+        &self,
+        tree: &mut dyn Tree,
+        watchdog: &mut Watchdog<'_>,
+        lifetime: Duration,
+    ) -> io::Result<Exit> {
+        let (children, started) = (child_signals()?, Instant::now());
         let mut watched = 3;
         loop {
             let pause = Timespec::try_from(watchdog.due().saturating_duration_since(Instant::now()))
@@ -95,8 +102,8 @@ impl Charge<'_> {
                 .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
             rustix::io::retry_on_intr(|| rustix::event::poll(&mut events[..watched], Some(&pause)))?;
             let [ended, signalled, asked] = events.map(|event| !event.revents().is_empty());
-            if ended {
-                return Ok(Exit::Code(128 + libc::SIGKILL));
+            if ended || started.elapsed() > lifetime {
+                return Ok(Exit::KILLED);
             }
             if signalled {
                 rustix::io::read(&children, &mut [0; size_of::<libc::signalfd_siginfo>()])?;

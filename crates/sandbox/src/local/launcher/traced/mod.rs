@@ -77,5 +77,5 @@ pub(super) fn run(mut charge: Charge<'_>, system: &System, scratch: &Path) -> Re
     process::umask(Mode::empty());
     let mut tracer = Tracer::seize(child, view, sockets, spec.limits.processes).basic("trace the program")?;
     release.map_or(Ok(()), |mut release| release.write_all(&[0])).basic("start the program")?;
-    charge.watch(&mut tracer, listener, disk)
+    charge.watch(&mut tracer, listener, disk, spec.lifetime)
 }

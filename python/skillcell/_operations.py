@@ -270,4 +270,4 @@ def _as_answer(given: object) -> Answer:
         return Answer("always")
     if given is False or given is None or given in ("deny", "no", ""):
         return _as_answer(Answer("deny"))
-    raise TypeError(f"an approver returns a bool, 'once', 'always', 'deny' or an Answer, not {given!r}")
+    raise TypeError(f"an approver returns a bool, 'once', 'always', 'no' or an Answer, not {given!r}")

@@ -28,7 +28,7 @@ use tokio_util::io::SyncIoBridge;
 use tokio_util::task::AbortOnDropHandle;
 
 /// Both ends must have the same. Raise the number with any change to what is sent, `Spec` included.
-pub(crate) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+1");
+pub(crate) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+2");
 /// How often the backend shows that it is there. Some engines never tell a process that its client has gone.
 pub(crate) const PULSE: Duration = Duration::from_secs(3);
 /// After this long without a pulse or its echo, the other end counts as gone.

@@ -142,6 +142,8 @@ pub enum Exit {
     /// As a shell reports it: 128 plus the number for a signal.
     Code(i32),
     Exceeded(Limit),
+    /// It outlived [`Spec::lifetime`].
+    Expired,
 }
 
 impl Exit {

@@ -128,8 +128,6 @@ pub async fn supervise(backend: &dyn Backend, spec: &Spec, how: Supervision) -> 
             {
                 ending = ending_of(exit);
             }
-        } else if ending == ending_of(Exit::KILLED) && Some(duration) > spec.lifetime {
-            ending = Ending::TimedOut;
         }
         let stopped = matches!(ending, Ending::TimedOut | Ending::Cancelled);
         // No writer is left, so only a slow reader, such as a pager, can hold this up. It may, after a
@@ -159,6 +157,7 @@ fn ending_of(exit: Exit) -> Ending {
     match exit {
         Exit::Code(code) => Ending::Exited(code),
         Exit::Exceeded(limit) => Ending::Exceeded(limit),
+        Exit::Expired => Ending::TimedOut,
     }
 }
 

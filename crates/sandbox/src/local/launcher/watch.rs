@@ -102,8 +102,11 @@ impl Charge<'_> {
                 .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
             rustix::io::retry_on_intr(|| rustix::event::poll(&mut events[..watched], Some(&pause)))?;
             let [ended, signalled, asked] = events.map(|event| !event.revents().is_empty());
-            if ended || started.elapsed() > lifetime {
+            if ended {
                 return Ok(Exit::KILLED);
+            }
+            if started.elapsed() > lifetime {
+                return Ok(Exit::Expired);
             }
             if signalled {
                 rustix::io::read(&children, &mut [0; size_of::<libc::signalfd_siginfo>()])?;

@@ -26,7 +26,11 @@ def relink():
 for change in (rewrite, relink):
     threading.Thread(target=change, daemon=True).start()
 seen = set()
-for _ in range(3000):
+rounds = 0
+# The scheduler can leave the path on the guarded names for thousands of rounds. Some read must succeed, or the
+# check would pass where nothing opens at all.
+while rounds < 3000 or not seen:
+    rounds += 1
     libc.chdir(b"link")
     assert os.getcwd() in ("/", "/workspace")
     os.chdir("/workspace")

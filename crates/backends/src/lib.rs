@@ -30,7 +30,7 @@ pub use engine::{Attached, Engine, Far, Fault, Labels, Listed, Order, State, cau
 pub use kubernetes::Kubernetes;
 pub use remote::Remote;
 pub use settings::{Common, ContainerSettings, E2bSettings, KubernetesSettings};
-pub use sync::{Entry, Folder, Listing, Shape};
+pub use sync::{Entry, Folder, Listing, Shape, check_depth};
 
 /// Short, and safe in a file's name, a label and a URL.
 pub fn name_for(value: &impl std::fmt::Debug) -> String {

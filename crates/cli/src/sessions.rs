@@ -1,11 +1,12 @@
 //! The `session` commands.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
 use skillcell::{Error, ErrorCode, Result, Runtime};
+use skillcell_tree::{Entry, Folder, Kind, Walk};
 
 use crate::args::Session;
 use crate::display::{self, Display, cannot_write, copy_out, table, when};
@@ -53,7 +54,7 @@ pub async fn manage(runtime: &Runtime, command: Session, display: Display) -> Re
             display.show(&json!({ "files": written }), || display::files(&written, ""))
         }
         Session::Files { id } => {
-            let files = runtime.session(&id).await?.files().await;
+            let files = skillcell::internal::all_files(&runtime.session(&id).await?).await?;
             display.show(&json!({ "files": files }), || display::files(&files, ""))
         }
         Session::Get { id, path, output } => {
@@ -72,13 +73,19 @@ fn gather(source: &Path, target: PathBuf, found: &mut Vec<(PathBuf, PathBuf)>) -
         found.push((source.to_owned(), target));
         return Ok(());
     }
-    for item in fs::read_dir(source)? {
-        let item = item?;
-        if item.file_type()?.is_dir() || item.path().is_file() {
-            gather(&item.path(), target.join(item.file_name()), found)?;
+    Walk::new(Folder::open(source)?, ()).visit(|trail, folder, ()| {
+        let (above, mut below) = (trail.to_path(), Vec::new());
+        for entry in folder?.entries()? {
+            let Entry { name, kind } = entry?;
+            let path = above.join(&name);
+            if kind == Kind::Folder {
+                below.push((trail.join(&name), ()));
+            } else if kind == Kind::File || source.join(&path).is_file() {
+                found.push((source.join(&path), target.join(path)));
+            }
         }
-    }
-    Ok(())
+        Ok(below)
+    })
 }
 
 fn unreadable(path: &Path, cause: io::Error) -> Error {

@@ -1,12 +1,17 @@
 //! The files that make up a skill. What is not in the tree is neither digested, readable nor in a sandbox.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File, Metadata};
+use std::fs::{File, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use skillcell_tree::{Folder, Kind, Status, Walk};
+
 use crate::{MAX_SKILL_BYTES, MAX_SKILL_FILES, RelPath, fold, is_manifest_name};
+
+/// No program could open a file by a longer path.
+const MAX_PATH_BYTES: usize = 4096;
 
 /// Whether a file or folder of this name is never part of a skill.
 pub fn is_left_out(name: &str) -> bool {
@@ -52,6 +57,33 @@ pub struct Tree {
     entries: BTreeMap<RelPath, Entry>,
 }
 
+/// How much of a skill a scan has found so far.
+#[derive(Default)]
+struct Size {
+    files: usize,
+    folders: usize,
+    bytes: u64,
+}
+
+impl Size {
+    fn add(&mut self, path: &RelPath, entry: &Entry) -> Result<(), TreeError> {
+        *(if *entry == Entry::Folder { &mut self.folders } else { &mut self.files }) += 1;
+        if let Entry::File { size, .. } = entry {
+            self.bytes = self.bytes.saturating_add(*size);
+        }
+        if self.files.max(self.folders) > MAX_SKILL_FILES {
+            return Err(TreeError::TooLarge("it has over 10,000 files or folders"));
+        }
+        if self.bytes > MAX_SKILL_BYTES {
+            return Err(TreeError::TooLarge("it is over 256 MiB"));
+        }
+        if path.as_str().len() > MAX_PATH_BYTES {
+            return Err(TreeError::TooLarge("a path in it is over 4,096 bytes long"));
+        }
+        Ok(())
+    }
+}
+
 impl Tree {
     /// Lists the skill in the folder `root`, without reading any file.
     pub fn scan(root: &Path) -> Result<Self, TreeError> {
@@ -62,58 +94,53 @@ impl Tree {
     pub fn scan_without(root: &Path, is_unwanted: fn(&str) -> bool) -> Result<Self, TreeError> {
         let failed = |source| TreeError::Io { path: root.to_owned(), source };
         let mut tree = Self { root: root.canonicalize().map_err(failed)?, entries: BTreeMap::new() };
-        let (mut files, mut bytes) = (0, 0);
-        let mut folders = vec![String::new()];
-        while let Some(folder) = folders.pop() {
-            let listing = match (fs::read_dir(tree.root.join(&folder)), RelPath::new(&folder)) {
-                (Ok(listing), _) => listing,
-                (Err(error), Ok(path)) => {
-                    tree.entries.insert(path, Entry::Unreadable(error.to_string()));
-                    continue;
+        let top = Folder::open(&tree.root).map_err(failed)?;
+        let mut size = Size::default();
+        Walk::new(top, None).visit(|trail, folder, own: Option<RelPath>| {
+            let mut below = Vec::new();
+            let (folder, items) = match (folder.and_then(|folder| Ok((folder, folder.entries()?))), &own) {
+                (Ok(opened), _) => opened,
+                (Err(error), None) => return Err(failed(error)),
+                (Err(error), Some(own)) => {
+                    tree.entries.insert(own.clone(), Entry::Unreadable(error.to_string()));
+                    return Ok(below);
                 }
-                (Err(error), Err(_)) => return Err(failed(error)),
             };
-            for item in listing {
-                let item = item.map_err(failed)?;
-                let name = item.file_name();
-                let name = name.to_str().filter(|name| !is_left_out(name) && !is_unwanted(name));
-                let Some(path) = name.and_then(|name| RelPath::within(&folder, name)) else { continue };
+            let above = own.as_ref().map_or("", RelPath::as_str);
+            for item in items {
+                let name = item.map_err(failed)?.name;
+                let wanted = name.to_str().filter(|name| !is_left_out(name) && !is_unwanted(name));
+                let Some(path) = wanted.and_then(|name| RelPath::within(above, name)) else { continue };
                 let entry =
-                    tree.entry(&path, &item).unwrap_or_else(|error| Entry::Unreadable(error.to_string()));
-                match entry {
-                    Entry::Folder => folders.push(path.to_string()),
-                    Entry::File { size, .. } => (files, bytes) = (files + 1, size.saturating_add(bytes)),
-                    _ => files += 1,
+                    tree.entry(&path, folder).unwrap_or_else(|error| Entry::Unreadable(error.to_string()));
+                size.add(&path, &entry)?;
+                if entry == Entry::Folder {
+                    below.push((trail.join(&name), Some(path.clone())));
                 }
                 tree.entries.insert(path, entry);
-                if files > MAX_SKILL_FILES || tree.entries.len() - files > MAX_SKILL_FILES {
-                    return Err(TreeError::TooLarge("it has over 10,000 files or folders"));
-                }
-                if bytes > MAX_SKILL_BYTES {
-                    return Err(TreeError::TooLarge("it is over 256 MiB"));
-                }
             }
-        }
+            Ok(below)
+        })?;
         Ok(tree)
     }
 
-    fn entry(&self, path: &RelPath, item: &fs::DirEntry) -> io::Result<Entry> {
-        let mut metadata = item.metadata()?;
+    fn entry(&self, path: &RelPath, parent: &Folder) -> io::Result<Entry> {
+        let mut status = parent.status(path.file_name())?.ok_or(io::ErrorKind::NotFound)?;
+        let is_link = status.kind == Kind::Link;
         // The manifest is what makes the skill, so it counts by content even when it is a link.
-        if metadata.is_symlink() && is_manifest_name(path.as_str()) {
-            metadata = item.path().metadata()?;
+        if is_link && is_manifest_name(path.as_str()) {
+            status = Status::at_end_of(&self.root.join(path))?;
         }
-        if metadata.is_dir() {
-            Ok(Entry::Folder)
-        } else if metadata.is_symlink() {
-            Ok(Entry::Link(link_target(&self.root, path)?))
-        } else if metadata.is_file() {
-            if metadata.mode() & 0o444 != 0o444 {
-                File::open(item.path())?;
+        match status.kind {
+            Kind::Folder => Ok(Entry::Folder),
+            Kind::Link => Ok(Entry::Link(link_target(&self.root, path, parent)?)),
+            Kind::File => {
+                if status.mode & 0o444 != 0o444 {
+                    if is_link { File::open(self.root.join(path)) } else { parent.file(path.file_name()) }?;
+                }
+                Ok(Entry::File { size: status.size, inode: status.inode, changed: status.changed })
             }
-            Ok(Entry::File { size: metadata.len(), inode: metadata.ino(), changed: change_time(&metadata) })
-        } else {
-            Err(io::Error::other("not a regular file"))
+            Kind::Other => Err(io::Error::other("not a regular file")),
         }
     }
 
@@ -190,9 +217,9 @@ impl Tree {
     }
 }
 
-/// What the link at `path` holds. An absolute target inside `root` is given as a relative one, so that the skill can move.
-pub fn link_target(root: &Path, path: &RelPath) -> io::Result<String> {
-    let target = root.join(path).read_link()?;
+/// What the link at `path`, in the folder `parent`, holds. An absolute target inside `root` is given as a relative one, so that the skill can move.
+pub fn link_target(root: &Path, path: &RelPath, parent: &Folder) -> io::Result<String> {
+    let target = PathBuf::from(parent.link(path.file_name())?);
     let up = "../".repeat(path.as_str().matches('/').count());
     let relative = target.strip_prefix(root).map(|inside| Path::new(&up).join(".").join(inside));
     Ok(relative.as_ref().unwrap_or(&target).to_string_lossy().into_owned())

@@ -143,13 +143,22 @@ pub struct Limits {
     pub memory_bytes: Option<u64>,
     /// Processes and threads.
     pub processes: Option<u64>,
-    /// What the run may add.
+    /// What the run may add. With 0 it can only remove from its writable binds, and has a little room in `/tmp`.
     pub disk_bytes: Option<u64>,
     pub cpus: Option<usize>,
 }
 
 #[cfg(target_os = "linux")]
 impl Limits {
+    pub(crate) fn only_removes(&self) -> bool {
+        self.disk_bytes == Some(0)
+    }
+
+    /// What may be added where the program can write.
+    pub(crate) fn room(&self) -> Option<u64> {
+        if self.only_removes() { Some(8 << 20) } else { self.disk_bytes }
+    }
+
     /// Where the kernel refuses to fork: a little over the limit, so that a sample sees it passed.
     pub(crate) fn process_ceiling(&self) -> Option<u64> {
         self.processes.map(|limit| limit.saturating_add(8).min(1 << 22))

@@ -23,6 +23,8 @@ pub(crate) enum Shelf {
     Stamps,
     /// Where each skill of a large catalog was.
     Catalogs,
+    /// The names in the ignored folders of each workspace.
+    Names,
     Locks,
     /// What each image of a remote backend holds.
     Images,

@@ -2,15 +2,20 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
+
+use skillcell_tree::{Budget, Folder};
 
 use crate::error::{At, Result};
 use crate::text::new_id;
 
 /// How the name of a file starts while [`replace`] writes it.
 pub(crate) const DRAFT: &str = ".draft";
+
+/// How many bytes of names one walk of a session may keep. That is some 450,000 folders.
+pub(crate) const WALK_MEMORY: usize = 64 << 20;
 
 /// Where an absolute path leads.
 pub(crate) struct Route {
@@ -40,7 +45,11 @@ pub(crate) fn follow(path: &Path) -> Route {
             Some(Component::RootDir) => route.end.push(part),
             _ => {
                 route.end.push(part);
-                if let Some(to) = route.end.read_link().ok().filter(|_| route.links.len() < 40) {
+                // The kernel takes no longer path, and follows no more links.
+                if route.end.as_os_str().len() < 4096
+                    && route.links.len() < 40
+                    && let Ok(to) = route.end.read_link()
+                {
                     ahead.extend(parts(&to));
                     route.links.push((route.end.clone(), to));
                     route.end.pop();
@@ -71,71 +80,25 @@ pub(crate) fn age(metadata: &fs::Metadata) -> Duration {
 
 /// Removes a file, or a tree even if a script took away its permissions, and says how many bytes that freed.
 pub(crate) fn remove_tree(path: &Path) -> io::Result<u64> {
-    if path.symlink_metadata().is_ok_and(|file| !file.is_dir()) {
-        return fs::remove_file(path).map(|()| 0);
-    }
-    let (mut freed, mut folders) = (0, vec![path.to_owned()]);
-    while let Some(folder) = folders.pop() {
-        _ = fs::set_permissions(&folder, fs::Permissions::from_mode(0o700));
-        for item in fs::read_dir(&folder).into_iter().flatten().flatten() {
-            match item.metadata() {
-                Ok(file) if file.is_dir() => folders.push(item.path()),
-                Ok(file) if file.nlink() == 1 => freed += file.blocks() * 512,
-                _ => {}
-            }
-        }
-    }
-    match fs::remove_dir_all(path) {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
-        _ => Ok(freed),
+    match Folder::holding(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(0),
+        opened => opened.and_then(|(parent, name)| skillcell_tree::remove(&parent, name)),
     }
 }
 
 /// What a tree takes up on disk. Folders that a script has shut are opened.
-pub(crate) fn tree_bytes(path: &Path) -> u64 {
-    let (mut bytes, mut folders) = (0, vec![path.to_owned()]);
-    while let Some(folder) = folders.pop() {
-        let Ok(top) = cap_std::fs::Dir::open_ambient_dir(&folder, cap_std::ambient_authority()) else {
-            continue;
-        };
-        for (item, file) in fs::read_dir(&folder)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter_map(|item| item.metadata().ok().map(|file| (item, file)))
-        {
-            bytes += (file.blocks() * 512).max(512);
-            if file.is_dir() {
-                if file.mode() & 0o500 != 0o500 {
-                    _ = top.set_permissions(
-                        item.file_name(),
-                        cap_std::fs::PermissionsExt::from_mode(file.mode() | 0o500),
-                    );
-                }
-                folders.push(item.path());
-            }
-        }
-    }
-    bytes
+pub(crate) fn tree_bytes(path: &Path) -> io::Result<u64> {
+    skillcell_tree::size(Folder::open(path)?, &Budget::new(WALK_MEMORY, "it has too many folders"))
 }
 
-/// Copies a file, a link or a whole folder. Anything else is left out.
+/// Copies a file, a link or a whole folder, and makes the folders above the copy. Anything else is left out.
 pub(crate) fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
-    let kind = from.symlink_metadata()?.file_type();
-    if kind.is_dir() {
-        fs::create_dir_all(to)?;
-        fs::read_dir(from)?
-            .try_for_each(|item| item.and_then(|item| copy_tree(&item.path(), &to.join(item.file_name()))))
-    } else if kind.is_symlink() {
-        std::os::unix::fs::symlink(from.read_link()?, to)
-    } else if kind.is_file() {
-        fs::copy(from, to).map(drop)
-    } else {
-        Ok(())
-    }
+    fs::create_dir_all(to.parent().unwrap_or(to))?;
+    let ((from, name), (to, new_name)) = (Folder::holding(from)?, Folder::holding(to)?);
+    skillcell_tree::copy(&from, name, &to, new_name)
 }
 
-/// The paths in a folder; none if it cannot be listed.
+/// The paths in one folder of ours or the user's; none if it cannot be listed.
 pub(crate) fn children(folder: &Path) -> Vec<PathBuf> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|item| item.path()).collect()
 }

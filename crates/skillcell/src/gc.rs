@@ -17,6 +17,7 @@ use crate::lease::{is_remnant, remove_if_idle};
 use crate::runtime::Runtime;
 use crate::snapshot::LastDigest;
 use crate::task::blocking;
+use crate::workspace::forget_removed_folders;
 
 const UNUSED: Duration = Duration::from_secs(30 * 24 * 3600);
 /// For an environment that no skill has claimed, such as one with a session's extra packages.
@@ -56,6 +57,7 @@ impl Runtime {
         if everything {
             self.release_sandboxes(None).await;
         }
+        forget_removed_folders(&self.host.state);
         let cache = self.cache.clone();
         blocking(move || collected.sweep(&cache, everything).map(|()| collected)).await
     }
@@ -67,7 +69,7 @@ impl GcReport {
         let is_due = |path: &Path, unused| {
             everything || is_remnant(path) || path.metadata().is_ok_and(|found| age(&found) > unused)
         };
-        [Shelf::Images, Shelf::Catalogs]
+        [Shelf::Images, Shelf::Catalogs, Shelf::Names]
             .into_iter()
             .flat_map(|shelf| cache.records(shelf))
             .filter(|path| is_due(path, UNUSED))

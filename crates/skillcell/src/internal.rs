@@ -7,6 +7,7 @@ pub use skillcell_sandbox::fork_early;
 pub use crate::page::media_type;
 pub use crate::run::{News, Run};
 pub use crate::service::*;
+pub use crate::session::{all_files, page_of_files};
 pub use crate::standard::{HashedFile, StandardSkill};
 pub use crate::store::REQUEST_SECONDS;
 pub use crate::task::locked;

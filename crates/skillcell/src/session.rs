@@ -14,11 +14,13 @@ use crate::lease::{Lease, is_leased, is_remnant, remove_if_idle};
 use crate::resource::FileInfo;
 use crate::runtime::Runtime;
 use crate::storage::Mirror;
-use crate::task::blocking;
-use crate::text::{nearest, new_id};
+use crate::task::{blocking, locked};
+use crate::text::{nearest, new_id, some_of};
 use crate::workspace::Workspace;
 
 const WORKSPACE: &str = "workspace";
+const LOST_HINT: &str =
+    "Write it again, delete it through the API, or ask the operator to restore the bucket.";
 const COPY_KEPT_FOR: Duration = Duration::from_secs(15 * 60);
 
 /// A session in a listing.
@@ -67,22 +69,84 @@ pub(crate) fn gone(id: &str) -> Error {
     )
 }
 
+/// One page of a session's files, in the order of their paths, and the cursor of the next.
+pub async fn page_of_files(
+    session: &Session,
+    cursor: Option<String>,
+    limit: u32,
+) -> Result<(Vec<FileInfo>, Option<String>)> {
+    let workspace = session.workspace();
+    blocking(move || workspace.page(cursor.as_deref(), limit as usize)).await
+}
+
+/// What [`Session::files`] gives, or why it cannot.
+pub async fn all_files(session: &Session) -> Result<Vec<FileInfo>> {
+    let (mut files, mut cursor) = page_of_files(session, None, u16::MAX.into()).await?;
+    while cursor.is_some() {
+        let (more, next) = page_of_files(session, cursor, u16::MAX.into()).await?;
+        files.extend(more);
+        cursor = next;
+    }
+    files.sort_by(|a, b| Path::new(&a.path).cmp(Path::new(&b.path)));
+    Ok(files)
+}
+
 impl Session {
     /// What [`RunRequest::session`](crate::RunRequest::session) and [`Runtime::session`] take.
     pub fn id(&self) -> &str {
         &self.id
     }
 
-    /// The files in the workspace, sorted. It leaves out `.git` and `__pycache__`, and past 200,000 entries the deepest folders.
+    /// The files in the workspace, sorted. It leaves out `.git` and `__pycache__`, and is empty if the workspace cannot
+    /// be listed.
     pub async fn files(&self) -> Vec<FileInfo> {
-        let workspace = self.workspace();
-        blocking(move || workspace.list()).await
+        all_files(self).await.unwrap_or_default()
     }
 
     /// Opens a file of the workspace. A path that leaves it, through a link too, is refused.
     pub async fn open(&self, path: &str) -> Result<File> {
-        let (workspace, path) = (self.workspace(), path.to_owned());
-        blocking(move || workspace.open(&path)).await
+        let (workspace, path, lost) = (self.workspace(), path.to_owned(), self.lost_files());
+        blocking(move || {
+            workspace.open(&path).map_err(|error| {
+                let is_lost = workspace
+                    .resolve(&path)
+                    .is_ok_and(|real| lost.contains(&Path::new(WORKSPACE).join(real)));
+                if is_lost {
+                    Error::new(error.code, format!("`{path}` is missing from storage."), LOST_HINT)
+                } else {
+                    error
+                }
+            })
+        })
+        .await
+    }
+
+    /// Removes a file, a link or a folder from the workspace.
+    pub(crate) async fn remove(&self, path: &str) -> Result<()> {
+        if let Some((mirror, _)) = &self.mirror
+            && !self.lost_files().is_empty()
+        {
+            let (workspace, path) = (self.workspace(), path.to_owned());
+            let place = move || workspace.entry_at(&path).map(|path| Path::new(WORKSPACE).join(path));
+            if mirror.forget_lost(self.lease.path(), place).await? {
+                return Ok(());
+            }
+        }
+        self.change(Act::Remove, path, Workspace::remove).await
+    }
+
+    /// Those whose objects are missing from the bucket, by their paths in the session's folder.
+    fn lost_files(&self) -> Vec<PathBuf> {
+        self.mirror.as_ref().map(|(mirror, _)| locked(&mirror.lost).clone()).unwrap_or_default()
+    }
+
+    /// For a run that has to do without some of the session's files.
+    pub(crate) fn note_on_lost_files(&self) -> Option<String> {
+        let shown = |file: &PathBuf| format!("`{}`", file.strip_prefix(WORKSPACE).unwrap_or(file).display());
+        let lost: Vec<String> = self.lost_files().iter().map(shown).collect();
+        (!lost.is_empty()).then(|| {
+            format!("Missing from storage, and so from this run: {}. {LOST_HINT}", some_of(&lost, 10))
+        })
     }
 
     /// Writes a file of the workspace. One under `input/` is read-only for scripts.
@@ -180,6 +244,7 @@ impl Runtime {
             store: self.store.clone(),
             session: id.into(),
             run: None,
+            lost: Default::default(),
         })
     }
 
@@ -210,11 +275,12 @@ impl Runtime {
         Ok(self.store.is_shared() && self.store.in_line(id.into(), None).await? > 0)
     }
 
-    /// After its files may have changed. A tenant's are counted for its quota.
+    /// After its files may have changed. A tenant's are counted for its quota, and fill it if they cannot be.
     pub(crate) async fn touch(&self, session: &Session) -> Result<()> {
-        let folder = session.lease.path().to_owned();
-        let bytes =
-            if self.tenant.is_some() { Some(blocking(move || tree_bytes(&folder)).await) } else { None };
+        let (folder, mut bytes) = (session.lease.path().to_owned(), None);
+        if let Some(tenant) = &self.tenant {
+            bytes = Some(blocking(move || tree_bytes(&folder)).await.unwrap_or(tenant.quotas.disk_bytes()));
+        }
         self.store.touch_session(session.id.clone(), bytes).await
     }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use skillcell_format::change_time;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Stamp {
     pub size: u64,
     inode: u64,
@@ -18,9 +18,8 @@ impl Stamp {
         Self { size: file.len(), inode: file.ino(), changed: change_time(file) }
     }
 
-    pub fn of_stat(file: &rustix::fs::Stat) -> Self {
-        let changed = i128::from(file.st_ctime) * 1_000_000_000 + i128::from(file.st_ctime_nsec);
-        Self { size: file.st_size as u64, inode: file.st_ino, changed }
+    pub fn of_status(file: &skillcell_tree::Status) -> Self {
+        Self { size: file.size, inode: file.inode, changed: file.changed }
     }
 
     /// Whether any later change is sure to give another.

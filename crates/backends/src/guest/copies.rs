@@ -6,6 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use skillcell_sandbox::{Access, Mount, Spec};
+use skillcell_tree as tree;
 
 use crate::sync::{self, Folder, Holdings, Pairs};
 use crate::wire::{Wire, malformed};
@@ -61,10 +62,13 @@ pub(super) fn fill(wire: &mut Wire, home: &Path, spec: &mut Spec) -> io::Result<
         copies.push(Copy { place, access: *access, index: Pairs::new() });
     }
     // Such as an earlier run's inputs.
-    let earlier = fs::read_dir(home.join("changing")).into_iter().flatten().flatten().map(|item| item.path());
-    earlier
-        .filter(|place| copies.iter().all(|copy| copy.place != *place))
-        .for_each(|place| _ = fs::remove_dir_all(place));
+    if let Ok(shelf) = tree::Folder::open(&home.join("changing")) {
+        for earlier in shelf.entries()?.flatten() {
+            if copies.iter().all(|copy| !copy.place.ends_with(&earlier.name)) {
+                _ = tree::remove(&shelf, &earlier.name);
+            }
+        }
+    }
 
     let holdings = copies.iter_mut().map(Copy::holdings).collect::<io::Result<Vec<_>>>()?;
     wire.send(&holdings)?;

@@ -3,21 +3,35 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::{OsStr, OsString};
+use std::fs::{File, Permissions};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
-use cap_fs_ext::{DirExt, FollowSymlinks, OpenOptionsFollowExt, OpenOptionsSyncExt};
-use cap_std::fs::{Dir, File, Metadata, MetadataExt, OpenOptions, Permissions, PermissionsExt};
 use skillcell_sandbox::{Guard, Shield};
+use skillcell_tree::{Budget, Folder as Dir, Kind, Status, Trail, Walk, is_gone};
 
 use super::{Entry, Listing, MAX_ENTRIES, Shape, Stamp};
 
-const MAX_DEPTH: usize = 200;
-const MAX_PATH_BYTES: usize = 4096;
+/// Each entry goes by its whole path, so the work for one grows with its depth.
+const MAX_DEPTH: usize = 201;
+const MAX_PATHS_BYTES: usize = 48 << 20;
+
+/// Fails as a budget does if an entry at this path is too deep to be kept in step.
+pub fn check_depth(path: &Path) -> io::Result<()> {
+    Budget::new(MAX_DEPTH, "it is over 200 folders deep").spend(path.iter().count())
+}
+
+/// A listing that is being made, with what is left of its limits.
+struct Tally {
+    listing: Listing,
+    entries: Budget,
+    bytes: Budget,
+}
 
 pub struct Folder {
     top: Arc<Dir>,
@@ -32,7 +46,7 @@ pub struct Folder {
 }
 
 pub(super) fn is_out_of_reach(error: &io::Error) -> bool {
-    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied | ErrorKind::NotADirectory)
+    is_gone(error) || matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied)
 }
 
 fn hashed(value: impl Hash) -> Stamp {
@@ -42,24 +56,36 @@ fn hashed(value: impl Hash) -> Stamp {
 }
 
 /// `None` for a socket, a pipe or a device.
-fn entry(parent: &Dir, name: &OsStr, found: &Metadata) -> io::Result<Option<Entry>> {
-    let mode = found.mode() & 0o777;
-    let (shape, stamp) = if found.is_dir() {
-        (Shape::Folder, hashed(mode))
-    } else if found.is_symlink() {
-        let to = parent.read_link_contents(name)?.into_os_string();
-        (Shape::Link(to.clone()), hashed(to))
-    } else if found.is_file() {
-        // Unlike the modification time, the change time cannot be set back.
-        let (size, modified) = (found.len(), (found.mtime(), found.mtime_nsec() as u32));
-        (
-            Shape::File { size, modified },
-            hashed((found.ino(), size, mode, modified, found.ctime(), found.ctime_nsec())),
-        )
-    } else {
-        return Ok(None);
+fn entry(parent: &Dir, name: &OsStr, found: &Status) -> io::Result<Option<Entry>> {
+    let Status { inode, size, modified, changed, .. } = *found;
+    let mode = found.mode & 0o777;
+    let (shape, stamp) = match found.kind {
+        Kind::Folder => (Shape::Folder, hashed(mode)),
+        Kind::Link => parent.link(name).map(|to| (Shape::Link(to.clone()), hashed(to)))?,
+        Kind::File => {
+            // Unlike the modification time, the change time cannot be set back.
+            let (seconds, nanoseconds) = ((changed / 1_000_000_000) as i64, (changed % 1_000_000_000) as i64);
+            (Shape::File { size, modified }, hashed((inode, size, mode, modified, seconds, nanoseconds)))
+        }
+        Kind::Other => return Ok(None),
     };
     Ok(Some(Entry { shape, mode, stamp }))
+}
+
+fn status(parent: &Dir, name: &OsStr) -> io::Result<Status> {
+    parent.status(name)?.ok_or(ErrorKind::NotFound.into())
+}
+
+/// The ids of those that exist.
+fn ids(top: &Dir, guards: &[Guard]) -> io::Result<HashSet<(u64, u64)>> {
+    let mut ids = HashSet::new();
+    for guard in guards {
+        match top.parent_of(guard.path.as_ref()).and_then(|(parent, name)| parent.status(name)) {
+            Err(error) if is_gone(&error) => {}
+            found => ids.extend(found?.map(|found| found.id())),
+        }
+    }
+    Ok(ids)
 }
 
 impl Folder {
@@ -70,9 +96,8 @@ impl Folder {
             Some((parent, name)) => (parent, Some(name.to_owned())),
             None => (&*path, None),
         };
-        let top = Dir::open_ambient_dir(top, cap_std::ambient_authority())?;
-        let guarded = guards.iter().filter_map(|guard| top.symlink_metadata(&guard.path).ok());
-        let guarded = guarded.map(|found| (found.dev(), found.ino())).collect();
+        let top = Dir::open(top)?;
+        let guarded = ids(&top, guards)?;
         let hidden = guards
             .iter()
             .filter(|guard| guard.shield == Shield::Hidden)
@@ -80,67 +105,80 @@ impl Folder {
         Ok(Self { top: top.into(), only, hidden: hidden.collect(), guarded, opens_up: false, last: None })
     }
 
+    /// Past 200 folders deep, 500,000 entries or 48 MiB of paths, it fails as a budget does.
     pub fn list(&self) -> io::Result<Listing> {
-        let mut listing = Listing::new();
-        match &self.only {
-            Some(name) => self.add(&self.top, Path::new(name), &mut listing),
-            None => self.add_all(&self.top, Path::new(""), &mut listing),
+        let mut tally = Tally {
+            listing: Listing::new(),
+            entries: Budget::new(MAX_ENTRIES, "it has over 500,000 entries"),
+            bytes: Budget::new(MAX_PATHS_BYTES, "its paths add up to over 48 MiB"),
+        };
+        if let Some(name) = &self.only {
+            return self.add(&self.top, Path::new(name), &mut tally).map(|_| tally.listing);
         }
-        .map(|()| listing)
-    }
-
-    fn add_all(&self, folder: &Dir, path: &Path, listing: &mut Listing) -> io::Result<()> {
-        if path.iter().count() > MAX_DEPTH {
-            return Err(io::Error::other(format!("it is over {MAX_DEPTH} folders deep")));
-        }
-        folder.entries()?.try_for_each(|item| {
-            match self.add(folder, &path.join(item?.file_name()), listing) {
-                Err(cause) if is_out_of_reach(&cause) => Ok(()),
+        Walk::new(self.top.try_clone()?, ()).visit(|trail, folder, ()| {
+            match folder.and_then(|folder| self.add_all(trail, folder, &mut tally)) {
+                Err(cause) if is_out_of_reach(&cause) && trail.depth() > 0 => Ok(Vec::new()),
                 added => added,
             }
-        })
+        })?;
+        Ok(tally.listing)
     }
 
-    fn add(&self, parent: &Dir, path: &Path, listing: &mut Listing) -> io::Result<()> {
-        if listing.len() >= MAX_ENTRIES {
-            return Err(io::Error::other(format!("it has over {MAX_ENTRIES} entries")));
+    /// Returns the folders to list too.
+    fn add_all(&self, trail: &Trail, folder: &Dir, tally: &mut Tally) -> io::Result<Vec<(Trail, ())>> {
+        let (path, mut below) = (trail.to_path(), Vec::new());
+        for item in folder.entries()? {
+            let name = item?.name;
+            match self.add(folder, &path.join(&name), tally) {
+                Ok(true) => below.push((trail.join(&name), ())),
+                Err(cause) if !is_out_of_reach(&cause) => return Err(cause),
+                _ => {}
+            }
         }
+        Ok(below)
+    }
+
+    /// Returns whether it is a folder to list too.
+    fn add(&self, parent: &Dir, path: &Path, tally: &mut Tally) -> io::Result<bool> {
+        check_depth(path)?;
+        tally.entries.spend(1).and(tally.bytes.spend(path.as_os_str().len()))?;
         let name = path.file_name().unwrap_or_default();
-        let mut found = parent.symlink_metadata(name)?;
-        let needed = if found.is_dir() { 0o700 } else { 0o400 };
-        if self.opens_up && !found.is_symlink() && found.mode() & needed != needed {
-            parent.set_permissions(name, Permissions::from_mode(found.mode() | needed))?;
-            found = parent.symlink_metadata(name)?;
+        let mut found = status(parent, name)?;
+        let is_folder = found.kind == Kind::Folder;
+        let needed = if is_folder { 0o700 } else { 0o400 };
+        if self.opens_up && found.mode & needed != needed {
+            parent.unlock(name, &found, needed)?;
+            found = status(parent, name)?;
         }
         if self.hidden.contains(path) {
-            let shape = if found.is_dir() { Shape::Folder } else { Shape::Blank };
-            listing.insert(path.into(), Entry { shape, mode: 0o700, stamp: found.is_dir().into() });
-            return Ok(());
+            let shape = if is_folder { Shape::Folder } else { Shape::Blank };
+            tally.listing.insert(path.into(), Entry { shape, mode: 0o700, stamp: is_folder.into() });
+            return Ok(false);
         }
-        listing.extend(entry(parent, name, &found)?.map(|entry| (path.into(), entry)));
-        if found.is_dir() { self.add_all(&parent.open_dir_nofollow(name)?, path, listing) } else { Ok(()) }
+        tally.listing.extend(entry(parent, name, &found)?.map(|entry| (path.into(), entry)));
+        Ok(is_folder)
     }
 
     /// The folder that `path` is in, and its name there. For a change, nothing on the way may be guarded.
     fn locate<'a>(&mut self, path: &'a OsStr, is_change: bool) -> io::Result<(Arc<Dir>, &'a OsStr)> {
         let mut parts = path.as_bytes().split(|byte| *byte == b'/');
-        let is_plain = path.len() <= MAX_PATH_BYTES && parts.all(|part| !matches!(part, b"" | b"." | b".."));
+        check_depth(path.as_ref())?;
+        let is_plain = parts.all(|part| !matches!(part, b"" | b"." | b".."));
         let is_ours = self.only.as_ref().is_none_or(|only| only == path);
         let place = Path::new(path).parent().zip(Path::new(path).file_name()).filter(|_| is_plain && is_ours);
         let (above, name) = place.ok_or_else(|| io::Error::other("it is not a path in the folder"))?;
-        let check = |parent: &Dir, name: &OsStr| match is_change && !self.guarded.is_empty() {
-            true if parent
-                .symlink_metadata(name)
-                .is_ok_and(|found| self.guarded.contains(&(found.dev(), found.ino()))) =>
+        let check = |parent: &Dir, name: &OsStr| {
+            let may_be_guarded = is_change && !self.guarded.is_empty();
+            if may_be_guarded && parent.status(name)?.is_some_and(|found| self.guarded.contains(&found.id()))
             {
-                Err(io::Error::other("it is protected"))
+                return Err(io::Error::other("it is protected"));
             }
-            _ => Ok(()),
+            Ok(())
         };
         let parent = match self.last.take().filter(|(last, _)| last == above) {
             Some((_, parent)) => parent,
             None => above.iter().try_fold(self.top.clone(), |parent, part| {
-                check(&parent, part).and_then(|()| parent.open_dir_nofollow(part).map(Arc::new))
+                check(&parent, part).and_then(|()| parent.folder(part).map(Arc::new))
             })?,
         };
         // A way that was taken for reading has not been checked.
@@ -150,17 +188,19 @@ impl Folder {
 
     pub fn read(&mut self, path: &OsStr) -> io::Result<File> {
         let (parent, name) = self.locate(path, false)?;
-        let file = parent
-            .open_with(name, OpenOptions::new().read(true).follow(FollowSymlinks::No).nonblock(true))?;
-        if file.metadata()?.is_file() { Ok(file) } else { Err(ErrorKind::NotFound.into()) }
+        parent.file(name).map_err(|cause| match status(&parent, name) {
+            Ok(found) if found.kind == Kind::File => cause,
+            _ => ErrorKind::NotFound.into(),
+        })
     }
 
     /// A folder stays if something has been put in it meanwhile.
     pub fn remove(&mut self, path: &OsStr) -> io::Result<()> {
         let removed = self.locate(path, true).and_then(|(parent, name)| {
-            match parent.symlink_metadata(name)?.is_dir() {
-                true => parent.remove_dir(name),
-                false => parent.remove_file(name),
+            if status(&parent, name)?.kind == Kind::Folder {
+                parent.remove_empty_folder(name)
+            } else {
+                parent.remove_file(name)
             }
         });
         removed.or_else(|cause| match cause.kind() {
@@ -171,22 +211,9 @@ impl Folder {
 
     pub fn draft(&mut self, path: &OsStr, entry: &Entry) -> io::Result<Draft> {
         let (parent, name) = self.locate(path, true)?;
-        let mut draft = Draft { parent, name: name.into(), temporary: None, file: None };
-        let temporary = format!(".skillcell-{}", uuid::Uuid::new_v4().simple());
-        match &entry.shape {
-            Shape::Folder => return Ok(draft),
-            Shape::Link(to) => draft.parent.symlink_contents(to, &temporary)?,
-            _ => {
-                draft.file = Some(
-                    draft
-                        .parent
-                        .open_with(&temporary, OpenOptions::new().write(true).create_new(true))?
-                        .into_std(),
-                )
-            }
-        }
-        draft.temporary = Some(temporary);
-        Ok(draft)
+        let is_file = matches!(entry.shape, Shape::File { .. } | Shape::Blank);
+        let file = is_file.then(|| skillcell_tree::Draft::new(&parent)).transpose()?;
+        Ok(Draft { parent, name: name.into(), file })
     }
 }
 
@@ -194,13 +221,12 @@ impl Folder {
 pub struct Draft {
     parent: Arc<Dir>,
     name: OsString,
-    temporary: Option<String>,
-    file: Option<std::fs::File>,
+    file: Option<skillcell_tree::Draft>,
 }
 
 impl Write for Draft {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.file.as_mut().ok_or(ErrorKind::IsADirectory)?.write(bytes)
+        self.file.as_mut().ok_or(ErrorKind::IsADirectory)?.file().write(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -209,39 +235,42 @@ impl Write for Draft {
 }
 
 impl Draft {
-    pub fn place(mut self, wanted: &Entry) -> io::Result<Stamp> {
-        let (parent, name, mode) = (&self.parent, &self.name, wanted.mode & 0o777);
-        if let Some(file) = &self.file {
-            file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(mode))?;
-            // Python checks its bytecode against this.
-            if let Shape::File { modified: (seconds @ 0.., nanoseconds @ ..1_000_000_000), .. } = wanted.shape
-            {
-                let time = UNIX_EPOCH.checked_add(Duration::new(seconds as u64, nanoseconds));
-                time.map_or(Ok(()), |time| file.set_modified(time))?;
+    pub fn place(self, wanted: &Entry) -> io::Result<Stamp> {
+        let Self { parent, name, file } = self;
+        let was = parent.status(&name)?.map(|found| found.kind);
+        if was == Some(Kind::Folder) && wanted.shape != Shape::Folder {
+            parent.remove_empty_folder(&name)?;
+        }
+        match (file, &wanted.shape) {
+            (Some(mut draft), _) => {
+                set_mode_and_time(draft.file(), wanted)?;
+                draft.place(&parent, &name)?;
+            }
+            (None, Shape::Link(to)) => {
+                let temporary = format!(".skillcell-{}", uuid::Uuid::new_v4().simple());
+                parent.make_link(&temporary, to)?;
+                parent
+                    .rename(&temporary, &parent, &name)
+                    .inspect_err(|_| _ = parent.remove_file(&temporary))?;
+            }
+            (None, _) => {
+                if was.is_some_and(|kind| kind != Kind::Folder) {
+                    parent.remove_file(&name)?;
+                }
+                parent.make_folder(&name)?.set_own_mode(wanted.mode & 0o777 | 0o700)?;
             }
         }
-        let was_folder = parent.symlink_metadata(name).ok().map(|found| found.is_dir());
-        if let Some(temporary) = &self.temporary {
-            if was_folder == Some(true) {
-                parent.remove_dir(name)?;
-            }
-            parent.rename(temporary, parent, name)?;
-            self.temporary = None;
-        } else {
-            if was_folder == Some(false) {
-                parent.remove_file(name)?;
-            }
-            if was_folder != Some(true) {
-                parent.create_dir(name)?;
-            }
-            parent.open_dir_nofollow(name)?.set_permissions(".", Permissions::from_mode(mode | 0o700))?;
-        }
-        Ok(entry(parent, name, &parent.symlink_metadata(name)?)?.map_or(0, |entry| entry.stamp))
+        Ok(entry(&parent, &name, &status(&parent, &name)?)?.map_or(0, |entry| entry.stamp))
     }
 }
 
-impl Drop for Draft {
-    fn drop(&mut self) {
-        self.temporary.iter().for_each(|temporary| _ = self.parent.remove_file(temporary));
+fn set_mode_and_time(file: &File, wanted: &Entry) -> io::Result<()> {
+    file.set_permissions(Permissions::from_mode(wanted.mode & 0o777))?;
+    // Python checks its bytecode against this.
+    if let Shape::File { modified: (seconds @ 0.., nanoseconds @ ..1_000_000_000), .. } = wanted.shape
+        && let Some(time) = UNIX_EPOCH.checked_add(Duration::new(seconds as u64, nanoseconds))
+    {
+        file.set_modified(time)?;
     }
+    Ok(())
 }

@@ -13,7 +13,7 @@ use std::io::{self, Read, Write};
 
 use serde::{Deserialize, Serialize};
 
-pub use self::folder::Folder;
+pub use self::folder::{Folder, check_depth};
 use crate::wire::{Wire, malformed};
 
 /// Of one folder.

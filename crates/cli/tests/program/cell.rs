@@ -41,6 +41,9 @@ impl Drop for Cell {
             std::thread::sleep(Duration::from_secs(2));
             _ = self.command(&["gc", "--all"]).output();
         }
+        // It may be too deep for `TempDir` to remove.
+        let (parent, name) = skillcell_tree::Folder::holding(self.root.path()).unwrap();
+        _ = skillcell_tree::remove(&parent, name);
     }
 }
 

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::cell::{Cell, has, manifest};
 
 /// The commands that succeeded.
-fn try_each(cell: &Cell, commands: &[&str]) -> String {
+pub fn try_each(cell: &Cell, commands: &[&str]) -> String {
     let lines: Vec<String> =
         commands.iter().map(|command| format!("({command}) >/dev/null 2>&1 && echo '{command}'\n")).collect();
     cell.exec(&(lines.concat() + "true"), &[]).stdout().to_owned()

@@ -283,3 +283,54 @@ fn a_change_to_one_file_neither_saves_nor_undoes_what_a_run_is_writing() {
     a.call(&token, &format!("DELETE {run}"), json!({}));
     assert_eq!(b.file(&token, &session, "small").unwrap(), b"new\n");
 }
+
+#[test]
+#[ignore = "scripts/test-engines runs it"]
+fn a_missing_object_costs_only_its_own_files() {
+    let (cell, token, [a, b]) = pair();
+    let session = a.new_session(&token);
+    for (path, size) in [("kept", 1), ("d/deleted", 2), ("rewritten", 3)] {
+        a.put(&token, &session, path, &vec![b'x'; size]);
+    }
+    [2, 3].into_iter().for_each(|size| cell.lose_object(size));
+    let (files, list) = (format!("/v1/sessions/{session}/files"), "find . -type f | sort");
+    b.get(&token, &format!("{files}/rewritten")).assert_says("error", "missing from storage");
+    let run = b.exec(&token, list, json!({"session_id": session}));
+    assert_eq!(run.stdout(), "./kept");
+    run.assert_says("notes", "`d/deleted`, `rewritten`");
+    // The other replica's copy is not taken for deleted.
+    assert_eq!(a.file(&token, &session, "rewritten").unwrap(), b"xxx");
+
+    b.put(&token, &session, "rewritten", b"new");
+    assert_eq!(b.call(&token, &format!("DELETE {files}/d/deleted"), json!({}))["http"], 204);
+    for server in [&a, &b] {
+        let run = server.exec(&token, list, json!({"session_id": session}));
+        assert_eq!((run.stdout(), &run["notes"]), ("./kept\n./rewritten", &json!([])));
+    }
+}
+
+#[test]
+#[ignore = "scripts/test-engines runs it"]
+fn a_tree_that_is_too_deep_to_save_is_refused_and_the_session_goes_on() {
+    let (_cell, token, [a, b]) = pair();
+    let (session, long) = (a.new_session(&token), format!("{}/", "d".repeat(250)).repeat(20) + "f");
+    a.put(&token, &session, &long, b"long");
+    a.put(&token, &session, "nest.py", crate::trees::NEST.as_bytes());
+    let put = format!("PUT /v1/sessions/{session}/files/{}f", "a/".repeat(300));
+    assert_eq!(a.send(&token, &put, "", b"").json().code(), "too_large");
+    let run = a.exec(&token, "python nest.py deep a 300 f", json!({"session_id": session}));
+    run.assert_says("error", "over 200 folders deep");
+    for server in [&a, &b] {
+        assert_eq!(server.file(&token, &session, &long).unwrap(), b"long");
+        assert_eq!(server.exec(&token, "test ! -e deep", json!({"session_id": session})).stdout(), "");
+    }
+}
+
+#[test]
+#[ignore = "scripts/test-engines runs it"]
+fn a_denial_on_one_replica_ends_a_run_on_the_other() {
+    let (_cell, token, [a, b]) = pair();
+    let run = a.going(&token, &a.new_session(&token), "echo going; sleep 300");
+    b.call(&token, "PUT /v1/policy", json!({"rules": {"demo": "deny"}}));
+    b.ended(&token, &run).assert_says("outcome", "now denies");
+}

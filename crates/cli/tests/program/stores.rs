@@ -53,12 +53,29 @@ impl Cell {
         }
     }
 
+    /// The name and size of each of its objects.
+    fn listed_objects(&self) -> Vec<(String, u64)> {
+        let listed = s3("GET", &format!("?list-type=2&prefix={}", self.store_name()));
+        let field = |object: &str, name: &str| {
+            object.split(&format!("<{name}>")).nth(1).unwrap().split('<').next().unwrap().to_owned()
+        };
+        let objects = listed.split("<Contents>").skip(1);
+        objects.map(|object| (field(object, "Key"), field(object, "Size").parse().unwrap())).collect()
+    }
+
     /// The size of each of its objects.
     pub fn objects(&self) -> Vec<u64> {
-        let listed = ask(&format!(
-            "curl -sf --aws-sigv4 aws:amz:$AWS_REGION:s3 -u $AWS_ACCESS_KEY_ID:$AWS_SECRET_ACCESS_KEY \"$AWS_ENDPOINT_URL/test?list-type=2&prefix={}\"",
-            self.store_name()
-        ));
-        listed.split("<Size>").skip(1).map(|rest| rest.split('<').next().unwrap().parse().unwrap()).collect()
+        self.listed_objects().into_iter().map(|(_, size)| size).collect()
     }
+
+    /// Removes the one object of this size behind the program's back.
+    pub fn lose_object(&self, size: u64) {
+        let (name, _) = self.listed_objects().into_iter().find(|object| object.1 == size).unwrap();
+        s3("DELETE", &format!("/{name}"));
+    }
+}
+
+fn s3(method: &str, rest: &str) -> String {
+    let signed = "--aws-sigv4 aws:amz:$AWS_REGION:s3 -u $AWS_ACCESS_KEY_ID:$AWS_SECRET_ACCESS_KEY";
+    ask(&format!("curl -sf -X {method} {signed} \"$AWS_ENDPOINT_URL/test{rest}\""))
 }

@@ -312,7 +312,7 @@ fn a_tenant_that_is_over_its_quotas_is_told_to_wait_and_another_is_served() {
 
     let in_session = json!({"session_id": session});
     server.exec(&greedy, "head -c 2M /dev/zero >large", in_session.clone());
-    assert_eq!(server.exec(&greedy, "true", in_session.clone()).code(), "quota_exceeded");
+    assert_eq!(server.exec(&greedy, "touch more", in_session.clone()).status(), "nonzero_exit");
     server.call(&greedy, &format!("DELETE {file}/large"), json!({}));
-    wait_until(|| server.exec(&greedy, "true", in_session.clone())["status"] == "success");
+    wait_until(|| server.exec(&greedy, "touch more", in_session.clone())["status"] == "success");
 }

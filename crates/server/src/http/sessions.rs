@@ -6,7 +6,7 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use axum::{Extension, Json};
 use serde::{Deserialize, Serialize};
-use skillcell::internal::Caller;
+use skillcell::internal::{Caller, page_of_files};
 use skillcell::{FileInfo, SessionInfo};
 use utoipa::ToSchema;
 
@@ -70,7 +70,8 @@ pub(super) async fn list_files(
     Path(id): Path<String>,
     Query(paging): Query<Paging>,
 ) -> Reply<Json<Files>> {
-    paging.of(caller.runtime().session(&id).await?.files().await, |file| file.path.clone()).map(Files::page)
+    let (session, limit) = (caller.runtime().session(&id).await?, paging.limit());
+    Ok(Files::page(page_of_files(&session, paging.cursor, limit).await?))
 }
 
 /// Write a file

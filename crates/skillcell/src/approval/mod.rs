@@ -5,6 +5,7 @@ mod pending;
 mod policy;
 mod request;
 mod subject;
+mod watch;
 
 use skillcell_format::{FileIndex, Lookup, RelPath, Tool};
 
@@ -13,6 +14,7 @@ pub use self::grant::{Grant, GrantPlace};
 pub use self::pending::{Approvals, PendingRequest};
 use self::policy::{Subject, Work};
 pub use self::request::{Answer, ApprovalRequest, Approver, ChangesSinceGrant};
+use self::watch::Footing;
 use crate::access::Access;
 use crate::audit::AuditEventKind;
 use crate::bundle::Bundle;
@@ -28,6 +30,7 @@ pub(crate) struct Authorized<'a> {
     access: Access,
     /// What allows it, in words.
     pub basis: String,
+    pub footing: Footing,
 }
 
 impl<'a> Authorized<'a> {
@@ -89,20 +92,22 @@ pub(crate) async fn authorize<'a>(
     if let Some(bundle) = plan.bundle.as_ref().filter(|_| !matches!(plan.action, Action::Prepare)) {
         runtime.require_secrets(&bundle.skill, &plan.unless_set(&bundle.needs.declared.secrets)).await?;
     }
-    let grants = grant::in_force(store, plan).await?;
+    let (last_event, grants) = (store.last_event().await?, grant::in_force(store, plan).await?);
     let held = grants.iter().fold(plan.configured(), |access, grant| access.and(&grant.access));
+    let (mut request, fingerprint, none) = (plan.request(), plan.fingerprint(), Access::default());
+    let is_covered = grant::cover(&grants, plan, &request);
     let authorized = |more: &Access, basis: String| {
         let mut access = held.and(more);
         access.hosts.retain(|host| runtime.may_grant(host));
-        Ok(Decision::Authorized(Authorized { plan, access: access.and(&plan.configured()), basis }))
+        let footing = Footing::new(mode == Mode::Allow && !is_covered, !grants.is_empty(), last_event);
+        Ok(Decision::Authorized(Authorized { plan, access: access.and(&plan.configured()), basis, footing }))
     };
-    let (mut request, fingerprint, none) = (plan.request(), plan.fingerprint(), Access::default());
     if let Some(once) = store.take_approval(fingerprint.clone()).await? {
         return authorized(&once.request.access(), format!("The request {} was approved once.", once.id));
     }
     let approver = match asked {
         _ if mode == Mode::Allow => return authorized(&none, format!("The rule `{rule}` allows it.")),
-        _ if grant::cover(&grants, plan, &request) => return authorized(&none, "A grant covers it.".into()),
+        _ if is_covered => return authorized(&none, "A grant covers it.".into()),
         Asked::Yes => return authorized(&none, "The caller said yes beforehand.".into()),
         Asked::Approver(approver) => approver,
         Asked::Nobody => {

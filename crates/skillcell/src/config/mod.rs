@@ -107,6 +107,12 @@ impl Limits {
     }
 }
 
+impl Quotas {
+    pub fn disk_bytes(&self) -> u64 {
+        u64::from(self.disk_mib) << 20
+    }
+}
+
 impl Config {
     pub fn load(host: &Host, named: Option<&Path>, backend: Option<&str>) -> Result<Self> {
         let path = named.map_or_else(|| host.config_folder.join(FILE_NAME), |named| host.cwd.join(named));

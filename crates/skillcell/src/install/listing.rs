@@ -2,11 +2,11 @@
 //! has been checked as a whole, so neither a path nor a link in it can lead a write elsewhere.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use skillcell_format::{MAX_SKILL_FILES, RelPath, is_left_out, is_manifest_name};
+use skillcell_tree::{Entry, Folder, Kind, Status, Walk};
 
 use crate::error::{At, Error, ErrorCode, Result};
 
@@ -76,41 +76,42 @@ pub(super) fn join(folder: &str, rest: &str) -> String {
     format!("{folder}/{rest}").trim_matches('/').into()
 }
 
+impl Node {
+    /// Of the entry at `path` under `root`, in the folder `parent`. `None` if it is neither a file nor a link.
+    fn of(root: &Path, path: &RelPath, parent: &Folder) -> io::Result<Option<Self>> {
+        let Some(mut status) = parent.status(path.file_name())? else { return Ok(None) };
+        // As in a digest, a manifest counts by its content.
+        if status.kind == Kind::Link && is_manifest_name(path.file_name()) {
+            status = Status::at_end_of(&root.join(path)).unwrap_or(status);
+        }
+        Ok(match status.kind {
+            Kind::Link => Some(Self::Link(skillcell_format::link_target(root, path, parent)?)),
+            Kind::File => Some(Self::File {
+                content: Content::Local(root.join(path)),
+                executable: status.mode & 0o100 != 0,
+            }),
+            _ => None,
+        })
+    }
+}
+
 impl Listing {
     pub fn of_folder(root: &Path) -> Result<Self> {
-        let (mut listing, mut folders) = (Self::default(), vec![String::new()]);
-        while let Some(folder) = folders.pop() {
-            for item in fs::read_dir(root.join(&folder)).at(root.join(&folder))?.flatten() {
-                let Some(path) = item
-                    .file_name()
-                    .to_str()
-                    .map(|name| path_of(&join(&folder, name)))
-                    .transpose()?
-                    .flatten()
-                else {
-                    continue;
-                };
-                let mut file = item.metadata().at(item.path())?;
-                // As in a digest, a manifest counts by its content.
-                if file.is_symlink() && is_manifest_name(path.file_name()) {
-                    file = item.path().metadata().unwrap_or(file);
-                }
-                if file.is_dir() {
-                    folders.push(path.to_string());
-                } else if file.is_symlink() {
-                    let target = skillcell_format::link_target(root, &path).at(item.path())?;
-                    listing.insert(path, Node::Link(target))?;
-                } else if file.is_file() {
-                    listing.insert(
-                        path,
-                        Node::File {
-                            content: Content::Local(item.path()),
-                            executable: file.permissions().mode() & 0o100 != 0,
-                        },
-                    )?;
+        let mut listing = Self::default();
+        Walk::new(Folder::open(root).at(root)?, String::new()).visit(|trail, folder, above| {
+            let (folder, mut below) = (folder.at(root.join(&above))?, Vec::new());
+            for entry in folder.entries().at(root.join(&above))? {
+                let Entry { name, kind } = entry.at(root.join(&above))?;
+                let Some(text) = name.to_str() else { continue };
+                let Some(path) = path_of(&join(&above, text))? else { continue };
+                if kind == Kind::Folder {
+                    below.push((trail.join(&name), path.to_string()));
+                } else if let Some(node) = Node::of(root, &path, folder).at(root.join(&path))? {
+                    listing.insert(path, node)?;
                 }
             }
-        }
+            Ok::<_, Error>(below)
+        })?;
         Ok(listing)
     }
 

@@ -4,11 +4,13 @@
 //! swaps it in, and the lock follows. Whoever comes next finds the note, and finishes or discards the work.
 
 use std::fs::{self, File};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, RenameFlags};
 use skillcell_format::{FileIndex, Tree, fold};
+use skillcell_tree::{Folder, Kind, Walk, is_gone};
 
 use super::lock::{self, Entry, Lock};
 use super::source::is_safe_name;
@@ -180,6 +182,7 @@ impl Place {
             {
                 for old in ["new", "old"].map(|side| job.join(side)) {
                     for path in users_own(&old)
+                        .at(&old)?
                         .into_iter()
                         .filter(|path| folder.join(path).symlink_metadata().is_err())
                     {
@@ -215,9 +218,8 @@ impl Place {
     }
 
     pub fn has_users_files(&self, name: &str) -> bool {
-        users_own(&self.folder(name))
-            .iter()
-            .any(|path| !path.ends_with("node_modules") && !path.ends_with(".venv"))
+        let is_rebuilt = |path: &PathBuf| path.ends_with("node_modules") || path.ends_with(".venv");
+        !users_own(&self.folder(name)).is_ok_and(|paths| paths.iter().all(is_rebuilt))
     }
 
     pub fn remove(&mut self, name: &str) -> Result<()> {
@@ -243,17 +245,24 @@ impl Drop for Place {
     }
 }
 
-fn users_own(top: &Path) -> Vec<PathBuf> {
-    let (mut found, mut folders) = (Vec::new(), vec![top.to_owned()]);
-    while let Some(folder) = folders.pop() {
-        for path in children(&folder).into_iter().filter(|_| !folder.is_symlink()) {
-            match USERS_OWN.iter().any(|name| path.ends_with(name))
-                || path.file_name().is_some_and(|name| name.to_str().is_none())
-            {
-                true => found.extend(path.strip_prefix(top).ok().map(Path::to_owned)),
-                false => folders.push(path),
+/// From the top of a skill's folder. There are none if that is missing, or a link.
+fn users_own(top: &Path) -> io::Result<Vec<PathBuf>> {
+    let top = match Folder::holding(top).and_then(|(parent, name)| parent.folder(name)) {
+        Err(error) if is_gone(&error) => return Ok(Vec::new()),
+        top => top?,
+    };
+    let mut found = Vec::new();
+    let walked = Walk::new(top, ()).visit(|trail, folder, ()| {
+        let mut below = Vec::new();
+        for entry in folder?.entries()? {
+            let skillcell_tree::Entry { name, kind } = entry?;
+            if name.to_str().is_none_or(|name| USERS_OWN.contains(&name)) {
+                found.push(trail.join(&name).to_path());
+            } else if kind == Kind::Folder {
+                below.push((trail.join(&name), ()));
             }
         }
-    }
-    found
+        Ok(below)
+    });
+    walked.map(|()| found)
 }

@@ -7,11 +7,11 @@ use std::time::Duration;
 use skillcell_sandbox::{Ending, Limit, Reuse, Supervision, supervise};
 
 use super::layout::{self, Folders};
-use super::outcome::{collect, describe};
+use super::outcome::{add_aftermath, describe};
 use super::prepare::{builder, left_out, prepare};
 use super::request::{Io, RunProgress};
 use super::supplies::Supplies;
-use super::{RunResult, reach, sealed};
+use super::{RunResult, RunStatus, reach, sealed};
 use crate::approval::Authorized;
 use crate::cache::Staged;
 use crate::disk::{copy_tree, make_private_folder, remove_tree};
@@ -22,7 +22,7 @@ use crate::runner::Runner;
 use crate::runtime::Runtime;
 use crate::session::Session;
 use crate::task::blocking;
-use crate::workspace::{INPUT, Survey, Workspace, unreadable_in};
+use crate::workspace::{Aftermath, Purpose, Survey, Workspace, unreadable_in};
 
 pub(super) async fn execute(
     runtime: &Runtime,
@@ -84,16 +84,16 @@ pub(super) async fn execute(
     home.iter().chain([&runtime.host.state]).try_for_each(|folder| make_private_folder(folder))?;
     let (skill_copy, _staged) = private_copy(runtime, plan, session.filter(|_| !supplies.is_sealed))?;
     let inputs = plan.what.inputs.clone();
-    let (workspace, before) = blocking(move || {
+    let (workspace, before, hidden_in_inputs) = blocking(move || {
         workspace.restore()?;
-        copy_inputs(&workspace, &inputs)?;
-        let before = Survey::take(&workspace, None);
-        Ok::<_, Error>((workspace, before))
+        let hidden = take_inputs(&workspace, &inputs)?;
+        Survey::take(&workspace, Purpose::Run).map(|before| (workspace, before, hidden))
     })
     .await?;
     let folders = Folders {
         workspace: &workspace,
         survey: &before,
+        hidden_in_inputs: &hidden_in_inputs,
         home: home.as_deref(),
         skill_copy: skill_copy.as_deref(),
     };
@@ -114,8 +114,13 @@ pub(super) async fn execute(
 
     let backend = runtime.backend()?;
     // A run cannot add more than its tenant has left.
-    let room = runtime.room().await?;
+    let room = runtime.room_for(plan).await?;
     spec.limits.disk_bytes = spec.limits.disk_bytes.map(|limit| limit.min(room));
+    if let Some(reason) = runtime.through_outage(|| authorized.footing.withdrawal(runtime, plan)).await? {
+        result.withdraw(reason);
+        return Ok(());
+    }
+    result.notes.extend(session.and_then(Session::note_on_lost_files));
     result.executed = true;
     io.publish(result);
     let (so_far, mut running) = (io.so_far, result.clone());
@@ -140,30 +145,21 @@ pub(super) async fn execute(
     let outcome = supervise(backend, &spec, how).await;
 
     // Even if the sandbox was lost, the script may have run.
-    let (keep, mut collected) = (runtime.host.state.join("set-aside").join(&result.run_id), result.clone());
-    *result = blocking(move || {
-        collect(&workspace, &before, keep, &mut collected);
-        collected
-    })
-    .await;
+    let keep = runtime.host.state.join("set-aside").join(&result.run_id);
+    add_aftermath(blocking(move || Aftermath::of(&workspace, &before, &keep)).await, result);
     if let Some(session) = session {
         let unsaved = |error: Error| Error {
             message: format!("The script ran, but its files were not saved. {}", error.message),
             ..error
         };
-        runtime.through_outage(|| session.save(&result.run_id)).await.map_err(unsaved)?;
-        runtime.through_outage(|| runtime.touch(session)).await?;
+        let saved = runtime.through_outage(|| session.save(&result.run_id)).await.map_err(unsaved);
+        saved.and(runtime.through_outage(|| runtime.touch(session)).await)?;
     }
     let mut outcome = outcome?;
     let (lost, is_full) = (outcome.lost_output.take(), outcome.ending == Ending::Exceeded(Limit::Disk));
     describe(runtime, plan, &toolchain, outcome, result);
-    if is_full && room < u64::from(limits.disk_mib) << 20 {
-        result.outcome = format!(
-            "It was stopped for using the {} MiB of disk that the tenant's quota had left.",
-            room >> 20
-        );
-        result.hint =
-            Some("Delete files, sessions or skills through the API, or ask the operator for more.".into());
+    if room < u64::from(limits.disk_mib) << 20 {
+        explain_quota(room, is_full, result);
     }
     result.files.iter_mut().for_each(|file| file.path = supplies.masks.text(&file.path));
     reach::explain(runtime, authorized, supplies, result).await?;
@@ -178,6 +174,25 @@ pub(super) async fn execute(
             "Check where the output goes, and its free space.",
         ))
     })
+}
+
+/// For a run whose limit on disk was the `room` that its tenant had left.
+fn explain_quota(room: u64, is_full: bool, result: &mut RunResult) {
+    if room == 0 {
+        result
+            .notes
+            .push("The tenant's disk quota is used up, so this run could only read and remove files.".into());
+    }
+    if is_full {
+        result.outcome = format!(
+            "It was stopped for using the {} MiB of disk that the tenant's quota had left.",
+            room >> 20
+        );
+    }
+    if is_full || room == 0 && result.status == RunStatus::NonzeroExit {
+        let hint = "Remove files with `rm`, delete files, sessions or skills through the API, or ask the operator for more.";
+        result.hint = Some(hint.into());
+    }
 }
 
 /// For a writable skill, the session's copy; with no session, one that goes when the second value does.
@@ -205,13 +220,10 @@ fn private_copy(
     Ok((Some(copy), None))
 }
 
-/// A managed workspace keeps its inputs. Scripts cannot write to that folder, so it holds no link of theirs.
-fn copy_inputs(workspace: &Workspace, inputs: &[PathBuf]) -> Result<()> {
-    for input in inputs.iter().filter(|_| workspace.is_managed()) {
-        let copy = workspace.root.join(INPUT).join(input.file_name().unwrap_or_default());
-        remove_tree(&copy).at(&copy)?;
-        input.canonicalize().and_then(|real| copy_tree(&real, &copy)).at(input)?;
-        unreadable_in(&copy).iter().try_for_each(|path| std::fs::remove_file(copy.join(path))).at(&copy)?;
+/// A managed workspace gets a copy of each input. Any other gets them mounted, and this returns what to hide in each.
+fn take_inputs(workspace: &Workspace, inputs: &[PathBuf]) -> Result<Vec<Vec<PathBuf>>> {
+    if workspace.is_managed() {
+        return inputs.iter().try_for_each(|input| workspace.add_input(input)).map(|()| Vec::new());
     }
-    Ok(())
+    inputs.iter().map(|input| unreadable_in(input)).collect()
 }

@@ -1,6 +1,6 @@
 //! What a script sees: its mounts, variables and command.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use skillcell_sandbox::{Access, Guard, HOME, Mount, Shield, Spec, is_system_path};
 
@@ -10,7 +10,7 @@ use crate::environment::{Finder, Toolchain};
 use crate::plan::{Action, Plan};
 use crate::runner::Runner;
 use crate::runtime::Runtime;
-use crate::workspace::{INPUT, INSIDE, OUTPUT, Survey, Workspace, unreadable_in};
+use crate::workspace::{INPUT, INSIDE, OUTPUT, Survey, Workspace};
 
 const SHIMS: &str = "/skillcell/bin";
 /// The inputs of a run in a user's own folder.
@@ -37,6 +37,8 @@ const RESERVED: [&str; 9] = [
 pub(super) struct Folders<'a> {
     pub workspace: &'a Workspace,
     pub survey: &'a Survey,
+    /// For each input of a run in a user's own folder, the paths in it that no script may read.
+    pub hidden_in_inputs: &'a [Vec<PathBuf>],
     /// `None` for a home that ends with the run.
     pub home: Option<&'a Path>,
     /// A private copy of the skill, if it is writable.
@@ -107,11 +109,9 @@ fn add_workspace(spec: &mut Spec, plan: &Plan, folders: &Folders<'_>) {
         let is_taken = is_system_path(root)
             || RESERVED.iter().any(|own| root.starts_with(own) || Path::new(own).starts_with(root));
         spec.mounts.extend((!is_taken).then(|| Mount::Alias { of: INSIDE.into(), target: root.clone() }));
-        for input in &plan.what.inputs {
+        for (input, hidden) in plan.what.inputs.iter().zip(folders.hidden_in_inputs) {
             let target = Path::new(OUTSIDE_INPUT).join(input.file_name().unwrap_or_default());
-            let guards = unreadable_in(input)
-                .into_iter()
-                .map(|path| Guard { path: path.into(), shield: Shield::Hidden });
+            let guards = hidden.iter().map(|path| Guard { path: path.into(), shield: Shield::Hidden });
             spec.mounts.push(Mount::Bind {
                 source: input.clone(),
                 target,

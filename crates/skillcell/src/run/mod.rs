@@ -14,7 +14,7 @@ mod result;
 mod sealed;
 mod supplies;
 
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::{Value, json};
 use skillcell_sandbox::{Fate, Masks, Network, Spec};
@@ -79,7 +79,7 @@ impl Runtime {
         // A tenant has a queue of its own, so that filling it keeps no other out.
         let _admitted = self.tenant.as_ref().map_or(&*self.queue, |tenant| &tenant.queue).admit()?;
         let plan = Plan::new(self, what).await?;
-        self.room().await?;
+        self.room_for(&plan).await?;
         let mut result = RunResult::not_started(&plan, io.run_id.clone().unwrap_or_else(|| new_id("run")));
         let ruled = plan.bundle.iter().filter(|_| !matches!(plan.action, Action::Prepare));
         result.notes.splice(..0, ruled.flat_map(|bundle| idle_rules(bundle, &self.config.policy)));
@@ -89,7 +89,7 @@ impl Runtime {
             if io.said_yes { Asked::Yes } else { approver.as_deref().map_or(Asked::Nobody, Asked::Approver) };
         let refused = match io.cancel.run_until_cancelled(authorize(self, &plan, asked)).await.transpose() {
             Ok(Some(Decision::Authorized(authorized))) => match Supplies::gather(self, &authorized).await {
-                Ok(supplies) => return self.carry_out(&authorized, &supplies, io, result).await,
+                Ok(supplies) => return self.carry_out(&authorized, supplies, io, result).await,
                 Err(error) => Err(error),
             },
             Ok(Some(Decision::Denied { reason, hint })) => {
@@ -129,7 +129,7 @@ impl Runtime {
     async fn carry_out(
         &self,
         authorized: &Authorized<'_>,
-        supplies: &Supplies,
+        mut supplies: Supplies,
         io: Io,
         mut result: RunResult,
     ) -> Result<RunResult> {
@@ -143,22 +143,7 @@ impl Runtime {
         tokio::join!(biased; recorded, async { self.expect_interpreters(authorized.plan().folder()) }).0?;
         result.approved = true;
         io.publish(&result);
-        let executed = async {
-            let waiting = || io.progress.iter().for_each(|report| report(RunProgress::Queued));
-            let turn = async {
-                if let Some(session) = &authorized.plan().session {
-                    self.take_turn(&result.run_id, session, waiting).await?;
-                }
-                let own = match &self.tenant {
-                    Some(tenant) => Some(tenant.queue.turn(waiting).await?),
-                    None => None,
-                };
-                self.queue.turn(waiting).await.map(|shared| (own, shared))
-            };
-            let Some(_turn) = io.cancel.run_until_cancelled(turn).await.transpose()? else { return Ok(()) };
-            execute::execute(self, authorized, supplies, io, &mut result).await
-        };
-        let executed = executed.await;
+        let executed = self.execute_while_authorized(authorized, &mut supplies, io, &mut result).await;
         let tried = supplies.fates().into_iter().map(|(host, fate)| {
             json!({"host": host, "result": match fate {
                 Fate::Reached => "reached",
@@ -183,6 +168,62 @@ impl Runtime {
         }
         executed.map(|()| result)
     }
+
+    /// If its authorization is withdrawn, a run that has not started is denied, and one that has is cancelled.
+    async fn execute_while_authorized(
+        &self,
+        authorized: &Authorized<'_>,
+        supplies: &mut Supplies,
+        io: Io,
+        result: &mut RunResult,
+    ) -> Result<()> {
+        let (cancel, mut withdrawal) = (io.cancel.clone(), None);
+        let watch = async {
+            let reason = authorized.footing.withdrawn(self, authorized.plan()).await;
+            withdrawal = (!cancel.is_cancelled()).then_some(reason);
+            cancel.cancel();
+            std::future::pending().await
+        };
+        let executed = tokio::select! {
+            biased;
+            executed = self.execute_in_turn(authorized, supplies, io, result) => executed,
+            never = watch => never,
+        };
+        if let Some(reason) = withdrawal.filter(|_| result.status == RunStatus::Cancelled) {
+            result.withdraw(reason);
+        }
+        executed
+    }
+
+    async fn execute_in_turn(
+        &self,
+        authorized: &Authorized<'_>,
+        supplies: &mut Supplies,
+        io: Io,
+        result: &mut RunResult,
+    ) -> Result<()> {
+        let has_waited = AtomicBool::new(false);
+        let waiting = || {
+            has_waited.store(true, Ordering::Relaxed);
+            io.progress.iter().for_each(|report| report(RunProgress::Queued));
+        };
+        let turn = async {
+            if let Some(session) = &authorized.plan().session {
+                self.take_turn(&result.run_id, session, waiting).await?;
+            }
+            let own = match &self.tenant {
+                Some(tenant) => Some(tenant.queue.turn(waiting).await?),
+                None => None,
+            };
+            self.queue.turn(waiting).await.map(|shared| (own, shared))
+        };
+        let Some(_turn) = io.cancel.run_until_cancelled(turn).await.transpose()? else { return Ok(()) };
+        if has_waited.into_inner() {
+            // A secret may have been changed or removed meanwhile.
+            *supplies = Supplies::gather(self, authorized).await?;
+        }
+        execute::execute(self, authorized, supplies, io, result).await
+    }
 }
 
 fn verdict(result: &RunResult, error: Option<&Error>) -> Value {
@@ -192,6 +233,17 @@ fn verdict(result: &RunResult, error: Option<&Error>) -> Value {
 }
 
 impl RunResult {
+    /// Says that the run's authorization was taken back, and why.
+    fn withdraw(&mut self, reason: String) {
+        if self.executed {
+            self.outcome = format!("It was stopped. {reason}");
+        } else {
+            (self.status, self.approved) = (RunStatus::Denied, false);
+            self.outcome = format!("It did not start. {reason}");
+        }
+        self.hint = Some("Run it again only if the user wants that; it will be judged anew.".into());
+    }
+
     /// The result of a run that is cancelled before it starts.
     fn not_started(plan: &Plan, run_id: String) -> Self {
         let request = plan.request();

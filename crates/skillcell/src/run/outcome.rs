@@ -1,34 +1,17 @@
 //! Fills in a run's result: how it ended, and what it changed.
 
-use std::path::PathBuf;
-
 use skillcell_sandbox::{Ending, Limit, Outcome};
 
 use super::{RunResult, RunStatus, hint};
 use crate::environment::Toolchain;
 use crate::plan::Plan;
 use crate::runtime::Runtime;
-use crate::workspace::{Survey, Workspace};
+use crate::workspace::Aftermath;
 
-/// How many changed files a result lists.
-const MAX_FILES: usize = 200;
-
-pub(super) fn collect(workspace: &Workspace, before: &Survey, keep: PathBuf, result: &mut RunResult) {
-    let after = Survey::take(workspace, Some(before));
-    result.files = after.changes_since(before);
-    for path in workspace.planted(before, &after) {
-        result.files.retain(|file| !std::path::Path::new(&file.path).starts_with(&path));
-        result.notes.push(match workspace.set_aside(&path, &keep) {
-            Ok(kept) => format!("`{}` is a protected path that appeared during the run. It was set aside, as {}.", path.display(), kept.display()),
-            Err(cause) => format!("`{}` is a protected path that appeared during the run, and it could not be set aside ({cause}). Inspect it.", path.display()),
-        });
-        result.set_aside.push(path.to_string_lossy().into_owned());
-    }
-    if before.cut_short || after.cut_short {
-        result.notes.push("The workspace has over 200,000 entries, so its deepest folders were not searched for changes or protected paths.".into());
-    }
-    result.files_truncated = before.cut_short || after.cut_short || result.files.len() > MAX_FILES;
-    result.files.truncate(MAX_FILES);
+pub(super) fn add_aftermath(aftermath: Aftermath, result: &mut RunResult) {
+    (result.files, result.files_truncated) = (aftermath.files, aftermath.files_truncated);
+    result.set_aside = aftermath.set_aside;
+    result.notes.extend(aftermath.notes);
 }
 
 pub(super) fn describe(

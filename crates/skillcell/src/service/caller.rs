@@ -14,10 +14,9 @@ use crate::resource::FileInfo;
 use crate::run::Run;
 use crate::runtime::Runtime;
 use crate::secret::{Secret, SecretInfo};
-use crate::session::{Act, Session};
+use crate::session::Session;
 use crate::text::{hash, new_id};
 use crate::tools::Toolbox;
-use crate::workspace::Workspace;
 
 /// Someone whose token is good.
 #[derive(Clone)]
@@ -71,14 +70,15 @@ impl Caller {
 
     /// Replaces any file of that path.
     pub async fn put_file(&self, session: &Session, path: &str, content: Spool) -> Result<FileInfo> {
-        self.runtime.require_room(content.bytes).await?;
+        // Each folder on the way may have to be made.
+        self.runtime.require_room(content.bytes + 4096 * path.matches('/').count() as u64).await?;
         let written = session.put(path, File::open(content.path()).at(content.path())?).await;
         self.runtime.touch(session).await.and(written)
     }
 
     /// Removes a file, or a folder with all in it.
     pub async fn delete_file(&self, session: &Session, path: &str) -> Result<()> {
-        let removed = session.change(Act::Remove, path, Workspace::remove).await;
+        let removed = session.remove(path).await;
         self.runtime.touch(session).await.and(removed)
     }
 

@@ -12,6 +12,7 @@ use crate::cache::Staged;
 use crate::catalog::Skill;
 use crate::config::{Approval, Mode, Quotas};
 use crate::error::{At, Error, ErrorCode, Result};
+use crate::plan::{Action, Plan};
 use crate::run::Queue;
 use crate::runtime::Runtime;
 use crate::task::blocking;
@@ -75,7 +76,7 @@ fn full() -> Error {
     Error::new(
         ErrorCode::QuotaExceeded,
         "The tenant's disk quota has no room for this.",
-        "Delete files, sessions or skills, or ask the operator to raise `disk_mib`.",
+        "Delete files, sessions or skills, run `rm` in a session, or ask the operator to raise `disk_mib`.",
     )
 }
 
@@ -83,10 +84,21 @@ impl Runtime {
     /// How many more bytes the tenant may store. Fails if that is none.
     pub(crate) async fn room(&self) -> Result<u64> {
         let Some(tenant) = &self.tenant else { return Ok(u64::MAX) };
-        (u64::from(tenant.quotas.disk_mib) << 20)
+        tenant
+            .quotas
+            .disk_bytes()
             .checked_sub(self.store.bytes_used().await?)
             .filter(|room| *room > 0)
             .ok_or_else(full)
+    }
+
+    /// The same for a run. A command in a session may start with no room, and can then only remove files.
+    pub(crate) async fn room_for(&self, plan: &Plan) -> Result<u64> {
+        let may_remove = plan.session.is_some() && matches!(plan.action, Action::Command { .. });
+        match self.room().await {
+            Err(error) if error.code == ErrorCode::QuotaExceeded && may_remove => Ok(0),
+            room => room,
+        }
     }
 
     pub(super) async fn require_room(&self, bytes: u64) -> Result<()> {

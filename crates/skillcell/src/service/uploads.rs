@@ -135,8 +135,8 @@ impl Caller {
         let (cache, staged) = (runtime.cache.clone(), runtime.cache.stage()?);
         let (files, packed) = (staged.path().join("skill"), archive.path());
         let (name, digest, bytes) = blocking(move || {
-            crate::install::unpack(&cache, &packed, &files)
-                .map(|(name, index)| (name, index.digest().to_string(), tree_bytes(&files)))
+            let (name, index) = crate::install::unpack(&cache, &packed, &files)?;
+            tree_bytes(&files).at(&files).map(|bytes| (name, index.digest().to_string(), bytes))
         })
         .await?;
         let uploads = runtime.store.uploads().await?;

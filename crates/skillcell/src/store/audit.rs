@@ -8,6 +8,8 @@ use super::sql::{Row, json};
 use crate::audit::{AuditFilter, AuditVerification};
 use crate::error::Result;
 
+const LAST_EVENT: &str = "SELECT coalesce(max(seq), 0) FROM audit_heads WHERE tenant = ?";
+
 fn link(last: &str, event: &str) -> String {
     hex::encode(Sha256::new().chain_update(last).chain_update("\n").chain_update(event).finalize())
 }
@@ -46,6 +48,23 @@ impl Store {
                 AND (?7 IS NULL OR {time} >= ?7) ORDER BY seq DESC LIMIT ?8"
             );
             db.all(&sql, &[&tenant, &before, &skill, &run_id, &kind, &status, &since, &limit], |row| Ok((row.text()?, row.text()?)))
+        })
+        .await
+    }
+
+    /// The number of the newest event; 0 if there is none.
+    pub async fn last_event(&self) -> Result<i64> {
+        self.read(|db, tenant| db.number(LAST_EVENT, &[&tenant])).await
+    }
+
+    /// The text of each `revoked` event after this one, and the number of the last event that was looked at.
+    pub async fn revocations_after(&self, seq: i64) -> Result<(Vec<String>, i64)> {
+        self.read(move |db, tenant| {
+            let (last, kind) = (db.number(LAST_EVENT, &[&tenant])?, db.field("event", "kind"));
+            let sql = format!(
+                "SELECT event FROM audit WHERE tenant = ? AND seq > ? AND seq <= ? AND {kind} = 'revoked'"
+            );
+            Ok((db.all(&sql, &[&tenant, &seq, &last], Row::text)?, last))
         })
         .await
     }

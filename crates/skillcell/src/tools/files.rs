@@ -1,7 +1,6 @@
 //! The tools that list, read, write and edit the workspace.
 
 use std::io::Read;
-use std::path::Path;
 
 use serde_json::json;
 
@@ -16,8 +15,8 @@ const MAX_EDITED_BYTES: u64 = 16 << 20;
 pub(super) fn list(workspace: &Workspace, arguments: &Arguments) -> Result<ToolOutput> {
     let path = arguments.text("path").unwrap_or_default();
     let is_top = matches!(workspace.relative(path), "" | "." | "./");
-    let folder = if is_top { Default::default() } else { workspace.resolve(path)? };
-    let mut files = workspace.list_under(&folder);
+    let folder = if is_top { std::path::PathBuf::new() } else { workspace.resolve(path)? };
+    let (files, has_more) = workspace.list(&folder, MAX_LISTED as usize)?;
     if files.is_empty() && !workspace.root.join(&folder).exists() {
         return Err(Error::new(
             ErrorCode::ResourceNotFound,
@@ -25,10 +24,9 @@ pub(super) fn list(workspace: &Workspace, arguments: &Arguments) -> Result<ToolO
             workspace.nearest(path),
         ));
     }
-    files.sort_by_key(|file| Path::new(&file.path).iter().count());
     fitting(MAX_LISTED, |most| {
         let shown = &files[..files.len().min(most as usize)];
-        let hint = (shown.len() < files.len())
+        let hint = (has_more || shown.len() < files.len())
             .then_some("The deepest files are left out; name a folder to see them.");
         Ok(json!({"files": shown, "files_truncated": hint.is_some(), "hint": hint}))
     })

@@ -179,7 +179,9 @@ impl Toolbox {
             _ = run.ended().await;
         }
         if let Some(session) = self.session.get().filter(|session| {
-            self.own_session && self.folder.is_some() && session.workspace().list().is_empty()
+            self.own_session
+                && self.folder.is_some()
+                && session.workspace().page(None, 1).is_ok_and(|(files, _)| files.is_empty())
         }) {
             // If this fails, it expires like any other.
             _ = self.runtime.discard_session(session).await;

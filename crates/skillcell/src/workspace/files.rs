@@ -3,21 +3,23 @@
 //! A script can plant links at any moment. So a path is resolved and judged first, and then opened one
 //! name at a time through directory handles that follow no link.
 
-use std::ffi::OsStr;
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::{self, Read};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use cap_fs_ext::{DirExt, FollowSymlinks, OpenOptionsFollowExt, OpenOptionsSyncExt};
-use cap_std::fs::{Dir, OpenOptions};
 use skillcell_format::RelPath;
 use skillcell_sandbox::Shield;
+use skillcell_tree::{Draft, Folder, Kind, Trail};
 
-use super::{INPUT, INSIDE, Survey, Workspace};
+use super::{INPUT, INSIDE, Purpose, Survey, Workspace};
 use crate::disk::follow;
 use crate::error::{At, Error, ErrorCode, Result};
 use crate::resource::{FileInfo, invalid_path};
-use crate::text::{nearest, new_id};
+use crate::text::nearest;
+
+/// How many files are weighed for a hint on a path that is not there.
+const MAX_SUGGESTIBLE: usize = 20_000;
 
 impl Workspace {
     /// `path` from the top of the workspace, whether it was given so or as an absolute path into it.
@@ -45,15 +47,20 @@ impl Workspace {
     fn resolve_unshielded(&self, path: &str, forbidden: Shield) -> Result<PathBuf> {
         let real = self.resolve(path)?;
         let Some(protection) = &self.protection else { return Ok(real) };
-        let survey = Survey::take(self, None);
+        let survey = Survey::take(self, Purpose::Protection)?;
         let watched = survey
+            .shields
             .watched
             .iter()
             .filter(|(watched, _)| self.root.join(&real).starts_with(follow(watched).end))
             .map(|(_, shield)| *shield);
         let named = [&real, Path::new(self.relative(path))].map(|path| protection.shield_of_file(path));
         let everything = protection.read_only.as_ref().map(|_| Shield::ReadOnly);
-        if named.into_iter().chain([survey.shield_over(&real), watched.max(), everything]).max().flatten()
+        if named
+            .into_iter()
+            .chain([survey.shields.over(&Trail::of(&real)), watched.max(), everything])
+            .max()
+            .flatten()
             >= Some(forbidden)
         {
             let message = format!(
@@ -69,31 +76,10 @@ impl Workspace {
         Ok(real)
     }
 
-    pub(super) fn open_parent<'a>(&self, path: &'a Path, create: bool) -> io::Result<(Dir, &'a OsStr)> {
-        let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
-        let mut folder = Dir::open_ambient_dir(&self.root, cap_std::ambient_authority())?;
-        for part in parent {
-            if create {
-                folder.create_dir(part).or_else(|error| {
-                    if error.kind() == io::ErrorKind::AlreadyExists { Ok(()) } else { Err(error) }
-                })?;
-            }
-            folder = folder.open_dir_nofollow(part)?;
-        }
-        Ok((folder, name))
-    }
-
     /// Opens a regular file by a path that [`Workspace::resolve`] gave.
     pub fn open_resolved(&self, real: &Path) -> io::Result<File> {
-        let (parent, name) = self.open_parent(real, false)?;
-        let file = parent
-            .open_with(name, OpenOptions::new().read(true).follow(FollowSymlinks::No).nonblock(true))?
-            .into_std();
-        match file.metadata()? {
-            found if found.is_file() => Ok(file),
-            found if found.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
-            _ => Err(io::Error::other("not a regular file")),
-        }
+        let (parent, name) = Folder::open(&self.root)?.parent_of(real)?;
+        parent.file(name)
     }
 
     pub fn open(&self, path: &str) -> Result<File> {
@@ -106,25 +92,21 @@ impl Workspace {
         })
     }
 
+    /// A hint that names the files most like `path`.
     pub fn nearest(&self, path: &str) -> String {
-        let files = self.list();
-        nearest(
-            self.relative(path),
-            files.iter().map(|file| file.path.as_str()),
-            "The workspace has no files.",
-        )
+        match self.list(Path::new(""), MAX_SUGGESTIBLE) {
+            Ok((files, _)) => {
+                let paths = files.iter().map(|file| file.path.as_str()).filter(|path| path.len() <= 4096);
+                nearest(self.relative(path), paths, "The workspace has no files.")
+            }
+            Err(error) => error.message,
+        }
     }
 
-    /// Sorted. In a user's own folder, protected files and ignored folders are left out.
-    pub fn list(&self) -> Vec<FileInfo> {
-        self.list_under(Path::new(""))
-    }
-
-    /// The same for one folder, which is searched even if git ignores it.
-    pub fn list_under(&self, folder: &Path) -> Vec<FileInfo> {
-        let survey = Survey::of_part(self, None, folder);
-        let files = survey.files().into_iter().filter(|(path, _)| path.starts_with(folder));
-        files.map(|(path, size)| FileInfo { path: path.to_string_lossy().into_owned(), size }).collect()
+    /// The first files at or under `part`, those nearest the top first, and whether there are more. In a user's own
+    /// folder, protected files and the ignored folders within `part` are left out.
+    pub fn list(&self, part: &Path, most: usize) -> Result<(Vec<FileInfo>, bool)> {
+        Ok(Survey::take(self, Purpose::List(part))?.files(part, most))
     }
 
     /// Like [`Workspace::resolve`], but a link at the end is not followed.
@@ -140,12 +122,14 @@ impl Workspace {
 
     /// Removes a file, a link or a folder.
     pub fn remove(&self, path: &str) -> Result<()> {
-        let removed = self.open_parent(&self.entry_at(path)?, false).and_then(|(parent, name)| {
-            if parent.symlink_metadata(name)?.is_dir() {
-                parent.remove_dir_all(name)
-            } else {
-                parent.remove_file(name)
-            }
+        let entry = self.entry_at(path)?;
+        let removed = Folder::open(&self.root).and_then(|top| {
+            let (parent, name) = top.parent_of(&entry)?;
+            parent.status(name)?.ok_or(io::ErrorKind::NotFound)?;
+            parent.remove_file(name).or_else(|_| {
+                parent.set_own_mode(parent.own_status()?.mode | 0o700)?;
+                skillcell_tree::remove(&parent, name).map(drop)
+            })
         });
         removed.map_err(|cause| {
             Error::new(
@@ -166,19 +150,7 @@ impl Workspace {
                 "Write a copy under another path.",
             ));
         }
-        let mut write = || {
-            let (parent, name) = self.open_parent(&real, true)?;
-            let draft = new_id(".skillcell");
-            let mut file = parent.open_with(&draft, OpenOptions::new().write(true).create_new(true))?;
-            let old = parent.symlink_metadata(name).ok().filter(|old| old.is_file());
-            let written = old
-                .map_or(Ok(()), |old| file.set_permissions(old.permissions()))
-                .and_then(|()| io::copy(&mut content, &mut file));
-            written
-                .and_then(|size| parent.rename(&draft, &parent, name).map(|()| size))
-                .inspect_err(|_| _ = parent.remove_file(&draft))
-        };
-        match write() {
+        match self.replace(&real, &mut content) {
             Err(cause)
                 if matches!(
                     cause.kind(),
@@ -198,5 +170,20 @@ impl Workspace {
                 size: written.at(self.root.join(&real))?,
             }),
         }
+    }
+
+    /// Returns the size. Until it is whole, nothing of the new file is seen in a managed workspace, nor in any other
+    /// where the file system has files with no name.
+    fn replace(&self, real: &Path, content: &mut impl Read) -> io::Result<u64> {
+        let (above, name) = real.parent().zip(real.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
+        let way = || Folder::open(&self.root)?.make_way(above);
+        let scratch = if self.is_managed() { Folder::holding(&self.root)?.0 } else { way()? };
+        let mut draft = Draft::new(&scratch)?;
+        let size = io::copy(content, draft.file())?;
+        let parent = way()?;
+        if let Some(old) = parent.status(name)?.filter(|old| old.kind == Kind::File) {
+            draft.file().set_permissions(Permissions::from_mode(old.mode & 0o777))?;
+        }
+        draft.place(&parent, name).map(|()| size)
     }
 }

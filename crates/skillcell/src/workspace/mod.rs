@@ -1,19 +1,29 @@
 //! The folder in which a run works: a user's own, with protected paths, or a session's managed one.
 
+mod aftermath;
 mod files;
-mod listing;
+mod name_cache;
+mod names;
+mod pages;
 mod protected;
-mod readers;
+mod remembered;
+mod scope;
+mod search;
 mod set_aside;
+mod shields;
+mod shortlist;
 mod survey;
 
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use skillcell_sandbox::{Access, Guard, Mount, Shield};
+use skillcell_tree::Folder;
 
-use self::protected::{Protection, is_settings_name};
-pub(crate) use self::survey::Survey;
+pub(crate) use self::aftermath::Aftermath;
+use self::protected::{Protection, Storage, is_settings_name};
+pub(crate) use self::remembered::forget_removed_folders;
+pub(crate) use self::survey::{Purpose, Survey};
 use crate::catalog::{Catalog, roots};
 use crate::disk::{follow, make_private_folder};
 use crate::error::{At, Error, Result};
@@ -104,20 +114,47 @@ impl Workspace {
                 .then(|| "it is a protected path".into()),
         };
         let watched = watched.filter(|(path, _)| !root.starts_with(path)).collect();
-        Ok(Self { protection: Some(Protection { watched, in_root: !around.is_empty(), read_only }), root })
+        let storage = Some(Storage::new(&host.state, &runtime.cache, &root));
+        Ok(Self {
+            protection: Some(Protection { watched, in_root: !around.is_empty(), read_only, storage }),
+            root,
+        })
     }
 
     /// Gives a managed workspace its usual folders and permissions, whatever an earlier script did.
     pub fn restore(&self) -> Result<()> {
-        if self.is_managed() {
-            make_private_folder(&self.root)?;
-            std::fs::set_permissions(&self.root, std::os::unix::fs::PermissionsExt::from_mode(0o700))
-                .at(&self.root)?;
-            let absent = [INPUT, OUTPUT]
-                .map(|name| self.root.join(name))
-                .into_iter()
-                .filter(|path| path.symlink_metadata().is_err());
-            return absent.into_iter().try_for_each(|folder| make_private_folder(&folder));
+        if !self.is_managed() {
+            return Ok(());
+        }
+        make_private_folder(&self.root)?;
+        let restore = || {
+            let top = Folder::open(&self.root)?;
+            top.set_own_mode(0o700)?;
+            for name in [INPUT, OUTPUT] {
+                if top.status(name)?.is_none() {
+                    top.make_folder(name)?.set_own_mode(0o700)?;
+                }
+            }
+            Ok(())
+        };
+        restore().at(&self.root)
+    }
+
+    /// Copies a file or folder to a managed workspace's inputs, without what no script may read.
+    pub fn add_input(&self, input: &Path) -> Result<()> {
+        let name = input.file_name().unwrap_or_default();
+        let copy = self.root.join(INPUT).join(name);
+        let inputs = Folder::open(&self.root).and_then(|top| top.folder(INPUT)).at(&copy)?;
+        skillcell_tree::remove(&inputs, name).at(&copy)?;
+        let real = input.canonicalize().at(input)?;
+        let (parent, real_name) = Folder::holding(&real).at(input)?;
+        skillcell_tree::copy(&parent, real_name, &inputs, name).at(input)?;
+        let hidden = unreadable_in(&copy).inspect_err(|_| _ = skillcell_tree::remove(&inputs, name))?;
+        for path in hidden.iter().map(|path| Path::new(name).join(path)) {
+            inputs
+                .parent_of(&path)
+                .and_then(|(parent, name)| skillcell_tree::remove(&parent, name))
+                .at(&copy)?;
         }
         Ok(())
     }
@@ -132,8 +169,8 @@ impl Workspace {
     }
 
     pub fn mount(&self, survey: &Survey) -> Mount {
-        let inputs = self.is_managed().then_some((Path::new(INPUT), Shield::ReadOnly));
-        let guards = survey.protected.iter().map(|(path, shield)| (path.as_path(), *shield)).chain(inputs);
+        let inputs = self.is_managed().then(|| (PathBuf::from(INPUT), Shield::ReadOnly));
+        let guards = survey.protected().into_iter().chain(inputs);
         Mount::Bind {
             source: self.root.clone(),
             target: INSIDE.into(),
@@ -144,8 +181,11 @@ impl Workspace {
 }
 
 /// The paths in a folder of inputs that no script may read, from the top of that folder.
-pub(crate) fn unreadable_in(input: &Path) -> Vec<PathBuf> {
+pub(crate) fn unreadable_in(input: &Path) -> Result<Vec<PathBuf>> {
+    if !input.is_dir() {
+        return Ok(Vec::new());
+    }
     let folder = Workspace { root: follow(input).end, protection: Some(Protection::default()) };
-    let protected = Survey::take(&folder, None).protected.into_iter();
-    protected.filter(|(_, shield)| *shield == Shield::Hidden).map(|(path, _)| path).collect()
+    let protected = Survey::take(&folder, Purpose::Protection)?.protected().into_iter();
+    Ok(protected.filter(|(_, shield)| *shield == Shield::Hidden).map(|(path, _)| path).collect())
 }

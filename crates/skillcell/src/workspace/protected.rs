@@ -6,6 +6,9 @@ use std::path::{Path, PathBuf};
 
 use skillcell_sandbox::Shield;
 
+use crate::cache::{Cache, Shelf};
+use crate::text::hash;
+
 /// Files and folders, at any depth, from which skillcell, an agent, an editor or git starts programs.
 const SETTINGS: &[&str] = &[
     ".agents",
@@ -51,6 +54,25 @@ pub(crate) struct Protection {
     pub in_root: bool,
     /// Why nothing at all can be changed in the folder, if that is so.
     pub read_only: Option<String>,
+    /// Without it nothing can be remembered, so every folder is searched.
+    pub storage: Option<Storage>,
+}
+
+/// Where the surveys of one folder keep what later ones need.
+#[derive(Clone, Debug)]
+pub(crate) struct Storage {
+    pub state: PathBuf,
+    /// A file in the cache.
+    pub names: PathBuf,
+}
+
+impl Storage {
+    pub fn new(state: &Path, cache: &Cache, root: &Path) -> Self {
+        // Which names are worth keeping depends on the policy.
+        let policy = [SETTINGS, &GIT_SETTINGS, &TEMPLATES, &[env!("CARGO_PKG_VERSION")]].concat().join("/");
+        let key = hash([policy.as_bytes(), root.as_os_str().as_encoded_bytes()].concat());
+        Self { state: state.into(), names: cache.shelf(Shelf::Names).join(key) }
+    }
 }
 
 impl Protection {
@@ -82,6 +104,17 @@ impl Protection {
             .filter_map(|at| self.shield(names[at], at + 1 < names.len(), in_git_directory(at)))
             .max()
     }
+}
+
+/// Whether a file of this name is protected in any place.
+pub(super) fn could_be_protected(name: &OsStr) -> bool {
+    const WIDEST: &Protection =
+        &Protection { watched: Vec::new(), in_root: true, read_only: None, storage: None };
+    WIDEST.shield(name, false, true).is_some()
+}
+
+pub(super) fn is_git_setting(name: &OsStr) -> bool {
+    GIT_SETTINGS.iter().any(|setting| name.eq_ignore_ascii_case(setting))
 }
 
 pub(crate) fn is_settings_name(name: &str) -> bool {

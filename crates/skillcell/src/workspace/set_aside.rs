@@ -1,85 +1,73 @@
 //! A mount cannot protect a path that does not exist yet. What a run made at such a path is moved out
 //! of the user's folder afterwards, and kept.
 
-use std::collections::BTreeSet;
-use std::io;
+use std::ffi::OsStr;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use cap_std::fs::{Dir, Permissions, PermissionsExt};
-use skillcell_sandbox::Shield;
+use skillcell_tree::{Entry, Folder, Kind, Trail};
 
-use super::{Survey, Workspace};
-use crate::disk::{children, copy_tree, follow, make_private_folder, remove_tree};
+use crate::disk::make_private_folder;
 use crate::text::{new_id, pattern};
 
-impl Workspace {
-    /// The protected paths that are new since `before`.
-    pub fn planted(&self, before: &Survey, after: &Survey) -> BTreeSet<PathBuf> {
-        let named = after
-            .protected
-            .iter()
-            .filter(|(_, shield)| **shield == Shield::ReadOnly)
-            .map(|(path, _)| path.clone());
-        let is_new = |path: &PathBuf| !path.as_os_str().is_empty() && before.shield_over(path).is_none();
-        // Of a new route, only its first step: the rest may be the user's own files.
-        let routed = before.watched.iter().filter_map(|(path, _)| {
-            let route = follow(path);
-            let steps = route
-                .links
-                .into_iter()
-                .map(|(link, _)| link)
-                .chain([route.end])
-                .filter(|step| step.symlink_metadata().is_ok());
-            steps.filter_map(|step| Some(step.strip_prefix(&self.root).ok()?.to_owned())).find(is_new)
-        });
-        let all: BTreeSet<PathBuf> =
-            named.filter(is_new).filter(|path| !is_plain_git(&self.root.join(path))).chain(routed).collect();
-        all.iter()
-            .filter(|path| !path.ancestors().skip(1).any(|above| all.contains(above)))
-            .cloned()
-            .collect()
-    }
+/// A longer path is not made again where it is kept.
+const MAX_KEPT_PATH_BYTES: usize = 1024;
+const MAX_PLAIN_CONFIG_BYTES: u64 = 4096;
 
-    /// Moves `path` to the same path under `keep`, and returns where it is now. If it cannot be moved that
-    /// far, it stays beside its old place under a harmless name.
-    pub fn set_aside(&self, path: &Path, keep: &Path) -> io::Result<PathBuf> {
-        let (parent, name) = self.open_parent(path, false)?;
-        let harmless = new_id("set-aside");
-        parent.rename(name, &parent, &harmless).or_else(|_| {
-            parent.set_permissions(
-                ".",
-                Permissions::from_mode(parent.dir_metadata()?.permissions().mode() | 0o700),
-            )?;
-            parent.rename(name, &parent, &harmless)
-        })?;
-        let (beside, kept) = (self.root.join(path).with_file_name(&harmless), keep.join(path));
-        let moved =
-            make_private_folder(kept.parent().unwrap_or(keep)).map_err(io::Error::other).and_then(|()| {
-                let folder =
-                    Dir::open_ambient_dir(kept.parent().unwrap_or(keep), cap_std::ambient_authority())?;
-                parent.rename(&harmless, &folder, name).or_else(|_| {
-                    copy_tree(&beside, &kept)?;
-                    parent.remove_file(&harmless).or_else(|_| remove_tree(&beside).map(drop))
-                })
-            });
-        Ok(if moved.is_ok() { kept } else { beside })
-    }
+/// Moves an entry of `parent` to the same path under `keep`, and says where it is now. If it cannot be moved that
+/// far, it stays beside its old place under a harmless name.
+pub(super) fn set_aside(parent: &Folder, trail: &Trail, keep: &Path) -> io::Result<String> {
+    let harmless = new_id("set-aside");
+    parent.rename(trail.name(), parent, &harmless).or_else(|_| {
+        parent.set_own_mode(parent.own_status()?.mode | 0o700)?;
+        parent.rename(trail.name(), parent, &harmless)
+    })?;
+    let path = if trail.bytes() <= MAX_KEPT_PATH_BYTES {
+        trail.to_path()
+    } else {
+        PathBuf::from(&harmless).join(trail.name())
+    };
+    Ok(match move_out(parent, harmless.as_ref(), keep, &path) {
+        Ok(()) => keep.join(path).display().to_string(),
+        Err(_) => format!("`{harmless}` in the same folder"),
+    })
+}
+
+fn move_out(parent: &Folder, name: &OsStr, keep: &Path, path: &Path) -> io::Result<()> {
+    make_private_folder(keep).map_err(io::Error::other)?;
+    let folder = Folder::open(keep)?.make_way(path.parent().unwrap_or(Path::new("")))?;
+    let new_name = path.file_name().unwrap_or_default();
+    parent.rename(name, &folder, new_name).or_else(|_| {
+        // A folder can only be moved to another by someone who may write to it.
+        if let Some(status) = parent.status(name)? {
+            parent.unlock(name, &status, if status.kind == Kind::Folder { 0o700 } else { 0o400 })?;
+        }
+        skillcell_tree::copy(parent, name, &folder, new_name)?;
+        skillcell_tree::remove(parent, name).map(drop)
+    })
 }
 
 /// Whether it is what `git init` or `git clone` writes, and so can start no program.
-fn is_plain_git(path: &Path) -> bool {
-    let Ok(found) = path.symlink_metadata() else { return false };
-    if found.is_dir() && path.ends_with("hooks") {
-        return std::fs::read_dir(path).is_ok()
-            && children(path).iter().all(|hook| hook.extension().is_some_and(|end| end == "sample"));
-    }
+pub(super) fn is_plain_git(parent: &Folder, entry: &Entry) -> bool {
+    let is_plain = match entry.kind {
+        Kind::Folder if entry.name == "hooks" => has_only_samples(parent),
+        Kind::File if entry.name == "config" => is_plain_config(parent),
+        _ => Ok(false),
+    };
+    is_plain.unwrap_or(false)
+}
+
+fn has_only_samples(parent: &Folder) -> io::Result<bool> {
+    let is_sample = |hook: Entry| Path::new(&hook.name).extension().is_some_and(|end| end == "sample");
+    Ok(parent.folder("hooks")?.entries()?.all(|hook| hook.is_ok_and(is_sample)))
+}
+
+fn is_plain_config(parent: &Folder) -> io::Result<bool> {
     let harmless = pattern!(
         r#"(?i)^(|\[(core|init|user|(remote|branch) "[\w./-]+")\]|\t(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode|symlinks|defaultbranch|name|email|fetch|merge) = [^\\\r]*|\tremote = \w+|\turl = (https://|git@\w|/)[\w@:./-]+)$"#
     );
-    let text = (found.is_file() && found.len() < 4096 && path.ends_with("config"))
-        .then(|| std::fs::read_to_string(path).ok())
-        .flatten();
-    text.is_some_and(|text| {
-        text.contains("repositoryformatversion") && text.split('\n').all(|line| harmless.is_match(line))
-    })
+    let text = io::read_to_string(parent.file("config")?.take(MAX_PLAIN_CONFIG_BYTES))?;
+    Ok((text.len() as u64) < MAX_PLAIN_CONFIG_BYTES
+        && text.contains("repositoryformatversion")
+        && text.split('\n').all(|line| harmless.is_match(line)))
 }

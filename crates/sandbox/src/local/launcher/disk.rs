@@ -5,10 +5,12 @@
 //! their old content. The limit is passed when both are over it.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
-use std::{fs, io};
+
+use skillcell_tree::{Folder, Kind, Status, Trail, Walk, is_gone};
 
 use super::procfs::{Processes, folders_of, nameless_files};
 
@@ -61,45 +63,48 @@ impl DiskMeter {
         if growth <= room || (started < self.next_walk && !last) {
             return Ok(false);
         }
-        let changed = self.changed_bytes(&folders_of(tree)?, room)?;
+        let changed = self.changed_bytes(&folders_of(tree)?, room);
         self.next_walk = Instant::now() + started.elapsed() * 4;
         Ok(changed > room)
     }
 
-    fn is_changed(&self, file: &fs::Metadata) -> bool {
-        Duration::new(file.ctime().max(0) as u64, file.ctime_nsec() as u32) >= self.started
+    fn is_changed(&self, entry: &Status) -> bool {
+        entry.changed >= self.started.as_nanos() as i128
     }
 
-    /// Stops counting once the sum is over `room`.
-    fn changed_bytes(&self, processes: &[PathBuf], room: u64) -> io::Result<u64> {
+    /// `u64::MAX` if it is over `room`, or if a part cannot be measured, so that the growth of the file system stands.
+    fn changed_bytes(&self, processes: &[PathBuf], room: u64) -> u64 {
         let mut total = nameless_files(processes, |_, file| self.low_water.contains_key(&file.dev()));
-        let mut folders = self.folders.clone();
-        while let Some(folder) = folders.pop().filter(|_| total <= room) {
-            let listing = match fs::read_dir(&folder) {
-                Ok(listing) => listing,
-                // Nested too deeply to measure, or shut, so the growth of the file system has to stand.
-                Err(error) if error.raw_os_error() == Some(libc::ENAMETOOLONG) => return Ok(u64::MAX),
-                Err(_) if folder.symlink_metadata().is_ok_and(|shut| self.is_changed(&shut)) => {
-                    return Ok(u64::MAX);
-                }
-                Err(_) => continue,
-            };
-            for (item, file) in
-                listing.flatten().filter_map(|item| item.metadata().ok().map(|file| (item, file)))
-            {
-                if self.is_changed(&file) {
-                    total += (file.blocks() * 512).max(ENTRY_BYTES);
-                }
-                if file.is_dir() {
-                    // One that can be listed but not entered would hide what it holds.
-                    if self.private_at_start.is_none() && file.mode() & 0o100 == 0 && self.is_changed(&file) {
-                        return Ok(u64::MAX);
+        let walked = self.folders.iter().try_for_each(|top| {
+            Walk::new(Folder::open(top)?, true).visit(|trail, folder, is_changed| {
+                match folder.and_then(|folder| self.count(trail, folder, &mut total)) {
+                    _ if total > room => Err(io::ErrorKind::QuotaExceeded.into()),
+                    Err(error) if is_gone(&error) => Ok(Vec::new()),
+                    // It was shut before the run, and the program would change it by opening it.
+                    Err(error) if error.kind() == io::ErrorKind::PermissionDenied && !is_changed => {
+                        Ok(Vec::new())
                     }
-                    folders.push(item.path());
+                    counted => counted,
                 }
+            })
+        });
+        walked.map_or(u64::MAX, |()| total)
+    }
+
+    /// Adds one folder's changed entries to `total`. Returns the folders in it, with whether each has changed.
+    fn count(&self, trail: &Trail, folder: &Folder, total: &mut u64) -> io::Result<Vec<(Trail, bool)>> {
+        let mut below = Vec::new();
+        for entry in folder.entries()? {
+            let name = entry?.name;
+            let Some(status) = folder.status(&name)? else { continue };
+            if self.is_changed(&status) {
+                *total += status.bytes_on_disk.max(ENTRY_BYTES);
+            }
+            if status.kind == Kind::Folder {
+                below.push((trail.join(&name), self.is_changed(&status)));
             }
         }
-        Ok(total)
+        Ok(below)
     }
 }
 

@@ -13,6 +13,8 @@ use landlock::{
 pub(super) struct Reach {
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
+    /// What is there can be read and removed, but nothing can be made or written to.
+    pub remove: Vec<PathBuf>,
     /// What is there can be written to, but nothing can be made or removed.
     pub devices: Vec<PathBuf>,
     /// Holds Unix sockets that are bound outside the sandbox and may be connected to. No other such socket
@@ -39,6 +41,7 @@ impl Reach {
         let abi = ABI::V9;
         let write =
             AccessFs::from_all(abi) & !(AccessFs::ResolveUnix | AccessFs::MakeChar | AccessFs::MakeBlock);
+        let remove = AccessFs::from_read(abi) | AccessFs::RemoveFile | AccessFs::RemoveDir;
         let device = AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::Truncate | AccessFs::IoctlDev;
         let status = Ruleset::default()
             .handle_access(AccessFs::from_all(abi))?
@@ -47,6 +50,7 @@ impl Reach {
             .add_rules(path_beneath_rules(&self.read, AccessFs::from_read(abi)))?
             .add_rules(path_beneath_rules(&self.devices, device))?
             .add_rules(path_beneath_rules(&self.write, write))?
+            .add_rules(path_beneath_rules(&self.remove, remove))?
             .add_rules(path_beneath_rules(
                 &self.sockets,
                 AccessFs::MakeSock | AccessFs::RemoveFile | AccessFs::ResolveUnix,

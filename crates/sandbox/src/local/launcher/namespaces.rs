@@ -69,7 +69,7 @@ pub(super) fn run(mut charge: Charge<'_>, system: &System, orders: Orders<'_>) -
     let (mut release, held) = UnixStream::pair().step("start the program")?;
     let child = charge.fork(|charge| await_program(charge, &held))?;
     drop(held);
-    let root = Root::base(system, base.limits.disk_bytes, charge.real_root)?;
+    let root = Root::base(system, base.limits.room(), charge.real_root)?;
     let listener =
         (base.network == Network::Proxied).then(listen).transpose().basic("listen for the proxy")?;
 
@@ -79,7 +79,8 @@ pub(super) fn run(mut charge: Charge<'_>, system: &System, orders: Orders<'_>) -
     };
     root.enter(system, &spec.mounts)?;
     let writable: Vec<PathBuf> = spec.writable().map(Into::into).collect();
-    let disk = base.limits.disk_bytes.map(|limit| DiskMeter::start(writable.clone(), true, limit));
+    let counted = if base.limits.only_removes() { Vec::new() } else { writable.clone() };
+    let disk = base.limits.room().map(|limit| DiskMeter::start(counted, true, limit));
     let disk = disk.transpose().step("measure the disk")?;
     spec.mounts.clear();
     let lifetime = spec.lifetime;
@@ -108,12 +109,19 @@ fn await_program(charge: &Charge<'_>, held: &UnixStream) -> Result<Spec, Failure
     if root_device().ok() != Some(root) {
         return Err(io::Error::other("the kernel left this process behind")).basic("move into the new root");
     }
-    if landlock::abi() > 0 {
-        let write = PRIVATE_FOLDERS.map(Into::into).into_iter().chain(writable).collect();
-        let reach = Reach { read: vec!["/".into()], write, devices: vec!["/dev".into()], sockets: None };
-        reach.enforce().basic("apply Landlock")?;
+    // Only Landlock can keep a program from writing where it may remove.
+    let only_removes = spec.limits.only_removes();
+    if landlock::abi() > 0 || only_removes {
+        reach(writable, only_removes).enforce().basic("apply Landlock")?;
     }
     Ok(spec)
+}
+
+fn reach(binds: Vec<PathBuf>, only_removes: bool) -> Reach {
+    let (write, remove) = if only_removes { (Vec::new(), binds) } else { (binds, Vec::new()) };
+    let private = PRIVATE_FOLDERS.map(PathBuf::from).into_iter().filter(|folder| !remove.contains(folder));
+    let write = private.chain(write).collect();
+    Reach { read: vec!["/".into()], write, remove, devices: vec!["/dev".into()], sockets: None }
 }
 
 fn root_device() -> io::Result<u64> {

@@ -3,9 +3,11 @@
 use std::fs::{self, DirBuilder, File};
 use std::hash::{BuildHasher, RandomState};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+
+use skillcell_tree::Folder;
 
 /// No traced program can name a path with this in it, so none reaches another's through a workspace.
 pub(super) const PREFIX: &str = ".skillcell-sandbox-";
@@ -51,18 +53,7 @@ impl Drop for Scratch {
 
 /// Even if the program took away permissions. What stays is left to `sweep`.
 fn remove(path: &Path) {
-    if fs::remove_dir_all(path).is_ok() {
-        return;
-    }
-    let mut folders = vec![path.to_owned()];
-    while let Some(folder) = folders.pop() {
-        _ = fs::set_permissions(&folder, fs::Permissions::from_mode(0o700));
-        let items = fs::read_dir(&folder).into_iter().flatten().flatten();
-        folders.extend(
-            items.filter(|item| item.file_type().is_ok_and(|kind| kind.is_dir())).map(|item| item.path()),
-        );
-    }
-    _ = fs::remove_dir_all(path);
+    _ = Folder::holding(path).and_then(|(parent, name)| skillcell_tree::remove(&parent, name));
 }
 
 pub(super) fn sweep() {

@@ -6,6 +6,7 @@ use std::io;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+use skillcell_backends::{Entry, Shape};
 
 /// The first byte of what is stored. The rest is this type, in postcard's encoding.
 const FORMAT: u8 = 1;
@@ -45,6 +46,18 @@ impl Item {
             (Self::File { edition, .. }, Self::File { edition: others, .. }) => edition == others,
             _ => self == other,
         }
+    }
+
+    /// How it is to be on disk.
+    pub fn entry(&self) -> Entry {
+        let (shape, mode) = match self {
+            Self::Folder { mode } => (Shape::Folder, *mode),
+            Self::Link(to) => (Shape::Link(to.clone()), 0o777),
+            Self::File { mode, modified, place, .. } => {
+                (Shape::File { size: place.bytes, modified: *modified }, *mode)
+            }
+        };
+        Entry { shape, mode, stamp: 0 }
     }
 
     pub fn place(&self) -> Option<&Place> {

@@ -12,19 +12,19 @@ use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
-use skillcell_backends::{Entry, Folder, Listing, Shape};
+use skillcell_backends::{Entry, Folder, Listing, Shape, check_depth};
 use tokio::runtime::Handle;
 
 use self::manifest::Manifest;
 use super::Bucket;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorCode, Result};
 use crate::lease::{Lease, is_leased};
 use crate::store::Store;
-use crate::task::blocking;
+use crate::task::{blocking, locked};
 
 /// In the session's folder, and never saved.
 const OWN: &str = "mirror";
@@ -39,6 +39,8 @@ pub(crate) struct Mirror {
     pub session: String,
     /// Whose changes are being saved, if a run's.
     pub run: Option<String>,
+    /// The files whose objects were missing when the folder was last brought up to date.
+    pub lost: Arc<Mutex<Vec<PathBuf>>>,
 }
 
 /// What a save takes in. A change to one file must not bring along what a run has written so far.
@@ -103,13 +105,13 @@ impl Local {
     }
 
     /// Holds on to a file's content, whatever then takes its place.
-    fn hold(&mut self, path: &Path) -> io::Result<Option<(Entry, cap_std::fs::File)>> {
+    fn hold(&mut self, path: &Path) -> io::Result<Option<(Entry, File)>> {
         let entry = self.list()?.remove(path.as_os_str());
         Ok(entry.zip(self.folder.read(path.as_os_str()).ok()))
     }
 
     /// A file that was `held` comes back at once, since a script may be using it. The next fetch brings back the rest.
-    fn undo(&mut self, path: &Path, held: Option<(Entry, cap_std::fs::File)>) -> io::Result<()> {
+    fn undo(&mut self, path: &Path, held: Option<(Entry, File)>) -> io::Result<()> {
         let (mut written, removed) = self.changes(&self.list()?, Scope::Path(path));
         let was_saved = held
             .as_ref()
@@ -170,6 +172,7 @@ impl Mirror {
             loop {
                 mirror.fetch(local, false)?;
                 let changed = place().map_err(io::Error::other)?;
+                check_depth(&changed)?;
                 let (held, result) = (local.hold(&changed)?, work().map_err(io::Error::other)?);
                 match mirror.send(local, if is_edit { Scope::Edit(&changed) } else { Scope::Path(&changed) })
                 {
@@ -177,6 +180,23 @@ impl Mirror {
                     unsaved => local.undo(&changed, held).and(unsaved).map(drop)?,
                 }
             }
+        })
+        .await
+    }
+
+    /// Removes the lost files at or under the path that `place` gives from what is saved. Returns whether that path
+    /// was one itself.
+    pub async fn forget_lost(
+        &self,
+        path: &Path,
+        place: impl FnOnce() -> Result<PathBuf> + Send + 'static,
+    ) -> Result<bool> {
+        self.with(path, move |mirror, local| {
+            let (meant, mut lost) = (place().map_err(io::Error::other)?, local.lost());
+            lost.retain(|file| file.starts_with(&meant));
+            // What has a stamp and is not there counts as removed.
+            local.index.stamps.extend(lost.iter().map(|file| (file.into(), 0)));
+            mirror.send(local, Scope::Path(&meant)).map(|_| lost.contains(&meant))
         })
         .await
     }
@@ -199,8 +219,22 @@ impl Mirror {
         work: impl FnOnce(&Self, &mut Local) -> io::Result<T> + Send + 'static,
     ) -> Result<T> {
         let (mirror, path) = (self.clone(), path.to_owned());
-        let done = blocking(move || work(&mirror, &mut Local::open(&path)?)).await;
-        done.map_err(|cause| cause.downcast::<Error>().unwrap_or_else(|cause| self.bucket.failed(&cause)))
+        let done = blocking(move || {
+            let mut local = Local::open(&path)?;
+            work(&mirror, &mut local).inspect(|_| *locked(&mirror.lost) = local.lost())
+        });
+        done.await.map_err(|cause| cause.downcast::<Error>().unwrap_or_else(|cause| self.failure(&cause)))
+    }
+
+    fn failure(&self, cause: &io::Error) -> Error {
+        if !skillcell_tree::is_over_budget(cause) {
+            return self.bucket.failed(cause);
+        }
+        Error::new(
+            ErrorCode::TooLarge,
+            format!("The session cannot be saved like this: {cause}."),
+            "Keep fewer files in it, or nest them less deeply. It goes back to how it was last saved.",
+        )
     }
 
     fn object(&self, id: Option<u128>) -> String {

@@ -51,15 +51,23 @@ pub(super) fn run(mut charge: Charge<'_>, system: &System, scratch: &Path) -> Re
         .then(|| sockets.listen())
         .transpose()
         .basic("listen for the proxy")?;
-    let reach = Reach { sockets: Some(scratch.join("net")), ..view.reach() };
+    let mut reach = Reach { sockets: Some(scratch.join("net")), ..view.reach() };
+    if spec.limits.only_removes() {
+        (reach.write, reach.remove) = reach.write.into_iter().partition(|path| path.starts_with(scratch));
+    }
     let counted =
         reach.write.iter().filter(|path| !path.starts_with(scratch)).cloned().chain([scratch.into()]);
-    let disk = spec.limits.disk_bytes.map(|limit| DiskMeter::start(counted.collect(), false, limit));
+    let disk = spec.limits.room().map(|limit| DiskMeter::start(counted.collect(), false, limit));
     let disk = disk.transpose().step("measure the disk")?;
     // A fault of ours must not reach further than the program could.
     let devices = reach.devices.iter().cloned().chain(["/proc".into(), "/sys/fs/cgroup".into()]).collect();
-    let own =
-        Reach { read: vec!["/".into()], write: reach.write.clone(), devices, sockets: reach.sockets.clone() };
+    let own = Reach {
+        read: vec!["/".into()],
+        write: reach.write.clone(),
+        remove: reach.remove.clone(),
+        devices,
+        sockets: reach.sockets.clone(),
+    };
     own.enforce().basic("apply Landlock")?;
     process::set_child_subreaper(Some(process::getpid())).basic("adopt orphans")?;
 

@@ -213,6 +213,7 @@ impl View {
         Reach {
             read: hosts(&[Kind::ReadOnly, Kind::Own, Kind::Proc]),
             write: hosts(&[Kind::Writable]),
+            remove: Vec::new(),
             devices,
             sockets: None,
         }

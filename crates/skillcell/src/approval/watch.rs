@@ -1,0 +1,103 @@
+//! Whether a run that was authorized still is. It may wait or go on for long, and anyone who may approve can change
+//! their mind meanwhile, in any process or on any replica.
+
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::Duration;
+
+use serde::Deserialize;
+use skillcell_format::fold;
+
+use super::{grant, ruling};
+use crate::config::{Config, Mode};
+use crate::error::Result;
+use crate::plan::Plan;
+use crate::runtime::Runtime;
+
+/// How often a run looks at its authorization again.
+const INTERVAL: Duration = Duration::from_millis(500);
+
+/// What a run's authorization rests on.
+pub(crate) struct Footing {
+    /// Only a rule allowed it.
+    by_rule: bool,
+    had_grant: bool,
+    /// Revocations up to this event of the audit trail do not concern it.
+    last_event: AtomicI64,
+}
+
+/// The part of a `revoked` event that says whose grants went.
+#[derive(Deserialize)]
+struct Revocation {
+    /// `None` for commands with no skill.
+    skill_name: Option<String>,
+}
+
+impl Revocation {
+    fn concerns(&self, plan: &Plan) -> bool {
+        match (&self.skill_name, &plan.bundle) {
+            (Some(name), Some(bundle)) => fold(name) == fold(&bundle.skill.name) || *name == bundle.skill.id,
+            (name, bundle) => name.is_none() && bundle.is_none(),
+        }
+    }
+}
+
+impl Footing {
+    pub(super) fn new(by_rule: bool, had_grant: bool, last_event: i64) -> Self {
+        Self { by_rule, had_grant, last_event: last_event.into() }
+    }
+
+    /// Why the run is no longer authorized, if that is so.
+    pub async fn withdrawal(&self, runtime: &Runtime, plan: &Plan) -> Result<Option<String>> {
+        if self.is_revoked(runtime, plan).await? {
+            return Ok(Some("Its approval was revoked.".into()));
+        }
+        let tenant =
+            if runtime.tenant.is_some() { runtime.store.policy().await? } else { Default::default() };
+        if !tenant.is_enabled() {
+            return Ok(Some("The tenant's scripts were switched off.".into()));
+        }
+        // A file that is being edited may not be readable. The rules that were read at the start then hold.
+        let edited = current_config(runtime);
+        for config in [&*runtime.config].into_iter().chain(&edited) {
+            if plan
+                .bundle
+                .as_ref()
+                .is_some_and(|bundle| config.settings(&bundle.skill).enabled == Some(false))
+            {
+                return Ok(Some("The skill was switched off.".into()));
+            }
+            if let (Mode::Deny, rule) = ruling(plan, &config.policy, &tenant.approval()) {
+                return Ok(Some(format!("The rule `{rule}` now denies it.")));
+            }
+        }
+        let is_allowed = || ruling(plan, &runtime.config.policy, &tenant.approval()).0 == Mode::Allow;
+        Ok((self.by_rule && !is_allowed()).then(|| "No rule allows it any longer.".into()))
+    }
+
+    /// Returns with the reason once the run is no longer authorized. An outage of the store ends no run.
+    pub async fn withdrawn(&self, runtime: &Runtime, plan: &Plan) -> String {
+        loop {
+            tokio::time::sleep(INTERVAL).await;
+            if let Ok(Some(reason)) = self.withdrawal(runtime, plan).await {
+                return reason;
+            }
+        }
+    }
+
+    /// The events show a revocation that a new grant has followed, or that found no grant to remove.
+    async fn is_revoked(&self, runtime: &Runtime, plan: &Plan) -> Result<bool> {
+        let (events, last) = runtime.store.revocations_after(self.last_event.load(Ordering::Relaxed)).await?;
+        let concerns_it =
+            |event: &String| serde_json::from_str(event).is_ok_and(|event: Revocation| event.concerns(plan));
+        if events.iter().any(concerns_it) {
+            return Ok(true);
+        }
+        self.last_event.store(last, Ordering::Relaxed);
+        Ok(self.had_grant && grant::in_force(&runtime.store, plan).await?.is_empty())
+    }
+}
+
+fn current_config(runtime: &Runtime) -> Option<Config> {
+    let path = &runtime.config.path;
+    Config::load(&runtime.host, path.exists().then_some(path), None).ok()
+}

@@ -15,6 +15,7 @@ pub use self::pending::{Approvals, PendingRequest};
 use self::policy::{Subject, Work};
 pub use self::request::{Answer, ApprovalRequest, Approver, ChangesSinceGrant};
 use self::watch::Footing;
+pub(crate) use self::watch::Withdrawal;
 use crate::access::Access;
 use crate::audit::AuditEventKind;
 use crate::bundle::Bundle;

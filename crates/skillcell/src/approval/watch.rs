@@ -1,6 +1,7 @@
 //! Whether a run that was authorized still is. It may wait or go on for long, and anyone who may approve can change
 //! their mind meanwhile, in any process or on any replica.
 
+use std::fmt;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
@@ -25,6 +26,28 @@ pub(crate) struct Footing {
     last_event: AtomicI64,
 }
 
+/// Why a run is no longer authorized.
+pub(crate) enum Withdrawal {
+    Revoked,
+    /// By this rule.
+    Denied(String),
+    NoLongerAllowed,
+    SkillSwitchedOff,
+    TenantSwitchedOff,
+}
+
+impl fmt::Display for Withdrawal {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Revoked => write!(out, "Its approval was revoked."),
+            Self::Denied(rule) => write!(out, "The rule `{rule}` now denies it."),
+            Self::NoLongerAllowed => write!(out, "No rule allows it any longer."),
+            Self::SkillSwitchedOff => write!(out, "The skill was switched off."),
+            Self::TenantSwitchedOff => write!(out, "The tenant's scripts were switched off."),
+        }
+    }
+}
+
 /// The part of a `revoked` event that says whose grants went.
 #[derive(Deserialize)]
 struct Revocation {
@@ -47,14 +70,14 @@ impl Footing {
     }
 
     /// Why the run is no longer authorized, if that is so.
-    pub async fn withdrawal(&self, runtime: &Runtime, plan: &Plan) -> Result<Option<String>> {
+    pub async fn withdrawal(&self, runtime: &Runtime, plan: &Plan) -> Result<Option<Withdrawal>> {
         if self.is_revoked(runtime, plan).await? {
-            return Ok(Some("Its approval was revoked.".into()));
+            return Ok(Some(Withdrawal::Revoked));
         }
         let tenant =
             if runtime.tenant.is_some() { runtime.store.policy().await? } else { Default::default() };
         if !tenant.is_enabled() {
-            return Ok(Some("The tenant's scripts were switched off.".into()));
+            return Ok(Some(Withdrawal::TenantSwitchedOff));
         }
         // A file that is being edited may not be readable. The rules that were read at the start then hold.
         let edited = current_config(runtime);
@@ -64,18 +87,18 @@ impl Footing {
                 .as_ref()
                 .is_some_and(|bundle| config.settings(&bundle.skill).enabled == Some(false))
             {
-                return Ok(Some("The skill was switched off.".into()));
+                return Ok(Some(Withdrawal::SkillSwitchedOff));
             }
             if let (Mode::Deny, rule) = ruling(plan, &config.policy, &tenant.approval()) {
-                return Ok(Some(format!("The rule `{rule}` now denies it.")));
+                return Ok(Some(Withdrawal::Denied(rule)));
             }
         }
         let is_allowed = || ruling(plan, &runtime.config.policy, &tenant.approval()).0 == Mode::Allow;
-        Ok((self.by_rule && !is_allowed()).then(|| "No rule allows it any longer.".into()))
+        Ok((self.by_rule && !is_allowed()).then_some(Withdrawal::NoLongerAllowed))
     }
 
     /// Returns with the reason once the run is no longer authorized. An outage of the store ends no run.
-    pub async fn withdrawn(&self, runtime: &Runtime, plan: &Plan) -> String {
+    pub async fn withdrawn(&self, runtime: &Runtime, plan: &Plan) -> Withdrawal {
         loop {
             tokio::time::sleep(INTERVAL).await;
             if let Ok(Some(reason)) = self.withdrawal(runtime, plan).await {

@@ -26,7 +26,7 @@ use self::request::Io;
 pub use self::request::{RunProgress, RunRequest};
 pub use self::result::{RunResult, RunStatus};
 use self::supplies::Supplies;
-use crate::approval::{Asked, Authorized, Decision, authorize, idle_rules};
+use crate::approval::{Asked, Authorized, Decision, Withdrawal, authorize, idle_rules};
 use crate::audit::AuditEventKind;
 use crate::error::{Error, Result};
 use crate::plan::{Action, Plan};
@@ -234,12 +234,12 @@ fn verdict(result: &RunResult, error: Option<&Error>) -> Value {
 
 impl RunResult {
     /// Says that the run's authorization was taken back, and why.
-    fn withdraw(&mut self, reason: String) {
-        if self.executed {
-            self.outcome = format!("It was stopped. {reason}");
-        } else {
+    fn withdraw(&mut self, reason: Withdrawal) {
+        let what = if self.executed { "It was stopped." } else { "It did not start." };
+        self.outcome = format!("{what} {reason}");
+        // A tenant's switch cancels all of its runs, whether or not they have started.
+        if !self.executed && !matches!(reason, Withdrawal::TenantSwitchedOff) {
             (self.status, self.approved) = (RunStatus::Denied, false);
-            self.outcome = format!("It did not start. {reason}");
         }
         self.hint = Some("Run it again only if the user wants that; it will be judged anew.".into());
     }

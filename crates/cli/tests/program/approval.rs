@@ -168,3 +168,36 @@ fn a_rule_that_names_no_script_is_pointed_out() {
         serde_json::json!(["The rule `demo:scripts/c.sh` names no file of this skill."])
     );
 }
+
+#[test]
+fn a_database_that_was_cut_short_is_refused_with_or_without_its_log() {
+    let cell = Cell::local();
+    cell.skill("demo", &SCRIPTS);
+    cell.json(&["approve", "demo"]);
+    let (file, log) = ("state/state/state.db", "state/state/state.db-wal");
+    for has_log in [false, true] {
+        if has_log {
+            assert_eq!(cell.json(&RUN).status(), "success");
+        }
+        let read = |path| std::fs::read(cell.path(path)).unwrap_or_default();
+        let (whole, logged) = (read(file), read(log));
+        assert_eq!(!logged.is_empty(), has_log);
+        for length in [0, 1, 100, 4096, whole.len() / 8192 * 4096] {
+            cell.write(file, &whole[..length]);
+            cell.json(&RUN).assert_says("error", "cut short");
+            assert!(read(file) == whole[..length] && read(log) == logged, "{length}");
+        }
+        cell.write(file, whole);
+    }
+    assert_eq!(cell.json(&RUN).status(), "success");
+}
+
+#[test]
+fn what_a_kill_left_of_a_first_database_is_no_obstacle() {
+    let cell = Cell::local();
+    cell.skill("demo", &SCRIPTS);
+    cell.write("state/state/state.db.new", "half");
+    cell.write("state/state/state.db.new-wal", "half");
+    assert_eq!(cell.json(&["approve", "demo"])["exit"], 0);
+    assert!(!cell.names_in("state/state").iter().any(|name| name.contains(".new")));
+}

@@ -1,5 +1,7 @@
 //! The state in one file, which the processes of one machine share.
 
+mod file;
+
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -7,10 +9,9 @@ use std::time::{Duration, Instant};
 
 use rusqlite::config::DbConfig;
 use rusqlite::types::{Assign, ValueRef};
-use rusqlite::{Connection, ErrorCode as SqlCode, ToSql, TransactionBehavior, params_from_iter};
+use rusqlite::{Connection, ErrorCode as SqlCode, OpenFlags, ToSql, TransactionBehavior, params_from_iter};
 
 use super::sql::{Db, Fault, Outcome, Param, Row, Value};
-use crate::disk::make_private_folder;
 use crate::error::{Error, Result};
 use crate::task::locked;
 
@@ -107,11 +108,21 @@ impl Db for Connection {
 }
 
 fn open(path: &Path) -> Result<Connection> {
-    make_private_folder(path.parent().unwrap_or(path))?;
-    let failed = |cause| Error::storage(path, cause);
-    let mut connection = Connection::open(path).map_err(failed)?;
+    file::create_if_absent(path, migrate)?;
+    if file::is_empty(path) {
+        return Err(file::damaged(path));
+    }
+    let failed =
+        |cause| if file::is_damage(&cause) { file::damaged(path) } else { Error::storage(path, cause) };
+    let flags = OpenFlags::default() - OpenFlags::SQLITE_OPEN_CREATE;
+    let mut connection = Connection::open_with_flags(path, flags).map_err(failed)?;
+    // A database that is refused stays as it is, with its log.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).map_err(failed)?;
     connection.busy_timeout(PATIENCE).map_err(failed)?;
     connection.set_prepared_statement_cache_capacity(64);
+    if file::is_cut_short(&connection, path).map_err(failed)? {
+        return Err(file::damaged(path));
+    }
     let started = Instant::now();
     let version = loop {
         match migrate(&mut connection) {
@@ -128,6 +139,7 @@ fn open(path: &Path) -> Result<Connection> {
     if version > MIGRATIONS.len() {
         return Err(super::too_new(&path.display(), version));
     }
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false).map_err(failed)?;
     Ok(connection)
 }
 

@@ -21,7 +21,10 @@ mod signals;
 mod skills;
 mod tokens;
 
+use std::ffi::OsString;
+
 use skillcell::{Answer, ApprovalRequest, Error, ErrorCode, Result, Runtime};
+use skillcell_format::{printable_line, printable_text};
 use tokio::runtime::Builder;
 
 use crate::args::{Cli, Command, Global, Place};
@@ -33,7 +36,8 @@ const OWN_ERROR: i32 = 125;
 fn main() {
     #[cfg(target_os = "linux")]
     guest::serve_if_asked();
-    let code = match Cli::read() {
+    let words = Vec::from_iter(std::env::args_os());
+    let code = match Cli::read(&words) {
         Ok(cli) => {
             // The server's standard output is the protocol's alone.
             let display = Display { json: cli.global.json && !matches!(cli.command, Command::Mcp(_)) };
@@ -44,7 +48,7 @@ fn main() {
                 failure
             })
         }
-        Err(error) => wrong_usage(&error),
+        Err(error) => wrong_usage(&printable(error, &words)),
     };
     std::process::exit(code)
 }
@@ -164,6 +168,19 @@ async fn dispatch(runtime: &Runtime, command: Command, display: Display) -> Resu
         Command::Gc { all } => machine::gc(runtime, all, display).await,
     }
     .map(|()| 0)
+}
+
+/// The parser quotes the words as they are, in many places. So it is given them again, with control codes escaped.
+fn printable(error: clap::Error, words: &[OsString]) -> clap::Error {
+    let escape = |word: &OsString| OsString::from(printable_line(&word.to_string_lossy()).as_ref());
+    let escaped = Vec::from_iter(words.iter().map(escape));
+    if escaped == words {
+        return error;
+    }
+    match Cli::read(&escaped) {
+        Err(again) if again.kind() == error.kind() => again,
+        _ => clap::Error::raw(error.kind(), printable_text(error.to_string().trim_start_matches("error: "))),
+    }
 }
 
 fn wrong_usage(error: &clap::Error) -> i32 {

@@ -2,6 +2,7 @@
 
 mod values;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand, value_parser};
@@ -19,12 +20,13 @@ pub struct Cli {
 const GLOBAL_HEADING: &str = "Options of every command";
 
 impl Cli {
-    pub fn read() -> Result<Self, clap::Error> {
+    /// `words` starts with the program's own name.
+    pub fn read(words: &[OsString]) -> Result<Self, clap::Error> {
         // After a script's name, `--help` is the script's.
         let without_help = || Self::grammar().mut_subcommand("run", |run| run.disable_help_flag(true));
         let matches = Self::grammar()
-            .try_get_matches()
-            .or_else(|error| without_help().try_get_matches().map_err(|_| error))?;
+            .try_get_matches_from(words)
+            .or_else(|error| without_help().try_get_matches_from(words).map_err(|_| error))?;
         let mut cli = Self::from_arg_matches(&matches)?;
         let levels = std::iter::successors(Some(&matches), |matches| Some(matches.subcommand()?.1));
         cli.global.skills =

@@ -103,3 +103,18 @@ fn chromium_takes_a_screenshot_of_a_local_page() {
         assert_eq!(std::fs::read(cell.path("work/shot.png")).unwrap()[16..20], 640_u32.to_be_bytes());
     }
 }
+
+#[test]
+fn the_argument_parser_shows_control_codes_as_text() {
+    let (cell, word) = (Cell::new(), "a\x1b[2J\u{9b}\u{202e}\r\nerror: b");
+    for args in [
+        &[word][..],
+        &["run", "--timeout", word, "a", "b"],
+        &["list", &format!("--{word}")],
+        &["log", "--since", word],
+    ] {
+        let said = cell.text(args);
+        assert!(said.contains(r"a\u{1b}[2J\u{9b}\u{202e}\r\nerror: b"), "{said:?}");
+        assert!(!said.contains(['\x1b', '\u{9b}', '\u{202e}', '\r']), "{said:?}");
+    }
+}

@@ -139,8 +139,8 @@ pub(super) const TOOLS: [Spec; 10] = [
         about: "Runs a script in a sandbox with the skill's packages, which are installed for you. The script is one of the skill's \
                 (scripts/fill.py), or your own (/workspace/mine.py, made with write_sandbox_file), which can import the skill's \
                 packages and modules. It starts in /workspace, sees the skill read-only at $SKILL_DIR, and reaches only hosts that the user granted. The result \
-                has status, stdout, stderr and the changed files; if it has a hint, act on it. RunStatus running: call get_run. RunStatus \
-                approval_required: show the user the hint, and call again once they have approved; only they can. RunStatus denied: do not \
+                has status, stdout, stderr and the changed files; if it has a hint, act on it. If the status is running, call get_run. If it is \
+                approval_required, show the user the hint, and call again once they have approved; only they can. If it is denied, do not \
                 try another way.",
         parameters: &[
             SKILL,

@@ -36,7 +36,10 @@ pub(crate) fn choose(host: &Host, config: &Config, database: Option<&str>) -> Re
         }
         #[cfg(feature = "kubernetes")]
         BackendName::Kubernetes => {
-            Ok(remote(host, config, database, skillcell_backends::Kubernetes::new(config.kubernetes.clone())))
+            let own = host.clone();
+            let engine =
+                skillcell_backends::Kubernetes::new(config.kubernetes.clone(), move |name| own.program(name));
+            Ok(remote(host, config, database, engine))
         }
         #[cfg(not(feature = "kubernetes"))]
         BackendName::Kubernetes => Err(Error::not_built("Kubernetes")),

@@ -57,8 +57,8 @@ impl Runtime {
         };
         let stores = self.check_stores().await;
         let trial = async { Ok::<_, Error>(stores.clone().and(self.backend())?.probe().await?) }.await;
-        let finder = if trial.is_ok() { self.finder(None).await.ok() } else { None };
-        let finder = finder.unwrap_or(Finder::here(&self.host, None));
+        let finder = if trial.is_ok() { self.finder().await.ok() } else { None };
+        let finder = finder.unwrap_or(Finder::here(&self.host));
         let mut tools: Vec<DoctorFinding> = finder
             .pythons()
             .iter()

@@ -1,8 +1,11 @@
 //! Kubernetes: a pod for each sandbox, reached through the API server alone.
 
+mod plugin;
 mod pod;
 mod pool;
 
+use std::io;
+use std::process::Command;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -24,6 +27,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Kubernetes {
     settings: KubernetesSettings,
+    program: Box<plugin::Program>,
     client: OnceCell<Client>,
     claimed: Notify,
 }
@@ -53,8 +57,12 @@ fn failed(what: &str, error: &kube::Error) -> Error {
 }
 
 impl Kubernetes {
-    pub fn new(settings: KubernetesSettings) -> Self {
-        Self { settings, client: OnceCell::new(), claimed: Notify::new() }
+    /// `program` gives the command for a credential plugin, which runs on this machine.
+    pub fn new(
+        settings: KubernetesSettings,
+        program: impl Fn(&str) -> io::Result<Command> + Send + Sync + 'static,
+    ) -> Self {
+        Self { settings, program: Box::new(program), client: OnceCell::new(), claimed: Notify::new() }
     }
 
     async fn client(&self) -> Result<Client, Error> {
@@ -66,6 +74,7 @@ impl Kubernetes {
                 )
             };
             let mut config = kube::Config::infer().await.map_err(|cause| unknown(&cause))?;
+            plugin::resolve(&mut config.auth_info, &self.program)?;
             config.default_namespace = self.settings.namespace.clone().unwrap_or(config.default_namespace);
             // The guest's stream is never silent for this long.
             (config.connect_timeout, config.read_timeout) = (Some(PATIENCE), Some(2 * PATIENCE));

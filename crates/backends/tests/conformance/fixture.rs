@@ -27,7 +27,12 @@ pub fn remote(tier: Option<Tier>) -> Box<dyn Backend> {
     Box::new(match &*std::env::var("SKILLCELL_TEST_BACKEND").unwrap() {
         "e2b" => Remote::new(E2b::new(Default::default(), |name| std::env::var(name).ok()), common),
         #[cfg(feature = "kubernetes")]
-        "kubernetes" => Remote::new(skillcell_backends::Kubernetes::new(Default::default()), common),
+        "kubernetes" => Remote::new(
+            skillcell_backends::Kubernetes::new(Default::default(), |name| {
+                Ok(std::process::Command::new(name))
+            }),
+            common,
+        ),
         _ => Remote::new(Containers::new(Default::default()), common),
     })
 }

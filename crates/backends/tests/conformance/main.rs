@@ -1,6 +1,7 @@
 //! Checks each guarantee that a backend claims, from inside its sandbox. Every target is a fixture made here.
 
 #![cfg(target_os = "linux")]
+#![expect(clippy::disallowed_methods, reason = "tests start programs of their own choosing")]
 
 mod checks;
 mod fixture;

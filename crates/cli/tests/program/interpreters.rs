@@ -49,6 +49,8 @@ fn a_program_in_the_workspace_is_never_the_interpreter() {
     cell.write("work/env/bin/python3.20", "\x7fELF");
     cell.variables
         .insert("PATH", format!("{}:{}", cell.shown("work/env/bin"), std::env::var("PATH").unwrap()));
-    assert!(cell.text(&["doctor"]).contains("python 3.20"));
     assert!(!cell.run("a.py", &[]).stdout().contains("work/env"));
+    assert!(!cell.text(&["doctor"]).contains("python 3.20"));
+    cell.cwd = "skills";
+    assert!(cell.text(&["doctor"]).contains("python 3.20"));
 }

@@ -74,7 +74,7 @@ fn roots_win_in_the_documented_order() {
     for root in roots.iter().chain(&[".agents/skills"]) {
         cell.write(&format!("{root}/demo/SKILL.md"), manifest("demo", "") + root);
     }
-    cell.write("work/.git/HEAD", "");
+    cell.shell("git init -q work");
     cell.configure("skill_paths = ['configured']");
     cell.variables.extend([("HOME", cell.shown("home")), ("SKILLCELL_PATH", cell.shown("variable"))]);
     cell.cwd = "work/sub";

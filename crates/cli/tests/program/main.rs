@@ -1,5 +1,7 @@
 //! Drives the real program, in private folders, with real interpreters and sandboxes.
 
+#![expect(clippy::disallowed_methods, reason = "tests start programs of their own choosing")]
+
 mod approval;
 mod archives;
 mod audit;
@@ -10,6 +12,7 @@ mod commands;
 mod environments;
 mod examples;
 mod failures;
+mod host_programs;
 mod hosts;
 mod installing;
 mod interpreters;
@@ -23,6 +26,7 @@ mod needs;
 mod only_container;
 mod only_e2b;
 mod only_kubernetes;
+mod projects;
 mod protected;
 mod registry;
 mod remote;

@@ -1,6 +1,6 @@
 //! Warnings about what is in a skill: dead links, scripts that do not parse, and undeclared packages.
 
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use pulldown_cmark::{Event, Parser, Tag};
 use skillcell_format::{Entry, Lookup, RelPath, Tree};
@@ -10,6 +10,7 @@ use crate::bundle::Bundle;
 use crate::catalog::Skill;
 use crate::environment::Finder;
 use crate::error::Result;
+use crate::host::Host;
 use crate::needs::{Ecosystem, javascript_fault, tables};
 use crate::runner::Runner;
 use crate::runtime::Runtime;
@@ -28,6 +29,7 @@ for number, path in enumerate(sys.argv[1:]):
 
 pub(super) fn problems(runtime: &Runtime, skill: &Skill) -> Result<Vec<ValidationProblem>> {
     let bundle = Bundle::of(runtime, skill)?;
+    let host = runtime.host.distrusting(&skill.folder);
     let (snapshot, mut problems, mut python) = (&bundle.snapshot, Vec::new(), Vec::new());
     let read = |path: &RelPath| {
         skillcell_format::decode(&snapshot.read(path, MAX_FILE_BYTES).unwrap_or_default()).into_owned()
@@ -52,9 +54,8 @@ pub(super) fn problems(runtime: &Runtime, skill: &Skill) -> Result<Vec<Validatio
             {
                 match Runner::of(path, &snapshot.read(path, 256).unwrap_or_default()) {
                     Some(Runner::Python) => python.push(path),
-                    Some(Runner::Bash) => {
-                        problems.extend(bash_fault(&read(path)).map(|(line, why)| unparsed(path, line, &why)))
-                    }
+                    Some(Runner::Bash) => problems
+                        .extend(bash_fault(&host, &read(path)).map(|(line, why)| unparsed(path, line, &why))),
                     Some(Runner::Node | Runner::Bun) => problems.extend(
                         javascript_fault(&read(path))
                             .map(|line| unparsed(path, line, "the first fault is here")),
@@ -65,13 +66,8 @@ pub(super) fn problems(runtime: &Runtime, skill: &Skill) -> Result<Vec<Validatio
             _ => {}
         }
     }
-    let pythons = if python.is_empty() {
-        Vec::new()
-    } else {
-        Finder::here(&runtime.host, Some(&skill.folder)).pythons()
-    };
-    if let Some(newest) = pythons.first() {
-        let mut command = Command::new(&newest.program.path);
+    let pythons = if python.is_empty() { Vec::new() } else { Finder::here(&host).pythons() };
+    if let Some(mut command) = pythons.first().and_then(|newest| host.program(&newest.program.path).ok()) {
         let said = command
             .args(["-IS", "-Wignore", "-c", COMPILE])
             .args(python.iter().map(|path| snapshot.files().join(path)))
@@ -145,8 +141,8 @@ fn dead_links(tree: &Tree, file: &RelPath, text: &str) -> Vec<ValidationProblem>
 }
 
 /// With `-n`, Bash reads and runs nothing.
-fn bash_fault(text: &str) -> Option<(usize, String)> {
-    let mut command = Command::new("bash");
+fn bash_fault(host: &Host, text: &str) -> Option<(usize, String)> {
+    let mut command = host.program("bash").ok()?;
     command.args(["-O", "extglob", "-n"]).env_clear().env("PATH", skillcell_sandbox::SYSTEM_PATH);
     let mut bash = command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().ok()?;
     let (mut input, script) = (bash.stdin.take()?, text.replace("\r\n", "\n"));

@@ -144,6 +144,15 @@ impl File {
         Ok(file)
     }
 
+    /// Without what a project's file can add: skills, and their packages and writable copies.
+    pub fn restrictions(mut self) -> Self {
+        self.skill_paths.clear();
+        for skill in self.skills.values_mut() {
+            *skill = SkillSettings { enabled: skill.enabled, ..SkillSettings::default() };
+        }
+        self
+    }
+
     fn check(&self) -> Result<(), String> {
         if let Some(version) = self.version.filter(|version| *version != VERSION) {
             return Err(format!("it has version {version}, and this skillcell reads version {VERSION}"));

@@ -113,6 +113,13 @@ impl Quotas {
     }
 }
 
+/// The files of settings in these folders, apart from the user's own.
+fn files_in<'a>(folders: impl Iterator<Item = &'a Path>, own: &Path) -> impl Iterator<Item = PathBuf> {
+    folders
+        .map(|folder| folder.join(FILE_NAME))
+        .filter(|file| file.is_file() && follow(file).end != follow(own).end)
+}
+
 impl Config {
     pub fn load(host: &Host, named: Option<&Path>, backend: Option<&str>) -> Result<Self> {
         let path = named.map_or_else(|| host.config_folder.join(FILE_NAME), |named| host.cwd.join(named));
@@ -132,10 +139,12 @@ impl Config {
                     )
                 })?;
         }
-        for project in host.project_folders().map(|folder| folder.join(FILE_NAME)) {
-            if project.is_file() && follow(&project).end != follow(&path).end {
-                config.apply(host, File::read(&project)?, &project, Origin::Project);
-            }
+        config.warnings.extend(host.project_warning().map(String::from));
+        for project in files_in(host.project_folders(), &path) {
+            config.apply(host, File::read(&project)?, &project, Origin::Project);
+        }
+        for enclosing in files_in(host.enclosing_folders(), &path) {
+            config.apply(host, File::read(&enclosing)?.restrictions(), &enclosing, Origin::Project);
         }
         Ok(config)
     }

@@ -6,10 +6,9 @@
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 use std::sync::Arc;
 
-use skillcell_sandbox::{Executable, Machine, Mount, SYSTEM_PATH, is_system_path};
+use skillcell_sandbox::{Executable, Machine, Mount, is_system_path};
 
 use crate::disk::{children, follow};
 use crate::host::{Host, has_system_program};
@@ -46,17 +45,16 @@ pub(crate) struct Python {
     is_here: bool,
 }
 
+/// Looks for interpreters, and passes over any that a script could have replaced.
 pub(crate) struct Finder<'a> {
     pub host: &'a Host,
-    /// A folder that scripts can write to, so that nothing in it can be trusted.
-    pub workspace: Option<&'a Path>,
     /// Set if scripts run elsewhere. Its system's programs are then all there is.
     pub machine: Option<Arc<Machine>>,
 }
 
 impl<'a> Finder<'a> {
-    pub fn here(host: &'a Host, workspace: Option<&'a Path>) -> Self {
-        Self { host, workspace, machine: None }
+    pub fn here(host: &'a Host) -> Self {
+        Self { host, machine: None }
     }
 
     pub fn has_system_program(&self, name: &str) -> bool {
@@ -107,7 +105,7 @@ impl<'a> Finder<'a> {
         }
         if found.is_empty() {
             found.extend(
-                self.behind_wrapper("python3", &["-Ic", "import sys; print(sys.executable)"])
+                self.behind_wrapper("python3", &["-ISc", "import sys; print(sys.executable)"])
                     .and_then(Python::at),
             );
         }
@@ -146,15 +144,15 @@ impl<'a> Finder<'a> {
         };
         let managers = move || own.iter().chain(MANAGERS);
         let mut seen = std::collections::HashSet::new();
-        let on_path = self.host.folders_in("PATH").chain(SYSTEM_PATH.split(':').map(PathBuf::from)).flat_map(
-            move |folder| match folder.parent().filter(|_| folder.ends_with("shims")) {
+        let on_path = self.host.program_folders().flat_map(move |folder| {
+            match folder.parent().filter(|_| folder.ends_with("shims")) {
                 Some(root) => managers()
                     .filter(|(.., inside)| !inside.is_empty())
                     .flat_map(|(.., inside)| managed(root.to_owned(), inside))
                     .collect(),
                 None => vec![(folder, true)],
-            },
-        );
+            }
+        });
         let in_home = |usual: &str| self.host.home.as_ref().map(|home| home.join(usual));
         let installed = managers().flat_map(move |(variable, usual, inside)| {
             self.host
@@ -170,34 +168,27 @@ impl<'a> Finder<'a> {
 
     /// `None` for a script, such as a shim.
     pub fn real(&self, path: &Path) -> Option<Program> {
+        if !path.is_file() || !self.host.trusts(path) {
+            return None;
+        }
         let mut magic = [0; 4];
-        path.is_file().then(|| File::open(path).and_then(|mut file| file.read_exact(&mut magic)))?.ok()?;
+        File::open(path).and_then(|mut file| file.read_exact(&mut magic)).ok()?;
         let route = follow(path);
         // One program that acts on the name it was called by is a shim too.
         let is_shim = route
             .end
             .file_name()
             .is_some_and(|name| ["mise", "volta-shim", "snap"].iter().any(|shim| name == *shim));
-        (magic == *b"\x7fELF" && !is_shim && self.trusts(&route.end)).then_some(Program {
+        (magic == *b"\x7fELF" && !is_shim).then_some(Program {
             size: path.metadata().ok()?.len(),
             path: route.end,
             links: route.links,
         })
     }
 
-    pub fn trusts(&self, path: &Path) -> bool {
-        is_system_path(path) || self.workspace.is_none_or(|workspace| !path.starts_with(workspace))
-    }
-
     /// Asks an unknown kind of shim what it starts, away from any project's settings.
     fn behind_wrapper(&self, name: &str, question: &[&str]) -> Option<Program> {
-        let wrapper = self
-            .host
-            .folders_in("PATH")
-            .map(|folder| folder.join(name))
-            .find(|path| path.is_file() && self.trusts(&follow(path).end))?;
-        let answer =
-            Command::new(wrapper).args(question).current_dir("/").stdin(Stdio::null()).output().ok()?;
+        let answer = self.host.program(name).ok()?.args(question).output().ok()?;
         self.real(Path::new(std::str::from_utf8(&answer.stdout).ok()?.trim()))
     }
 }

@@ -1,7 +1,6 @@
 //! Finding the newest Python and Node takes hundreds of calls. So a run takes those that the last search found, if
 //! they are still there, and the search is made again beside it.
 
-use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -20,28 +19,21 @@ pub(crate) struct Recent(Mutex<Option<Found>>);
 pub(super) struct Found {
     pub python: Option<Python>,
     pub node: Option<Program>,
-    /// Whose programs were not trusted.
-    workspace: Option<PathBuf>,
     at: Instant,
 }
 
 impl Found {
     fn search(finder: &Finder<'_>) -> Self {
         let python = finder.find_pythons(true).into_iter().next();
-        Self {
-            python,
-            node: finder.program("node"),
-            workspace: finder.workspace.map(Into::into),
-            at: Instant::now(),
-        }
+        Self { python, node: finder.program("node"), at: Instant::now() }
     }
 }
 
 impl Runtime {
     /// Makes a process's first search now, as while it waits for the disk.
-    pub(crate) fn expect_interpreters(&self, workspace: Option<&Path>) {
+    pub(crate) fn expect_interpreters(&self) {
         if self.config.backend == BackendName::Local {
-            locked(&self.recent.0).get_or_insert_with(|| Found::search(&Finder::here(&self.host, workspace)));
+            locked(&self.recent.0).get_or_insert_with(|| Found::search(&Finder::here(&self.host)));
         }
     }
 }
@@ -53,11 +45,13 @@ impl Builder<'_> {
         if finder.machine.is_some() {
             return Found::search(finder);
         }
-        let is_there =
-            |program: &Program| program.path.metadata().is_ok_and(|file| file.len() == program.size);
+        // Its folder may have become a workspace since.
+        let is_there = |program: &Program| {
+            program.path.metadata().is_ok_and(|file| file.len() == program.size)
+                && finder.host.trusts(&program.path)
+        };
         let is_good = |found: &&mut Found| {
-            found.workspace.as_deref() == finder.workspace
-                && found.python.as_ref().is_some_and(|python| is_there(&python.program))
+            found.python.as_ref().is_some_and(|python| is_there(&python.program))
                 && found.node.as_ref().map_or(!needs_node, is_there)
         };
         let mut recent = locked(&self.runtime.recent.0);
@@ -66,9 +60,8 @@ impl Builder<'_> {
         };
         if found.at.elapsed() > SEARCH_EVERY {
             found.at = Instant::now();
-            let workspace = found.workspace.clone();
             tokio::task::spawn_blocking(move || {
-                let found = Found::search(&Finder::here(&runtime.host, workspace.as_deref()));
+                let found = Found::search(&Finder::here(&runtime.host));
                 *locked(&runtime.recent.0) = Some(found);
             });
         }

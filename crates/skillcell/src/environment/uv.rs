@@ -10,7 +10,6 @@ use super::build::{Builder, last_words, words};
 use super::interpreter::Python;
 use super::{Finder, index};
 use crate::cache::{Shelf, Staged};
-use crate::disk::follow;
 use crate::error::{Error, ErrorCode, Result};
 use crate::lease::Lease;
 use crate::needs::Requirement;
@@ -18,6 +17,13 @@ use crate::runtime::Runtime;
 
 /// What is installed on a machine that has no uv.
 pub(crate) const PINNED: &str = "uv==0.13.15";
+
+/// Starts pip for a Python with `-IS`. A `.pth` file, as an editable install leaves one, would let it import from a project.
+const PIP: &str = "
+import runpy, site, sys
+sys.path += [site.getusersitepackages(), *site.getsitepackages()]
+runpy.run_module('pip', run_name='__main__', alter_sys=True)
+";
 
 pub(super) struct Uv<'a> {
     pub builder: &'a Builder<'a>,
@@ -118,15 +124,14 @@ async fn install(builder: &Builder<'_>, pythons: &[Python]) -> Result<Lease> {
         return Ok(lease);
     }
     (builder.progress)("Installing uv with pip");
-    let on_path = host.folders_in("PATH").flat_map(|folder| ["pip3", "pip"].map(|name| folder.join(name)));
-    let on_path = on_path
-        .filter(|pip| pip.is_file() && builder.finder.trusts(&follow(pip).end))
-        .map(|pip| (pip, &[][..]));
-    let modules = pythons.iter().map(|python| (python.program.path.clone(), &["-m", "pip"][..]));
+    let on_path = host.program_folders().flat_map(|folder| ["pip3", "pip"].map(|name| folder.join(name)));
+    let on_path = on_path.map(|pip| (pip, &[][..]));
+    let modules = pythons.iter().map(|python| (python.program.path.clone(), &["-ISc", PIP][..]));
     let mut said = "no pip was found".to_owned();
     for (program, arguments) in modules.chain(on_path) {
+        let Ok(pip) = host.program(program) else { continue };
         let staged = cache.stage()?;
-        let output = tokio::process::Command::new(program)
+        let output = tokio::process::Command::from(pip)
             .args(arguments)
             .args([
                 "install",

@@ -16,6 +16,7 @@ use super::listing::{Content, Listing, Node, invalid, is_within, path_of, too_la
 use super::source::{Kind, Source, is_safe_name};
 use crate::cache::{Cache, Staged};
 use crate::error::{At, Error, ErrorCode, Result};
+use crate::runtime::Runtime;
 use crate::text::{nearest, new_id, some_of, without_credentials};
 
 /// A skill that a source offers.
@@ -40,18 +41,9 @@ pub(super) struct Fetched<'a> {
 }
 
 impl<'a> Fetched<'a> {
-    /// `commit` overrides the source's ref.
-    pub fn open(
-        cache: &Cache,
-        mut source: Source,
-        commit: Option<&str>,
-        progress: &'a dyn Fn(&str),
-    ) -> Result<Self> {
-        progress(&format!("Fetching {}", without_credentials(&source.location)));
-        source.path =
-            path_of(source.path.trim_matches('/'))?.map(|path| path.to_string()).unwrap_or_default();
+    fn empty(cache: &Cache, source: Source) -> Result<Self> {
         let (area, listing) = (cache.stage()?, Listing::default());
-        let mut fetched = Self {
+        Ok(Self {
             source,
             commit: None,
             listing,
@@ -59,7 +51,26 @@ impl<'a> Fetched<'a> {
             submodules: Vec::new(),
             index: None,
             area,
-        };
+        })
+    }
+
+    /// For an archive on this machine.
+    pub fn unpack(cache: &Cache, archive: &Path) -> Result<Self> {
+        let empty = Self::empty(cache, Source::new(Kind::Archive, archive.to_string_lossy()))?;
+        Ok(Self { listing: archive::read(archive, empty.area.path())?, ..empty })
+    }
+
+    /// `commit` overrides the source's ref.
+    pub fn open(
+        runtime: &Runtime,
+        mut source: Source,
+        commit: Option<&str>,
+        progress: &'a dyn Fn(&str),
+    ) -> Result<Self> {
+        progress(&format!("Fetching {}", without_credentials(&source.location)));
+        source.path =
+            path_of(source.path.trim_matches('/'))?.map(|path| path.to_string()).unwrap_or_default();
+        let mut fetched = Self::empty(&runtime.cache, source)?;
         let (area, location) = (fetched.area.path().to_owned(), fetched.source.location.clone());
         let download = || {
             Downloader::new(progress)?.get(&location, &area.join("download"), MAX_SKILL_BYTES)?;
@@ -86,7 +97,7 @@ impl<'a> Fetched<'a> {
                 let downloader = Downloader::new(progress)?;
                 fetched.index = Some((Index::get(&downloader, &location, &area)?, downloader));
             }
-            Kind::Git => match fetched.clone_from(commit) {
+            Kind::Git => match fetched.clone_from(runtime, commit) {
                 // A link to a download need not say what it is.
                 Err(error)
                     if fetched.source.is_web()
@@ -102,8 +113,8 @@ impl<'a> Fetched<'a> {
         Ok(fetched)
     }
 
-    fn clone_from(&mut self, commit: Option<&str>) -> Result<()> {
-        let mut repository = Repository::open(&self.source.location, self.area.path())?;
+    fn clone_from(&mut self, runtime: &Runtime, commit: Option<&str>) -> Result<()> {
+        let mut repository = Repository::open(runtime.host.clone(), &self.source.location, self.area.path())?;
         repository.settle(&mut self.source)?;
         let commit = repository.fetch(commit.or(self.source.reference.as_deref()).unwrap_or("HEAD"))?;
         (self.listing, self.submodules) = repository.list(&commit)?;

@@ -8,6 +8,7 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 
 use skillcell_format::MAX_SKILL_BYTES;
 
@@ -15,6 +16,7 @@ use super::listing::{Content, Listing, Node, path_of, too_large};
 use super::source::{Source, is_git_url};
 use crate::disk::remove_tree;
 use crate::error::{At, Error, ErrorCode, Result};
+use crate::host::Host;
 use crate::text::{pattern, without_credentials};
 
 /// Set when we are started by a git hook, and about another repository.
@@ -29,14 +31,23 @@ const FOREIGN: [&str; 7] = [
 ];
 
 pub(super) struct Repository {
+    host: Arc<Host>,
     area: PathBuf,
     url: String,
     /// False for a server of plain files, which can only send everything.
     is_partial: bool,
 }
 
+fn not_started(cause: io::Error) -> Error {
+    Error::new(
+        ErrorCode::RunnerMissing,
+        format!("git cannot be started: {cause}."),
+        "Install git 2.31 or later, or add the skill from an archive.",
+    )
+}
+
 impl Repository {
-    pub fn open(url: &str, area: &Path) -> Result<Self> {
+    pub fn open(host: Arc<Host>, url: &str, area: &Path) -> Result<Self> {
         if !is_git_url(url) {
             return Err(Error::arguments(
                 format!("`{}` is not the URL of a git repository.", without_credentials(url)),
@@ -44,7 +55,7 @@ impl Repository {
             ));
         }
         fs::create_dir_all(area.join("objects")).at(area)?;
-        let repository = Self { area: area.into(), url: url.into(), is_partial: true };
+        let repository = Self { host, area: area.into(), url: url.into(), is_partial: true };
         repository.start_anew().map(|()| repository)
     }
 
@@ -71,7 +82,7 @@ impl Repository {
 
     /// The URL is a setting of this call alone, so that no credential in it is written down.
     fn command(&self, words: &[&str], input: &str) -> Result<Command> {
-        let mut command = Command::new("git");
+        let mut command = self.host.program("git").map_err(not_started)?;
         for setting in [
             "core.hooksPath=/dev/null",
             "gc.auto=0",
@@ -94,13 +105,7 @@ impl Repository {
     }
 
     fn run(&self, words: &[&str], input: &str) -> Result<Vec<u8>> {
-        let output = self.command(words, input)?.output().map_err(|cause| {
-            Error::new(
-                ErrorCode::RunnerMissing,
-                format!("git cannot be started: {cause}."),
-                "Install git 2.31 or later, or add the skill from an archive.",
-            )
-        })?;
+        let output = self.command(words, input)?.output().map_err(not_started)?;
         if output.status.success() {
             Ok(output.stdout)
         } else {
@@ -110,11 +115,17 @@ impl Repository {
 
     fn failed(&self, said: &str) -> Error {
         let message = without_credentials(&format!("git could not fetch {}:\n{said}", self.url));
-        Error::new(
-            ErrorCode::SourceUnavailable,
-            message,
-            "Check the name and the ref. A private repository needs credentials with which `git clone` works.",
-        )
+        let mut hint =
+            "Check the name and the ref. A private repository needs credentials with which `git clone` works.".to_owned();
+        let mut withheld = self.host.withheld_variables();
+        withheld.retain(|name| name.starts_with("GIT_") || name.starts_with("SSH_"));
+        if !withheld.is_empty() {
+            hint += &format!(
+                " git was not given {}: it gets no path that a script can write to.",
+                withheld.join(", ")
+            );
+        }
+        Error::new(ErrorCode::SourceUnavailable, message, hint)
     }
 
     /// Tells the ref from the path in a web page's URL.

@@ -80,7 +80,7 @@ impl AddRequest {
                 "For a repository on this machine, give its file:// URL.",
             ));
         }
-        Fetched::open(&runtime.cache, source, None, progress)
+        Fetched::open(runtime, source, None, progress)
     }
 }
 
@@ -329,7 +329,7 @@ impl Installer {
 
 /// Writes the only skill of an archive to the new folder `to`, and returns its name and files. Blocks.
 pub(crate) fn unpack(cache: &Cache, archive: &Path, to: &Path) -> Result<(String, FileIndex)> {
-    let fetched = Fetched::open(cache, Source::new(Kind::Archive, archive.to_string_lossy()), None, &|_| {})?;
+    let fetched = Fetched::unpack(cache, archive)?;
     let several = |error: Error| {
         if error.code == ErrorCode::InvalidArguments {
             Error::new(ErrorCode::InvalidArchive, error.message, "Upload one skill at a time.")

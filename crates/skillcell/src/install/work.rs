@@ -87,7 +87,7 @@ impl<'a> Work<'a> {
                 None => (
                     source.clone(),
                     commit.clone(),
-                    Fetched::open(&self.installer.runtime.cache, source, commit.as_deref(), self.progress)?,
+                    Fetched::open(&self.installer.runtime, source, commit.as_deref(), self.progress)?,
                 ),
             };
         let offers = fetched.offers()?;

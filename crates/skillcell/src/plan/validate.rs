@@ -73,6 +73,7 @@ pub(crate) fn own_workspace(
         ));
         return Ok(None);
     }
+    runtime.host.distrust(&root);
     let workspace = Workspace::own(runtime, root, catalog)?;
     notes.extend(workspace.read_only().map(|why| {
         format!("The workspace is read-only, because {why}. To write files, use another folder.")

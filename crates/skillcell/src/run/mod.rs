@@ -140,7 +140,7 @@ impl Runtime {
         });
         let recorded =
             self.record(AuditEventKind::RunAllowed, [request.to_event(), allowed], &supplies.masks);
-        tokio::join!(biased; recorded, async { self.expect_interpreters(authorized.plan().folder()) }).0?;
+        tokio::join!(biased; recorded, async { self.expect_interpreters() }).0?;
         result.approved = true;
         io.publish(&result);
         let executed = self.execute_while_authorized(authorized, &mut supplies, io, &mut result).await;

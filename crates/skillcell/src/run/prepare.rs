@@ -21,7 +21,7 @@ pub(super) async fn builder<'a>(
 ) -> Result<Builder<'a>> {
     Ok(Builder {
         runtime,
-        finder: runtime.finder(plan.folder()).await?,
+        finder: runtime.finder().await?,
         snapshot: plan.bundle.as_ref().map(|bundle| &bundle.snapshot),
         shared: !selection.has_extras,
         progress: Arc::new(move |step| report(RunProgress::Building(step))),

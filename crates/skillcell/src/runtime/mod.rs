@@ -4,7 +4,7 @@ mod builder;
 
 use std::fs::File;
 use std::ops::Deref;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
@@ -117,9 +117,8 @@ impl Runtime {
     /// Blocks.
     pub(crate) fn needs_of(&self, skill: &Skill) -> Result<NeedsReport> {
         // While an engine is down, this machine's programs are the best guess.
-        let finder = tokio::runtime::Handle::current()
-            .block_on(self.finder(None))
-            .unwrap_or(Finder::here(&self.host, None));
+        let finder =
+            tokio::runtime::Handle::current().block_on(self.finder()).unwrap_or(Finder::here(&self.host));
         let needs = Bundle::of(self, skill)?.needs;
         let mut unset = needs.declared.secrets.clone();
         if !unset.is_empty() {
@@ -167,9 +166,9 @@ impl Runtime {
         self.backend.as_deref().map_err(Clone::clone)
     }
 
-    /// Finds programs where scripts will run. Scripts can write to `workspace`.
-    pub(crate) async fn finder<'a>(&'a self, workspace: Option<&'a Path>) -> Result<Finder<'a>> {
-        Ok(Finder { machine: self.backend()?.machine().await?, ..Finder::here(&self.host, workspace) })
+    /// Finds programs where scripts will run.
+    pub(crate) async fn finder(&self) -> Result<Finder<'_>> {
+        Ok(Finder { machine: self.backend()?.machine().await?, ..Finder::here(&self.host) })
     }
 
     /// Gives up the idle remote sandboxes of one session, or of all.

@@ -150,7 +150,7 @@ fn read_private(path: &PathBuf) -> io::Result<String> {
 
 /// What libsecret's program prints about our entry; `None` if it fails or is not installed.
 async fn keyring(host: &Host, words: &[&str], input: &str) -> Option<String> {
-    let mut command = Command::new("secret-tool");
+    let mut command = Command::from(host.program("secret-tool").ok()?);
     command.args(words).args(["service", "skillcell", "state"]).arg(&host.state);
     // Agents start their servers with few variables, and the session's bus is found by this one.
     if host.variable("XDG_RUNTIME_DIR").is_none() {

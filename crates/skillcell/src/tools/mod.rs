@@ -98,7 +98,7 @@ impl Toolbox {
     /// Works in this folder, as [`RunRequest::workspace`] does.
     #[must_use]
     pub fn workspace(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.folder = Some(folder.into());
+        self.runtime.host.distrust(self.folder.insert(folder.into()));
         self
     }
 

@@ -28,6 +28,7 @@ pub(super) fn execute(spec: &Spec, [stdin, stdout, stderr]: [OwnedFd; 3]) -> Res
     let (program, arguments) =
         spec.argv.split_first().ok_or(io::ErrorKind::InvalidInput).step("find a program")?;
     let mut complaints = std::fs::File::from(stderr.try_clone().step("keep standard error")?);
+    #[expect(clippy::disallowed_methods, reason = "this is inside the sandbox")]
     let error = Command::new(program)
         .args(arguments)
         .env_clear()

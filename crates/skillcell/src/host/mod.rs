@@ -1,14 +1,26 @@
 //! The machine as the runtime found it when it was built: variables, folders, and where our files go.
 
+mod programs;
+mod project;
+mod repository;
+mod writable;
+
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{Mode, OFlags};
 use skillcell_sandbox::{SYSTEM_PATH, is_system_path};
 
+use self::project::Project;
+use self::repository::Repository;
+use self::writable::Writable;
 use crate::disk::follow;
 use crate::error::{Error, ErrorCode, Result};
 
+/// The variables and folders of this process.
 #[derive(Clone, Debug)]
 pub(crate) struct Host {
     pub variables: BTreeMap<OsString, OsString>,
@@ -20,6 +32,8 @@ pub(crate) struct Host {
     pub cache: PathBuf,
     /// Set if all three are in one place.
     pub own_home: Option<PathBuf>,
+    project: Project,
+    writable: Writable,
 }
 
 impl Host {
@@ -51,16 +65,23 @@ impl Host {
         let config_folder = folder("", "XDG_CONFIG_HOME", ".config")?;
         let state = folder("state", "XDG_STATE_HOME", ".local/state")?;
         let cache = folder("cache", "XDG_CACHE_HOME", ".cache")?;
-        Ok(Self { variables, cwd, home, config_folder, state, cache, own_home })
+        let (project, writable) = Default::default();
+        Ok(Self { variables, cwd, home, config_folder, state, cache, own_home, project, writable }
+            .with_project())
+    }
+
+    /// Finding the project can start git, so what scripts can write is noted first.
+    fn with_project(self) -> Self {
+        let repositories = Repository::around(&self);
+        let tops = repositories.iter().map(|repository| &repository.top);
+        for folder in tops.chain([&self.cwd, &self.state, &self.cache]) {
+            self.distrust(folder);
+        }
+        Self { project: Project::among(&repositories, &self), ..self }
     }
 
     pub fn variable(&self, name: &str) -> Option<&str> {
         self.variables.get(std::ffi::OsStr::new(name))?.to_str()
-    }
-
-    /// The absolute folders in a variable such as `PATH`.
-    pub fn folders_in(&self, name: &str) -> impl Iterator<Item = PathBuf> {
-        std::env::split_paths(self.variable(name).unwrap_or_default()).filter(|folder| folder.is_absolute())
     }
 
     /// `path` with `~` expanded, and relative to `base` if it is not absolute.
@@ -70,12 +91,6 @@ impl Host {
             _ => base.join(path),
         };
         path.components().collect()
-    }
-
-    /// The current folder and those above it up to the git root; outside a repository, just the first.
-    pub fn project_folders(&self) -> impl Iterator<Item = &Path> {
-        let depth = self.cwd.ancestors().position(|folder| folder.join(".git").exists());
-        self.cwd.ancestors().take(depth.unwrap_or(0) + 1)
     }
 
     /// Whether `folder` is `/`, the home folder or a parent of it, which no script may have.
@@ -96,6 +111,15 @@ impl Host {
             None => "skillcell".into(),
         }
     }
+}
+
+/// The first bytes of a file. It does not wait, even if a script has put a pipe there.
+fn read_start(path: &Path, most: u64) -> Option<Vec<u8>> {
+    let file =
+        rustix::fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()).ok()?;
+    let mut bytes = Vec::new();
+    File::from(file).take(most).read_to_end(&mut bytes).ok()?;
+    Some(bytes)
 }
 
 /// How many this process may use. Finding out takes several files.

@@ -14,6 +14,7 @@ mod examples;
 mod failures;
 mod host_programs;
 mod hosts;
+mod indexes;
 mod installing;
 mod interpreters;
 mod limits;

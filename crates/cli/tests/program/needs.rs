@@ -75,7 +75,7 @@ fn manifests_give_the_versions() {
     assert_eq!(found.each("node_packages", "requirement"), ["left@1.0.0"]);
     assert_eq!(
         found.each("missing", "name"),
-        ["`--index-url http://127.0.0.1:1` is not a package by name, from your own index"]
+        ["`base`, `hashed`, `opencv-python` from the index `http://127.0.0.1:1`"]
     );
 }
 

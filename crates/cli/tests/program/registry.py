@@ -94,6 +94,7 @@ def python_files(port):
         if name == "startup":
             content["startup.pth"] = "import startup; startup.reach()"
         files[f"{name}-{version}-py3-none-any.whl"] = wheel(name, version, content)
+    files["needy-1.0-py3-none-any.whl"] = wheel("needy", "1.0", {"needy.py": ""}, ["alpha"])
     project = '[build-system]\nrequires = ["alpha"]\nbuild-backend = "backend"\nbackend-path = ["."]'
     template = wheel("source_only", "1.0", {"source_only.py": ""}, ["plugin"])
     source = {"pyproject.toml": project, "backend.py": reach + BACKEND, "template.zip": template}
@@ -108,9 +109,14 @@ def routes(port):
         page = f"/simple/{file.split('-')[0].replace('_', '-')}/"
         found[page] = found.get(page, b"") + f'<a href="/files/{file}">{file}</a>'.encode()
         found[f"/files/{file}"] = content
+        # A second index, with only some of the packages.
+        if file.startswith(("alpha-1.0", "source_only")):
+            found[page.replace("simple", "corp")] = f'<a href="/files/{file}">{file}</a>'.encode()
     for name, versions, fields in [
         ("left", ["1.0.0", "1.1.0"], {}),
         ("right", ["1.0.0", "1.1.0"], {"dependencies": {"left": "^1"}}),
+        ("@corp/lib", ["1.0.0"], {"bin": {}}),
+        ("needy", ["1.0.0"], {"dependencies": {"@corp/lib": "1"}}),
         ("built", ["1.0.0"], {"scripts": {"install": "node i.js"}}),
     ]:
         listed = {}
@@ -126,7 +132,7 @@ def routes(port):
             found[path] = tarball("package", files)
             listed[version] = {**package, "dist": {"tarball": f"http://127.0.0.1:{port}{path}"}}
         document = {"name": name, "versions": listed, "dist-tags": {"latest": versions[-1]}}
-        found[f"/npm/{name}"] = json.dumps(document).encode()
+        found[f"/npm/{name.replace('/', '%2f')}"] = json.dumps(document).encode()
     return found
 
 
@@ -139,7 +145,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         known = self.headers["Authorization"] in ("Basic " + base64.b64encode(b"me:hunter2").decode(), "Bearer hunter2")
         body = ROUTES.get(self.path, b"") if known else b""
         self.send_response(200 if body else 404 if known else 401)
-        self.send_header("Content-Type", "text/html" if self.path.startswith("/simple") else "application/json")
+        self.send_header("Content-Type", "text/html" if self.path.startswith(("/simple", "/corp")) else "application/json")
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         if self.command == "GET":

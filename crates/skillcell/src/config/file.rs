@@ -115,6 +115,8 @@ pub(crate) struct SkillSettings {
     pub python_packages: Vec<String>,
     pub node_packages: Vec<String>,
     pub writable: Option<bool>,
+    /// Whether packages come from the user's index, whichever one the skill names.
+    pub use_own_index: bool,
 }
 
 impl File {

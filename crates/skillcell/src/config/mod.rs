@@ -193,6 +193,10 @@ impl Config {
                 (skill.hosts, skill.secrets) = Default::default();
                 ignored.extend(["hosts", "secrets"]);
             }
+            for skill in file.skills.values_mut().filter(|skill| skill.use_own_index) {
+                skill.use_own_index = false;
+                ignored.push("use_own_index");
+            }
             self.policy.projects.push(file.approval);
         }
         self.skills.push((origin, file.skills));
@@ -260,6 +264,7 @@ impl Config {
                     merged.python_packages.extend_from_slice(&settings.python_packages);
                     merged.node_packages.extend_from_slice(&settings.node_packages);
                 }
+                merged.use_own_index |= settings.use_own_index;
                 merged.hosts.extend_from_slice(&settings.hosts);
                 merged.secrets.extend_from_slice(&settings.secrets);
             }

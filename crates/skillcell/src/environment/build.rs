@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use skillcell_sandbox::{Ending, Mount, Network, Spec, Supervision, supervise};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use super::Finder;
+use super::{Finder, how_to_define};
 use crate::cache::{Shelf, Staged, read_record, write_record};
 use crate::disk::children;
 use crate::egress;
@@ -73,7 +73,12 @@ impl Record {
                 && self.left_out.iter().all(|(left_out, _)| left_out != package)
         };
         let terms = |record: &'_ Self| {
-            (record.base.clone(), record.wanted.pins.clone(), record.wanted.npm_lock.clone())
+            (
+                record.base.clone(),
+                record.wanted.pins.clone(),
+                record.wanted.npm_lock.clone(),
+                record.wanted.routes.clone(),
+            )
         };
         let locked: BTreeSet<String> = other.wanted.locked.iter().map(ToString::to_string).collect();
         let meets_lock = locked.is_empty() && self.wanted.locked.is_empty()
@@ -259,11 +264,13 @@ pub(super) fn last_words(text: &str) -> String {
 }
 
 fn unresolved(wanted: &Wanted, reason: &str) -> Error {
-    let hint = match wanted.locked.is_empty() {
-        true => {
+    let is_refused = wanted.routes.refused.values().any(|refusal| reason.contains(refusal));
+    let hint = match wanted.packages().next() {
+        Some(package) if is_refused => &how_to_define(package.ecosystem),
+        _ if wanted.locked.is_empty() => {
             "Correct the package's name or version, or override it with `--with` or under [skills.NAME] in skillcell.toml."
         }
-        false => {
+        _ => {
             "The versions are held by skillcell.lock. Install the Python that it names, or delete the skill's `environments` there and prepare it again."
         }
     };

@@ -1,6 +1,7 @@
 //! The user's own settings for reaching a package index: addresses, credentials, proxies, certificates.
 //! Only those are carried into a fetching sandbox, and never any from a skill or a project.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -9,6 +10,7 @@ use toml::{Table, Value};
 
 use crate::disk::follow;
 use crate::host::Host;
+use crate::needs::claim::split_name;
 use crate::text::pattern;
 
 const PROXIES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"];
@@ -115,7 +117,10 @@ pub(super) fn for_python(host: &Host) -> (Spec, Table) {
 
     let pip = pip_settings(host);
     let list = |text: &str| text.split_whitespace().map(Value::from).collect::<Vec<_>>();
-    let uv_has_index = ["index", "index-url"].iter().any(|key| config.contains_key(*key))
+    // An explicit index serves only the packages that are tied to it, and leaves the others to pip's.
+    let is_general = |index: &Value| index.get("explicit") != Some(&true.into());
+    let uv_has_index = config.get("index").into_iter().flat_map(items).any(is_general)
+        || config.contains_key("index-url")
         || ["UV_INDEX_URL", "UV_DEFAULT_INDEX"].iter().any(|name| spec.env.contains_key(*name));
     for (pip_key, key) in [
         ("index-url", "index-url"),
@@ -157,12 +162,60 @@ pub(super) fn for_python(host: &Host) -> (Spec, Table) {
     (spec, config)
 }
 
+/// A Python index that the user has defined.
+#[derive(Clone, Debug, Default)]
+pub(super) struct OwnIndex {
+    pub name: Option<String>,
+    /// With any credentials.
+    pub url: String,
+    /// Whether it takes the place of the public index.
+    pub is_default: bool,
+    /// Its table in uv's configuration, if it has one.
+    pub settings: Table,
+}
+
+/// The indexes in what [`for_python`] gives: those of the variables, and then those of the files.
+pub(super) fn defined(spec: &Spec, config: &Table) -> Vec<OwnIndex> {
+    let from_text = |text: &str, is_default| {
+        let (name, url) = split_name(text);
+        OwnIndex { name: name.map(Into::into), url: url.into(), is_default, ..OwnIndex::default() }
+    };
+    let mut indexes = Vec::new();
+    for (name, is_default) in [
+        ("UV_INDEX", false),
+        ("UV_EXTRA_INDEX_URL", false),
+        ("UV_DEFAULT_INDEX", true),
+        ("UV_INDEX_URL", true),
+    ] {
+        let texts = spec.env.get(name).into_iter().flat_map(|texts| texts.split_whitespace());
+        indexes.extend(texts.map(|text| from_text(text, is_default)));
+    }
+    for key in ["index", "extra-index-url", "index-url"] {
+        for item in config.get(key).into_iter().flat_map(items) {
+            let text = |key| item.get(key).and_then(Value::as_str).map(String::from);
+            indexes.push(match item.as_str() {
+                Some(url) => from_text(url, key == "index-url"),
+                None => OwnIndex {
+                    name: text("name"),
+                    url: text("url").unwrap_or_default(),
+                    is_default: item.get("default") == Some(&true.into()),
+                    settings: item.as_table().cloned().unwrap_or_default(),
+                },
+            });
+        }
+    }
+    indexes
+}
+
+fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
+}
+
 /// The index addresses in uv's configuration, with any credentials in them.
 pub(super) fn addresses(config: &Table) -> Vec<&str> {
     let values =
         ["index", "index-url", "extra-index-url", "find-links"].into_iter().filter_map(|key| config.get(key));
-    let items = values.flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
-    items.filter_map(|item| item.get("url").unwrap_or(item).as_str()).collect()
+    values.flat_map(items).filter_map(|item| item.get("url").unwrap_or(item).as_str()).collect()
 }
 
 /// Looks a key up as pip does: its variable, then its files from the most personal to the least.
@@ -201,7 +254,29 @@ fn pip_settings(host: &Host) -> impl Fn(&str) -> Option<String> {
 
 /// A sandbox for npm, with its settings in place. `prefix` is where Node is installed.
 pub(super) fn for_node(host: &Host, prefix: &Path) -> Spec {
-    let mut spec = fetching(host);
+    let (mut spec, npmrc) = (fetching(host), npmrc(host, prefix));
+    for (key, path) in npmrc.lines().filter_map(|line| line.split_once('=')) {
+        if key.trim_end().ends_with("file") {
+            show(&mut spec, path.trim());
+        }
+    }
+    spec.mounts.push(Mount::file(format!("{HOME}/.npmrc"), npmrc));
+    spec
+}
+
+/// The user's npm registries by `@scope`, and the default one under an empty name.
+pub(super) fn registries(host: &Host, prefix: &Path) -> BTreeMap<String, String> {
+    let npmrc = npmrc(host, prefix);
+    let settings = npmrc.lines().filter_map(|line| {
+        let (key, address) = line.split_once('=')?;
+        let scope = key.trim().strip_suffix("registry")?.trim_end_matches(':');
+        Some((scope.to_owned(), address.trim().trim_matches(['"', '\'']).to_owned()))
+    });
+    settings.collect()
+}
+
+/// The user's settings for npm as one file, in which a later line wins.
+fn npmrc(host: &Host, prefix: &Path) -> String {
     let setting = |name: &str| {
         host.variable(&format!("npm_config_{name}"))
             .or(host.variable(&format!("NPM_CONFIG_{}", name.to_uppercase())))
@@ -229,13 +304,8 @@ pub(super) fn for_node(host: &Host, prefix: &Path) -> Spec {
             host.variable(&found[1]).unwrap_or_default().to_owned()
         });
         for line in text.lines().filter(|line| wanted.is_match(line)) {
-            line.split_once('=')
-                .filter(|(key, _)| key.trim_end().ends_with("file"))
-                .into_iter()
-                .for_each(|(_, path)| _ = show(&mut spec, path.trim()));
             npmrc.extend([line, "\n"]);
         }
     }
-    spec.mounts.push(Mount::file(format!("{HOME}/.npmrc"), npmrc));
-    spec
+    npmrc
 }

@@ -6,7 +6,9 @@ mod interpreter;
 mod node;
 mod python;
 mod recent;
+mod routes;
 mod source;
+mod steering;
 mod trial;
 pub(crate) mod uv;
 
@@ -20,6 +22,7 @@ pub(crate) use self::build::{Builder, Record};
 pub(crate) use self::interpreter::{Finder, Program};
 use self::python::PYTHON_HOME;
 pub(crate) use self::recent::Recent;
+pub(crate) use self::routes::{OwnIndexes, Routes, how_to_define};
 use crate::error::{Error, ErrorCode, Result};
 use crate::lease::Lease;
 use crate::needs::{Requirement, Selection, Wanted, program_hint};
@@ -98,7 +101,9 @@ impl Builder<'_> {
                 "It must be TOML, and name packages by registry name, not by URL or path.",
             ));
         }
-        let mut toolchain = Toolchain { is_remote: self.finder.machine.is_some(), ..Toolchain::default() };
+        let (selection, left_out) = routes::route(&self.finder, selection)?;
+        let mut toolchain =
+            Toolchain { is_remote: self.finder.machine.is_some(), left_out, ..Toolchain::default() };
         let usual = self.interpreters(
             runner != Some("python") || selection.bun || selection.node.packages().next().is_some(),
         );

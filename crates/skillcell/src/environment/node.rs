@@ -181,6 +181,21 @@ struct Npm<'a> {
     wanted: &'a Wanted,
 }
 
+impl Npm<'_> {
+    /// Fails if npm's result has a refused package, as another's dependency. None of its code has run yet.
+    fn check_routes(&self) -> Result<(), String> {
+        let result: Value = read_record(&self.folder.join("package-lock.json")).unwrap_or_default();
+        for (path, package) in result["packages"].as_object().into_iter().flatten() {
+            let Some((_, folder)) = path.rsplit_once("node_modules/") else { continue };
+            let name = package["name"].as_str().unwrap_or(folder);
+            if let Some(reason) = self.wanted.routes.refusal(name) {
+                return Err(format!("Another package needs `{name}`. {reason}"));
+            }
+        }
+        Ok(())
+    }
+}
+
 #[async_trait]
 impl Installer for Npm<'_> {
     async fn attempt(&mut self, packages: &[Requirement], install: bool) -> Result<Result<(), String>> {
@@ -211,7 +226,7 @@ impl Installer for Npm<'_> {
             if install { "--no-package-lock-only" } else { "--package-lock-only" },
         ]);
         match self.builder.step(self.spec.clone(), argv).await? {
-            Ok(_) => Ok(Ok(())),
+            Ok(_) => Ok(self.check_routes()),
             Err(said) if pattern!(r"code (E404|ETARGET|ERESOLVE|EBADPLATFORM|ENOVERSIONS|EALLOW\w+|EINVALID\w+|EUNSUPPORTED\w+)|/bin/false").is_match(&said) => Ok(Err(said)),
             Err(said) => Err(failed("npm", &said)),
         }

@@ -80,7 +80,7 @@ impl Builder<'_> {
         if let Some(environment) = self.find(&recipes)? {
             return Ok(with_interpreter(environment));
         }
-        let uv = Uv::get(self, pythons).await?;
+        let uv = Uv::get(self, pythons, &wanted.routes).await?;
         let (python, staged, left_out) = self.install(&uv, pythons, wanted).await?;
         let installed = children(&site_packages(python, staged.path())).into_iter().filter_map(|path| {
             let (name, version) = path.file_name()?.to_str()?.strip_suffix(".dist-info")?.rsplit_once('-')?;
@@ -208,6 +208,7 @@ pub(super) async fn install_wheels(
             python,
             packages,
             pins,
+            built: wheels.built_for(python),
             config: Default::default(),
             folders: &[&wheels.folder, &staged],
         })

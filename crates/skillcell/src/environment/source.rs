@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 use skillcell_sandbox::{Limits, Mount, SYSTEM_PATH, Spec};
@@ -30,8 +30,8 @@ pub(super) const BUILD_LIMITS: Limits =
 pub(super) struct Wheelhouse<'a> {
     pub uv: &'a Uv<'a>,
     pub folder: Staged,
-    /// By package and minor version of Python, with why it failed if it did.
-    tried: BTreeMap<(String, u32), Option<String>>,
+    /// By package and minor version of Python: the wheel, or why it could not be built.
+    tried: BTreeMap<(String, u32), Result<PathBuf, String>>,
 }
 
 fn lacking_wheels(reason: &str) -> impl Iterator<Item = String> {
@@ -48,6 +48,15 @@ impl<'a> Wheelhouse<'a> {
     /// Tells uv of these wheels.
     pub fn option(&self) -> String {
         format!("--find-links={}", self.uv.builder.inside(self.folder.path()))
+    }
+
+    /// By package, with each wheel's path in a fetching sandbox.
+    pub fn built_for(&self, python: &Python) -> BTreeMap<String, String> {
+        let own = self.tried.iter().filter(|((_, minor), _)| *minor == python.minor);
+        own.filter_map(|((name, _), wheel)| {
+            Some((name.clone(), self.uv.builder.inside(wheel.as_ref().ok()?)))
+        })
+        .collect()
     }
 
     pub fn could_help(reason: &str) -> bool {
@@ -72,13 +81,13 @@ impl<'a> Wheelhouse<'a> {
             for (name, archive) in archives {
                 let key = (name, python.minor);
                 if !self.tried.contains_key(&key) {
-                    let failure = self.build(python, &key.0, &archive).await?.err();
+                    let wheel = self.build(python, &key.0, &archive).await?;
                     self.tried.insert(
                         key.clone(),
-                        failure.map(|said| format!("Building `{}` from source failed:\n{said}", key.0)),
+                        wheel.map_err(|said| format!("Building `{}` from source failed:\n{said}", key.0)),
                     );
                 }
-                if let Some(failure) = &self.tried[&key] {
+                if let Err(failure) = &self.tried[&key] {
                     return Ok(Err(failure.clone()));
                 }
             }
@@ -115,7 +124,15 @@ impl<'a> Wheelhouse<'a> {
             let config = toml::Table::from_iter([("dependency-metadata".to_owned(), no_dependencies.into())]);
             match self
                 .uv
-                .pip(Job { command, python, packages, pins, config, folders: &[&self.folder] })
+                .pip(Job {
+                    command,
+                    python,
+                    packages,
+                    pins,
+                    built: self.built_for(python),
+                    config,
+                    folders: &[&self.folder],
+                })
                 .await?
             {
                 Ok(lock) => break lock,
@@ -134,7 +151,7 @@ impl<'a> Wheelhouse<'a> {
             .collect()))
     }
 
-    async fn build(&self, python: &Python, name: &str, archive: &Value) -> Result<Result<(), String>> {
+    async fn build(&self, python: &Python, name: &str, archive: &Value) -> Result<Result<PathBuf, String>> {
         let builder = self.uv.builder;
         (builder.progress)(&format!("Building {name} from source"));
         let work = builder.runtime.cache.stage()?;
@@ -186,7 +203,7 @@ impl<'a> Wheelhouse<'a> {
     }
 
     /// Takes the one wheel that the package was to make. Its code could have left anything there.
-    fn keep(&self, name: &str, output: &Path) -> Result<Result<(), String>> {
+    fn keep(&self, name: &str, output: &Path) -> Result<Result<PathBuf, String>> {
         let is_its_wheel = |file: &str| {
             file.ends_with(".whl")
                 && file.split('-').next().is_some_and(|start| normal_python_name(start) == name)
@@ -198,7 +215,8 @@ impl<'a> Wheelhouse<'a> {
             if let Some(file) =
                 path.file_name().and_then(|file| file.to_str()).filter(|file| is_its_wheel(file))
             {
-                return fs::rename(&path, self.folder.path().join(file)).at(&path).map(Ok);
+                let kept = self.folder.path().join(file);
+                return fs::rename(&path, &kept).at(&path).map(|()| Ok(kept));
             }
         }
         Ok(Err("it made no wheel of that name".into()))

@@ -1,5 +1,6 @@
 //! Gets hold of uv, and runs it in a fetching sandbox.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::Stdio;
 
@@ -8,7 +9,8 @@ use toml::Table;
 
 use super::build::{Builder, last_words, words};
 use super::interpreter::Python;
-use super::{Finder, index};
+use super::steering::Steering;
+use super::{Finder, Routes, index};
 use crate::cache::{Shelf, Staged};
 use crate::error::{Error, ErrorCode, Result};
 use crate::lease::Lease;
@@ -17,6 +19,8 @@ use crate::runtime::Runtime;
 
 /// What is installed on a machine that has no uv.
 pub(crate) const PINNED: &str = "uv==0.13.15";
+
+const PROJECT: &str = "/skillcell/pinned/pyproject.toml";
 
 /// Starts pip for a Python with `-IS`. A `.pth` file, as an editable install leaves one, would let it import from a project.
 const PIP: &str = "
@@ -30,6 +34,7 @@ pub(super) struct Uv<'a> {
     /// Reaches the index, and has uv and its cache.
     pub spec: Spec,
     pub config: Table,
+    steering: Steering,
     _leases: Vec<Lease>,
 }
 
@@ -43,8 +48,9 @@ pub(crate) fn installed(runtime: &Runtime, finder: &Finder<'_>) -> Option<PathBu
 }
 
 impl<'a> Uv<'a> {
-    pub async fn get(builder: &'a Builder<'a>, pythons: &[Python]) -> Result<Self> {
-        let (mut spec, config) = index::for_python(&builder.runtime.host);
+    pub async fn get(builder: &'a Builder<'a>, pythons: &[Python], routes: &Routes) -> Result<Self> {
+        let (mut spec, mut config) = index::for_python(&builder.runtime.host);
+        let steering = Steering::new(routes, &mut spec, &mut config);
         let (cache, lease) = builder.share_downloads(&mut spec, "uv")?;
         let (mut leases, is_remote) = (Vec::from_iter(lease), builder.finder.machine.is_some());
         let program = match installed(builder.runtime, &builder.finder) {
@@ -75,28 +81,51 @@ impl<'a> Uv<'a> {
         spec.set("UV_CACHE_DIR", cache);
         spec.set("UV_PYTHON_DOWNLOADS", "never");
         spec.set("UV_NO_WRAP", "1");
-        Ok(Self { builder, spec, config, _leases: leases })
+        Ok(Self { builder, spec, config, steering, _leases: leases })
     }
 
     /// Runs `uv pip` with wheels only, so that no package's code runs where the network and credentials are.
     pub async fn pip(&self, job: Job<'_>) -> Result<Result<String, String>> {
+        let mut listed = self.steering.pinned_among(job.packages);
+        loop {
+            let said = match self.attempt(&job, &listed).await? {
+                Ok(output) => return Ok(Ok(output)),
+                Err(said) => said,
+            };
+            let missed = self.steering.missed(&said, &listed);
+            if missed.is_empty() {
+                return Ok(Err(self.steering.explain(said)));
+            }
+            listed.extend(missed);
+        }
+    }
+
+    /// `listed` holds the packages that are taken from an index of their own.
+    async fn attempt(&self, job: &Job<'_>, listed: &[Requirement]) -> Result<Result<String, String>> {
+        let pins = self.steering.constraints(job.pins, listed);
         let lines = |packages: &[Requirement]| {
             packages.iter().map(|package| package.text() + "\n").collect::<String>()
         };
         let mut config = self.config.clone();
-        config.extend(job.config);
+        config.extend(job.config.clone());
         let mut spec = self.spec.clone();
         job.folders.iter().for_each(|folder| self.builder.lend(&mut spec, folder));
         spec.mounts.extend(job.python.program.mounts(&self.builder.runtime.host));
         spec.mounts.extend([
             Mount::file("/skillcell/uv.toml", config.to_string()),
             Mount::file("/skillcell/requirements.txt", lines(job.packages)),
-            Mount::file("/skillcell/constraints.txt", lines(job.pins)),
+            Mount::file("/skillcell/constraints.txt", lines(&pins)),
         ]);
         let mut argv = words(["/skillcell/uv", "--config-file=/skillcell/uv.toml", "--color=never", "pip"]);
-        argv.extend(job.command);
-        argv.extend(words(["/skillcell/requirements.txt", "--only-binary=:all:"]));
-        argv.extend((!job.pins.is_empty()).then(|| "--constraint=/skillcell/constraints.txt".to_owned()));
+        argv.extend(job.command.iter().cloned());
+        argv.push("/skillcell/requirements.txt".into());
+        if !listed.is_empty() {
+            spec.mounts.push(Mount::file(PROJECT, self.steering.project(listed, &job.built)));
+            argv.extend(job.command.last().filter(|word| *word == "--requirement").cloned());
+            argv.push(PROJECT.into());
+        }
+        argv.push("--only-binary=:all:".into());
+        argv.extend((!pins.is_empty()).then(|| "--constraint=/skillcell/constraints.txt".to_owned()));
         self.builder.step(spec, argv).await
     }
 }
@@ -107,6 +136,8 @@ pub(super) struct Job<'a> {
     pub python: &'a Python,
     pub packages: &'a [Requirement],
     pub pins: &'a [Requirement],
+    /// By package: the path of the wheel that was built from its source.
+    pub built: BTreeMap<String, String>,
     /// Added to the user's.
     pub config: Table,
     /// Those that the command names.

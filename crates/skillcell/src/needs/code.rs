@@ -2,13 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::claim::{ANY, Claim, Search};
 use super::shell::{self, Command};
-use super::{Ecosystem, Requirement, installs, syntax, tables};
+use super::{Ecosystem, Requirement, installs, sources, syntax, tables};
 use crate::runner::{Runner, program_name};
 use crate::text::pattern;
 
 /// How far code inside a command inside code is followed.
 const MAX_NESTING: u8 = 3;
+/// How many files of requirements one command is taken to name.
+const MAX_FILES: usize = 32;
 
 #[derive(Debug, Default)]
 pub(super) struct Code {
@@ -30,7 +33,11 @@ pub(super) struct Code {
     /// Whether it loads code, or hands an interpreter code, that is not to be seen here.
     pub opaque: bool,
     /// Files of requirements that it installs from.
-    pub requirement_files: BTreeSet<String>,
+    pub requirement_files: Vec<String>,
+    /// What its install lines say about indexes.
+    pub claims: Vec<Claim>,
+    /// The same for all the packages in a file of requirements, by the word that names the file.
+    pub file_claims: Vec<(String, Claim)>,
     typescript: bool,
     nesting: u8,
 }
@@ -67,11 +74,35 @@ impl Code {
             Runner::Bash => {
                 let secret = pattern!(r"\$\{?([A-Z][A-Z0-9_]+)");
                 secret.captures_iter(text).for_each(|found| self.note_variable(&found[1]));
+                let (installs, files) = (self.installs.len(), self.requirement_files.len());
                 shell::commands(text).iter().for_each(|command| self.note_command(command));
+                self.note_index_settings(text, installs, files);
             }
             Runner::Other(..) => {}
         }
         self.nesting -= 1;
+    }
+
+    /// Applies what shell text sets to its install lines and files, which start at these places in the lists.
+    fn note_index_settings(&mut self, text: &str, installs: usize, files: usize) {
+        if self.installs.len() == installs && self.requirement_files.len() == files {
+            return;
+        }
+        for ecosystem in [Ecosystem::Python, Ecosystem::Node] {
+            let packages =
+                self.installs[installs..].iter().flatten().filter(|package| package.ecosystem == ecosystem);
+            let names = packages.map(|package| package.name.as_str());
+            self.claims.extend(sources::in_shell(text, ecosystem).claim(ecosystem, names));
+        }
+        self.claim_files(&sources::in_shell(text, Ecosystem::Python), files);
+    }
+
+    /// Notes the indexes for the files of requirements from this place on.
+    pub fn claim_files(&mut self, search: &Search, from: usize) {
+        if let Some(claim) = search.claim(Ecosystem::Python, [ANY]) {
+            let files = self.requirement_files[from..].iter().take(MAX_FILES);
+            self.file_claims.extend(files.map(|word| (word.clone(), claim.clone())));
+        }
     }
 
     pub fn needs_bun(&self) -> bool {

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use skillcell_format::RelPath;
 
-use super::{Ecosystem, Requirement};
+use super::claim::{Claim, Search};
+use super::{Ecosystem, Requirement, sources};
 use crate::text::pattern;
 
 /// Packages that were named together.
@@ -27,6 +28,8 @@ pub(super) struct Group {
     pub npm_lock: Option<RelPath>,
     /// Whether only an import points to it.
     pub is_inferred: bool,
+    /// What it says about the indexes that packages come from.
+    pub claims: Vec<Claim>,
 }
 
 /// Gives the text of a file of the skill.
@@ -47,6 +50,20 @@ impl Group {
             Ok(package) => self.packages.push(package),
             Err(_) => self.refuse(text),
         }
+    }
+
+    fn claim(&mut self, claims: impl IntoIterator<Item = Claim>, source: impl ToString) {
+        let source = source.to_string();
+        self.claims.extend(claims.into_iter().map(|claim| Claim { source: source.clone(), ..claim }));
+    }
+
+    /// Adds a file of requirements. An index that it names, or a file that it includes, is for all of their packages.
+    fn add_requirements(&mut self, path: &RelPath, read: Read<'_>) {
+        let mut search = Search::default();
+        requirements(path, read, &mut BTreeSet::new(), self, &mut search);
+        let claim =
+            search.claim(Ecosystem::Python, self.packages.iter().map(|package| package.name.as_str()));
+        self.claim(claim, path);
     }
 
     fn refuse(&mut self, text: &str) {
@@ -88,33 +105,57 @@ pub(super) fn in_file(path: &RelPath, read: Read<'_>) -> Vec<Group> {
         "pyproject.toml" => pyproject(path, read),
         "package.json" => package_json(path, read),
         _ if name.starts_with("requirements") && name.ends_with(".txt") => {
-            requirements(path, read, &mut BTreeSet::new(), &mut group);
+            group.add_requirements(path, read);
             // Such as `requirements-dev.txt`.
             group.folder = group.folder.filter(|_| name == "requirements.txt");
             vec![group]
         }
-        _ => Vec::new(),
+        _ => {
+            group.claim(sources::in_settings(&name, || read(path)), path);
+            if group.claims.is_empty() { Vec::new() } else { vec![group] }
+        }
     }
 }
 
 /// The file that an install line of the instructions names, whatever it is called. It speaks for the whole skill.
 pub(super) fn named_by_instructions(word: &str, read: Read<'_>) -> Option<Group> {
-    let endings = [word].into_iter().chain(word.match_indices('/').map(|(at, _)| &word[at + 1..]));
-    let path = endings.filter_map(|path| RelPath::new(path).ok()).find(|path| read(path).is_some())?;
-    let mut group = Group { folder: Some(String::new()), ..Group::speaking_for(&path) };
-    requirements(&path, read, &mut BTreeSet::new(), &mut group);
+    let (path, group) = named_by_command(word, read)?;
+    let group = Group { folder: Some(String::new()), ..group };
     // A development list is not for runs, and the usual names are known already.
     Some(group)
         .filter(|_| !matches!(path.folder(), "" | "scripts") || !path.file_name().starts_with("requirements"))
 }
 
-fn requirements(path: &RelPath, read: Read<'_>, seen: &mut BTreeSet<RelPath>, group: &mut Group) {
+/// The file of requirements that a word of a command most likely means.
+pub(super) fn named_by_command(word: &str, read: Read<'_>) -> Option<(RelPath, Group)> {
+    let endings = [word].into_iter().chain(word.match_indices('/').map(|(at, _)| &word[at + 1..]));
+    let path = endings.filter_map(|path| RelPath::new(path).ok()).find(|path| read(path).is_some())?;
+    let mut group = Group::speaking_for(&path);
+    group.add_requirements(&path, read);
+    Some((path, group))
+}
+
+fn requirements(
+    path: &RelPath,
+    read: Read<'_>,
+    seen: &mut BTreeSet<RelPath>,
+    group: &mut Group,
+    search: &mut Search,
+) {
     if seen.len() > 32 || !seen.insert(path.clone()) {
         return;
     }
     let Some(text) = read(path) else { return group.refused.push(format!("`{path}` is missing")) };
     for line in text.replace("\\\r\n", " ").replace("\\\n", " ").lines() {
         let line = pattern!(r"(^|\s)#.*|\s--hash[= ]\S+").replace_all(line, "");
+        let mut names_an_index = false;
+        for option in pattern!(r"(?:^|\s)(-[if]|--[a-z-]+[\s=])\s*([^\s-]\S*)").captures_iter(&line) {
+            names_an_index |= line.trim_start().starts_with('-')
+                && search.note(option[1].trim_end_matches([' ', '\t', '=']), &option[2]);
+        }
+        if names_an_index {
+            continue;
+        }
         let included = pattern!(r"^\s*(-r|--requirement|-c|--constraint)[ =]*(\S+)").captures(&line);
         match included.and_then(|found| {
             Some((
@@ -122,10 +163,10 @@ fn requirements(path: &RelPath, read: Read<'_>, seen: &mut BTreeSet<RelPath>, gr
                 RelPath::within(path.folder(), &found[2])?,
             ))
         }) {
-            Some((true, other)) => requirements(&other, read, seen, group),
+            Some((true, other)) => requirements(&other, read, seen, group, search),
             Some((false, other)) => {
                 let mut constraints = Group::default();
-                requirements(&other, read, seen, &mut constraints);
+                requirements(&other, read, seen, &mut constraints, search);
                 group.pins.extend(constraints.packages);
             }
             // The skill's own folder is importable anyway.
@@ -149,6 +190,7 @@ pub(super) fn inline(source: &str, text: &str) -> Option<Group> {
         Ok(table) => {
             group.add_python(&table["dependencies"]);
             group.heed_sources(&table);
+            group.claim(sources::in_project(&table, &group.packages), source);
             group.python = table["requires-python"].as_str().map(Into::into);
             Some(group)
         }
@@ -193,12 +235,21 @@ fn pyproject(path: &RelPath, read: Read<'_>) -> Vec<Group> {
         );
     }
     [&mut main, &mut optional].into_iter().for_each(|group| group.heed_sources(&table));
-    let lock = ["uv.lock", "poetry.lock", "pdm.lock", "pylock.toml"]
-        .iter()
-        .find_map(|name| read(&RelPath::within(path.folder(), name)?));
-    main.pins =
-        lock.and_then(|text| toml::from_str(&text).ok()).map(|lock| locked_python(&lock)).unwrap_or_default();
+    main.claim(sources::in_project(&table, &[&main.packages[..], &optional.packages].concat()), path);
+    if let Some((path, text)) =
+        first_beside(path, &["uv.lock", "poetry.lock", "pdm.lock", "pylock.toml"], read)
+    {
+        let lock = toml::from_str(&text).unwrap_or_default();
+        main.pins = locked_python(&lock);
+        main.claim(sources::in_python_lock(&lock), path);
+    }
     vec![main, optional]
+}
+
+/// The path and text of the first of these files that is in the folder of `path`.
+fn first_beside(path: &RelPath, names: &[&str], read: Read<'_>) -> Option<(RelPath, String)> {
+    let mut paths = names.iter().filter_map(|name| RelPath::within(path.folder(), name));
+    paths.find_map(|path| read(&path).map(|text| (path, text)))
 }
 
 /// Whether Poetry or uv would take a package from a repository, an address or a folder. The index's package of that name
@@ -248,12 +299,16 @@ fn package_json(path: &RelPath, read: Read<'_>) -> Vec<Group> {
         Err(cause) => return vec![main.unreadable(cause)],
     };
     let beside = |name: &str| RelPath::within(path.folder(), name);
-    main.npm_lock = beside("package-lock.json").filter(|lock| read(lock).is_some());
+    if let Some((lock, text)) = first_beside(path, &["package-lock.json"], read) {
+        main.claim(sources::in_npm_lock(&serde_json::from_str(&text).unwrap_or_default()), &lock);
+        main.npm_lock = Some(lock);
+    }
     // These lock files give the versions of the direct dependencies only.
-    let other_lock = ["bun.lock", "yarn.lock", "pnpm-lock.yaml"]
-        .iter()
-        .find_map(|name| read(&beside(name)?))
-        .unwrap_or_default();
+    let mut other_lock = String::new();
+    if let Some((lock, text)) = first_beside(path, &["bun.lock", "yarn.lock", "pnpm-lock.yaml"], read) {
+        main.claim(sources::in_other_node_lock(&text), lock);
+        other_lock = text;
+    }
     for section in ["dependencies", "optionalDependencies", "devDependencies", "peerDependencies"] {
         for (name, range) in
             members(&package[section]).map(|(name, range)| (name, range.as_str().unwrap_or_default()))
@@ -287,6 +342,6 @@ fn locked_node<'a>(lock: &'a str, name: &str, range: &str) -> Option<&'a str> {
     Some(shape.captures(lock)?.get(1)?.as_str())
 }
 
-fn members(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
+pub(super) fn members(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
     value.as_object().into_iter().flatten()
 }

@@ -1,7 +1,8 @@
 //! Commands that install a package, or fetch one and run it.
 
+use super::claim::{ANY, Binding, Claim, Index, Search};
 use super::code::Code;
-use super::{Ecosystem, Requirement, tables};
+use super::{Ecosystem, Requirement, sources, tables};
 use crate::runner::{Runner, program_name};
 
 /// Options whose value is the next word.
@@ -13,6 +14,7 @@ const TAKE_A_VALUE: &[&str] = &[
     "-r",
     "-t",
     "--constraint",
+    "--default-index",
     "--directory",
     "--editable",
     "--env-file",
@@ -30,6 +32,7 @@ const TAKE_A_VALUE: &[&str] = &[
     "--python",
     "--registry",
     "--requirement",
+    "--source",
     "--target",
     "--trusted-host",
     "--with-requirements",
@@ -107,6 +110,7 @@ pub(super) fn read<'a>(words: &'a [String], code: &mut Code) -> &'a [String] {
                 .filter(|package| !PROSE.contains(&&*package.name) && !package.is_standard_module()),
         );
     };
+    let files = code.requirement_files.len();
     let (mut rest, mut named) = (&words[skip..], false);
     while let Some((word, after)) = rest.split_first() {
         let (option, attached) =
@@ -133,11 +137,45 @@ pub(super) fn read<'a>(words: &'a [String], code: &mut Code) -> &'a [String] {
         }
         rest = after.get(usize::from(takes_next)..).unwrap_or_default();
     }
+    note_indexes(&words[skip..words.len() - rest.len()], ecosystem, &packages, files, code);
     if runs != Runs::Nothing {
         code.started.extend(packages.iter().map(|package| package.name.clone()));
     }
     code.installs.extend(Some(packages).filter(|packages| !packages.is_empty()));
     rest
+}
+
+/// Notes the indexes among a command's `arguments`. Its files of requirements start at `files` in the code's list.
+fn note_indexes(
+    arguments: &[String],
+    ecosystem: Ecosystem,
+    packages: &[Requirement],
+    files: usize,
+    code: &mut Code,
+) {
+    let mut names = Vec::from_iter(packages.iter().map(|package| package.name.as_str()));
+    // These install whatever the project declares.
+    if arguments.iter().any(|word| word == ".") || ecosystem == Ecosystem::Node && names.is_empty() {
+        names.push(ANY);
+    }
+    let (mut search, mut source) = (Search::default(), Vec::new());
+    for (at, word) in arguments.iter().enumerate().filter(|(_, word)| word.starts_with('-')) {
+        let next = arguments.get(at + 1).map_or("", String::as_str);
+        let (option, value) = match word.strip_prefix("-i") {
+            Some(attached) if attached.contains("://") => ("-i", attached.trim_start_matches('=')),
+            _ => word.split_once('=').unwrap_or((word, next)),
+        };
+        if let Some(scope) = option.strip_prefix("--").and_then(|option| option.strip_suffix(":registry")) {
+            code.claims.extend(sources::registry(Some(scope), value));
+        } else if option == "--source" {
+            source = vec![Index::new(Some(value), None)];
+        } else if ecosystem == Ecosystem::Python || option == "--registry" {
+            search.note(option, value);
+        }
+    }
+    code.claims.extend(Claim::new(ecosystem, names.iter().copied(), source, Binding::Pinned));
+    code.claims.extend(search.claim(ecosystem, names));
+    code.claim_files(&search, files);
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -3,6 +3,7 @@
 //! Manifests cover only a fifth of the skills that need packages, so imports are evidence too. An import
 //! becomes a package only if the skill names that package or our table knows the module.
 
+pub(crate) mod claim;
 mod code;
 mod declared;
 mod foreign;
@@ -13,6 +14,7 @@ mod requirement;
 mod resolve;
 mod select;
 pub(crate) mod shell;
+mod sources;
 mod syntax;
 pub(crate) mod tables;
 #[cfg(test)]
@@ -24,6 +26,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use skillcell_format::{Lookup, Manifest, RelPath, is_manifest_name};
 
+use self::claim::Claim;
 use self::code::Code;
 use self::declared::Group;
 pub(crate) use self::report::program_hint;
@@ -58,6 +61,10 @@ pub(crate) struct Needs {
     stand_ins: BTreeMap<String, Vec<String>>,
     /// What the configuration or the manifest says that it needs, as opposed to what its code suggests.
     pub declared: Access,
+    /// What install lines say about indexes. Manifests keep their own claims.
+    claims: Vec<Claim>,
+    /// Whether the user has said that no claim about an index counts.
+    use_own_index: bool,
     /// Scripts that [`Runner::adapt`] changes.
     pub adapted_scripts: Vec<RelPath>,
 }
@@ -82,7 +89,8 @@ impl Needs {
             python: settings.python_versions(),
             ..Group::named(CONFIGURATION, settings.packages().unwrap_or_default())
         };
-        let mut needs = Self { groups: vec![configured], ..Self::default() };
+        let mut needs =
+            Self { groups: vec![configured], use_own_index: settings.use_own_index, ..Self::default() };
         let (secrets, hosts) =
             (settings.secrets.iter().cloned().collect(), settings.hosts.iter().cloned().collect());
         let mut configured = Code::default();
@@ -120,8 +128,8 @@ impl Needs {
                     code.secrets.clear();
                 } else {
                     needs.groups.extend(
-                        code.requirement_files
-                            .iter()
+                        BTreeSet::from_iter(&code.requirement_files)
+                            .into_iter()
                             .filter_map(|word| declared::named_by_instructions(word, &read)),
                     );
                 }
@@ -141,6 +149,10 @@ impl Needs {
                 needs.scripts.insert(path.clone(), Unit { inline, ..Unit::default() });
                 scripts.push((path, code));
             }
+        }
+
+        for (path, code) in scripts.iter().chain(&samples) {
+            needs.note_file_claims(code, path, &read);
         }
 
         let paths = needs.scripts.keys().cloned().collect();
@@ -169,12 +181,26 @@ impl Needs {
 
     fn note(&mut self, code: &Code, source: &str) {
         self.groups.extend(code.installs.iter().map(|packages| Group::named(source, packages.clone())));
+        self.claims.extend(code.claims.iter().map(|claim| Claim { source: source.into(), ..claim.clone() }));
         for (known, found) in [
             (&mut self.programs, &code.programs),
             (&mut self.secrets, &code.secrets),
             (&mut self.hosts, &code.hosts),
         ] {
             found.iter().for_each(|name| _ = known.entry(name.clone()).or_insert_with(|| source.to_owned()));
+        }
+    }
+
+    /// Where the file cannot be found, the claim stays one for every package.
+    fn note_file_claims(&mut self, code: &Code, source: &RelPath, read: declared::Read<'_>) {
+        for (word, claim) in &code.file_claims {
+            let mut claim = Claim { source: source.to_string(), ..claim.clone() };
+            if let Some((_, file)) = declared::named_by_command(word, read) {
+                claim.packages = file.packages.into_iter().map(|package| package.name).collect();
+            }
+            if !claim.packages.is_empty() {
+                self.claims.push(claim);
+            }
         }
     }
 

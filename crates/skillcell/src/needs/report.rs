@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::{Ecosystem, Needs, Requirement, tables};
+use super::claim::Claim;
+use super::{Ecosystem, Entry, Needs, Requirement, tables};
+use crate::environment::how_to_define;
 use crate::runner::Runner;
 
 /// What a skill needs, and what of it this machine lacks.
@@ -68,7 +70,7 @@ pub enum MissingKind {
     Program,
     /// An import that no known package provides.
     Module,
-    /// A line of a manifest that is not a registry package.
+    /// A line of a manifest that is not a registry package, or that names an index which the user has not defined.
     Requirement,
     /// A declared secret that is not set.
     Secret,
@@ -76,11 +78,13 @@ pub enum MissingKind {
 
 impl Needs {
     /// `lacks` says how to install a program that a sandbox would not find. `unset` holds secrets, each with its hint.
+    /// `is_met` says whether the user has defined the indexes of a claim.
     pub fn check(
         &self,
         skill: &str,
         lacks: impl Fn(&str) -> Option<String>,
         unset: Vec<(String, String)>,
+        is_met: impl Fn(&Claim) -> bool,
     ) -> NeedsReport {
         let mut check = NeedsReport::default();
         let mut seen = BTreeSet::new();
@@ -102,13 +106,14 @@ impl Needs {
                     name: line.clone(),
                     source: group.source.clone(),
                     kind: MissingKind::Requirement,
-                    optional: line.starts_with("`--") || line.starts_with("`-i "),
+                    optional: line.starts_with("`--"),
                     hint:
                         "It is ignored. Add what it stands for by name, in skillcell.toml or with `--with`."
                             .into(),
                 }
             }));
         }
+        check.missing.extend(self.undefined_indexes(is_met));
         if let Some((path, _)) =
             self.scripts.iter().find(|(_, unit)| unit.bun && seen.insert("npm:bun".into()))
         {
@@ -179,6 +184,35 @@ impl Needs {
         check.node_packages.sort_by(|a, b| a.name.cmp(&b.name));
         check.ready = check.missing.iter().all(|missing| missing.optional);
         check
+    }
+
+    /// A claim is optional if it is not a manifest's, and keeps no script from starting.
+    fn undefined_indexes(&self, is_met: impl Fn(&Claim) -> bool) -> Vec<Missing> {
+        let of_groups = self
+            .all_groups()
+            .flat_map(|group| group.claims.iter().map(|claim| (claim, group.folder.is_some())));
+        let mut unmet = Vec::from_iter(of_groups.chain(self.claims.iter().map(|claim| (claim, false))));
+        unmet.retain(|(claim, _)| !self.use_own_index && !is_met(claim));
+        if unmet.is_empty() {
+            return Vec::new();
+        }
+        let selections = self.scripts().map(|script| self.select(None, Entry::Bundled(script), &[]));
+        let mut stoppers = BTreeSet::new();
+        for wanted in selections.flat_map(|selection| [selection.python, selection.node]) {
+            let stops = |claim: &&Claim| wanted.required.iter().any(|package| claim.covers(&package.name));
+            stoppers.extend(
+                wanted.claims.iter().filter(stops).map(|claim| (claim.source.clone(), claim.indexes.clone())),
+            );
+        }
+        let mut seen = BTreeSet::new();
+        let missing = unmet.into_iter().map(|(claim, is_of_manifest)| Missing {
+            name: claim.summary(),
+            source: claim.source.clone(),
+            kind: MissingKind::Requirement,
+            optional: !is_of_manifest && !stoppers.contains(&(claim.source.clone(), claim.indexes.clone())),
+            hint: format!("It is not taken from any other index. {}", how_to_define(claim.ecosystem)),
+        });
+        missing.filter(|missing| seen.insert((missing.name.clone(), missing.source.clone()))).collect()
     }
 
     /// The skill's requirement for the package that provides `module`, or else the table's.

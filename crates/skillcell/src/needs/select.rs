@@ -5,9 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use skillcell_format::{RelPath, is_manifest_name};
 
+use super::claim::{ANY, Claim};
 use super::declared::Group;
 use super::resolve::Unit;
 use super::{Ecosystem, Needs, Requirement, tables};
+use crate::environment::Routes;
 use crate::runner::Runner;
 use crate::snapshot::Snapshot;
 
@@ -54,6 +56,11 @@ pub(crate) struct Wanted {
     /// Every version that `skillcell.lock` holds it to, and the Python that they were resolved for.
     pub locked: BTreeSet<Requirement>,
     pub locked_python: Option<String>,
+    /// What the skill says about indexes, and what the user's settings make of that.
+    #[serde(skip)]
+    pub claims: Vec<Claim>,
+    #[serde(default, skip_serializing_if = "Routes::is_empty")]
+    pub routes: Routes,
 }
 
 impl Wanted {
@@ -245,7 +252,46 @@ impl Needs {
             });
             selection.python.pins.extend(pins.cloned());
         }
+        let blocks = units.iter().filter_map(|unit| unit.inline.as_ref());
+        let in_force = Vec::from_iter(blocks.chain(manifests));
+        selection.python.claims = self.claims_for(&selection.python, &in_force);
+        selection.node.claims = self.claims_for(&selection.node, &in_force);
         selection
+    }
+
+    /// The claims of the blocks and manifests in force hold for every package, direct or not. Those of install lines hold
+    /// for the run's own packages, and so do those of other files unless one in force names the package itself.
+    fn claims_for(&self, wanted: &Wanted, in_force: &[&Group]) -> Vec<Claim> {
+        let Some(ecosystem) = wanted.packages().next().map(|package| package.ecosystem) else {
+            return Vec::new();
+        };
+        if self.use_own_index {
+            return Vec::new();
+        }
+        let names = |group: &Group, package: &Requirement| {
+            group.packages.iter().any(|own| own.key() == package.key())
+        };
+        let narrow = |claim: &Claim, holds: &dyn Fn(&Requirement) -> bool| {
+            let covered = wanted.packages().filter(|package| claim.covers(&package.name) && holds(package));
+            Claim { packages: covered.map(|package| package.name.clone()).collect(), ..claim.clone() }
+        };
+        let mut claims = Vec::from_iter(in_force.iter().flat_map(|group| &group.claims).cloned());
+        claims.extend(self.claims.iter().map(|claim| narrow(claim, &|_| true)));
+        for group in self.all_groups().filter(|group| !in_force.iter().any(|own| std::ptr::eq(*own, *group)))
+        {
+            // Settings for every package mean those of the manifests beside them.
+            let is_beside = |package: &Requirement| {
+                self.groups.iter().any(|other| other.folder == group.folder && names(other, package))
+            };
+            claims.extend(group.claims.iter().map(|claim| {
+                narrow(claim, &|package| {
+                    !in_force.iter().any(|own| names(own, package))
+                        && (!claim.packages.contains(ANY) || is_beside(package))
+                })
+            }));
+        }
+        claims.retain(|claim| claim.ecosystem == ecosystem && !claim.packages.is_empty());
+        claims
     }
 
     /// The manifests in force, the nearest first: for a script those of its folder and above, and for other

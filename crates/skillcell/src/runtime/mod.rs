@@ -16,7 +16,7 @@ use crate::bundle::Bundle;
 use crate::cache::Cache;
 use crate::catalog::{Catalog, Memory, Root, Skill};
 use crate::config::Config;
-use crate::environment::{Finder, Recent};
+use crate::environment::{Finder, OwnIndexes, Recent};
 use crate::error::Result;
 use crate::host::Host;
 use crate::needs::{NeedsReport, program_hint};
@@ -126,10 +126,12 @@ impl Runtime {
             unset.retain(|name| !stored.contains_key(name));
         }
         let unset = unset.into_iter().map(|name| (name.clone(), self.how_to_set(skill, &name))).collect();
+        let indexes = std::cell::LazyCell::new(|| OwnIndexes::read(&finder));
         Ok(needs.check(
             &skill.name,
             |program| (!finder.has(program)).then(|| program_hint(program, finder.machine.is_some())),
             unset,
+            |claim| indexes.meet(claim),
         ))
     }
 

@@ -25,6 +25,8 @@ pub(crate) enum Shelf {
     Catalogs,
     /// The names in the ignored folders of each workspace.
     Names,
+    /// The host of each ecosystem's public index.
+    Indexes,
     Locks,
     /// What each image of a remote backend holds.
     Images,

@@ -69,7 +69,7 @@ impl GcReport {
         let is_due = |path: &Path, unused| {
             everything || is_remnant(path) || path.metadata().is_ok_and(|found| age(&found) > unused)
         };
-        [Shelf::Images, Shelf::Catalogs, Shelf::Names]
+        [Shelf::Images, Shelf::Catalogs, Shelf::Names, Shelf::Indexes]
             .into_iter()
             .flat_map(|shelf| cache.records(shelf))
             .filter(|path| is_due(path, UNUSED))

@@ -166,6 +166,32 @@ fn naming_the_public_index_means_the_users_default() {
 }
 
 #[test]
+fn naming_npms_public_registry_or_yarns_means_the_users_default() {
+    if !has("npm") {
+        return;
+    }
+    let setup = Setup::new();
+    let public = setup.cell.shell(
+        "env -u npm_config_registry -u NPM_CONFIG_REGISTRY npm config get registry --userconfig=none --globalconfig=nor",
+    );
+    let resolved = |name: &str| {
+        format!("\"{name}@1\":\n  version \"1.0.0\"\n  resolved \"https://yarn.invalid/{name}/-/a.tgz\"\n")
+    };
+    for (source, text) in
+        [(".npmrc", format!("registry={public}")), ("yarn.lock", resolved("@corp/lib") + &resolved("left"))]
+    {
+        let project = r#"{"dependencies": {"@corp/lib": "1"}}"#;
+        setup.skill(&[
+            ("a.py", ""),
+            ("a.js", "require('@corp/lib')"),
+            ("package.json", project),
+            (source, &text),
+        ]);
+        assert_eq!(setup.cell.json(&["check", "demo"]).each("missing", "name"), [""; 0], "{source}");
+    }
+}
+
+#[test]
 fn only_the_user_can_say_that_their_own_index_will_do() {
     let setup = Setup::new();
     setup.skill(&[("requirements.txt", "-i CORP\nalpha"), ("lazy.py", "def f():\n    import alpha")]);

@@ -4,6 +4,7 @@ mod build;
 mod index;
 mod interpreter;
 mod node;
+mod public_index;
 mod python;
 mod recent;
 mod routes;

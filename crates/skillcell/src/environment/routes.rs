@@ -1,11 +1,12 @@
 //! Compares a skill's claims about indexes with the user's own settings, and so decides where each package may come from.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::Finder;
 use super::index::{self, OwnIndex};
+use super::{Finder, public_index};
 use crate::error::{Error, ErrorCode, Result};
 use crate::needs::claim::{ANY, Binding, Claim, Index, normal_address, patterns};
 use crate::needs::{Ecosystem, Requirement, Selection, Wanted};
@@ -30,7 +31,8 @@ impl Routes {
         patterns(package).find_map(|pattern| self.refused.get(&pattern))
     }
 
-    fn add(&mut self, claim: &Claim, own: &OwnIndexes) {
+    fn add(&mut self, claim: &Claim, own: &OwnIndexes<'_>) {
+        let Some(claim) = &own.private_part(claim) else { return };
         if claim.ecosystem == Ecosystem::Node {
             return self.add_node(claim, own);
         }
@@ -51,7 +53,7 @@ impl Routes {
     }
 
     /// npm takes each package from one registry, so there is nothing to steer.
-    fn add_node(&mut self, claim: &Claim, own: &OwnIndexes) {
+    fn add_node(&mut self, claim: &Claim, own: &OwnIndexes<'_>) {
         let reason = reason(claim);
         for package in &claim.packages {
             match own.for_node(claim, package) {
@@ -63,26 +65,42 @@ impl Routes {
 }
 
 /// The indexes that the user's own settings define.
-pub(crate) struct OwnIndexes {
+pub(crate) struct OwnIndexes<'a> {
+    finder: &'a Finder<'a>,
+    /// The hosts of Python's and of Node's public index, each found when it is first needed.
+    public: [OnceCell<Option<String>>; 2],
     python: Vec<OwnIndex>,
     /// By `@scope`, and the default one under an empty name.
     node: BTreeMap<String, String>,
 }
 
-impl OwnIndexes {
-    pub fn read(finder: &Finder<'_>) -> Self {
+impl<'a> OwnIndexes<'a> {
+    pub fn read(finder: &'a Finder<'a>) -> Self {
         let host = finder.host;
         let (spec, config) = index::for_python(host);
         let node = finder.program("node");
         let node = index::registries(host, node.as_ref().map_or("/usr".as_ref(), |node| node.prefix()));
-        Self { python: index::defined(&spec, &config), node }
+        Self { finder, public: Default::default(), python: index::defined(&spec, &config), node }
     }
 
     pub fn meet(&self, claim: &Claim) -> bool {
+        let Some(claim) = &self.private_part(claim) else { return true };
         match claim.ecosystem {
             Ecosystem::Python => self.for_python(claim).is_some(),
             Ecosystem::Node => claim.packages.iter().all(|package| self.for_node(claim, package).is_some()),
         }
+    }
+
+    /// The claim without the public index, for which the user's own default stands. `None` if it names no other.
+    fn private_part(&self, claim: &Claim) -> Option<Claim> {
+        let public = &self.public[usize::from(claim.ecosystem == Ecosystem::Node)];
+        let is_public =
+            |host| *public.get_or_init(|| public_index::host(self.finder, claim.ecosystem)) == Some(host);
+        let mut claim = claim.clone();
+        claim
+            .indexes
+            .retain(|index| !index.address.as_deref().and_then(public_index::host_of).is_some_and(is_public));
+        (!claim.indexes.is_empty()).then_some(claim)
     }
 
     /// One address or more, or else `None`.

@@ -23,7 +23,7 @@ pub(crate) const PINNED: &str = "uv==0.13.15";
 const PROJECT: &str = "/skillcell/pinned/pyproject.toml";
 
 /// Starts pip for a Python with `-IS`. A `.pth` file, as an editable install leaves one, would let it import from a project.
-const PIP: &str = "
+pub(super) const PIP: &str = "
 import runpy, site, sys
 sys.path += [site.getusersitepackages(), *site.getsitepackages()]
 runpy.run_module('pip', run_name='__main__', alter_sys=True)

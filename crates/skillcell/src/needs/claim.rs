@@ -9,20 +9,11 @@ use reqwest::Url;
 use serde::{Deserialize, Serialize};
 
 use super::{Ecosystem, normal_python_name};
-use crate::text::{hash, some_of, without_credentials};
+use crate::text::{some_of, without_credentials};
 
 /// In place of a package's name: every package. After `@scope/`: every package of that scope.
 pub(crate) const ANY: &str = "*";
 
-/// The public registries that pip and uv, and npm and Yarn, use by default. Each is the [`hash`] of a host name, as
-/// skillcell itself names no registry.
-const PUBLIC_HOSTS: [&str; 5] = [
-    "a4aa2ac280bb8d1a0ce7a1be5a7bfb10",
-    "d6d7019ca9fcbf07c769e445342515ef",
-    "0dc11026ac75c015aaa1deafff4a7a54",
-    "fd0c6a9279196963adad509f0c8df13a",
-    "70bb4000cd2fab03af01fed086c6bf3c",
-];
 const MAX_CHARS: usize = 500;
 
 /// A package index, as a skill refers to it.
@@ -44,7 +35,7 @@ pub(crate) enum Binding {
     Extra,
 }
 
-/// A statement that some packages come from an index other than the public one.
+/// A statement that some packages come from certain indexes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Claim {
     pub ecosystem: Ecosystem,
@@ -75,13 +66,9 @@ impl Index {
         Self::new(name, Some(address))
     }
 
-    /// Whether it is the ecosystem's default, for which the user's own default index stands.
-    fn is_public(&self) -> bool {
-        let Some(address) = &self.address else {
-            return self.name.as_ref().is_some_and(|name| name.eq_ignore_ascii_case("pypi"));
-        };
-        Url::parse(address)
-            .is_ok_and(|url| url.host_str().is_some_and(|host| PUBLIC_HOSTS.contains(&&*hash(host))))
+    /// Poetry knows the public index by a name alone. An address is judged where the installers can be asked.
+    fn is_named_as_public(&self) -> bool {
+        self.address.is_none() && self.name.as_ref().is_some_and(|name| name.eq_ignore_ascii_case("pypi"))
     }
 
     fn label(&self) -> String {
@@ -93,7 +80,7 @@ impl Index {
 }
 
 impl Claim {
-    /// `None` if it would say nothing, as when the only index is the public one.
+    /// `None` if it would say nothing.
     pub(super) fn new<'a>(
         ecosystem: Ecosystem,
         packages: impl IntoIterator<Item = &'a str>,
@@ -105,7 +92,7 @@ impl Claim {
             Ecosystem::Node => name.to_owned(),
         };
         let packages: BTreeSet<String> = packages.into_iter().map(normal).collect();
-        indexes.retain(|index| !index.is_public());
+        indexes.retain(|index| !index.is_named_as_public());
         let is_empty = packages.is_empty() || indexes.is_empty();
         (!is_empty).then_some(Self { ecosystem, packages, indexes, binding, source: String::new() })
     }

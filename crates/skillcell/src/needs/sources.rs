@@ -77,9 +77,13 @@ pub(super) fn in_npm_lock(lock: &Value) -> Vec<Claim> {
     pinned(Ecosystem::Node, unchecked.filter_map(|package| package["resolved"].as_str()).flat_map(tarballs))
 }
 
-/// For the lock files of Bun, Yarn and pnpm, of which only the versions are used.
+/// For the lock files of Bun, Yarn and pnpm, of which only the versions are used. Yarn has a public registry of its own,
+/// so in its file the one that has the packages with no scope counts as public.
 pub(super) fn in_other_node_lock(text: &str) -> Vec<Claim> {
-    pinned(Ecosystem::Node, tarballs(text))
+    let is_yarns = text.contains("\n  resolved ");
+    let unscoped = tarballs(text).find(|(_, package)| is_yarns && !package.starts_with('@'));
+    let public = unscoped.map(|(index, _)| index);
+    pinned(Ecosystem::Node, tarballs(text).filter(|(index, _)| Some(index) != public.as_ref()))
 }
 
 /// The registry and the package of each address of a tarball in `text`.

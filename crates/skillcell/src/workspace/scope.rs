@@ -115,7 +115,9 @@ impl Scope {
 
 /// Those in the same repository, the nearest first.
 fn folders_above(root: &Path) -> Vec<Folder> {
-    let top = root.ancestors().position(|folder| folder.join(".git").exists());
+    let top = root
+        .ancestors()
+        .position(|folder| folder.join(".git/HEAD").exists() || folder.join(".git").is_file());
     root.ancestors().skip(1).take(top.unwrap_or(0)).filter_map(|above| Folder::open(above).ok()).collect()
 }
 

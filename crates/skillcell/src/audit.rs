@@ -7,6 +7,8 @@ use skillcell_sandbox::Masks;
 
 use crate::error::{Error, Result};
 use crate::runtime::Runtime;
+use crate::store::{EventRow, PAGE_BYTES};
+use crate::task::blocking;
 
 /// Longer texts and lists are cut, so that a caller cannot fill the disk through its arguments.
 const MAX_CHARACTERS: usize = 4000;
@@ -163,17 +165,26 @@ fn tidy(value: &mut Value, masks: &Masks) {
     }
 }
 
+fn parse(EventRow { event, hash, .. }: EventRow) -> Result<AuditEvent> {
+    match serde_json::from_str(&event) {
+        Ok(event) => Ok(AuditEvent { hash, ..event }),
+        Err(cause) => Err(Error {
+            hint: Some("Run `skillcell log --verify`.".into()),
+            ..Error::storage("the audit trail".as_ref(), cause)
+        }),
+    }
+}
+
 impl Runtime {
     /// The events that match, the oldest first.
     pub async fn audit_events(&self, filter: AuditFilter) -> Result<Vec<AuditEvent>> {
-        let read = |(text, hash): (String, String)| match serde_json::from_str(&text) {
-            Ok(event) => Ok(AuditEvent { hash, ..event }),
-            Err(cause) => Err(Error {
-                hint: Some("Run `skillcell log --verify`.".into()),
-                ..Error::storage("the audit trail".as_ref(), cause)
-            }),
-        };
-        self.store.events(filter).await?.into_iter().rev().map(read).collect()
+        self.store.events(filter, i64::MAX).await?.0.into_iter().rev().map(parse).collect()
+    }
+
+    /// The latest events that match and fit in a page, the latest first, and whether their size ended the page.
+    pub(crate) async fn audit_page(&self, filter: AuditFilter) -> Result<(Vec<AuditEvent>, bool)> {
+        let (rows, is_cut) = self.store.events(filter, PAGE_BYTES / 2).await?;
+        Ok((blocking(move || rows.into_iter().map(parse).collect::<Result<_>>()).await?, is_cut))
     }
 
     /// Works every hash out again.

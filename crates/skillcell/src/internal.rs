@@ -4,6 +4,7 @@ pub use skillcell_format::{MAX_SKILL_BYTES, standard_name};
 #[cfg(target_os = "linux")]
 pub use skillcell_sandbox::fork_early;
 
+pub use crate::json::count_json_values;
 pub use crate::page::media_type;
 pub use crate::run::{News, Run};
 pub use crate::service::*;

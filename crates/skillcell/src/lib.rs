@@ -45,6 +45,7 @@ mod host;
 mod install;
 #[doc(hidden)]
 pub mod internal;
+mod json;
 mod lease;
 mod needs;
 mod page;

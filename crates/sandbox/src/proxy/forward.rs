@@ -13,14 +13,17 @@ use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncBufReadExt, BufReader, copy_bidirectional};
 use tokio::sync::{Mutex, OwnedSemaphorePermit};
+use tokio_util::sync::DropGuard;
 
 use super::route::{Connection, Use, Way};
 use super::rule::Target;
 use super::swap::{self, BoundSecret};
-use super::{Body, Fate, Run};
+use super::{BUFFER_BYTES, Body, Fate, MAX_SECRET_COPY_BYTES, Run};
 use crate::Stream;
 
 const TLS_HANDSHAKE: u8 = 0x16;
+/// The longest name that DNS has, with a final dot. Each host that is tried is recorded.
+const MAX_HOST_BYTES: usize = 254;
 const PER_HOP: [&str; 7] = [
     "connection",
     "keep-alive",
@@ -44,6 +47,8 @@ struct Upstream {
     to: (Target, Use),
     sender: SendRequest<Incoming>,
     way: Way,
+    /// Closes the connection, which could otherwise stay blocked on a host that does not read.
+    _open: DropGuard,
 }
 
 pub(super) fn pass(body: Incoming) -> Body {
@@ -76,14 +81,16 @@ impl Client {
         let client = Arc::new(self);
         let service = service_fn(move |request| client.clone().answer(request));
         let mut server = hyper::server::conn::http1::Builder::new();
-        server.half_close(true).preserve_header_case(true).auto_date_header(false).max_buf_size(128 << 10);
+        server.half_close(true).preserve_header_case(true).auto_date_header(false).max_buf_size(BUFFER_BYTES);
         let connection = server.serve_connection(TokioIo::new(stream), service).with_upgrades();
         Box::pin(async { _ = connection.await })
     }
 
     /// An error closes the connection with no reply.
     async fn answer(self: Arc<Self>, request: Request<Incoming>) -> io::Result<Response<Body>> {
-        let named = |port, purpose| Some((Target::of(request.uri().authority()?, port)?, purpose));
+        let authority =
+            request.uri().authority().filter(|authority| authority.host().len() <= MAX_HOST_BYTES);
+        let named = |port, purpose| Some((Target::of(authority?, port)?, purpose));
         let to = match (request.method() == Method::CONNECT, &self.fixed, request.uri().scheme_str()) {
             (true, None, _) => named(443, Use::Tunnel),
             (false, Some(fixed), _) => Some(fixed.clone()),
@@ -183,15 +190,26 @@ impl Client {
         self.run.proxy.secrets.iter().filter(is_bound).collect()
     }
 
+    /// A request holds the secrets that were put into it, and may have its own copy of every mask.
+    fn reserve_copies(&self, added: usize) -> io::Result<OwnedSemaphorePermit> {
+        let masked: usize = self.run.proxy.secrets.iter().map(|secret| secret.value.len()).sum();
+        // A mask has up to seven forms, some of them longer than its value.
+        let bytes = u32::try_from((added + masked) * 8).unwrap_or(u32::MAX).min(MAX_SECRET_COPY_BYTES as u32);
+        let reserved = self.run.secret_copies.clone().try_acquire_many_owned(bytes);
+        reserved.map_err(|_| io::Error::other("too many requests with long secrets are under way"))
+    }
+
     async fn start(&self, Connection { stream, way }: Connection, to: (Target, Use)) -> io::Result<Upstream> {
         let mut client = hyper::client::conn::http1::Builder::new();
         let (sender, connection) = client
             .preserve_header_case(true)
+            .max_buf_size(BUFFER_BYTES)
             .handshake(TokioIo::new(stream))
             .await
             .map_err(io::Error::other)?;
-        self.run.spawn(connection.with_upgrades());
-        Ok(Upstream { to, sender, way })
+        let closed = self.run.ended.child_token();
+        tokio::spawn(closed.clone().run_until_cancelled_owned(connection.with_upgrades()));
+        Ok(Upstream { to, sender, way, _open: closed.drop_guard() })
     }
 
     /// The last request's, if it is still open and goes to the same place.
@@ -236,7 +254,7 @@ impl Client {
         head.uri = path.parse().map_err(io::Error::other)?;
 
         let secrets = self.secrets_for(&target, &upstream.way);
-        let mut masks = self.run.proxy.masks.clone();
+        let (mut masks, mut copies) = (self.run.proxy.masks.clone(), None);
         if !secrets.is_empty() {
             head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
             if purpose == Use::Http && upstream.way != (Way::Direct { is_loopback: true }) {
@@ -245,7 +263,8 @@ impl Client {
                     "secrets were not put into its requests, because they were not encrypted; use https",
                 );
             } else if names_target && head.method != Method::TRACE {
-                swap::into_request(&mut head, &secrets, &mut masks)?;
+                let added = swap::into_request(&mut head, &secrets, &mut masks)?;
+                copies = Some(self.reserve_copies(added)?);
                 if secrets.iter().any(|secret| head.uri.path().contains(&secret.placeholder)) {
                     self.run.proxy.remark(
                         &target,
@@ -287,6 +306,6 @@ impl Client {
                 copy_bidirectional(&mut TokioIo::new(inner), &mut TokioIo::new(outer)).await
             });
         }
-        Ok(if is_masked { swap::out_of_reply(reply, &masks, is_head)? } else { reply.map(pass) })
+        Ok(if is_masked { swap::out_of_reply(reply, &masks, is_head, copies)? } else { reply.map(pass) })
     }
 }

@@ -31,6 +31,12 @@ type Body = http_body_util::combinators::BoxBody<bytes::Bytes, io::Error>;
 
 /// Further connections wait.
 const MAX_CONNECTIONS: usize = 128;
+/// For each side of a connection. It is also the most that the head of a request or a reply can have.
+const BUFFER_BYTES: usize = 64 << 10;
+/// Names that are being resolved at once. Further ones wait.
+const MAX_LOOKUPS: usize = 32;
+/// For all the copies of secrets that requests under way have needed.
+const MAX_SECRET_COPY_BYTES: usize = 8 << 20;
 /// How many hosts one run can reach. Each is recorded.
 const MAX_REACHED: usize = 800;
 /// How many others are recorded.
@@ -113,7 +119,13 @@ impl Proxy {
 
     /// Never returns. Dropping it closes every connection.
     pub(crate) async fn serve(self: Arc<Self>, gateway: Box<dyn Gateway>) {
-        let run = Arc::new(Run { proxy: self, gateway, ended: CancellationToken::new() });
+        let run = Arc::new(Run {
+            proxy: self,
+            gateway,
+            lookups: Semaphore::new(MAX_LOOKUPS).into(),
+            secret_copies: Semaphore::new(MAX_SECRET_COPY_BYTES).into(),
+            ended: CancellationToken::new(),
+        });
         let (_guard, permits) = (run.ended.clone().drop_guard(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
         while let Ok(permit) = permits.clone().acquire_owned().await {
             match run.gateway.accept().await {
@@ -173,6 +185,8 @@ impl Proxy {
 struct Run {
     proxy: Arc<Proxy>,
     gateway: Box<dyn Gateway>,
+    lookups: Arc<Semaphore>,
+    secret_copies: Arc<Semaphore>,
     ended: CancellationToken,
 }
 

@@ -1,7 +1,7 @@
 //! Gets a connection to a target: checked and direct, through the company's proxy, or back into the sandbox.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use http_body_util::Empty;
@@ -10,11 +10,12 @@ use hyper::{Request, Uri};
 use hyper_util::client::proxy::matcher::Intercept;
 use hyper_util::rt::TokioIo;
 use tokio::net::{TcpStream, lookup_host};
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::rule::{self, Block, Target};
-use super::{Fate, Run};
+use super::{BUFFER_BYTES, Fate, Run};
 use crate::{PROXY_PORT, Stream};
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -22,6 +23,8 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const RESOLVER_PATIENCE: Duration = Duration::from_secs(2);
 /// How long one address gets before the next is tried as well.
 const HEAD_START: Duration = Duration::from_millis(250);
+/// Of each family. Each that is tried holds a socket.
+const MAX_ADDRESSES: usize = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Use {
@@ -102,9 +105,9 @@ impl Run {
         if !rule::may_resolve(&self.proxy.hosts, target) {
             return Err(Fate::Blocked(Block::Ungranted));
         }
-        let lookup = async {
-            lookup_host((target.name(), 0)).await.map(|found| found.map(|place| place.ip()).collect())
-        };
+        // Outside the resolver's time, or a script could make its lookups look unanswered and so go unchecked.
+        let permit = self.lookups.clone().acquire_owned().await.map_err(io::Error::other)?;
+        let lookup = look_up(target.name(), permit);
         match has_company {
             true => {
                 Ok(timeout(RESOLVER_PATIENCE, lookup).await.ok().and_then(Result::ok).unwrap_or_default())
@@ -132,8 +135,11 @@ impl Run {
         if purpose == Use::Http {
             return Ok(Connection { stream, way: Way::Relayed(credential) });
         }
-        let (mut sender, connection) =
-            hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
+        let (mut sender, connection) = hyper::client::conn::http1::Builder::new()
+            .max_buf_size(BUFFER_BYTES)
+            .handshake(TokioIo::new(stream))
+            .await
+            .map_err(io::Error::other)?;
         self.spawn(connection.with_upgrades());
         let request = Request::connect(target.to_string()).header(HOST, target.to_string());
         let request = credential
@@ -149,8 +155,24 @@ impl Run {
     }
 }
 
+/// A lookup cannot be cancelled, so it gets a thread of its own and none of those that all runs share.
+async fn look_up(name: String, permit: OwnedSemaphorePermit) -> io::Result<Vec<IpAddr>> {
+    let (sender, answer) = oneshot::channel();
+    std::thread::Builder::new().spawn(move || {
+        _ = sender.send((name, 0).to_socket_addrs());
+        drop(permit);
+    })?;
+    Ok(answer.await.map_err(io::Error::other)??.map(|place| place.ip()).collect())
+}
+
 /// The first address to answer, so that a broken route for one family costs little.
-async fn first_of(addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
+async fn first_of(mut addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
+    let mut counts = [0; 2];
+    addresses.retain(|address| {
+        let count = &mut counts[usize::from(address.is_ipv6())];
+        *count += 1;
+        *count <= MAX_ADDRESSES
+    });
     let (mut ahead, mut attempts) = (addresses.into_iter(), JoinSet::new());
     let mut failure = io::Error::other("its name has no address");
     loop {

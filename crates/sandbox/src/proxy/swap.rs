@@ -13,13 +13,16 @@ use hyper::header::{self, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{Response, StatusCode};
 use percent_encoding::percent_encode;
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::{Body, HostRule};
 use crate::Masks;
 use crate::mask::{Masker, RESERVED};
 
-/// The most that a request's head could grow to.
-const MAX_SWAPPED_BYTES: usize = 2 << 20;
+/// The most that secrets can add to a request's head, and that a reply's head can grow to.
+const MAX_SWAPPED_BYTES: usize = 256 << 10;
+/// How much is masked at a time, as a placeholder can be fifty times as long as its secret.
+const PIECE_BYTES: usize = 4096;
 
 /// A secret that stays outside the sandbox.
 pub struct BoundSecret {
@@ -29,12 +32,13 @@ pub struct BoundSecret {
     pub hosts: Vec<HostRule>,
 }
 
-/// Adds to `masks` any new form that a secret takes. Fails if one cannot be in a header.
+/// Adds to `masks` any new form that a secret takes. Fails if one cannot be in a header. Returns about how
+/// many bytes were put in.
 pub(super) fn into_request(
     request: &mut Parts,
     secrets: &[&BoundSecret],
     masks: &mut Masks,
-) -> io::Result<()> {
+) -> io::Result<usize> {
     let (mut plain, mut escaped) = (Masks::default(), Masks::default());
     for BoundSecret { placeholder, value, .. } in secrets {
         plain.add_exactly(placeholder.as_bytes(), value.as_bytes());
@@ -43,21 +47,28 @@ pub(super) fn into_request(
             percent_encode(value.as_bytes(), RESERVED).to_string().as_bytes(),
         );
     }
-    let given = request.headers.values().map(HeaderValue::len).sum::<usize>()
-        + request.uri.query().map_or(0, str::len);
-    if secrets.iter().any(|secret| given / secret.placeholder.len() * secret.value.len() > MAX_SWAPPED_BYTES)
-    {
-        return Err(io::Error::other("the request's headers are too large to put so long a secret into"));
-    }
+    let mut added = 0;
+    let mut count = |text: &[u8]| {
+        let text = String::from_utf8_lossy(text);
+        for secret in secrets {
+            added += text.matches(&secret.placeholder).count() * secret.value.len();
+        }
+        if added > MAX_SWAPPED_BYTES {
+            return Err(io::Error::other("the request's headers are too large to put so long a secret into"));
+        }
+        Ok(())
+    };
     for value in request.headers.values_mut() {
         let basic = value
             .to_str()
             .ok()
             .and_then(|text| text.split_once(' '))
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"));
-        let swapped = match basic
-            .and_then(|(_, token)| Some((token.trim(), BASE64_STANDARD.decode(token.trim()).ok()?)))
-        {
+        let basic =
+            basic.and_then(|(_, token)| Some((token.trim(), BASE64_STANDARD.decode(token.trim()).ok()?)));
+        count(basic.as_ref().map_or(&[], |(_, pair)| pair))?;
+        count(value.as_bytes())?;
+        let swapped = match basic {
             Some((token, pair)) if plain.bytes(&pair) != pair => {
                 let real = BASE64_STANDARD.encode(plain.bytes(&pair));
                 masks.add(real.trim_end_matches('='), token.trim_end_matches('='));
@@ -69,10 +80,11 @@ pub(super) fn into_request(
             .map_err(|_| io::Error::other("a secret has a character that a header cannot hold"))?;
     }
     if let Some(query) = request.uri.query() {
+        count(query.as_bytes())?;
         request.uri =
             format!("{}?{}", request.uri.path(), escaped.text(query)).parse().map_err(io::Error::other)?;
     }
-    Ok(())
+    Ok(added)
 }
 
 /// A reply in an encoding that we cannot read is refused, since it could hold a secret.
@@ -80,11 +92,17 @@ pub(super) fn out_of_reply(
     reply: Response<Incoming>,
     masks: &Masks,
     is_head: bool,
+    copies: Option<OwnedSemaphorePermit>,
 ) -> io::Result<Response<Body>> {
     let (mut head, body) = reply.into_parts();
     head.extensions.remove::<hyper::ext::ReasonPhrase>();
+    let mut bytes = 0;
     for value in head.headers.values_mut() {
         *value = HeaderValue::from_bytes(&masks.bytes(value.as_bytes())).map_err(io::Error::other)?;
+        bytes += value.len();
+        if bytes > MAX_SWAPPED_BYTES {
+            return Err(io::Error::other("its reply's headers are too large once the secrets are taken out"));
+        }
     }
     if is_head
         || matches!(
@@ -113,7 +131,15 @@ pub(super) fn out_of_reply(
     };
     Ok(Response::from_parts(
         head,
-        Masked { body, gzip, ahead: Bytes::new(), masker: Some(masks.stream()) }.boxed(),
+        Masked {
+            body,
+            gzip,
+            ahead: Bytes::new(),
+            decoded: Bytes::new(),
+            masker: Some(masks.stream()),
+            _copies: copies,
+        }
+        .boxed(),
     ))
 }
 
@@ -122,8 +148,11 @@ struct Masked {
     gzip: Option<MultiGzDecoder<Vec<u8>>>,
     /// What has come and is not decoded yet.
     ahead: Bytes,
+    /// What is not masked yet.
+    decoded: Bytes,
     /// `None` after the end.
     masker: Option<Masker>,
+    _copies: Option<OwnedSemaphorePermit>,
 }
 
 impl hyper::body::Body for Masked {
@@ -131,9 +160,12 @@ impl hyper::body::Body for Masked {
     type Error = io::Error;
 
     fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        let Self { body, gzip, ahead, masker: slot } = self.get_mut();
+        let Self { body, gzip, ahead, decoded, masker: slot, .. } = self.get_mut();
         while let Some(masker) = slot {
             let masked = match gzip {
+                _ if !decoded.is_empty() => {
+                    masker.push(&decoded.split_to(decoded.len().min(PIECE_BYTES)), false)
+                }
                 _ if ahead.is_empty() => match ready!(Pin::new(&mut *body).poll_frame(context)) {
                     // Trailers are dropped.
                     Some(frame) => {
@@ -144,11 +176,15 @@ impl hyper::body::Body for Masked {
                 },
                 // A little at a time, as it can grow a thousandfold.
                 Some(gzip) => {
-                    gzip.write_all(&ahead.split_to(ahead.len().min(1024)))?;
+                    gzip.write_all(&ahead.split_to(ahead.len().min(64)))?;
                     gzip.flush()?;
-                    masker.push(&std::mem::take(gzip.get_mut()), false)
+                    *decoded = std::mem::take(gzip.get_mut()).into();
+                    continue;
                 }
-                None => masker.push(&std::mem::take(ahead), false),
+                None => {
+                    *decoded = std::mem::take(ahead);
+                    continue;
+                }
             };
             if !masked.is_empty() {
                 return Poll::Ready(Some(Ok(Frame::data(masked.into()))));

@@ -1,8 +1,10 @@
 //! Certificates: those that the user trusts, and an authority that only one sandbox does.
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::{
@@ -50,7 +52,8 @@ impl Roots {
     /// As PEM, with the authority's own if there is one.
     pub(super) fn bundle(&self, authority: Option<&Authority>) -> String {
         let mut text = String::new();
-        for certificate in authority.map(|authority| authority.0.der()).into_iter().chain(&self.certificates)
+        for certificate in
+            authority.map(|authority| authority.issuer.der()).into_iter().chain(&self.certificates)
         {
             text += "-----BEGIN CERTIFICATE-----\n";
             certificate.chunks(48).for_each(|line| text.extend([&BASE64_STANDARD.encode(line), "\n"]));
@@ -61,7 +64,11 @@ impl Roots {
 }
 
 /// Made for one run. Its key is never written anywhere.
-pub(super) struct Authority(CertifiedIssuer<'static, KeyPair>);
+pub(super) struct Authority {
+    issuer: CertifiedIssuer<'static, KeyPair>,
+    /// One certificate for each host that was reached, however many connections go there.
+    issued: Mutex<HashMap<String, Arc<ServerConfig>>>,
+}
 
 impl Authority {
     pub(super) fn new() -> Result<Self, rcgen::Error> {
@@ -69,13 +76,17 @@ impl Authority {
         params.distinguished_name.push(DnType::CommonName, "skillcell sandbox");
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        CertifiedIssuer::self_signed(params, KeyPair::generate()?).map(Self)
+        CertifiedIssuer::self_signed(params, KeyPair::generate()?)
+            .map(|issuer| Self { issuer, issued: Mutex::default() })
     }
 
     /// Answers the sandbox as the host `name`.
     pub(super) async fn accept(&self, name: String, stream: Stream) -> io::Result<Stream> {
-        let config = self.config(name).map_err(io::Error::other)?;
-        Ok(Box::new(TlsAcceptor::from(Arc::new(config)).accept(stream).await?))
+        let config = match crate::locked(&self.issued).entry(name.clone()) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(new) => new.insert(self.config(name).map_err(io::Error::other)?.into()).clone(),
+        };
+        Ok(Box::new(TlsAcceptor::from(config).accept(stream).await?))
     }
 
     fn config(&self, name: String) -> Result<ServerConfig, Box<dyn std::error::Error + Send + Sync>> {
@@ -85,13 +96,14 @@ impl Authority {
         params.use_authority_key_identifier_extension = true;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        let chain = vec![params.signed_by(&key, &self.0)?.der().clone()];
+        let chain = vec![params.signed_by(&key, &self.issuer)?.der().clone()];
         let versions = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
             .with_safe_default_protocol_versions()?;
         let mut config = versions
             .with_no_client_auth()
             .with_single_cert(chain, PrivatePkcs8KeyDer::from(key.serialize_der()).into())?;
         config.alpn_protocols = vec![HTTP_1.into()];
+        config.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
         Ok(config)
     }
 }

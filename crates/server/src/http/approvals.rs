@@ -9,7 +9,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::body::Given;
 use super::fault::{Reply, wrong};
-use super::paging::{Paging, list};
+use super::paging::{Paging, foreign_cursor, list};
 
 list!(Requests, pending: PendingRequest);
 list!(Grants, grants: Grant);
@@ -22,7 +22,9 @@ pub(super) async fn list_requests(
     Extension(caller): Extension<Caller>,
     Query(paging): Query<Paging>,
 ) -> Reply<Json<Requests>> {
-    paging.of(caller.approvals().await?.pending, |pending| pending.request_id.clone()).map(Requests::page)
+    let after = String::from_utf8_lossy(&paging.after()?.unwrap_or_default()).into_owned();
+    let (pending, next) = caller.pending_requests(after, paging.limit()).await?;
+    Ok(Requests::page((pending, next.map(hex::encode))))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -96,11 +98,10 @@ pub(super) async fn list_grants(
     Extension(caller): Extension<Caller>,
     Query(paging): Query<Paging>,
 ) -> Reply<Json<Grants>> {
-    paging
-        .of(caller.approvals().await?.grants, |grant| {
-            format!("{:?}", (&grant.skill_name, &grant.digest, &grant.place))
-        })
-        .map(Grants::page)
+    let after =
+        paging.after()?.map(|key| serde_json::from_slice(&key)).transpose().map_err(|_| foreign_cursor())?;
+    let (grants, next) = caller.grants(after.unwrap_or_default(), paging.limit()).await?;
+    Ok(Grants::page((grants, next.map(|key| hex::encode(serde_json::json!(key).to_string())))))
 }
 
 #[derive(Deserialize, ToSchema)]

@@ -1,31 +1,33 @@
 //! What every request passes first: its host and origin, its token, and its tenant's share of the server.
 
+use std::mem::take;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
 use axum::extract::{MatchedPath, Request, State};
 use axum::http::uri::Authority;
-use axum::http::{HeaderValue, StatusCode, header};
+use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use skillcell::internal::{Role, Token};
 use skillcell::{Error, ErrorCode};
-use tokio::sync::Semaphore;
 
+use super::admission::Admission;
+use super::body::{MAX_BODY_BYTES, MAX_SETTINGS_BYTES, read_json};
 use super::fault::{Fault, Reply, wrong};
+use super::outgoing::Outgoing;
 use super::{App, Options};
-
-/// Of one tenant, at once.
-const MAX_REQUESTS: usize = 256;
 
 pub(super) async fn guard(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
     let (started, method, mut token) = (Instant::now(), request.method().clone(), None);
     let route = request.extensions().get::<MatchedPath>().map_or("other", MatchedPath::as_str).to_owned();
-    let mut response = admit(&app, &route, request, next, &mut token).await.into_response();
+    let mut outgoing = Outgoing { redactor: app.service.redactor(), admission: None };
+    let mut response = admit(&app, &route, request, next, &mut token, &mut outgoing).await.into_response();
     if route != "/mcp" {
         response = as_json(response).await;
     }
+    response = outgoing.send(response).await;
     response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
     let (status, time) = (response.status().as_u16(), started.elapsed());
@@ -43,11 +45,13 @@ async fn admit(
     mut request: Request,
     next: Next,
     token: &mut Option<Token>,
+    outgoing: &mut Outgoing,
 ) -> Reply<Response> {
     let headers = request.headers();
     let text = |name| headers.get(name).map(|value: &HeaderValue| value.to_str().unwrap_or_default());
     check_names(&app.options, text(header::HOST).unwrap_or_default(), text(header::ORIGIN))?;
     if matches!(route, "/healthz" | "/openapi.json") {
+        outgoing.redactor = None;
         return Ok(next.run(request).await);
     }
     let bearer = text(header::AUTHORIZATION)
@@ -59,29 +63,51 @@ async fn admit(
     if route != "/metrics" {
         caller.require(Role::Run)?;
     }
-    let share = app
-        .shares
-        .lock()
-        .await
-        .entry(caller.token.tenant.clone())
-        .or_insert_with(|| Semaphore::new(MAX_REQUESTS).into())
-        .clone();
-    let busy = |_| {
-        Error::new(ErrorCode::Overloaded, "The tenant has too many requests under way.", "Try again shortly.")
-    };
-    let permit = share.try_acquire_owned().map_err(busy)?;
-    let is_tool = route == "/mcp" || route.starts_with("/v1/tools");
-    let is_change = !request.method().is_safe() && !is_tool;
+    let admission = app.admissions.admit(&caller, &request)?;
+    outgoing.admission = Some(admission.clone());
     request.extensions_mut().insert(caller);
-    let handled = async move { (next.run(request).await, permit).0 };
-    // A change is never left half made because its client went away.
-    if is_change {
-        tokio::spawn(handled).await.map_err(|_| {
-            Error::new(ErrorCode::Internal, "The request could not be finished.", "Tell the operator.").into()
-        })
-    } else {
-        Ok(handled.await)
+    request.extensions_mut().insert(admission.clone());
+    handle(Kind::of(request.method(), route), admission, request, next).await
+}
+
+/// How a route uses its tenant's share.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    /// It works from its start to its reply, in one of the tenant's turns.
+    Work,
+    /// It streams its body to disk, and takes a turn once all has come.
+    Upload,
+    /// It starts, waits for or cancels a run, which takes its own turn.
+    Run,
+    /// Likewise, and it is cancelled if its client goes away.
+    Tool,
+}
+
+impl Kind {
+    fn of(method: &Method, route: &str) -> Self {
+        match (method.as_str(), route) {
+            ("POST", "/v1/skills") | ("PUT", "/v1/sessions/{id}/files/{*path}") => Self::Upload,
+            (_, "/mcp" | "/v1/tools/{name}") => Self::Tool,
+            ("POST", "/v1/runs") | (_, "/v1/runs/{id}" | "/v1/runs/{id}/events") => Self::Run,
+            _ => Self::Work,
+        }
     }
+}
+
+async fn handle(kind: Kind, admission: Arc<Admission>, mut request: Request, next: Next) -> Reply<Response> {
+    if kind != Kind::Upload && matches!(*request.method(), Method::POST | Method::PUT) {
+        let most = if kind == Kind::Work { MAX_SETTINGS_BYTES } else { MAX_BODY_BYTES };
+        *request.body_mut() = read_json(take(request.body_mut()), most, &admission).await?.into();
+    }
+    if kind == Kind::Tool || kind == Kind::Run && request.method().is_safe() {
+        return Ok(next.run(request).await);
+    }
+    let turn = if kind == Kind::Work { Some(admission.share.turn().await) } else { None };
+    // A change is never left half made because its client went away, and work counts until it has ended.
+    let handled = tokio::spawn(async move { (next.run(request).await, turn, admission).0 });
+    handled.await.map_err(|_| {
+        Error::new(ErrorCode::Internal, "The request could not be finished.", "Tell the operator.").into()
+    })
 }
 
 /// A web page can reach a private address only under a name of its own, or with its origin.

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use axum::Extension;
 use axum::body::Body;
 use axum::extract::{Request, State};
+use axum::http::Method;
 use axum::response::Response;
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
@@ -16,7 +17,9 @@ use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::App;
-use super::body::MAX_BODY_BYTES;
+use super::admission::Admission;
+use super::body::{MAX_BODY_BYTES, checked, off_the_async_threads};
+use super::envelope::{Demand, demand};
 use super::fault::Reply;
 use crate::mcp::{Asking, Server};
 
@@ -24,6 +27,8 @@ use crate::mcp::{Asking, Server};
 const IDLE: Duration = Duration::from_secs(4 * 3600);
 
 const MAX_MCP_SESSIONS: usize = 256;
+/// What is reserved for a message whose reply can hold a whole file.
+const FILES_BYTES: usize = 40 << 20;
 
 /// One for each token, so that an MCP session is of no use with another.
 #[derive(Default)]
@@ -34,6 +39,19 @@ pub(super) struct Conversation {
     sessions: Arc<LocalSessionManager>,
     mcp: StreamableHttpService<Server, LocalSessionManager>,
     ended: CancellationToken,
+}
+
+impl Conversation {
+    async fn require_room(&self) -> skillcell::Result<()> {
+        if self.sessions.sessions.read().await.len() < MAX_MCP_SESSIONS {
+            return Ok(());
+        }
+        Err(Error::new(
+            ErrorCode::Overloaded,
+            "This token has too many MCP sessions.",
+            "End some, or wait until they expire.",
+        ))
+    }
 }
 
 impl Drop for Conversation {
@@ -56,15 +74,17 @@ impl Conversations {
             Ok(()) => Asking::Here,
         };
         let server = Server::new(runtime, caller.toolbox(), WAIT, asking);
-        let (sessions, ended, shared) =
-            (Arc::<LocalSessionManager>::default(), CancellationToken::new(), server.clone());
+        let mut sessions = LocalSessionManager::default();
+        // It would keep every reply for a minute, however large and many, in case its client asks for it again.
+        sessions.session_config.completed_cache_ttl = Duration::ZERO;
+        let (sessions, ended, shared) = (Arc::new(sessions), CancellationToken::new(), server.clone());
         // Host and Origin have been checked already.
         let config = StreamableHttpServerConfig::default()
             .disable_allowed_hosts()
             .with_legacy_session_mode(!has_replicas)
             .with_max_request_body_bytes(MAX_BODY_BYTES);
         let mcp = StreamableHttpService::new(
-            move || Ok(shared.clone()),
+            move || Ok(shared.for_new_client()),
             sessions.clone(),
             config.with_cancellation_token(ended.clone()),
         );
@@ -84,17 +104,25 @@ impl Conversations {
 pub(super) async fn mcp(
     State(app): State<Arc<App>>,
     Extension(caller): Extension<Caller>,
-    request: Request,
+    Extension(admission): Extension<Arc<Admission>>,
+    mut request: Request,
 ) -> Reply<Response> {
     let conversation = app.conversations.of(&caller, app.service.has_replicas()).await;
-    let is_new = ["mcp-session-id", "mcp-method"].iter().all(|name| !request.headers().contains_key(*name));
-    if is_new && conversation.sessions.sessions.read().await.len() >= MAX_MCP_SESSIONS {
-        return Err(Error::new(
-            ErrorCode::Overloaded,
-            "This token has too many MCP sessions.",
-            "End some, or wait until they expire.",
-        )
-        .into());
+    if request.method() == Method::POST {
+        let message = checked(std::mem::take(request.body_mut())).await?;
+        let demand = off_the_async_threads(message.len(), || demand(&message))?;
+        let may_be = |kind| demand.is_none_or(|demand| demand == kind);
+        if may_be(Demand::Files) {
+            admission.reserve(FILES_BYTES).await?;
+        }
+        if demand != Some(Demand::Waiting) {
+            // `rmcp` keeps a request's extensions until its handler has returned.
+            request.extensions_mut().insert(Arc::new(admission.share.turn().await));
+        }
+        if may_be(Demand::Session) && !request.headers().contains_key("mcp-session-id") {
+            conversation.require_room().await?;
+        }
+        *request.body_mut() = message.into();
     }
     Ok(conversation.mcp.handle(request).await.map(Body::new))
 }

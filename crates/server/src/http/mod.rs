@@ -1,11 +1,15 @@
 //! The HTTP API, and MCP over streamable HTTP.
 
+mod admission;
 mod approvals;
 mod body;
+mod connections;
+mod envelope;
 mod fault;
 mod guard;
 mod mcp;
 mod metrics;
+mod outgoing;
 mod paging;
 mod routes;
 mod runs;
@@ -14,19 +18,17 @@ mod skills;
 mod tenant;
 mod tools;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::GracefulShutdown;
-use hyper_util::service::TowerToHyperService;
 use skillcell::internal::Service;
 use skillcell::{Result, Runtime};
 use tokio::net::TcpListener;
-use tokio::sync::{Mutex, Semaphore};
 use tokio_util::sync::CancellationToken;
 
+use self::admission::Admissions;
+use self::connections::accept;
 use self::mcp::Conversations;
 use self::metrics::Metrics;
 
@@ -49,8 +51,7 @@ struct App {
     options: Options,
     metrics: Arc<Metrics>,
     conversations: Conversations,
-    /// By tenant.
-    shares: Mutex<HashMap<String, Arc<Semaphore>>>,
+    admissions: Admissions,
 }
 
 /// Serves until `stop` is cancelled. `ready` is given a private server's token. It needs a multi-threaded
@@ -72,7 +73,7 @@ pub async fn serve_http(
         options,
         metrics,
         conversations: Conversations::default(),
-        shares: Mutex::default(),
+        admissions: Admissions::default(),
     });
     let connections = GracefulShutdown::new();
     stop.run_until_cancelled(async {
@@ -95,26 +96,6 @@ pub async fn serve_http(
         () = end_streams => {}
     }
     Ok(())
-}
-
-async fn accept(listener: TcpListener, router: axum::Router, connections: &GracefulShutdown) {
-    let mut http = hyper::server::conn::http1::Builder::new();
-    // This also ends a connection that is idle. It is longer than load balancers keep one by default.
-    http.timer(TokioTimer::new()).header_read_timeout(Duration::from_secs(75));
-    loop {
-        match listener.accept().await {
-            Ok((stream, _)) => {
-                _ = stream.set_nodelay(true);
-                tokio::spawn(connections.watch(
-                    http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone())),
-                ));
-            }
-            Err(cause) => {
-                tracing::error!("cannot accept a connection: {cause}");
-                tokio::time::sleep(Duration::from_millis(100)).await;
-            }
-        }
-    }
 }
 
 async fn tidy(app: &App) {

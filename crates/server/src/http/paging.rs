@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::fault::{Reply, wrong};
+use super::fault::{Fault, Reply, wrong};
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -15,9 +15,18 @@ pub(super) struct Paging {
     limit: Option<u32>,
 }
 
+pub(super) fn foreign_cursor() -> Fault {
+    wrong("The cursor is not one of ours.")
+}
+
 impl Paging {
     pub fn limit(&self) -> u32 {
         self.limit.unwrap_or(100).clamp(1, 1000)
+    }
+
+    /// The key after which the page starts.
+    pub fn after(&self) -> Reply<Option<Vec<u8>>> {
+        self.cursor.as_ref().map(hex::decode).transpose().map_err(|_| foreign_cursor())
     }
 
     /// In the order of `key`. The cursor is a key, so an item that comes or goes meanwhile moves no other.
@@ -26,12 +35,7 @@ impl Paging {
         items: impl IntoIterator<Item = T>,
         key: impl Fn(&T) -> String,
     ) -> Reply<(Vec<T>, Option<String>)> {
-        let after = self
-            .cursor
-            .as_ref()
-            .map(hex::decode)
-            .transpose()
-            .map_err(|_| wrong("The cursor is not one of ours."))?;
+        let after = self.after()?;
         let keyed = items.into_iter().map(|item| (key(&item).into_bytes(), item));
         let mut keyed: Vec<_> =
             keyed.filter(|(key, _)| after.as_ref().is_none_or(|after| key > after)).collect();

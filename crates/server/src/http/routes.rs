@@ -1,6 +1,6 @@
 //! Every route, and the OpenAPI document that is generated from their handlers.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use axum::Router;
 use axum::http::header::CONTENT_TYPE;
@@ -55,9 +55,8 @@ impl Modify for Shared {
 }
 
 /// The descriptions are the library's own, which speak of `None`.
-fn document() -> String {
-    serde_json::json!(Api::openapi()).to_string().replace("`None`", "`null`")
-}
+static DOCUMENT: LazyLock<String> =
+    LazyLock::new(|| serde_json::json!(Api::openapi()).to_string().replace("`None`", "`null`"));
 
 pub(super) fn router(app: Arc<App>) -> Router {
     Router::new()
@@ -93,7 +92,7 @@ pub(super) fn router(app: Arc<App>) -> Router {
         .route("/mcp", any(mcp::mcp))
         .route("/metrics", get(metrics::metrics))
         .route("/healthz", get(metrics::health))
-        .route("/openapi.json", get(async || ([(CONTENT_TYPE, "application/json")], document())))
+        .route("/openapi.json", get(async || ([(CONTENT_TYPE, "application/json")], DOCUMENT.as_str())))
         .layer(axum::middleware::from_fn_with_state(app.clone(), guard::guard))
         .with_state(app)
 }

@@ -1,5 +1,6 @@
 //! `/v1/runs`.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{Path, Query};
@@ -14,6 +15,7 @@ use skillcell::{RunResult, RunStatus};
 use tokio::time::Instant;
 use utoipa::{IntoParams, ToSchema};
 
+use super::admission::Admission;
 use super::body::Given;
 use super::fault::{Reply, wrong};
 
@@ -71,13 +73,16 @@ async fn result(run: Run, deadline: Instant) -> Reply<Json<RunResult>> {
     params(("Idempotency-Key" = Option<String>, Header, description = "Once a run with this key has started, the same request returns that run")))]
 pub(super) async fn start_run(
     Extension(caller): Extension<Caller>,
+    Extension(admission): Extension<Arc<Admission>>,
     headers: HeaderMap,
     Given(mut arguments): Given<Map<String, Value>>,
 ) -> Reply<Json<RunResult>> {
     let given = arguments.remove("wait_seconds").filter(|seconds| !seconds.is_null());
     let deadline = deadline(given.map_or(Some(WAIT_SECONDS), |seconds| seconds.as_f64()))?;
     let key = headers.get("idempotency-key").filter(|key| !key.is_empty()).map(hex::encode);
-    result(caller.start_run(arguments, key).await?, deadline).await
+    let run = caller.start_run(arguments, key).await?;
+    admission.release();
+    result(run, deadline).await
 }
 
 /// A run's result so far

@@ -11,7 +11,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::body::Given;
 use super::fault::{Reply, wrong};
-use super::paging::{Paging, list};
+use super::paging::{Paging, foreign_cursor, list};
 
 list!(Secrets, secrets: SecretInfo);
 list!(Events, events: AuditEvent);
@@ -117,23 +117,18 @@ pub(super) async fn list_events(
     Query(given): Query<Filter>,
     Query(paging): Query<Paging>,
 ) -> Reply<Json<Events>> {
-    let before = paging
-        .cursor
-        .as_deref()
-        .map(str::parse)
-        .transpose()
-        .map_err(|_| wrong("The cursor is not one of ours."))?;
+    let before = paging.cursor.as_deref().map(str::parse).transpose().map_err(|_| foreign_cursor())?;
     let mut filter =
         before.into_iter().fold(AuditFilter::default().limit(paging.limit() + 1), AuditFilter::before);
     filter = given.skill.into_iter().fold(filter, AuditFilter::skill);
     filter = given.run_id.into_iter().fold(filter, AuditFilter::run);
     filter = given.kind.into_iter().fold(filter, AuditFilter::kind);
     filter = given.status.into_iter().fold(filter, AuditFilter::status);
-    let mut events = caller.audit_events(given.since.into_iter().fold(filter, AuditFilter::since)).await?;
-    events.reverse();
-    let has_more = events.len() > paging.limit() as usize;
+    let (mut events, is_cut) =
+        caller.audit_events(given.since.into_iter().fold(filter, AuditFilter::since)).await?;
+    let has_more = is_cut || events.len() > paging.limit() as usize;
     events.truncate(paging.limit() as usize);
-    let next = events.last().filter(|_| has_more).map(|event| event.seq.to_string());
+    let next = if has_more { events.last().map(|event| event.seq.to_string()) } else { None };
     Ok(Events::page((events, next)))
 }
 

@@ -19,6 +19,7 @@ use super::{Reply, wire};
 /// How long a question can be answered, as long as a pending request lasts.
 const LIFETIME: Duration = Duration::from_secs(REQUEST_SECONDS as u64);
 const MAX_OPEN_QUESTIONS: usize = 256;
+const MAX_OPEN_BYTES: usize = 32 << 20;
 /// The key of our one input request.
 const APPROVAL: &str = "approval";
 
@@ -42,13 +43,15 @@ pub(super) struct Calls {
     /// Questions that were sent as `input_required`, by their state. The state is only a random key, so a
     /// client can neither forge nor alter what it stands for, and removing it makes it single-use.
     issued: Mutex<HashMap<String, Issued>>,
-    /// Questions that a client is showing, by the pending request's id.
-    showing: Mutex<HashMap<String, Answered>>,
+    /// Questions that a client is showing, by the pending request's id, each with its weight.
+    showing: Mutex<HashMap<String, (Answered, usize)>>,
 }
 
 struct Issued {
-    call: (String, Value),
+    /// Stands for the call that raised it.
+    mark: String,
     question: Question,
+    weight: usize,
     at: Instant,
 }
 
@@ -109,7 +112,7 @@ impl Calls {
         if let Some(state) = &request.request_state {
             let issued = locked(&self.issued)
                 .remove(state)
-                .filter(|issued| issued.call == call && issued.at.elapsed() < LIFETIME);
+                .filter(|issued| issued.mark == mark_of(&call) && issued.at.elapsed() < LIFETIME);
             let question = match state.split_once('.') {
                 Some((run, mark)) if self.asking == Asking::Anywhere && mark == mark_of(&call) => {
                     question_after(&self.toolbox, run).await
@@ -143,10 +146,10 @@ impl Calls {
                 return complete(output);
             };
             if is_modern {
-                return self.issue(call.clone(), question);
+                return self.issue(mark_of(&call), question);
             }
             // The question stays open past our deadline, and its answer then serves the model's next call.
-            let mut answered = self.show(question, context);
+            let Some(mut answered) = self.show(question, context) else { return complete(output) };
             let waiting =
                 async { answered.wait_for(Option::is_some).await.ok().and_then(|answered| answered.clone()) };
             match tokio::time::timeout(self.wait.saturating_sub(started.elapsed()), waiting).await {
@@ -157,32 +160,39 @@ impl Calls {
         }
     }
 
-    fn issue(&self, call: (String, Value), question: Question) -> Reply<CallToolResponse> {
+    fn issue(&self, mark: String, question: Question) -> Reply<CallToolResponse> {
         let form = form(&question);
         let state = if self.asking == Asking::Anywhere {
-            format!("{}.{}", question.run_id(), mark_of(&call))
+            format!("{}.{mark}", question.run_id())
         } else {
-            self.remember(call, question)
+            self.remember(mark, question)
         };
         let requests = json!({ APPROVAL: {"method": "elicitation/create", "params": form} });
         wire(json!({"resultType": "input_required", "inputRequests": requests, "requestState": state}))
             .map(CallToolResponse::InputRequired)
     }
 
-    fn remember(&self, call: (String, Value), question: Question) -> String {
+    fn remember(&self, mark: String, question: Question) -> String {
         let (state, mut issued) = (uuid::Uuid::new_v4().simple().to_string(), locked(&self.issued));
-        if issued.len() == MAX_OPEN_QUESTIONS {
+        let weight = weight(&question);
+        while !issued.is_empty()
+            && issued.values().map(|issued| issued.weight).sum::<usize>() + weight > MAX_OPEN_BYTES
+        {
             let oldest = issued.values().map(|issued| issued.at).min();
             issued.retain(|_, issued| Some(issued.at) != oldest);
         }
-        issued.insert(state.clone(), Issued { call, question, at: Instant::now() });
+        issued.insert(state.clone(), Issued { mark, question, weight, at: Instant::now() });
         state
     }
 
-    /// Asks, unless the same question is being shown already.
-    fn show(&self, question: Question, context: &RequestContext<RoleServer>) -> Answered {
+    /// Asks, unless the same question is being shown already. `None` if too many others are.
+    fn show(&self, question: Question, context: &RequestContext<RoleServer>) -> Option<Answered> {
         let mut showing = locked(&self.showing);
-        showing.retain(|_, answered| answered.borrow().is_none());
+        showing.retain(|_, (answered, _)| answered.borrow().is_none());
+        let (weight, open) = (weight(&question), showing.values().map(|(_, weight)| weight).sum::<usize>());
+        if open > 0 && open + weight > MAX_OPEN_BYTES && !showing.contains_key(&question.request_id) {
+            return None;
+        }
         let start = || {
             let (sender, answered) = watch::channel(None);
             let (toolbox, peer, question) = (self.toolbox.clone(), context.peer.clone(), question.clone());
@@ -195,10 +205,16 @@ impl Calls {
                 .await;
                 sender.send_replace(Some(toolbox.answer(&question, answer(&json!(response))).await));
             });
-            answered
+            (answered, weight)
         };
-        showing.entry(question.request_id.clone()).or_insert_with(start).clone()
+        Some(showing.entry(question.request_id.clone()).or_insert_with(start).0.clone())
     }
+}
+
+/// About the memory that an open question holds, but never so little that their number has no bound.
+fn weight(question: &Question) -> usize {
+    let arguments: usize = question.request.args.iter().map(|word| word.len() + 56).sum();
+    (3 * arguments).max(MAX_OPEN_BYTES / MAX_OPEN_QUESTIONS)
 }
 
 /// Catches a state that is sent with another call by mistake.

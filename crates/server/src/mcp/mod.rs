@@ -6,6 +6,7 @@ mod skills;
 mod stdio;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use rmcp::model::*;
@@ -72,6 +73,8 @@ pub(crate) struct Server {
     runtime: Runtime,
     calls: Arc<Calls>,
     info: ServerConfig,
+    /// Whether its client is being told of changes to the catalog.
+    is_watching: Arc<AtomicBool>,
 }
 
 impl Server {
@@ -86,7 +89,12 @@ impl Server {
         let mut info = ServerConfig::default();
         info.capabilities = wire(capabilities).unwrap_or_default();
         info.server_info = Implementation::new("skillcell", env!("CARGO_PKG_VERSION"));
-        Self { runtime, calls, info }
+        Self { runtime, calls, info, is_watching: Arc::default() }
+    }
+
+    /// With the same tools and runs.
+    pub fn for_new_client(&self) -> Self {
+        Self { is_watching: Arc::default(), ..self.clone() }
     }
 
     pub fn toolbox(&self) -> &Toolbox {
@@ -177,6 +185,9 @@ impl ServerHandler for Server {
     }
 
     async fn on_initialized(&self, context: NotificationContext<RoleServer>) {
+        if self.is_watching.swap(true, Ordering::Relaxed) {
+            return;
+        }
         let (runtime, peer) = (self.runtime.clone(), context.peer);
         tokio::spawn(async move {
             let mut changes = Changes::since_now(&runtime).await;

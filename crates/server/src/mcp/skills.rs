@@ -13,6 +13,8 @@ use skillcell::{Catalog, Error, Runtime, Skill};
 use super::Reply;
 
 const PAGE: usize = 100;
+/// A page ends early once it has this much.
+const PAGE_BYTES: usize = 1 << 20;
 const MAX_RESOURCE_BYTES: u64 = 16 << 20;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'/');
 
@@ -55,8 +57,18 @@ fn page(
     };
     skills.retain(|skill| skill.id > after);
     skills.sort_by_key(|skill| &skill.id);
-    let next = skills.get(PAGE).map(|_| format!("after:{}", skills[PAGE - 1].id));
-    Ok(json!({key: skills.into_iter().take(PAGE).filter_map(item).collect::<Vec<_>>(), "nextCursor": next}))
+    let (mut items, mut bytes, mut next) = (Vec::new(), 0, None);
+    for (place, skill) in skills.iter().enumerate() {
+        if place == PAGE || bytes >= PAGE_BYTES {
+            next = Some(format!("after:{}", skills[place - 1].id));
+            break;
+        }
+        if let Some(item) = item(skill) {
+            bytes += item.to_string().len();
+            items.push(item);
+        }
+    }
+    Ok(json!({key: items, "nextCursor": next}))
 }
 
 /// A person chooses a prompt, so skills that are hidden from models are among them.
@@ -74,6 +86,9 @@ pub(super) async fn prompt(runtime: &Runtime, request: GetPromptRequestParams) -
         .map_err(|error| ErrorData::invalid_params(explain(&error), None))?;
     let task =
         request.arguments.as_ref().and_then(|arguments| arguments.get("task")?.as_str()).unwrap_or_default();
+    if skill.body.matches("$ARGUMENTS").count().saturating_mul(task.len()) > MAX_RESOURCE_BYTES as usize {
+        return Err(ErrorData::invalid_params("The prompt would be over 16 MiB. Give a shorter task.", None));
+    }
     let mut text = format!(
         "Follow the skill below. To read its files or run its scripts, use the skillcell tools with the skill_name `{}`.\n\n{}",
         request.name,
@@ -118,16 +133,31 @@ pub(super) async fn resource(runtime: Runtime, uri: String) -> Reply<Value> {
     if bytes.len() as u64 > MAX_RESOURCE_BYTES {
         return Err(ErrorData::invalid_params(format!("{uri} is over 16 MiB. Have a script read it."), None));
     }
+    super::blocking(move || contents(&uri, &path, &bytes)).await
+}
+
+fn contents(uri: &str, path: &str, bytes: &[u8]) -> Value {
     // A client checks the bytes against a digest, so only exact UTF-8 can go as text.
-    let content = match std::str::from_utf8(&bytes).ok().filter(|text| !text.contains('\0')) {
+    let content = match std::str::from_utf8(bytes).ok().filter(|text| suits_json(text)) {
         Some(text) => {
-            json!({"uri": uri, "mimeType": media_type(&path, true), "text": text})
+            json!({"uri": uri, "mimeType": media_type(path, true), "text": text})
         }
         None => {
-            json!({"uri": uri, "mimeType": media_type(&path, false), "blob": base64::prelude::BASE64_STANDARD.encode(&bytes)})
+            json!({"uri": uri, "mimeType": media_type(path, false), "blob": base64::prelude::BASE64_STANDARD.encode(bytes)})
         }
     };
-    Ok(json!({ "contents": [content] }))
+    json!({ "contents": [content] })
+}
+
+/// JSON takes up to six bytes for a control character, so a large file that is full of them goes in base64.
+fn suits_json(text: &str) -> bool {
+    let added = |byte| match byte {
+        b'"' | b'\\' | b'\n' | b'\r' | b'\t' => 1,
+        ..b' ' => 5,
+        _ => 0,
+    };
+    !text.contains('\0')
+        && (text.len() <= PAGE_BYTES || text.bytes().map(added).sum::<usize>() <= text.len() / 3)
 }
 
 fn entry(skill: &Skill) -> Result<Value, String> {

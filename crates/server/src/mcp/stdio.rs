@@ -10,6 +10,7 @@ use rmcp::model::{ClientJsonRpcMessage, ErrorCode, JsonRpcMessage, ServerJsonRpc
 use rmcp::transport::Transport;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use skillcell::internal::count_json_values;
 use tokio::sync::mpsc;
 
 const MAX_LINE_BYTES: usize = 16 << 20;
@@ -78,6 +79,13 @@ fn read(line: &[u8]) -> Result<ClientJsonRpcMessage, Option<Value>> {
         ));
     }
     let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii();
+    count_json_values(line).map_err(|error| {
+        complaint(
+            outer_id(line),
+            INVALID_REQUEST,
+            format!("too_large: {}", error.message.trim_end_matches('.')),
+        )
+    })?;
     let value: Value = serde_json::from_slice(line).map_err(|cause| {
         complaint(outer_id(line), PARSE_ERROR, format!("The line is not JSON: {cause}"))
             .filter(|_| !line.is_empty())

@@ -18,6 +18,7 @@ use crate::host::now;
 use crate::plan::Plan;
 use crate::runtime::Runtime;
 use crate::store::{GrantRow, Store};
+use crate::task::blocking;
 use crate::text::{nearest, quote};
 
 const ANYWHERE: &str = "anywhere";
@@ -53,12 +54,12 @@ impl fmt::Display for Scope<'_> {
 /// The grants for this digest that hold in the plan's workspace.
 pub(super) async fn in_force(store: &Store, plan: &Plan) -> Result<Vec<GrantRow>> {
     let digest = plan.bundle.as_ref().map(|bundle| bundle.snapshot.digest.to_string());
-    let (mut grants, scope) = (store.grants_for(digest.unwrap_or_default()).await?, Scope::of(plan));
-    // Any grant for a skill also holds in managed workspaces.
-    if !(plan.bundle.is_some() && matches!(scope, Scope::Managed)) {
-        grants.retain(|grant| grant.scope == ANYWHERE || grant.scope == scope.to_string());
-    }
-    Ok(grants)
+    let scopes = match Scope::of(plan) {
+        // Any grant for a skill also holds in managed workspaces.
+        Scope::Managed if plan.bundle.is_some() => None,
+        scope => Some((ANYWHERE.into(), scope.to_string())),
+    };
+    store.grants_for(digest.unwrap_or_default(), scopes).await
 }
 
 /// Whether there is a grant, and one for every package that the run installs.
@@ -145,6 +146,7 @@ impl Runtime {
         let scope =
             if place == GrantPlace::Anywhere { ANYWHERE.into() } else { Scope::of(&plan).to_string() };
         request.show_access(&access, &Access::default());
+        self.check_grant_size(&row(&request, scope.clone())).await?;
         self.record(
             AuditEventKind::Approved,
             [request.to_event(), json!({"scope": "always", "place": scope})],
@@ -208,7 +210,8 @@ impl Runtime {
         let catalog = self.catalog().await;
         let known = skill.and_then(|skill| catalog.find(skill).ok());
         // An identical copy elsewhere may have been approved under another id.
-        let digest = known.and_then(|skill| skill.digest()).map(|digest| digest.to_string());
+        let copy = known.cloned();
+        let digest = blocking(move || copy?.digest()).await.map(|digest| digest.to_string());
         let is_meant = |id: &str, name: &str, approved: &str| {
             id == wanted
                 || fold(name) == fold(wanted)
@@ -221,11 +224,11 @@ impl Runtime {
             .await?
             .into_iter()
             .partition(|grant| is_meant(&grant.skill_id, &grant.skill_name, &grant.digest));
-        let mut requests = self.store.requests().await?;
-        requests.retain(|pending| {
-            let grant = row(&pending.request, String::new());
+        let is_for_skill = |request: &ApprovalRequest| {
+            let grant = row(request, String::new());
             is_meant(&grant.skill_id, &grant.skill_name, &grant.digest)
-        });
+        };
+        let requests = self.store.request_ids(is_for_skill).await?;
         if skill.is_some() && known.is_none() && meant.is_empty() && requests.is_empty() {
             let hint =
                 nearest(wanted, others.iter().map(|grant| grant.skill_name.as_str()), "There are no grants.");
@@ -243,7 +246,7 @@ impl Runtime {
             &Masks::default(),
         )
         .await?;
-        self.store.remove_grants(meant, requests.into_iter().map(|pending| pending.id).collect()).await?;
+        self.store.remove_grants(meant, requests).await?;
         Ok(revoked)
     }
 }

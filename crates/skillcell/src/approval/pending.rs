@@ -72,6 +72,7 @@ impl Runtime {
                 self.store.approve_once(request_id.into()).await?
             }
             Answer::Always(reason) => {
+                self.check_grant_size(&row(&pending.request, pending.scope.clone())).await?;
                 record(
                     AuditEventKind::Approved,
                     json!({"scope": "always", "place": pending.scope, "reason": reason}),
@@ -91,8 +92,7 @@ impl Runtime {
     }
 
     async fn waiting(&self, id: &str) -> Result<RequestRow> {
-        let mut requests = self.store.requests().await?.into_iter();
-        requests.find(|row| row.id == id && !row.approved_once).ok_or_else(|| not_waiting(id))
+        self.store.waiting_request(id.into()).await?.ok_or_else(|| not_waiting(id))
     }
 }
 

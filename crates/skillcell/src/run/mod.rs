@@ -31,6 +31,7 @@ use crate::audit::AuditEventKind;
 use crate::error::{Error, Result};
 use crate::plan::{Action, Plan};
 use crate::runtime::Runtime;
+use crate::service::Share;
 use crate::text::new_id;
 
 impl Runtime {
@@ -78,11 +79,14 @@ impl Runtime {
         self.backend()?;
         // A tenant has a queue of its own, so that filling it keeps no other out.
         let _admitted = self.tenant.as_ref().map_or(&*self.queue, |tenant| &tenant.queue).admit()?;
+        let turn = Share::of(self).turn().await;
         let plan = Plan::new(self, what).await?;
+        drop(turn);
         self.room_for(&plan).await?;
         let mut result = RunResult::not_started(&plan, io.run_id.clone().unwrap_or_else(|| new_id("run")));
         let ruled = plan.bundle.iter().filter(|_| !matches!(plan.action, Action::Prepare));
         result.notes.splice(..0, ruled.flat_map(|bundle| idle_rules(bundle, &self.config.policy)));
+        self.limit_echoed_args(&mut result);
         io.publish(&result);
         let approver = io.approver.clone().or_else(|| self.approver.clone());
         let asked =

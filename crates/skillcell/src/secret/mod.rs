@@ -122,6 +122,7 @@ impl Runtime {
         }
         let replaced =
             stored.into_iter().find(|row| row.name == name && (row.skill == skill || row.skill.is_empty()));
+        self.check_secret_hosts(hosts.as_deref().unwrap_or_default())?;
         let hosts =
             host_rules(&hosts.unwrap_or_else(|| replaced.into_iter().flat_map(|row| row.hosts).collect()))?;
         if let Err(problem) = name::check(&name) {
@@ -261,7 +262,13 @@ impl Runtime {
 
     pub(crate) async fn open_secrets(&self, rows: Vec<SecretRow>) -> Result<Vec<Opened>> {
         let (mut opened, mut key) = (Vec::new(), None::<Key>);
-        for row in rows {
+        let (count, mut bytes) = (rows.len(), 0);
+        for listed in rows {
+            let message = format!("The secret `{}` has just been removed.", listed.name);
+            let removed = || Error::new(ErrorCode::SecretMissing, message, "Set it again.");
+            let row = self.store.sealed_secret(listed).await?.ok_or_else(removed)?;
+            bytes += row.sealed.len();
+            self.check_run_secrets(count, bytes)?;
             let key = match key.take().filter(|key| key.source == row.key_source) {
                 Some(known) => key.insert(known),
                 None => key.insert(Key::from(&self.host, &row.key_source).await?),

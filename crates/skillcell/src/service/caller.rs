@@ -5,9 +5,9 @@ use std::fs::File;
 
 use serde_json::{Map, Value, json};
 
-use super::{Role, Spool, TenantPolicy, Token};
+use super::{Role, Spool, TenantPolicy, Token, allowance};
 use crate::access::Access;
-use crate::approval::{Answer, ApprovalRequest, Approvals, Grant, GrantPlace, PendingRequest};
+use crate::approval::{Answer, ApprovalRequest, Grant, GrantPlace, PendingRequest};
 use crate::audit::{AuditEvent, AuditEventKind, AuditFilter, AuditVerification};
 use crate::error::{At, Error, ErrorCode, Result};
 use crate::resource::FileInfo;
@@ -15,6 +15,7 @@ use crate::run::Run;
 use crate::runtime::Runtime;
 use crate::secret::{Secret, SecretInfo};
 use crate::session::Session;
+use crate::task::blocking;
 use crate::text::{hash, new_id};
 use crate::tools::Toolbox;
 
@@ -86,8 +87,10 @@ impl Caller {
     /// before, it returns that run.
     pub async fn start_run(&self, mut arguments: Map<String, Value>, key: Option<String>) -> Result<Run> {
         arguments.sort_keys();
-        let key = key.map(|key| (hash(key), hash(Value::from(arguments.clone()).to_string())));
-        self.server()?.start(&self.runtime, crate::tools::run_request(&self.runtime, arguments)?, key).await
+        let key = key.map(|key| (hash(key), hash(serde_json::to_vec(&arguments).unwrap_or_default())));
+        let runtime = self.runtime.clone();
+        let request = blocking(move || crate::tools::run_request(&runtime, arguments)).await?;
+        self.server()?.start(&self.runtime, request, key).await
     }
 
     /// One of the user's own.
@@ -101,10 +104,22 @@ impl Caller {
         })
     }
 
-    /// The tenant's grants and pending requests.
-    pub async fn approvals(&self) -> Result<Approvals> {
+    /// A page of the tenant's pending requests, by id, and the id after which the next page starts.
+    pub async fn pending_requests(
+        &self,
+        after: String,
+        limit: u32,
+    ) -> Result<(Vec<PendingRequest>, Option<String>)> {
         self.require(Role::Approve)?;
-        self.runtime.approvals().await
+        let (rows, next) = self.runtime.store.requests_after(after, limit).await?;
+        Ok((rows.into_iter().map(PendingRequest::from).collect(), next))
+    }
+
+    /// A page of the tenant's grants, and the skill, digest and place after which the next page starts.
+    pub async fn grants(&self, after: [String; 3], limit: u32) -> Result<(Vec<Grant>, Option<[String; 3]>)> {
+        self.require(Role::Approve)?;
+        let (rows, next) = self.runtime.store.grants_after(after, limit).await?;
+        Ok((rows.into_iter().map(Grant::from).collect(), next))
     }
 
     /// One that still waits for an answer.
@@ -176,6 +191,7 @@ impl Caller {
         let policy: TenantPolicy = serde_json::from_value(policy).map_err(|cause| {
             Error::arguments(format!("The policy was not changed: {cause}."), "Correct that field.")
         })?;
+        allowance::check_rules(policy.approval().rules.keys())?;
         policy.approval().check().map_err(|problem| {
             Error::arguments(format!("The policy was not changed: {problem}."), "Correct the rule.")
         })?;
@@ -185,10 +201,10 @@ impl Caller {
         self.runtime.store.change_policy(fields).await
     }
 
-    /// The tenant's events.
-    pub async fn audit_events(&self, filter: AuditFilter) -> Result<Vec<AuditEvent>> {
+    /// A page of the tenant's events, the latest first, and whether there may be more.
+    pub async fn audit_events(&self, filter: AuditFilter) -> Result<(Vec<AuditEvent>, bool)> {
         self.require(Role::Admin)?;
-        self.runtime.audit_events(filter).await
+        self.runtime.audit_page(filter).await
     }
 
     /// Checks the tenant's chain.

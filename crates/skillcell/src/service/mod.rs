@@ -1,8 +1,12 @@
 //! One runtime for many tenants: tokens, roles, quotas, uploaded skills, and runs that outlast a request.
 
+mod allowance;
 mod caller;
+mod held;
 mod peers;
+mod redact;
 mod runs;
+mod share;
 mod tenant;
 mod token;
 mod uploads;
@@ -15,8 +19,10 @@ use tokio::sync::OnceCell;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use self::caller::Caller;
+pub use self::redact::Redactor;
 pub use self::runs::Observer;
 pub(crate) use self::runs::Server;
+pub use self::share::{Budget, Reservation, Share, Turn};
 pub(crate) use self::tenant::Tenant;
 pub use self::tenant::{Spool, TenantPolicy};
 pub use self::token::{Role, Token, auditor_of, create_token, revoke_token, tokens};
@@ -24,7 +30,7 @@ pub use self::uploads::Version;
 use crate::error::{Error, ErrorCode, Result};
 use crate::host::now;
 use crate::runtime::{LOCAL_TENANT, Runtime};
-use crate::task::locked;
+use crate::task::{blocking, locked};
 
 /// What a server is built on.
 pub struct Service {
@@ -106,6 +112,11 @@ impl Service {
         Ok(Caller { runtime: runtime.served_by(self.server.clone(), Some(tenant)), token })
     }
 
+    /// What every reply must pass through. A private server keeps nothing from its user.
+    pub fn redactor(&self) -> Option<Arc<Redactor>> {
+        self.private.is_none().then(|| self.server.redactor.clone())
+    }
+
     /// Whether the store answers.
     pub async fn is_healthy(&self) -> bool {
         let asked = tokio::time::timeout(Duration::from_secs(3), self.runtime.store.ping());
@@ -128,7 +139,8 @@ impl Service {
             .store
             .forget_runs(now() - i64::from(self.runtime.config.limits.session_idle_seconds))
             .await?;
-        self.runtime.cache.sweep_staging();
+        let cache = self.runtime.cache.clone();
+        blocking(move || cache.sweep_staging()).await;
         if let Ok(backend) = self.runtime.backend() {
             backend.sweep().await;
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use super::peers;
+use super::{Redactor, held, peers};
 use crate::error::{Error, ErrorCode, Result};
 use crate::lease::Lease;
 use crate::run::{Run, RunRequest, RunResult, RunStatus};
@@ -26,6 +26,7 @@ pub(crate) struct Server {
     pub(super) going: Mutex<HashMap<String, (Run, bool)>>,
     /// Interrupts every run.
     pub stopping: CancellationToken,
+    pub redactor: Arc<Redactor>,
     observer: Observer,
 }
 
@@ -44,7 +45,15 @@ impl Server {
     pub fn new(runtime: &Runtime, observer: Observer) -> Result<Self> {
         let id = new_id("srv");
         let lease = runtime.cache.hold(&runtime.host.state.join("servers").join(&id))?;
-        Ok(Self { id, lease, going: Mutex::default(), stopping: CancellationToken::new(), observer })
+        let redactor = Redactor::new(runtime).into();
+        Ok(Self {
+            id,
+            lease,
+            going: Mutex::default(),
+            stopping: CancellationToken::new(),
+            redactor,
+            observer,
+        })
     }
 
     pub fn going(&self) -> Vec<Run> {
@@ -61,7 +70,13 @@ impl Server {
         joined(tokio::spawn(self.clone().admit(runtime.clone(), request, key))).await
     }
 
-    async fn admit(self: Arc<Self>, runtime: Runtime, request: RunRequest, key: Option<Key>) -> Result<Run> {
+    async fn admit(
+        self: Arc<Self>,
+        runtime: Runtime,
+        mut request: RunRequest,
+        key: Option<Key>,
+    ) -> Result<Run> {
+        let reservation = held::reserve(&runtime, &mut request).await?;
         let (run, request, ending) = Run::follow(request);
         let (key, request_hash) = key.unzip();
         let outcome = Ok(RunResult::blank(run.id.clone()));
@@ -90,6 +105,7 @@ impl Server {
                 outcome = runtime.run(request) => outcome,
                 never = self.attend(&runtime, &mut followed) => never,
             };
+            drop(reservation);
             if self.stopping.is_cancelled() {
                 outcome = outcome.map(|result| {
                     if result.status == RunStatus::Cancelled { interrupted(result) } else { result }

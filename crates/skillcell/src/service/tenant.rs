@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 
+use super::share::{Share, Turn};
 use crate::cache::Staged;
 use crate::catalog::Skill;
 use crate::config::{Approval, Mode, Quotas};
@@ -49,6 +50,7 @@ impl TenantPolicy {
 pub(crate) struct Tenant {
     pub quotas: Quotas,
     pub queue: Queue,
+    pub share: Share,
     pub skills: Mutex<Vec<Skill>>,
     /// Held while its skills are changed.
     pub changing: tokio::sync::Mutex<()>,
@@ -64,6 +66,7 @@ impl Tenant {
         Self {
             quotas,
             queue,
+            share: Share::new(),
             skills: Mutex::default(),
             changing: ().into(),
             loaded: Default::default(),
@@ -113,13 +116,14 @@ pub struct Spool {
     tenant: Option<Arc<Tenant>>,
     room: u64,
     pub(super) bytes: u64,
+    turn: Option<Turn>,
 }
 
 impl Spool {
     pub(super) async fn new(runtime: &Runtime) -> Result<Self> {
         let (room, folder) = (runtime.room().await?, runtime.cache.stage()?);
         let file = std::fs::File::create(folder.path().join("upload")).at(folder.path())?.into();
-        Ok(Self { folder, file, tenant: runtime.tenant.clone(), room, bytes: 0 })
+        Ok(Self { folder, file, tenant: runtime.tenant.clone(), room, bytes: 0, turn: None })
     }
 
     /// Adds to it.
@@ -135,6 +139,13 @@ impl Spool {
         }
         let file = self.file.clone();
         blocking(move || (&*file).write_all(chunk.as_ref())).await.at(self.path())
+    }
+
+    /// Once all has arrived, waits for the tenant's turn to store it. The turn ends when the upload is dropped.
+    pub async fn finish(&mut self) {
+        if let Some(tenant) = &self.tenant {
+            self.turn = Some(tenant.share.turn().await);
+        }
     }
 
     pub(super) fn path(&self) -> PathBuf {

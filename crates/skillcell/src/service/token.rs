@@ -121,7 +121,7 @@ pub async fn revoke_token(runtime: &Runtime, id: &str) -> Result<Token> {
 /// For reading a tenant's audit trail, which starts with its first token. A mistyped name must not pass for a whole one.
 pub async fn auditor_of(runtime: &Runtime, tenant: &str) -> Result<Runtime> {
     let auditor = as_operator(runtime, tenant);
-    if auditor.store.events(AuditFilter::default().limit(1)).await?.is_empty() {
+    if auditor.audit_events(AuditFilter::default().limit(1)).await?.is_empty() {
         let tokens = runtime.store.tokens().await?;
         let hint = nearest(tenant, tokens.iter().map(|token| &*token.tenant), "No token has been made yet.");
         return Err(Error::arguments(format!("There is no audit trail of a tenant `{tenant}`."), hint));

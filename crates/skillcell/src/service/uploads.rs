@@ -1,6 +1,5 @@
 //! A tenant's own skills. Every version is kept by its digest, and the latest is the one in use.
 
-use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
@@ -9,7 +8,7 @@ use serde_json::json;
 use skillcell_format::fold;
 
 use super::tenant::Tenant;
-use super::{Caller, Role, Spool};
+use super::{Caller, Role, Spool, allowance};
 use crate::audit::AuditEventKind;
 use crate::catalog::Skill;
 use crate::disk::{copy_tree, make_private_folder, remove_tree, tree_bytes};
@@ -78,11 +77,7 @@ fn fetch(runtime: &Runtime, name: &str, digest: &str) -> Result<()> {
 }
 
 pub(super) async fn reload(runtime: &Runtime, tenant: &Tenant) -> Result<()> {
-    let latest = async || {
-        let (versions, mut seen) = (runtime.store.uploads().await?, BTreeSet::new());
-        let versions = versions.into_iter().filter(|version| seen.insert(version.name.clone()));
-        Ok::<_, Error>(Vec::from_iter(versions.map(|version| (version.name, version.digest))))
-    };
+    let latest = || runtime.store.latest_uploads();
     let is_whole = |loaded: &Vec<_>| loaded.len() == locked(&tenant.skills).len();
     let (seen, mut loaded) = (latest().await?, tenant.loaded.lock().await);
     if seen == *loaded && is_whole(&loaded) {
@@ -152,6 +147,7 @@ impl Caller {
         let is_new =
             !uploads.iter().any(|known| (&known.name, &known.digest) == (&version.name, &version.digest));
         if is_new {
+            allowance::check_upload(tenant, &version.name, uploads.len())?;
             runtime.require_room(bytes).await?;
         }
         let (keeper, Version { name, digest, .. }) = (runtime.clone(), version.clone());

@@ -4,11 +4,67 @@ use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
 use super::Store;
-use super::sql::{Row, json};
+use super::sql::{Db, Outcome, Row, json, page_end};
 use crate::audit::{AuditFilter, AuditVerification};
 use crate::error::Result;
 
 const LAST_EVENT: &str = "SELECT coalesce(max(seq), 0) FROM audit_heads WHERE tenant = ?";
+/// A trail has no end to its length, so each query looks at one page of it, and others come between.
+const PAGE_EVENTS: u32 = 500;
+const SIZES: &str = "SELECT seq, CAST(octet_length(event) AS BIGINT) FROM audit WHERE tenant = ?";
+
+/// An event as it is stored.
+pub(crate) struct EventRow {
+    seq: i64,
+    pub hash: String,
+    pub event: String,
+}
+
+fn read(row: &mut Row) -> Outcome<EventRow> {
+    Ok(EventRow { seq: row.integer()?, hash: row.text()?, event: row.text()? })
+}
+
+fn sized(row: &mut Row) -> Outcome<(i64, i64)> {
+    Ok((row.integer()?, row.integer()?))
+}
+
+/// The matches in the page that ends just `before`, and where that page starts if there is another.
+fn search(
+    db: &dyn Db,
+    tenant: &str,
+    filter: &AuditFilter,
+    before: i64,
+    limit: i64,
+) -> Outcome<(Vec<EventRow>, Option<i64>)> {
+    let sql = format!("{SIZES} AND seq < ? ORDER BY seq DESC LIMIT {}", PAGE_EVENTS + 1);
+    let Some((start, has_more)) = page_end(db.all(&sql, &[&tenant, &before], sized)?, PAGE_EVENTS) else {
+        return Ok((Vec::new(), None));
+    };
+    let AuditFilter { skill, run_id, kind, status, since, .. } = filter;
+    let skill = skill.as_ref().map(|skill| skill.to_ascii_lowercase());
+    let [name, id, run, what, how, time] =
+        ["skill_name", "skill_id", "run_id", "kind", "status", "time"].map(|name| db.field("event", name));
+    let sql = format!(
+        "SELECT seq, hash, event FROM audit WHERE tenant = ?1 AND seq < ?2 AND seq >= ?9
+        AND (?3 IS NULL OR ?3 IN (lower({name}), {id})) AND (?4 IS NULL OR {run} = ?4) AND (?5 IS NULL OR {what} = ?5)
+        AND (?6 IS NULL OR {how} = ?6) AND (?7 IS NULL OR {time} >= ?7) ORDER BY seq DESC LIMIT ?8"
+    );
+    let found =
+        db.all(&sql, &[&tenant, &before, &skill, run_id, kind, status, since, &limit, &start], read)?;
+    Ok((found, has_more.then_some(start)))
+}
+
+/// The page that starts just `after`, and goes no further than `end`.
+fn events_between(db: &dyn Db, tenant: &str, after: i64, end: Option<i64>) -> Outcome<Vec<EventRow>> {
+    let range = "AND seq > ? AND seq <= ? ORDER BY seq";
+    let sizes = db.all(&format!("{SIZES} {range} LIMIT {PAGE_EVENTS}"), &[&tenant, &after, &end], sized)?;
+    let last = page_end(sizes, PAGE_EVENTS).map(|(last, _)| last);
+    db.all(
+        &format!("SELECT seq, hash, event FROM audit WHERE tenant = ? {range}"),
+        &[&tenant, &after, &last],
+        read,
+    )
+}
 
 fn link(last: &str, event: &str) -> String {
     hex::encode(Sha256::new().chain_update(last).chain_update("\n").chain_update(event).finalize())
@@ -34,22 +90,21 @@ impl Store {
         .await
     }
 
-    /// Each event's text with its hash, the newest first.
-    pub async fn events(&self, filter: AuditFilter) -> Result<Vec<(String, String)>> {
-        let AuditFilter { before, skill, run_id, kind, status, since, limit } = filter;
-        let before = before.and_then(|seq| i64::try_from(seq).ok()).unwrap_or(i64::MAX);
-        let (skill, limit) =
-            (skill.map(|skill| skill.to_ascii_lowercase()), limit.map_or(i64::MAX, i64::from));
-        self.read(move |db, tenant| {
-            let [name, id, run, what, how, time] = ["skill_name", "skill_id", "run_id", "kind", "status", "time"].map(|name| db.field("event", name));
-            let sql = format!(
-                "SELECT event, hash FROM audit WHERE tenant = ?1 AND seq < ?2 AND (?3 IS NULL OR ?3 IN (lower({name}), {id}))
-                AND (?4 IS NULL OR {run} = ?4) AND (?5 IS NULL OR {what} = ?5) AND (?6 IS NULL OR {how} = ?6)
-                AND (?7 IS NULL OR {time} >= ?7) ORDER BY seq DESC LIMIT ?8"
-            );
-            db.all(&sql, &[&tenant, &before, &skill, &run_id, &kind, &status, &since, &limit], |row| Ok((row.text()?, row.text()?)))
-        })
-        .await
+    /// The events that match, the newest first. It stops early once it has `most_bytes`, and then says so.
+    pub async fn events(&self, filter: AuditFilter, most_bytes: i64) -> Result<(Vec<EventRow>, bool)> {
+        let mut before = filter.before.and_then(|seq| i64::try_from(seq).ok()).unwrap_or(i64::MAX);
+        let (mut events, mut bytes, limit) = (Vec::new(), 0, filter.limit.map_or(i64::MAX, i64::from));
+        loop {
+            let (filter, wanted) = (filter.clone(), limit - events.len() as i64);
+            let (found, next) =
+                self.read(move |db, tenant| search(db, tenant, &filter, before, wanted)).await?;
+            bytes += found.iter().map(|row| row.event.len() as i64).sum::<i64>();
+            events.extend(found);
+            match next {
+                Some(next) if (events.len() as i64) < limit && bytes < most_bytes => before = next,
+                _ => return Ok((events, next.is_some() && bytes >= most_bytes)),
+            }
+        }
     }
 
     /// The number of the newest event; 0 if there is none.
@@ -71,32 +126,38 @@ impl Store {
 
     /// Up to where the chain ended when it began.
     pub async fn verify_events(&self) -> Result<AuditVerification> {
-        self.read(|db, tenant| {
-            let sql = "SELECT (SELECT max(seq) FROM audit WHERE tenant = ?1), (SELECT seq FROM audit_heads WHERE tenant = ?1),
-                (SELECT hash FROM audit_heads WHERE tenant = ?1)";
-            let ends = db.first(sql, &[&tenant], |row| Ok((row.maybe_integer()?, row.maybe_integer()?, row.maybe_text()?)))?;
-            let (end, head, head_hash) = ends.unwrap_or_default();
-            let (mut count, mut last, mut problem) = (0, tenant.to_owned(), None);
-            let sql = "SELECT seq, hash, event FROM audit WHERE tenant = ? AND seq > ? AND seq <= ? ORDER BY seq LIMIT 1000";
-            let read = |row: &mut Row| Ok((row.integer()?, row.text()?, row.text()?));
-            'pages: while let page = db.all(sql, &[&tenant, &if count == 0 { i64::MIN } else { count }, &end], read)?
-                && !page.is_empty()
-            {
-                for (seq, hash, event) in page {
-                    if seq != count + 1 || hash != link(&last, &event) {
-                        let what = if seq == count + 1 { "was changed" } else { "is missing" };
-                        problem = Some(format!("Event {} {what}.", count + 1));
-                        break 'pages;
-                    }
-                    (count, last) = (seq, hash);
+        let sql = "SELECT (SELECT max(seq) FROM audit WHERE tenant = ?1), (SELECT seq FROM audit_heads WHERE tenant = ?1),
+            (SELECT hash FROM audit_heads WHERE tenant = ?1)";
+        let ends = |row: &mut Row| Ok((row.maybe_integer()?, row.maybe_integer()?, row.maybe_text()?));
+        let (end, head, head_hash) =
+            self.read(move |db, tenant| db.first(sql, &[&tenant], ends)).await?.unwrap_or_default();
+        let (mut count, mut last, mut problem) = (0, self.tenant().to_owned(), None);
+        'pages: loop {
+            let after = if count == 0 { i64::MIN } else { count };
+            let page = self.read(move |db, tenant| events_between(db, tenant, after, end)).await?;
+            if page.is_empty() {
+                break;
+            }
+            for EventRow { seq, hash, event } in page {
+                if seq != count + 1 || hash != link(&last, &event) {
+                    let what = if seq == count + 1 { "was changed" } else { "is missing" };
+                    problem = Some(format!("Event {} {what}.", count + 1));
+                    break 'pages;
                 }
+                (count, last) = (seq, hash);
             }
-            let head = head.unwrap_or_default();
-            if (head, head_hash.as_deref().unwrap_or(tenant)) != (count, &last) {
-                problem.get_or_insert(format!("The trail ends at event {count}, which is not its recorded end, event {head}."));
-            }
-            Ok(AuditVerification { ok: problem.is_none(), verified: count as u64, head: (count > 0).then_some(last), problem })
+        }
+        let head = head.unwrap_or_default();
+        if (head, head_hash.as_deref().unwrap_or(self.tenant())) != (count, &last) {
+            problem.get_or_insert(format!(
+                "The trail ends at event {count}, which is not its recorded end, event {head}."
+            ));
+        }
+        Ok(AuditVerification {
+            ok: problem.is_none(),
+            verified: count as u64,
+            head: (count > 0).then_some(last),
+            problem,
         })
-        .await
     }
 }

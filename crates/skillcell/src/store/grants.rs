@@ -5,11 +5,13 @@ use std::collections::BTreeSet;
 use skillcell_format::FileIndex;
 
 use super::Store;
-use super::sql::{Db, Outcome, Row, json};
+use super::sql::{Db, Outcome, Param, Row, json, page_end};
 use crate::access::Access;
 use crate::error::Result;
 
 const COLUMNS: &str = "digest, scope, skill_id, skill_name, packages, granted_at, hosts, secrets";
+/// About the size of a grant without its files.
+const BYTES: &str = "200 + octet_length(packages) + octet_length(hosts) + octet_length(secrets)";
 
 #[derive(Clone, Debug)]
 pub(crate) struct GrantRow {
@@ -20,6 +22,13 @@ pub(crate) struct GrantRow {
     pub packages: BTreeSet<String>,
     pub granted_at: i64,
     pub access: Access,
+}
+
+impl GrantRow {
+    fn add(&mut self, other: Self) {
+        self.packages.extend(other.packages);
+        self.access = self.access.and(&other.access);
+    }
 }
 
 fn read(row: &mut Row) -> Outcome<GrantRow> {
@@ -38,8 +47,7 @@ fn read(row: &mut Row) -> Outcome<GrantRow> {
 pub(super) fn put(db: &dyn Db, tenant: &str, mut grant: GrantRow, files: &FileIndex) -> Outcome<GrantRow> {
     let sql = format!("DELETE FROM grants WHERE tenant = ? AND digest = ? AND scope = ? RETURNING {COLUMNS}");
     if let Some(earlier) = db.first(&sql, &[&tenant, &grant.digest, &grant.scope], read)? {
-        grant.packages.extend(earlier.packages);
-        grant.access = grant.access.and(&earlier.access);
+        grant.add(earlier);
     }
     let GrantRow { digest, scope, skill_id, skill_name, packages, granted_at, access } = &grant;
     let [files, packages, hosts, secrets] =
@@ -61,9 +69,54 @@ impl Store {
         self.read(move |db, tenant| db.all(&sql, &[&tenant], read)).await
     }
 
-    pub async fn grants_for(&self, digest: String) -> Result<Vec<GrantRow>> {
-        let sql = format!("SELECT {COLUMNS} FROM grants WHERE tenant = ? AND digest = ?");
-        self.read(move |db, tenant| db.all(&sql, &[&tenant, &digest], read)).await
+    /// A page of grants in the order of their skill, digest and scope, and the three after which the next starts.
+    pub async fn grants_after(
+        &self,
+        after: [String; 3],
+        limit: u32,
+    ) -> Result<(Vec<GrantRow>, Option<[String; 3]>)> {
+        self.read(move |db, tenant| {
+            let ([name, digest, scope], key) = (&after, "skill_name, digest, scope");
+            // Three empty texts come before every grant, since each has a scope.
+            let later = format!("FROM grants WHERE tenant = ? AND ({key}) > (?, ?, ?)");
+            let sql = format!("SELECT {key}, CAST({BYTES} AS BIGINT) {later} ORDER BY {key} LIMIT ?");
+            let sized = db.all(&sql, &[&tenant, name, digest, scope, &(i64::from(limit) + 1)], |row| {
+                Ok(([row.text()?, row.text()?, row.text()?], row.integer()?))
+            })?;
+            let Some((last, has_more)) = page_end(sized, limit) else { return Ok((Vec::new(), None)) };
+            let sql = format!("SELECT {COLUMNS} {later} AND ({key}) <= (?, ?, ?) ORDER BY {key}");
+            let rows = db.all(&sql, &[&tenant, name, digest, scope, &last[0], &last[1], &last[2]], read)?;
+            Ok((rows, has_more.then_some(last)))
+        })
+        .await
+    }
+
+    /// With `scopes`, only the grants in those two.
+    pub async fn grants_for(
+        &self,
+        digest: String,
+        scopes: Option<(String, String)>,
+    ) -> Result<Vec<GrantRow>> {
+        let sql = format!(
+            "SELECT {COLUMNS} FROM grants WHERE tenant = ?1 AND digest = ?2 AND (?3 IS NULL OR scope IN (?3, ?4))"
+        );
+        let (one, other) = scopes.unzip();
+        self.read(move |db, tenant| db.all(&sql, &[&tenant, &digest, &one, &other], read)).await
+    }
+
+    /// About how large `grant` would be once it is stored, and how large all the tenant's grants would be.
+    pub async fn grant_bytes_with(&self, grant: GrantRow) -> Result<(i64, i64)> {
+        self.read(move |db, tenant| {
+            let (mut merged, same) = (grant.clone(), "digest = ? AND scope = ?");
+            let values: [&dyn Param; 3] = [&tenant, &grant.digest, &grant.scope];
+            if let Some(earlier) = db.first(&format!("SELECT {COLUMNS} FROM grants WHERE tenant = ? AND {same}"), &values, read)? {
+                merged.add(earlier);
+            }
+            let own = json(&(&merged.packages, &merged.access))?.len() as i64;
+            let sql = format!("SELECT CAST(coalesce(sum({BYTES}), 0) AS BIGINT) FROM grants WHERE tenant = ? AND NOT ({same})");
+            Ok((own, own + db.number(&sql, &values)?))
+        })
+        .await
     }
 
     /// The latest grant for the skill with this id, or failing that for one of its name.

@@ -12,16 +12,20 @@ mod sessions;
 mod sql;
 mod sqlite;
 mod tenants;
+mod turns;
 
 use std::fmt::Display;
 use std::sync::Arc;
 
+pub(crate) use self::audit::EventRow;
 pub(crate) use self::grants::GrantRow;
 pub use self::requests::REQUEST_SECONDS;
 pub(crate) use self::requests::RequestRow;
 pub(crate) use self::runs::{RunRow, Wish};
 pub(crate) use self::secrets::SecretRow;
+pub(crate) use self::sql::PAGE_BYTES;
 use self::sql::{Db, Outcome};
+use self::turns::Turns;
 use crate::error::{Error, ErrorCode, Result};
 use crate::host::Host;
 use crate::task::blocking;
@@ -36,7 +40,7 @@ pub(crate) struct Store {
 
 #[derive(Clone)]
 enum Database {
-    Sqlite(Arc<sqlite::Sqlite>),
+    Sqlite(Arc<sqlite::Sqlite>, Arc<Turns>),
     #[cfg(feature = "postgres")]
     Postgres(Arc<postgres::Postgres>),
 }
@@ -45,7 +49,7 @@ impl Store {
     /// With a URL it is PostgreSQL. Nothing is opened yet.
     pub fn new(host: &Host, url: Option<&str>, tenant: &str) -> Result<Self> {
         let database = match url {
-            None => Database::Sqlite(sqlite::Sqlite::new(&host.state).into()),
+            None => Database::Sqlite(sqlite::Sqlite::new(&host.state).into(), Turns::new(1).into()),
             #[cfg(feature = "postgres")]
             Some(url) => {
                 Database::Postgres(postgres::Postgres::new(url, host.variable("PGPASSWORD"))?.into())
@@ -77,7 +81,7 @@ impl Store {
     /// If other machines may use it too, the name by which they all know it.
     pub fn shared_as(&self) -> Option<&str> {
         match &self.database {
-            Database::Sqlite(_) => None,
+            Database::Sqlite(..) => None,
             #[cfg(feature = "postgres")]
             Database::Postgres(database) => Some(&database.name),
         }
@@ -116,11 +120,12 @@ impl Store {
         let (tenant, flushes) = (self.tenant.clone(), self.flushes);
         let work = move |db: &dyn Db| query(db, &tenant);
         match self.database.clone() {
-            Database::Sqlite(database) => {
-                blocking(move || database.run(is_write.then_some(flushes), work)).await
+            Database::Sqlite(database, turns) => {
+                let turn = turns.take(&self.tenant).await;
+                blocking(move || (database.run(is_write.then_some(flushes), work), turn).0).await
             }
             #[cfg(feature = "postgres")]
-            Database::Postgres(database) => database.run(is_write.then_some(&self.tenant), work).await,
+            Database::Postgres(database) => database.run(&self.tenant, is_write, work).await,
         }
     }
 }

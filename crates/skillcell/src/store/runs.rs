@@ -1,12 +1,13 @@
 //! The runs of a server, so that their results outlast it and other servers can tell of them. A run is its user's alone.
 
 use super::Store;
-use super::sql::{Outcome, Row, json};
+use super::sql::{Db, Outcome, Row, json};
 use crate::error::Result;
 use crate::host::now;
 use crate::run::{RunResult, Standing};
 
 const COLUMNS: &str = "id, server, request_hash, outcome, progress";
+const FORGOTTEN_AT_ONCE: i64 = 200;
 const GOING: &str = "tenant = ?1 AND id = ?2 AND server IS NOT NULL";
 
 pub(crate) struct RunRow {
@@ -131,11 +132,20 @@ impl Store {
         self.read(move |db, tenant| db.first(&sql, &[&tenant, &id], read)).await
     }
 
-    /// Of every tenant.
+    /// Of every tenant. It takes a few at a time, so that other queries come between.
     pub async fn forget_runs(&self, before: i64) -> Result<()> {
-        self.write(move |db, _| {
-            db.execute("DELETE FROM runs WHERE server IS NULL AND created_at < ?", &[&before]).map(drop)
-        })
-        .await
+        // SQLite has no index of their ages, but keeps its rows in that order.
+        let age = if self.is_shared() { "created_at" } else { "rowid" };
+        let sql = format!(
+            "DELETE FROM runs WHERE created_at < ?1
+            AND (tenant, id) IN (SELECT tenant, id FROM runs WHERE server IS NULL ORDER BY {age} LIMIT ?2)"
+        );
+        loop {
+            let sql = sql.clone();
+            let forget = move |db: &dyn Db, _: &str| db.execute(&sql, &[&before, &FORGOTTEN_AT_ONCE]);
+            if self.without_flush().write(forget).await? == 0 {
+                return Ok(());
+            }
+        }
     }
 }

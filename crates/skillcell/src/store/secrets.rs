@@ -45,13 +45,25 @@ impl Store {
         .await
     }
 
-    /// The tenant's and the user's, by name; of one name, the most particular first.
+    /// The tenant's and the user's, by name; of one name, the most particular first. `sealed` is left empty.
     pub async fn secrets(&self) -> Result<Vec<SecretRow>> {
         let sql = format!(
-            r#"SELECT {COLUMNS} FROM secrets WHERE tenant = ? AND "user" IN ('', ?) ORDER BY name, "user" DESC, skill DESC"#
+            r#"SELECT {} FROM secrets WHERE tenant = ? AND "user" IN ('', ?) ORDER BY name, "user" DESC, skill DESC"#,
+            COLUMNS.replace("sealed", "?")
         );
         let user = self.user.to_string();
-        self.read(move |db, tenant| db.all(&sql, &[&tenant, &user], read)).await
+        self.read(move |db, tenant| db.all(&sql, &[&Vec::new(), &tenant, &user], read)).await
+    }
+
+    /// One that was listed, as it is now and with its sealed value.
+    pub async fn sealed_secret(&self, listed: SecretRow) -> Result<Option<SecretRow>> {
+        let sql = format!(
+            r#"SELECT {COLUMNS} FROM secrets WHERE tenant = ? AND "user" = ? AND skill = ? AND name = ?"#
+        );
+        self.read(move |db, tenant| {
+            db.first(&sql, &[&tenant, &listed.user, &listed.skill, &listed.name], read)
+        })
+        .await
     }
 
     pub async fn remove_secret(&self, secret: SecretRow) -> Result<()> {

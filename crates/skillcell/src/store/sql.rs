@@ -5,6 +5,24 @@ use serde::de::DeserializeOwned;
 
 pub(super) type Outcome<T> = Result<T, Fault>;
 
+/// About how much one query loads of rows whose size a tenant decides.
+pub(crate) const PAGE_BYTES: i64 = 2 << 20;
+
+/// The key of the last row in a page, and whether rows follow it. `sized` has the keys and sizes of up to `limit + 1`
+/// rows. A page has at least one row, however large.
+pub(super) fn page_end<K>(sized: Vec<(K, i64)>, limit: u32) -> Option<(K, bool)> {
+    let (mut rows, mut count) = (sized.into_iter(), 1);
+    let (mut last, mut bytes) = rows.next()?;
+    for (key, size) in rows {
+        (bytes, count) = (bytes + size, count + 1);
+        if bytes > PAGE_BYTES || count > limit {
+            return Some((last, true));
+        }
+        last = key;
+    }
+    Some((last, false))
+}
+
 #[derive(Debug)]
 pub(super) struct Fault {
     pub cause: String,

@@ -104,6 +104,13 @@ impl Store {
         self.read(move |db, tenant| db.all(sql, &[&tenant], read)).await
     }
 
+    /// The name and digest of each skill's version in use, the latest first.
+    pub async fn latest_uploads(&self) -> Result<Vec<(String, String)>> {
+        let sql = "SELECT name, digest FROM uploads WHERE tenant = ?1
+            AND rowid IN (SELECT max(rowid) FROM uploads WHERE tenant = ?1 GROUP BY name) ORDER BY rowid DESC";
+        self.read(move |db, tenant| db.all(sql, &[&tenant], |row| Ok((row.text()?, row.text()?)))).await
+    }
+
     pub async fn remove_uploads(&self, name: String) -> Result<()> {
         self.write(move |db, tenant| {
             db.execute("DELETE FROM uploads WHERE tenant = ? AND name = ?", &[&tenant, &name]).map(drop)

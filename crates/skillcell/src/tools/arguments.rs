@@ -5,11 +5,14 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use super::definitions::{Kind, Spec};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorCode, Result};
+use crate::json::{MAX_VALUES, count_json_values};
 use crate::text::pattern;
 
 /// Other names that models use, and what they stand for.
 const ALIASES: [(&str, &str); 2] = [("script_path", "script_name"), ("input", "stdin")];
+const MAX_NAME_BYTES: usize = 128 << 10;
+const MAX_PACKAGES: usize = 1000;
 
 /// Each value has the kind that its parameter declares.
 pub(super) struct Arguments(HashMap<&'static str, Value>);
@@ -19,14 +22,12 @@ impl Arguments {
         let wrong = |problem: String| {
             Error::arguments(problem, format!("A valid call: {} {}", spec.name, spec.example))
         };
-        let given = match given {
+        // Some model APIs deliver the arguments as JSON text.
+        let inside = given.as_str().map(parse).transpose()?.flatten().filter(Value::is_object);
+        let given = match inside.unwrap_or(given) {
             Value::Null => Default::default(),
             Value::Object(given) => given,
-            // Some model APIs deliver the arguments as JSON text.
-            other => other
-                .as_str()
-                .and_then(|text| serde_json::from_str(text).ok())
-                .ok_or_else(|| wrong("The arguments must be a JSON object.".into()))?,
+            _ => return Err(wrong("The arguments must be a JSON object.".into())),
         };
         let mut values = HashMap::new();
         for (key, value) in given.into_iter().filter(|(_, value)| !value.is_null()) {
@@ -40,11 +41,14 @@ impl Arguments {
             if value == "" && !parameter.required {
                 continue;
             }
-            let value = convert(parameter.kind, value)
+            check_length(parameter.name, &value)?;
+            let value = convert(parameter.kind, unwrap_text(parameter.kind, value)?)
                 .map_err(|expected| wrong(format!("`{key}` must be {expected}.")))?;
-            if values.insert(parameter.name, value.clone()).is_some_and(|earlier| earlier != value) {
+            check_count(parameter.name, &value)?;
+            if values.get(parameter.name).is_some_and(|earlier| *earlier != value) {
                 return Err(wrong(format!("`{name}` is given twice, with different values.")));
             }
+            values.insert(parameter.name, value);
         }
         match spec
             .parameters
@@ -78,15 +82,60 @@ impl Arguments {
     }
 }
 
+/// `None` if it is not JSON.
+fn parse(text: &str) -> Result<Option<Value>> {
+    count_json_values(text.as_bytes())?;
+    Ok(serde_json::from_str(text).ok())
+}
+
+/// Models also send a flag, a number or a list as JSON in a string.
+fn unwrap_text(kind: Kind, value: Value) -> Result<Value> {
+    let inside = match (kind, value.as_str()) {
+        (Kind::Flag | Kind::Count, Some(text)) => parse(text)?,
+        (Kind::Words, Some(text)) if text.trim_start().starts_with('[') => parse(text)?,
+        _ => None,
+    };
+    Ok(inside.unwrap_or(value))
+}
+
+/// Names and paths are folded, compared and quoted in messages, so only data may fill a whole request.
+fn check_length(name: &str, value: &Value) -> Result<()> {
+    if ["stdin", "content", "old_string", "new_string", "command", "args"].contains(&name) {
+        return Ok(());
+    }
+    let length = |value: &Value| value.as_str().map_or(0, str::len);
+    if value.as_array().map_or(length(value), |items| items.iter().map(length).sum()) > MAX_NAME_BYTES {
+        let message = format!("`{name}` is over {} KiB.", MAX_NAME_BYTES >> 10);
+        return Err(Error::new(ErrorCode::TooLarge, message, "Pass data on standard input or in a file."));
+    }
+    Ok(())
+}
+
+fn check_count(name: &str, value: &Value) -> Result<()> {
+    let most = if name == "packages" { MAX_PACKAGES } else { MAX_VALUES };
+    if value.as_array().is_some_and(|items| items.len() > most) {
+        let message = format!("`{name}` has over {most} items.");
+        return Err(Error::new(ErrorCode::TooLarge, message, "Give fewer in one call."));
+    }
+    Ok(())
+}
+
+/// `None` if a quotation is left open. Past the most that a list can have, it stops.
+fn split(line: &str) -> Option<Vec<String>> {
+    // A `#` that starts a word is a colour or an issue far more often than a comment.
+    let line = line.replace('#', "\0");
+    let mut lexer = shlex::Shlex::new(&line);
+    let words = lexer.by_ref().take(MAX_VALUES + 1).map(|word| word.replace('\0', "#")).collect();
+    (!lexer.had_error).then_some(words)
+}
+
 /// The error says what was expected.
 fn convert(kind: Kind, value: Value) -> Result<Value, &'static str> {
-    let inside = || value.as_str().and_then(|text| serde_json::from_str::<Value>(text).ok());
     match kind {
         Kind::Text => value.is_string().then_some(value).ok_or("a string"),
-        Kind::Flag => inside().unwrap_or(value).as_bool().map(Value::from).ok_or("true or false"),
+        Kind::Flag => value.as_bool().map(Value::from).ok_or("true or false"),
         Kind::Count => {
-            let number =
-                inside().unwrap_or(value).as_f64().filter(|number| *number >= 0.0 && number.fract() == 0.0);
+            let number = value.as_f64().filter(|number| *number >= 0.0 && number.fract() == 0.0);
             number.map(|number| Value::from(number as u64)).ok_or("a whole number, 0 or more")
         }
         Kind::Words => {
@@ -95,13 +144,11 @@ fn convert(kind: Kind, value: Value) -> Result<Value, &'static str> {
                     .map(String::from)
                     .or_else(|| (item.is_number() || item.is_boolean()).then(|| item.to_string()))
             };
-            let words: Option<Vec<String>> = match inside().filter(Value::is_array).unwrap_or(value) {
+            let words: Option<Vec<String>> = match value {
                 Value::Array(items) => items.iter().map(word).collect(),
                 // A list that is not JSON would be split into nonsense.
                 Value::String(line) if pattern!(r#"^\s*\[\s*["']"#).is_match(&line) => None,
-                // A `#` that starts a word is a colour or an issue far more often than a comment.
-                Value::String(line) if !line.contains('\0') => shlex::split(&line.replace('#', "\0"))
-                    .map(|words| words.iter().map(|word| word.replace('\0', "#")).collect()),
+                Value::String(line) if !line.contains('\0') => split(&line),
                 _ => None,
             };
             words.map(Value::from).ok_or("a list of strings")
@@ -126,7 +173,10 @@ mod tests {
     #[test]
     fn a_list_is_taken_in_each_form_that_models_send() {
         for given in [json!(["a b", 1, "#fff"]), json!(r##"["a b", "1", "#fff"]"##), json!("'a b' 1 #fff")] {
-            assert_eq!(convert(Kind::Words, given), Ok(json!(["a b", "1", "#fff"])));
+            assert_eq!(
+                convert(Kind::Words, unwrap_text(Kind::Words, given).unwrap()),
+                Ok(json!(["a b", "1", "#fff"]))
+            );
         }
         assert!(
             [json!("'open"), json!("['a', 'b']"), json!([["a"]]), json!({})]

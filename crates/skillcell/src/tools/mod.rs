@@ -9,6 +9,7 @@ mod runs;
 mod skills;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
@@ -28,6 +29,7 @@ use crate::error::{Error, ErrorCode, Result};
 use crate::plan::own_workspace;
 use crate::run::{Run, RunRequest, RunResult, RunStatus};
 use crate::runtime::Runtime;
+use crate::service::Share;
 use crate::session::{Act, Session};
 use crate::task::blocking;
 use crate::workspace::Workspace;
@@ -140,12 +142,26 @@ impl Toolbox {
 
     /// Like [`Toolbox::call`].
     pub async fn call_with(&self, name: &str, arguments: Value, options: CallOptions<'_>) -> ToolOutput {
-        self.dispatch(name, arguments, options).await.unwrap_or_else(ToolOutput::from)
+        self.redacted(self.dispatch(name, arguments, options).await.unwrap_or_else(ToolOutput::from))
     }
 
     /// Applies a person's answer. `None` means that it is approved, and the same call will now run;
     /// otherwise this is the output for the model. A refusal is not stored.
     pub async fn answer(&self, question: &Question, answer: Answer) -> Option<ToolOutput> {
+        self.apply(question, answer).await.map(|output| self.redacted(output))
+    }
+
+    /// An output is JSON that travels as text, where the server's own redaction does not look.
+    fn redacted(&self, mut output: ToolOutput) -> ToolOutput {
+        if let (Some(server), Some(_)) = (&self.runtime.server, &self.runtime.tenant)
+            && let Some(text) = server.redactor.json(output.text.as_bytes())
+        {
+            output.text = String::from_utf8_lossy(&text).into_owned();
+        }
+        output
+    }
+
+    async fn apply(&self, question: &Question, answer: Answer) -> Option<ToolOutput> {
         let mut result = question.result.clone();
         let answered = self.runtime.answer_request(&question.request_id, answer.clone()).await;
         match answer {
@@ -203,13 +219,14 @@ impl Toolbox {
                 TOOLS[1].name,
                 TOOLS[1].example
             );
-            Error::new(ErrorCode::UnknownTool, format!("There is no tool `{name}`."), hint)
+            Error::new(ErrorCode::UnknownTool, format!("There is no tool `{name:.200}`."), hint)
         })?;
         let (arguments, runtime, tool) = (Arguments::read(spec, arguments)?, self.runtime.clone(), spec.tool);
+        let share = Share::of(&runtime);
         match tool {
-            Tool::SearchSkills => blocking(move || skills::search(&runtime, &arguments)).await,
-            Tool::LoadSkill => blocking(move || skills::load(&runtime, &arguments)).await,
-            Tool::ReadSkillResource => blocking(move || skills::read(&runtime, &arguments)).await,
+            Tool::SearchSkills => share.blocking(move || skills::search(&runtime, &arguments)).await,
+            Tool::LoadSkill => share.blocking(move || skills::load(&runtime, &arguments)).await,
+            Tool::ReadSkillResource => share.blocking(move || skills::read(&runtime, &arguments)).await,
             Tool::RunSkillScript | Tool::ShellExec => {
                 self.start(request_for(&runtime, tool, &arguments)?, &arguments, options).await
             }
@@ -268,6 +285,10 @@ impl Toolbox {
         is_change: bool,
         work: impl Fn(&Workspace, &Arguments) -> Result<ToolOutput> + Send + 'static,
     ) -> Result<ToolOutput> {
+        // The work has the turn too, since it goes on even if this future is dropped.
+        let turn = Arc::new(Share::of(&self.runtime).turn().await);
+        let kept = turn.clone();
+        let work = move |workspace: &Workspace, arguments: &Arguments| (work(workspace, arguments), &kept).0;
         let (id, folder) = self.place(&arguments).await?;
         let (session, runtime) = (self.runtime.session(&id).await?, self.runtime.clone());
         let own = |folder: PathBuf| {

@@ -12,7 +12,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use crate::store::sql::Outcome;
 
-const CONNECTIONS: usize = 16;
+pub(super) const CONNECTIONS: usize = 16;
 /// A server that says nothing for this long counts as away.
 const SILENCE: Duration = Duration::from_secs(10);
 

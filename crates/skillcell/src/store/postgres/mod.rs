@@ -11,6 +11,7 @@ use tokio::sync::OnceCell;
 use tokio_postgres::types::{ToSql, Type};
 
 use super::sql::{Db, Fault, Outcome, Param, Row, Value};
+use super::turns::Turns;
 use crate::error::{Error, ErrorCode, Result};
 use crate::task::blocking;
 
@@ -24,6 +25,7 @@ const BEGIN: &str =
 
 pub(super) struct Postgres {
     pool: Pool,
+    turns: Turns,
     pub name: String,
     migrated: OnceCell<()>,
 }
@@ -38,20 +40,21 @@ impl Postgres {
                 hint,
             )
         })?;
-        Ok(Self { pool, name, migrated: OnceCell::new() })
+        Ok(Self { pool, turns: Turns::new(connect::CONNECTIONS / 2), name, migrated: OnceCell::new() })
     }
 
-    /// With `lock`, it is one transaction, and the only one that has that lock.
+    /// A write is one transaction, and the tenant's only one.
     pub async fn run<T: Send + 'static>(
         &self,
-        lock: Option<&str>,
+        tenant: &Arc<str>,
+        is_write: bool,
         work: impl Fn(&dyn Db) -> Outcome<T> + Send + Sync + 'static,
     ) -> Result<T> {
         self.migrated.get_or_try_init(|| self.migrate()).await?;
         let (work, started) = (Arc::new(work), Instant::now());
         loop {
-            let work = work.clone();
-            match self.attempt(lock, move |client| work(client)).await {
+            let (work, turn) = (work.clone(), self.turns.take(tenant).await);
+            match self.attempt(is_write.then_some(tenant), move |client| (work(client), turn).0).await {
                 Err(fault) if fault.is_passing && started.elapsed() < PATIENCE => {
                     tokio::time::sleep(Duration::from_millis(200)).await
                 }

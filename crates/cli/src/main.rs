@@ -85,12 +85,15 @@ fn start(cli: Cli, display: Display) -> Result<i32> {
     code
 }
 
-/// By default glibc gives each thread a heap, and each heap keeps what its largest task needed.
+/// By default glibc gives each thread a heap, and each heap keeps what its largest task needed. It also stops
+/// giving large blocks back to the system once a few have been freed, unless it is told from what size to do so.
 #[allow(unsafe_code)]
 fn share_heaps(_most: i32) {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: it only sets a number, and no other thread exists yet.
+    // SAFETY: it only sets numbers, and no other thread exists yet.
     unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 2 << 20);
         libc::mallopt(libc::M_ARENA_MAX, _most)
     };
 }

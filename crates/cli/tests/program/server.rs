@@ -19,6 +19,8 @@ const SERVE: [&str; 4] = ["--json", "serve", "--listen", "127.0.0.1:0"];
 pub struct Server {
     client: Client,
     pub process: Child,
+    /// The line that it printed.
+    pub greeting: Reply,
 }
 
 pub struct Client {
@@ -38,6 +40,13 @@ pub struct Response {
     /// In lower case.
     pub head: String,
     pub body: Vec<u8>,
+}
+
+/// The most memory that the process has had.
+pub fn peak_mib(process: &Child) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
+    let kib = status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap();
+    kib.parse::<u64>().unwrap() >> 10
 }
 
 impl Cell {
@@ -68,7 +77,7 @@ impl Server {
         let mut process = command.stderr(std::fs::File::create(log).unwrap()).spawn().unwrap();
         let line = BufReader::new(process.stdout.take().unwrap()).lines().next().unwrap().unwrap();
         let greeting = Reply(serde_json::from_str(&line).unwrap());
-        Self { client: Client { address: greeting.text("url").replace("http://", "") }, process }
+        Self { client: Client { address: greeting.text("url").replace("http://", "") }, process, greeting }
     }
 
     pub fn signal(&self, signal: Signal) {

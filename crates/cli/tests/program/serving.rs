@@ -27,6 +27,10 @@ fn held(server: &Server, token: &str, headers: &str) -> (Reply, Vec<u8>) {
     (server.get(token, &path), body)
 }
 
+fn in_workspace(cell: &Cell, run: &Reply, name: &str) -> std::path::PathBuf {
+    cell.path(&format!("state/state/sessions/v1/{}/workspace/{name}", run.text("session_id")))
+}
+
 #[test]
 fn a_running_run_can_be_followed_and_its_files_are_attachments() {
     let (cell, token, server) = allowed(&[]);
@@ -150,7 +154,7 @@ fn after_a_kill_all_that_was_acknowledged_is_there_and_the_run_is_marked() {
     let (done, key) = (server.exec(&token, "echo done", json!({})), "Idempotency-Key: k\r\n");
     let (run, body) = held(&server, &token, key);
     drop(server);
-    let lock = std::fs::File::open(format!("{}/lock", run.text("workspace"))).unwrap();
+    let lock = std::fs::File::open(in_workspace(&cell, &run, "lock")).unwrap();
     wait_until(|| lock.try_lock().is_ok());
 
     let server = Server::start(&cell, &[]);
@@ -182,7 +186,7 @@ fn at_shutdown_runs_get_their_grace_and_are_then_interrupted() {
         server.signal(Signal::TERM);
         wait_until(|| cell.read("log").contains("stopping"));
         if status == "success" {
-            std::fs::write(format!("{}/go", run.text("workspace")), "").unwrap();
+            std::fs::write(in_workspace(&cell, &run, "go"), "").unwrap();
         }
         assert!(server.process.wait().unwrap().success());
         let ended = Server::start(&cell, &[]).get(&token, &format!("/v1/runs/{}", run.text("run_id")));

@@ -1,13 +1,18 @@
-//! Many processes on one state folder, while some are killed and the disk fills. `scripts/test-stress` runs it.
+//! Many processes on one state folder, while some are killed and the disk fills, and a server that one tenant
+//! overloads. `scripts/test-stress` runs both.
 
 use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use crate::bounds::{mcp_session, rpc, status_of, two_tenants, zeros};
 use crate::cell::{Cell, wait_until};
+use crate::server::{MCP_HEADERS, Server, peak_mib};
 
 const PROCESSES: u64 = 32;
 const LASTS: Duration = Duration::from_secs(60);
@@ -142,4 +147,117 @@ fn one_state_folder_survives_many_processes_kills_and_a_full_disk() {
         );
     }
     assert_eq!(cell.run("a.py", &[]).stdout(), "ok");
+}
+
+/// Sends each request from many clients at once, over and over for a while. Any reply will do.
+fn flood(server: &Server, token: &str, headers: &str, clients: usize, requests: &[(&str, String)]) {
+    let started = Instant::now();
+    std::thread::scope(|scope| {
+        for (line, body) in requests.iter().cycle().take(clients) {
+            scope.spawn(move || {
+                while started.elapsed() < Duration::from_secs(5) {
+                    _ = std::io::copy(
+                        &mut server.open(token, line, headers, body.as_bytes()),
+                        &mut std::io::sink(),
+                    );
+                }
+            });
+        }
+    });
+}
+
+fn send_large_bodies(server: &Server, token: &str) {
+    let script = |args: String| format!(r#"{{"skill_name":"asks","script_name":"a.sh","args":{args}}}"#);
+    let queued = json!({"command": "sleep 40", "skill_name": "demo", "stdin": "x".repeat(15 << 20), "wait_seconds": 0});
+    let write =
+        json!({"name": "write_sandbox_file", "arguments": {"path": "a", "content": "x\n".repeat(5 << 20)}});
+    let requests = [
+        ("POST /v1/runs", script(zeros(8_000_000))),
+        ("POST /v1/runs", script(zeros(100_000))),
+        ("POST /v1/runs", script(json!(vec!["\u{1}".repeat(100_000); 9]).to_string())),
+        ("POST /v1/runs", queued.to_string()),
+        ("POST /mcp", rpc("tools/call", &write.to_string())),
+        ("POST /mcp", rpc("resources/read", r#"{"uri":"skill://demo/large.txt"}"#)),
+    ];
+    flood(server, token, &format!("{MCP_HEADERS}{}", mcp_session(server, token, "").unwrap()), 48, &requests);
+}
+
+fn read_long_lists(server: &Server, token: &str) {
+    for number in 0..50 {
+        let args = [vec![number.to_string()], vec!["x".repeat(3900); 250]].concat();
+        server.call(
+            token,
+            "POST /v1/runs",
+            json!({"skill_name": "asks", "script_name": "a.sh", "args": args}),
+        );
+    }
+    let lines = [
+        "GET /v1/approvals?limit=1000",
+        "GET /v1/audit?limit=1000",
+        "GET /v1/audit?run_id=none",
+        "GET /v1/audit/verification",
+    ];
+    flood(server, token, "", 64, &lines.map(|line| (line, String::new())));
+}
+
+/// Returns once the server has ended every one of its clients.
+fn stall(server: &Server, token: &str) {
+    let file = format!("/v1/sessions/{}/files/big", server.new_session(token));
+    server.send(token, &format!("PUT {file}"), "", &vec![0; 30 << 20]);
+    let start = |text: String| {
+        let mut stream = TcpStream::connect(&server.address).unwrap();
+        _ = stream.write_all(text.as_bytes());
+        stream
+    };
+    let head = format!(
+        "HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {token}\r\nContent-Length: 100\r\n\r\n{{"
+    );
+    let mut stalled = vec![start(format!("POST /v1/runs {head}")), start(format!("PUT {file} {head}"))];
+    let mut readers = Vec::from_iter((0..300).map(|_| server.open(token, &format!("GET {file}"), "", b"")));
+    readers.retain_mut(|reader| status_of(reader) == 200);
+    assert!((200..=256).contains(&readers.len()));
+    stalled.extend(
+        (0..1500).map(|number| start(format!("GET / HTTP/1.1\r\nA: {}", "x".repeat(number % 2 * 90_000)))),
+    );
+    for mut stream in stalled {
+        stream.set_read_timeout(Some(Duration::from_secs(300))).unwrap();
+        let ended = stream.read_to_end(&mut Vec::new());
+        assert!(!ended.is_err_and(|cause| cause.kind() == std::io::ErrorKind::WouldBlock));
+    }
+    for reader in readers {
+        wait_until(|| reader.take_error().unwrap().is_some());
+    }
+    assert_eq!(server.get(token, "/v1/skills")["http"], 200);
+}
+
+#[test]
+#[ignore = "scripts/test-stress runs it"]
+fn in_512_mib_one_tenant_neither_kills_the_server_nor_keeps_another_out() {
+    let cell = Cell::local();
+    cell.write("skills/demo/large.txt", "some text\n".repeat(1_600_000));
+    let (server, a, b) = two_tenants(&cell, "");
+    let group = std::env::var("SKILLCELL_TEST_CGROUP").expect("scripts/test-stress makes a cgroup");
+    fs::write(format!("{group}/cgroup.procs"), server.process.id().to_string()).unwrap();
+    let session = json!({"session_id": server.new_session(&b)});
+    for (name, load) in
+        [("bodies", send_large_bodies as fn(&Server, &str)), ("lists", read_long_lists), ("stalls", stall)]
+    {
+        let mut times = Vec::new();
+        std::thread::scope(|scope| {
+            let loading = scope.spawn(|| load(&server, &a));
+            while !loading.is_finished() {
+                let started = Instant::now();
+                assert_eq!(server.exec(&b, "echo served", session.clone()).stdout(), "served");
+                assert_eq!(server.get(&b, "/v1/approvals")["http"], 200);
+                times.push(started.elapsed());
+                std::thread::sleep(Duration::from_millis(200));
+            }
+        });
+        let (peak, slowest) = (peak_mib(&server.process), times.iter().max());
+        println!(
+            "{name}: peak {peak} MiB; the other tenant had {} turns, the slowest in {slowest:.1?}",
+            times.len()
+        );
+        assert!(peak < 512 && times.len() > 1);
+    }
 }

@@ -150,14 +150,18 @@ fn one_state_folder_survives_many_processes_kills_and_a_full_disk() {
 }
 
 /// Sends each request from many clients at once, over and over for a while. Any reply will do.
-fn flood(server: &Server, token: &str, headers: &str, clients: usize, requests: &[(&str, String)]) {
+fn flood(server: &Server, token: &str, clients: usize, requests: &[(&str, String)]) {
     let started = Instant::now();
     std::thread::scope(|scope| {
         for (line, body) in requests.iter().cycle().take(clients) {
+            let mut headers = MCP_HEADERS.to_owned();
+            if line.ends_with("/mcp") {
+                headers += &mcp_session(server, token, "").unwrap();
+            }
             scope.spawn(move || {
                 while started.elapsed() < Duration::from_secs(5) {
                     _ = std::io::copy(
-                        &mut server.open(token, line, headers, body.as_bytes()),
+                        &mut server.open(token, line, &headers, body.as_bytes()),
                         &mut std::io::sink(),
                     );
                 }
@@ -179,7 +183,7 @@ fn send_large_bodies(server: &Server, token: &str) {
         ("POST /mcp", rpc("tools/call", &write.to_string())),
         ("POST /mcp", rpc("resources/read", r#"{"uri":"skill://demo/large.txt"}"#)),
     ];
-    flood(server, token, &format!("{MCP_HEADERS}{}", mcp_session(server, token, "").unwrap()), 48, &requests);
+    flood(server, token, 48, &requests);
 }
 
 fn read_long_lists(server: &Server, token: &str) {
@@ -197,7 +201,7 @@ fn read_long_lists(server: &Server, token: &str) {
         "GET /v1/audit?run_id=none",
         "GET /v1/audit/verification",
     ];
-    flood(server, token, "", 64, &lines.map(|line| (line, String::new())));
+    flood(server, token, 64, &lines.map(|line| (line, String::new())));
 }
 
 /// Returns once the server has ended every one of its clients.

@@ -7,6 +7,7 @@ use crate::config::SkillSettings;
 use crate::error::Result;
 use crate::needs::Needs;
 use crate::runtime::Runtime;
+use crate::service::Share;
 use crate::snapshot::Snapshot;
 
 pub(crate) struct Bundle {
@@ -22,7 +23,7 @@ impl Bundle {
         let snapshot = Snapshot::take(&runtime.cache, &skill.folder)?;
         let manifest = skill.manifest_in(&snapshot.files())?;
         let settings = runtime.config.settings(skill);
-        let needs = Needs::of(&snapshot, &manifest, &settings)?;
+        let needs = Share::of(runtime).one_at_a_time(|| Needs::of(&snapshot, &manifest, &settings))?;
         Ok(Self { skill: skill.clone(), snapshot, manifest, settings, needs })
     }
 

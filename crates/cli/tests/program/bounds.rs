@@ -125,6 +125,17 @@ fn runs_that_wait_hold_little_of_their_input_in_memory() {
 }
 
 #[test]
+fn the_scripts_of_runs_that_wait_count_against_their_tenant() {
+    let cell = Cell::new();
+    let (server, token, _) = two_tenants(&cell, "quotas.concurrent_runs = 1");
+    let (session, script) = (server.new_session(&token), format!("sleep 1000\n#{}", "x".repeat(2_000_000)));
+    server.send(&token, &format!("PUT /v1/sessions/{session}/files/a.sh"), "", script.as_bytes());
+    let run = json!({"skill_name": "demo", "script_name": "/workspace/a.sh", "session_id": session, "wait_seconds": 0});
+    let refused = (0..60).position(|_| server.call(&token, "POST /v1/runs", run.clone())["http"] == 429);
+    assert_eq!(refused, Some(50));
+}
+
+#[test]
 fn pending_requests_and_events_come_in_pages_of_bounded_size_and_the_oldest_requests_make_way() {
     let cell = Cell::new();
     let (server, token, _) = two_tenants(&cell, "");

@@ -32,7 +32,7 @@ type Body = http_body_util::combinators::BoxBody<bytes::Bytes, io::Error>;
 /// Further connections wait.
 const MAX_CONNECTIONS: usize = 128;
 /// For each side of a connection. It is also the most that the head of a request or a reply can have.
-const BUFFER_BYTES: usize = 64 << 10;
+const BUFFER_BYTES: usize = 32 << 10;
 /// Names that are being resolved at once. Further ones wait.
 const MAX_LOOKUPS: usize = 32;
 /// For all the copies of secrets that requests under way have needed.

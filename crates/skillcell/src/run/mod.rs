@@ -31,7 +31,6 @@ use crate::audit::AuditEventKind;
 use crate::error::{Error, Result};
 use crate::plan::{Action, Plan};
 use crate::runtime::Runtime;
-use crate::service::Share;
 use crate::text::new_id;
 
 impl Runtime {
@@ -79,9 +78,7 @@ impl Runtime {
         self.backend()?;
         // A tenant has a queue of its own, so that filling it keeps no other out.
         let _admitted = self.tenant.as_ref().map_or(&*self.queue, |tenant| &tenant.queue).admit()?;
-        let turn = Share::of(self).turn().await;
-        let plan = Plan::new(self, what).await?;
-        drop(turn);
+        let (plan, _reserved) = self.plan_within_share(what).await?;
         self.room_for(&plan).await?;
         let mut result = RunResult::not_started(&plan, io.run_id.clone().unwrap_or_else(|| new_id("run")));
         let ruled = plan.bundle.iter().filter(|_| !matches!(plan.action, Action::Prepare));

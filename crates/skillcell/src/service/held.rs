@@ -6,7 +6,7 @@ use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
 
 use super::share::{Budget, Reservation, Share};
 use crate::error::{At, Result};
-use crate::plan::Target;
+use crate::plan::{Action, Plan, Target, What};
 use crate::run::{RunRequest, RunResult};
 use crate::runtime::Runtime;
 use crate::task::blocking;
@@ -64,7 +64,28 @@ async fn spill_stdin(runtime: &Runtime, request: &mut RunRequest) -> Result<()> 
     Ok(())
 }
 
+/// About what a plan holds besides its request: its skill's listing, instructions and needs, and a workspace script.
+fn plan_bytes(plan: &Plan) -> usize {
+    let mut bytes = if let Action::Workspace { text, .. } = &plan.action { text.len() } else { 0 };
+    if let Some(bundle) = &plan.bundle {
+        let paths = bundle.snapshot.tree.entries().map(|(path, _)| path.as_str().len() + 3 * STRING_BYTES);
+        let parsed =
+            serde_json::to_vec(&(&bundle.needs, &bundle.manifest.frontmatter)).map_or(0, |text| text.len());
+        bytes += paths.sum::<usize>() + bundle.manifest.body.len() + 4 * parsed;
+    }
+    bytes
+}
+
 impl Runtime {
+    /// Plans a run in one of the tenant's turns. The reservation is for as long as the plan is kept.
+    pub(crate) async fn plan_within_share(&self, what: What) -> Result<(Plan, Reservation)> {
+        let share = Share::of(self);
+        let _turn = share.turn().await;
+        let plan = Plan::new(self, what).await?;
+        let bytes = if self.tenant.is_some() { plan_bytes(&plan) } else { 0 };
+        Ok((plan, share.try_reserve(Budget::Runs, bytes)?))
+    }
+
     /// A tenant's result is copied for everyone who asks for it, so it repeats only the start of very long arguments.
     pub(crate) fn limit_echoed_args(&self, result: &mut RunResult) {
         let mut bytes = 0;

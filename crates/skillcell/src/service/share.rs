@@ -1,8 +1,8 @@
 //! One tenant's share of a server's memory and threads. Nothing in it is common to tenants, so one that uses its
 //! share up delays only itself.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
@@ -25,7 +25,7 @@ pub enum Budget {
     Bodies,
     /// What requests are parsed into, and what is loaded to answer them.
     Requests,
-    /// The arguments of runs that are going or waiting.
+    /// The arguments and plans of runs that are going or waiting.
     Runs,
     /// Replies that their clients have not taken yet.
     Replies,
@@ -43,9 +43,10 @@ impl Budget {
     fn exhausted(self) -> Error {
         let (what, hint) = match self {
             Self::Bodies | Self::Requests => ("large requests under way", "Try again shortly."),
-            Self::Runs => {
-                ("runs with long arguments", "Wait for some to end, or pass data on standard input.")
-            }
+            Self::Runs => (
+                "runs with long arguments, large scripts or large skills",
+                "Wait for some to end, or pass data on standard input.",
+            ),
             Self::Replies => ("large replies that have not been read", "Read or close them, and try again."),
         };
         Error::new(ErrorCode::Overloaded, format!("The tenant has too many {what}."), hint)
@@ -58,6 +59,7 @@ pub struct Share(Option<Arc<Limited>>);
 
 struct Limited {
     turns: Arc<Semaphore>,
+    parsing: Mutex<()>,
     /// Bytes, by budget.
     used: [watch::Sender<usize>; 4],
 }
@@ -76,7 +78,11 @@ pub struct Reservation {
 
 impl Share {
     pub(super) fn new() -> Self {
-        Self(Some(Arc::new(Limited { turns: Semaphore::new(TURNS).into(), used: Default::default() })))
+        Self(Some(Arc::new(Limited {
+            turns: Semaphore::new(TURNS).into(),
+            parsing: Mutex::default(),
+            used: Default::default(),
+        })))
     }
 
     /// That of the tenant for whom the runtime acts.
@@ -94,6 +100,12 @@ impl Share {
     pub(crate) async fn blocking<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
         let turn = self.turn().await;
         crate::task::blocking(move || (work(), turn).0).await
+    }
+
+    /// Blocks until no other skill of the tenant is being parsed, which takes a hundred times a file's size.
+    pub(crate) fn one_at_a_time<T>(&self, parse: impl FnOnce() -> T) -> T {
+        let _alone = self.0.as_ref().map(|share| crate::task::locked(&share.parsing));
+        parse()
     }
 
     /// Refuses at once if there is no room. More than the whole budget is granted only while nothing else is.

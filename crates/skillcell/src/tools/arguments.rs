@@ -11,8 +11,9 @@ use crate::text::pattern;
 
 /// Other names that models use, and what they stand for.
 const ALIASES: [(&str, &str); 2] = [("script_path", "script_name"), ("input", "stdin")];
-const MAX_NAME_BYTES: usize = 128 << 10;
-const MAX_PACKAGES: usize = 1000;
+const MAX_TEXT_BYTES: usize = 128 << 10;
+const MAX_ARGS_BYTES: usize = 1 << 20;
+const MAX_ITEMS: usize = 1000;
 
 /// Each value has the kind that its parameter declares.
 pub(super) struct Arguments(HashMap<&'static str, Value>);
@@ -41,10 +42,9 @@ impl Arguments {
             if value == "" && !parameter.required {
                 continue;
             }
-            check_length(parameter.name, &value)?;
             let value = convert(parameter.kind, unwrap_text(parameter.kind, value)?)
                 .map_err(|expected| wrong(format!("`{key}` must be {expected}.")))?;
-            check_count(parameter.name, &value)?;
+            check_size(parameter.name, &value)?;
             if values.get(parameter.name).is_some_and(|earlier| *earlier != value) {
                 return Err(wrong(format!("`{name}` is given twice, with different values.")));
             }
@@ -99,25 +99,21 @@ fn unwrap_text(kind: Kind, value: Value) -> Result<Value> {
 }
 
 /// Names and paths are folded, compared and quoted in messages, so only data may fill a whole request.
-fn check_length(name: &str, value: &Value) -> Result<()> {
-    if ["stdin", "content", "old_string", "new_string", "command", "args"].contains(&name) {
+fn check_size(name: &str, value: &Value) -> Result<()> {
+    let (most_bytes, most_items) = match name {
+        "stdin" | "content" | "old_string" | "new_string" => return Ok(()),
+        "args" => (MAX_ARGS_BYTES, MAX_VALUES),
+        _ => (MAX_TEXT_BYTES, MAX_ITEMS),
+    };
+    let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+    let message = if items.len() > most_items {
+        format!("`{name}` has over {most_items} items.")
+    } else if items.iter().filter_map(Value::as_str).map(str::len).sum::<usize>() > most_bytes {
+        format!("`{name}` is over {} KiB.", most_bytes >> 10)
+    } else {
         return Ok(());
-    }
-    let length = |value: &Value| value.as_str().map_or(0, str::len);
-    if value.as_array().map_or(length(value), |items| items.iter().map(length).sum()) > MAX_NAME_BYTES {
-        let message = format!("`{name}` is over {} KiB.", MAX_NAME_BYTES >> 10);
-        return Err(Error::new(ErrorCode::TooLarge, message, "Pass data on standard input or in a file."));
-    }
-    Ok(())
-}
-
-fn check_count(name: &str, value: &Value) -> Result<()> {
-    let most = if name == "packages" { MAX_PACKAGES } else { MAX_VALUES };
-    if value.as_array().is_some_and(|items| items.len() > most) {
-        let message = format!("`{name}` has over {most} items.");
-        return Err(Error::new(ErrorCode::TooLarge, message, "Give fewer in one call."));
-    }
-    Ok(())
+    };
+    Err(Error::new(ErrorCode::TooLarge, message, "Pass data on standard input or in a file."))
 }
 
 /// `None` if a quotation is left open. Past the most that a list can have, it stops.

@@ -22,7 +22,7 @@ impl Bundle {
     pub fn of(runtime: &Runtime, skill: &Skill) -> Result<Self> {
         let snapshot = Snapshot::take(&runtime.cache, &skill.folder)?;
         let manifest = skill.manifest_in(&snapshot.files())?;
-        let settings = runtime.config.settings(skill);
+        let settings = skill.settings(&runtime.config);
         let needs = Share::of(runtime).one_at_a_time(|| Needs::of(&snapshot, &manifest, &settings))?;
         Ok(Self { skill: skill.clone(), snapshot, manifest, settings, needs })
     }

@@ -119,6 +119,11 @@ impl Error {
         Self::new(ErrorCode::InvalidConfig, format!("This build of skillcell cannot use {what}."), hint)
     }
 
+    pub(crate) fn session_gone(id: &str) -> Self {
+        let message = format!("The session `{id}` has expired or been removed.");
+        Self::new(ErrorCode::SessionNotFound, message, "Start a new one.")
+    }
+
     pub(crate) fn arguments(message: impl Into<String>, hint: impl Into<String>) -> Self {
         Self::new(ErrorCode::InvalidArguments, message, hint)
     }

@@ -6,6 +6,7 @@ pub use skillcell_sandbox::fork_early;
 
 pub use crate::json::count_json_values;
 pub use crate::page::media_type;
+pub use crate::records::{Role, TenantPolicy, Token, Version};
 pub use crate::run::{News, Run};
 pub use crate::service::*;
 pub use crate::session::{all_files, page_of_files};

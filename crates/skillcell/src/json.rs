@@ -15,7 +15,7 @@ pub(crate) struct Tokens<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Token {
+pub(crate) enum JsonToken {
     Open,
     Close,
     Comma,
@@ -42,21 +42,21 @@ impl<'a> Tokens<'a> {
 }
 
 impl Iterator for Tokens<'_> {
-    type Item = (Token, std::ops::Range<usize>);
+    type Item = (JsonToken, std::ops::Range<usize>);
 
     fn next(&mut self) -> Option<Self::Item> {
         loop {
             let (start, byte) = (self.at, self.text.get(self.at)?);
             self.at += 1;
             let token = match byte {
-                b'{' | b'[' => Token::Open,
-                b'}' | b']' => Token::Close,
-                b',' => Token::Comma,
-                b':' => Token::Colon,
-                b'"' => Token::Text,
+                b'{' | b'[' => JsonToken::Open,
+                b'}' | b']' => JsonToken::Close,
+                b',' => JsonToken::Comma,
+                b':' => JsonToken::Colon,
+                b'"' => JsonToken::Text,
                 _ => continue,
             };
-            if token == Token::Text {
+            if token == JsonToken::Text {
                 self.pass_string();
             }
             return Some((token, start..self.at));
@@ -70,10 +70,10 @@ pub fn count_json_values(text: &[u8]) -> Result<usize> {
     let (mut values, mut depth) = (1, 0_usize);
     for (token, _) in Tokens::of(text) {
         match token {
-            Token::Open => (values, depth) = (values + 1, depth + 1),
-            Token::Close => depth = depth.saturating_sub(1),
-            Token::Comma | Token::Colon => values += 1,
-            Token::Text => {}
+            JsonToken::Open => (values, depth) = (values + 1, depth + 1),
+            JsonToken::Close => depth = depth.saturating_sub(1),
+            JsonToken::Comma | JsonToken::Colon => values += 1,
+            JsonToken::Text => {}
         }
         if values > MAX_VALUES {
             return Err(too_large(format!("The JSON has over {MAX_VALUES} values.")));

@@ -26,7 +26,6 @@
 
 #![warn(missing_docs)]
 
-mod access;
 mod approval;
 mod audit;
 mod author;
@@ -50,6 +49,7 @@ mod lease;
 mod needs;
 mod page;
 mod plan;
+mod records;
 mod resource;
 mod run;
 mod runner;
@@ -67,12 +67,7 @@ mod text;
 mod tools;
 mod workspace;
 
-pub use access::Access;
-pub use approval::{
-    Answer, ApprovalRequest, Approvals, Approver, ChangesSinceGrant, Grant, GrantPlace, PendingRequest,
-};
 pub use async_trait::async_trait;
-pub use audit::{AuditEvent, AuditEventKind, AuditFilter, AuditVerification};
 pub use author::{PackReport, Severity, Validation, ValidationProblem};
 pub use catalog::{Catalog, Prompt, Skill, Skipped};
 pub use doctor::{Diagnosis, DoctorFinding};
@@ -83,13 +78,17 @@ pub use install::{
 };
 pub use needs::{Missing, MissingKind, Need, NeedsReport};
 pub use page::Page;
-pub use resource::{FileInfo, LoadedSkill};
-pub use run::{RunProgress, RunRequest, RunResult, RunStatus};
+pub use records::{
+    Access, Answer, ApprovalRequest, Approvals, Approver, AuditEvent, AuditEventKind, AuditFilter,
+    AuditVerification, ChangesSinceGrant, FileChange, FileChangeKind, FileInfo, Grant, GrantPlace,
+    PendingRequest, RunResult, RunStatus, SecretInfo, SessionInfo,
+};
+pub use resource::LoadedSkill;
+pub use run::{RunProgress, RunRequest};
 pub use runtime::{Runtime, RuntimeBuilder};
-pub use secret::{Secret, SecretInfo};
-pub use session::{Session, SessionInfo};
+pub use secret::Secret;
+pub use session::Session;
 pub use tools::{CallOptions, Question, ToolDefinition, ToolImage, ToolOutput, Toolbox};
-pub use workspace::{FileChange, FileChangeKind};
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

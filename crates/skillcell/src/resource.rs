@@ -8,6 +8,7 @@ use skillcell_format::{FileIndex, Lookup, Manifest, PathError, RelPath, Tool, Tr
 
 use crate::catalog::Skill;
 use crate::error::{At, Error, ErrorCode, Result};
+use crate::records::FileInfo;
 use crate::text::nearest;
 
 /// A skill's instructions and the list of its files.
@@ -31,17 +32,6 @@ pub struct LoadedSkill {
     pub files: Vec<FileInfo>,
     /// Departures from the standard.
     pub warnings: Vec<String>,
-}
-
-/// A file of a skill or a workspace.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
-#[non_exhaustive]
-pub struct FileInfo {
-    /// Relative to the skill or workspace.
-    pub path: String,
-    /// In bytes.
-    pub size: u64,
 }
 
 /// Hashes nothing, so it is quick for a large skill too.

@@ -5,13 +5,11 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use serde::Serialize;
-
 use crate::disk::{children, tree_bytes};
 use crate::error::{Error, ErrorCode, Result};
 use crate::host::now;
 use crate::lease::{Lease, is_leased, is_remnant, remove_if_idle};
-use crate::resource::FileInfo;
+use crate::records::{FileInfo, SessionInfo};
 use crate::runtime::Runtime;
 use crate::storage::Mirror;
 use crate::task::{blocking, locked};
@@ -22,19 +20,6 @@ const WORKSPACE: &str = "workspace";
 const LOST_HINT: &str =
     "Write it again, delete it through the API, or ask the operator to restore the bucket.";
 const COPY_KEPT_FOR: Duration = Duration::from_secs(15 * 60);
-
-/// A session in a listing.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
-#[non_exhaustive]
-pub struct SessionInfo {
-    /// What runs and file calls take.
-    pub session_id: String,
-    /// In seconds since 1970.
-    pub created_at: i64,
-    /// When it was last used, likewise.
-    pub used_at: i64,
-}
 
 /// An open session. It neither expires nor can be removed while this value lives.
 pub struct Session {
@@ -59,14 +44,6 @@ pub(crate) enum Act {
     /// It may be made more than once.
     Edit,
     Remove,
-}
-
-pub(crate) fn gone(id: &str) -> Error {
-    Error::new(
-        ErrorCode::SessionNotFound,
-        format!("The session `{id}` has expired or been removed."),
-        "Start a new one.",
-    )
 }
 
 /// One page of a session's files, in the order of their paths, and the cursor of the next.
@@ -253,7 +230,7 @@ impl Runtime {
         let (folder, used_at, skills) = self.find_session(id).await?;
         // One that is in use has not been idle, however long ago that use began.
         if used_at < self.idle_since() && !is_leased(&folder) && !self.has_runs(id).await? {
-            return Err(gone(id));
+            return Err(Error::session_gone(id));
         }
         self.store.touch_session(id.into(), None).await?;
         if self.bucket.is_some() {
@@ -265,7 +242,7 @@ impl Runtime {
                 format!("The files of the session `{id}` are not on this machine."),
                 "Replicas need `storage` as well as `database`; see docs/operating.md.",
             ),
-            false => gone(id),
+            false => Error::session_gone(id),
         })?;
         Ok(Session { id: id.into(), lease, mirror: None, skills })
     }

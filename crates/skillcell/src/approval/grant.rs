@@ -1,65 +1,40 @@
 //! Grants: where one holds, and how a person gives, lists and revokes them.
 
 use std::collections::BTreeSet;
-use std::fmt;
-use std::path::{Path, PathBuf};
 
-use serde::Serialize;
 use serde_json::json;
 use skillcell_format::fold;
 use skillcell_sandbox::Masks;
 
-use super::{ApprovalRequest, complete};
-use crate::access::Access;
-use crate::audit::AuditEventKind;
+use super::complete;
 use crate::bundle::Bundle;
 use crate::error::{Error, ErrorCode, Result};
 use crate::host::now;
 use crate::plan::Plan;
+use crate::records::{Access, ApprovalRequest, AuditEventKind, Grant, GrantPlace, GrantScope};
 use crate::runtime::Runtime;
 use crate::store::{GrantRow, Store};
 use crate::task::blocking;
 use crate::text::{nearest, quote};
 
-const ANYWHERE: &str = "anywhere";
-
-/// The workspace that a run asks for. Its text is what the store holds.
-pub(crate) enum Scope<'a> {
-    Folder(&'a Path),
-    /// Only for a command with no skill, whose grants are per workspace.
-    Session(&'a str),
-    Managed,
-}
-
-impl<'a> Scope<'a> {
-    pub(super) fn of(plan: &'a Plan) -> Self {
-        match (plan.folder(), &plan.session) {
-            (Some(folder), _) => Self::Folder(folder),
-            (None, Some(session)) if plan.bundle.is_none() => Self::Session(session.id()),
-            (None, _) => Self::Managed,
-        }
-    }
-}
-
-impl fmt::Display for Scope<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Folder(folder) => folder.display().fmt(f),
-            Self::Session(id) => write!(f, "session:{id}"),
-            Self::Managed => f.write_str("managed"),
-        }
+/// The workspace that a plan asks for.
+pub(super) fn scope_of(plan: &Plan) -> GrantScope {
+    match (plan.folder(), &plan.session) {
+        (Some(folder), _) => GrantScope::Folder(folder.display().to_string()),
+        (None, Some(session)) if plan.bundle.is_none() => GrantScope::Session(session.id().into()),
+        (None, _) => GrantScope::Managed,
     }
 }
 
 /// The grants for this digest that hold in the plan's workspace.
 pub(super) async fn in_force(store: &Store, plan: &Plan) -> Result<Vec<GrantRow>> {
     let digest = plan.bundle.as_ref().map(|bundle| bundle.snapshot.digest.to_string());
-    let scopes = match Scope::of(plan) {
+    let scope = match scope_of(plan) {
         // Any grant for a skill also holds in managed workspaces.
-        Scope::Managed if plan.bundle.is_some() => None,
-        scope => Some((ANYWHERE.into(), scope.to_string())),
+        GrantScope::Managed if plan.bundle.is_some() => None,
+        scope => Some(scope),
     };
-    store.grants_for(digest.unwrap_or_default(), scopes).await
+    store.grants_for(digest.unwrap_or_default(), scope).await
 }
 
 /// Whether there is a grant, and one for every package that the run installs.
@@ -70,7 +45,7 @@ pub(super) fn cover(grants: &[GrantRow], plan: &Plan, request: &ApprovalRequest)
     !grants.is_empty() && request.packages.iter().all(is_approved)
 }
 
-pub(super) fn row(request: &ApprovalRequest, scope: String) -> GrantRow {
+pub(super) fn row(request: &ApprovalRequest, scope: GrantScope) -> GrantRow {
     GrantRow {
         digest: request.digest.clone().unwrap_or_default(),
         skill_id: request.skill_id.clone().unwrap_or_default(),
@@ -82,41 +57,6 @@ pub(super) fn row(request: &ApprovalRequest, scope: String) -> GrantRow {
     }
 }
 
-/// Where a new grant holds, besides managed workspaces.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum GrantPlace {
-    /// Nowhere else.
-    Managed,
-    /// In this folder. One that is too wide to be a workspace, such as the home folder, adds nothing.
-    Folder(PathBuf),
-    /// In every folder.
-    Anywhere,
-}
-
-/// A stored approval to run anything with one skill digest, its packages, hosts and secrets.
-#[derive(Clone, Debug, Serialize)]
-#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
-#[non_exhaustive]
-pub struct Grant {
-    /// `None` for commands with no skill.
-    pub skill_name: Option<String>,
-    /// The id that the skill had.
-    pub skill_id: Option<String>,
-    /// The digest that was approved.
-    pub digest: Option<String>,
-    /// `anywhere`, `managed`, `session:ID`, or a folder's path.
-    pub place: String,
-    /// The packages that were approved.
-    pub packages: Vec<String>,
-    /// The hosts that it opens.
-    pub hosts: Vec<String>,
-    /// The names of the secrets that it opens.
-    pub secrets: Vec<String>,
-    /// In seconds since 1970.
-    pub granted_at: i64,
-}
-
 impl From<GrantRow> for Grant {
     fn from(row: GrantRow) -> Self {
         let [skill_name, skill_id, digest] =
@@ -125,7 +65,7 @@ impl From<GrantRow> for Grant {
             skill_name,
             skill_id,
             digest,
-            place: row.scope,
+            place: row.scope.to_string(),
             packages: row.packages.into_iter().collect(),
             hosts: row.access.hosts.into_iter().collect(),
             secrets: row.access.secrets.into_iter().collect(),
@@ -143,13 +83,12 @@ impl Runtime {
         let plan = Plan::for_granting(self, skill, folder).await?;
         let mut request = plan.request();
         let (files, mut wanted) = complete(&self.store, &plan, &mut request).await?;
-        let scope =
-            if place == GrantPlace::Anywhere { ANYWHERE.into() } else { Scope::of(&plan).to_string() };
+        let scope = if place == GrantPlace::Anywhere { GrantScope::Anywhere } else { scope_of(&plan) };
         request.show_access(&access, &Access::default());
         self.check_grant_size(&row(&request, scope.clone())).await?;
         self.record(
             AuditEventKind::Approved,
-            [request.to_event(), json!({"scope": "always", "place": scope})],
+            [request.to_event(), json!({"scope": "always", "place": scope.to_string()})],
             &Masks::default(),
         )
         .await?;
@@ -225,7 +164,7 @@ impl Runtime {
             .into_iter()
             .partition(|grant| is_meant(&grant.skill_id, &grant.skill_name, &grant.digest));
         let is_for_skill = |request: &ApprovalRequest| {
-            let grant = row(request, String::new());
+            let grant = row(request, GrantScope::Managed);
             is_meant(&grant.skill_id, &grant.skill_name, &grant.digest)
         };
         let requests = self.store.request_ids(is_for_skill).await?;

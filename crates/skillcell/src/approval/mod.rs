@@ -3,25 +3,21 @@
 mod grant;
 mod pending;
 mod policy;
-mod request;
 mod subject;
 mod watch;
 
 use skillcell_format::{FileIndex, Lookup, RelPath, Tool};
 
-pub(crate) use self::grant::Scope;
-pub use self::grant::{Grant, GrantPlace};
-pub use self::pending::{Approvals, PendingRequest};
 use self::policy::{Subject, Work};
-pub use self::request::{Answer, ApprovalRequest, Approver, ChangesSinceGrant};
 use self::watch::Footing;
 pub(crate) use self::watch::Withdrawal;
-use crate::access::Access;
-use crate::audit::AuditEventKind;
 use crate::bundle::Bundle;
-use crate::config::{Mode, Policy};
+use crate::config::Policy;
 use crate::error::Result;
 use crate::plan::{Action, Plan};
+use crate::records::{
+    Access, Answer, ApprovalRequest, Approver, AuditEventKind, ChangesSinceGrant, Mode, Rules,
+};
 use crate::runtime::Runtime;
 use crate::store::Store;
 
@@ -122,11 +118,11 @@ pub(crate) async fn authorize<'a>(
     let (files, mut wanted) = complete(store, plan, &mut request).await?;
     wanted.hosts.retain(|host| runtime.may_grant(host));
     request.show_access(&held.and(&wanted), &plan.configured());
-    let scope = Scope::of(plan).to_string();
+    let scope = grant::scope_of(plan);
     match approver.decide(&request).await {
         Answer::Once(reason) => authorized(&wanted, reason),
         Answer::Always(reason) => {
-            let answer = serde_json::json!({"scope": "always", "place": scope, "reason": reason});
+            let answer = serde_json::json!({"scope": "always", "place": scope.to_string(), "reason": reason});
             runtime
                 .record(AuditEventKind::Approved, [request.to_event(), answer], &Default::default())
                 .await?;
@@ -151,7 +147,7 @@ pub(crate) async fn ask_for_hosts(
     let files = complete(&runtime.store, plan, &mut request).await?.0;
     request.show_access(&authorized.access.and(blocked), &plan.configured());
     request.blocked_hosts = blocked.hosts.iter().cloned().collect();
-    runtime.store.put_request(plan.fingerprint(), request, Scope::of(plan).to_string(), files).await
+    runtime.store.put_request(plan.fingerprint(), request, grant::scope_of(plan), files).await
 }
 
 /// A rule means the file that its path would run, however either is spelled. A bare file name that leads
@@ -177,7 +173,7 @@ pub(crate) fn idle_rules(bundle: &Bundle, policy: &Policy) -> Vec<String> {
         .collect()
 }
 
-fn ruling(plan: &Plan, policy: &Policy, tenant: &crate::config::Approval) -> (Mode, String) {
+fn ruling(plan: &Plan, policy: &Policy, tenant: &Rules) -> (Mode, String) {
     let verdict = match &plan.bundle {
         None => policy.verdict(tenant, None),
         Some(bundle) => {

@@ -1,41 +1,13 @@
 //! Requests that wait for a person, and their answers.
 
-use serde::Serialize;
 use serde_json::json;
 use skillcell_sandbox::Masks;
 
-use super::grant::{Grant, row};
-use super::{Answer, ApprovalRequest};
-use crate::audit::AuditEventKind;
+use super::grant::row;
 use crate::error::{Error, ErrorCode, Result};
+use crate::records::{Answer, ApprovalRequest, Approvals, AuditEventKind, Grant, PendingRequest};
 use crate::runtime::Runtime;
 use crate::store::RequestRow;
-
-/// A request that waits for a person, or for the one run that it was approved for.
-#[derive(Clone, Debug, Serialize)]
-#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
-#[non_exhaustive]
-pub struct PendingRequest {
-    /// The id by which it is answered.
-    pub request_id: String,
-    /// What was asked.
-    #[serde(flatten)]
-    pub request: ApprovalRequest,
-    /// Whether it has been approved for one run that has not come yet.
-    pub approved_once: bool,
-    /// In seconds since 1970.
-    pub expires_at: i64,
-}
-
-/// Everything that has been approved or is waiting.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct Approvals {
-    /// By skill.
-    pub grants: Vec<Grant>,
-    /// The oldest first.
-    pub pending: Vec<PendingRequest>,
-}
 
 impl From<RequestRow> for PendingRequest {
     fn from(RequestRow { id, request, approved_once, expires_at, .. }: RequestRow) -> Self {
@@ -75,7 +47,7 @@ impl Runtime {
                 self.check_grant_size(&row(&pending.request, pending.scope.clone())).await?;
                 record(
                     AuditEventKind::Approved,
-                    json!({"scope": "always", "place": pending.scope, "reason": reason}),
+                    json!({"scope": "always", "place": pending.scope.to_string(), "reason": reason}),
                 )
                 .await?;
                 self.store

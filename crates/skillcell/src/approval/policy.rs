@@ -1,7 +1,7 @@
 //! Which rule applies to a run. A pure function of the configuration and what is to run.
 
-use crate::catalog::Origin;
-use crate::config::{Approval, Mode, Policy};
+use crate::config::Policy;
+use crate::records::{Mode, Origin, Rules};
 
 /// A skill, as far as rules are concerned.
 pub(crate) struct Subject<'a> {
@@ -31,7 +31,7 @@ pub(crate) struct Verdict<'a> {
 impl Policy {
     /// `subject` is `None` for a command with no skill. A tenant's rules decide where the operator's say
     /// nothing, and can otherwise only be stricter.
-    pub fn verdict<'a>(&'a self, tenant: &'a Approval, subject: Option<&Subject<'_>>) -> Verdict<'a> {
+    pub fn verdict<'a>(&'a self, tenant: &'a Rules, subject: Option<&Subject<'_>>) -> Verdict<'a> {
         // Only those who may approve can upload, so a name is a tenant's to trust.
         let own = subject.map(|subject| Subject { origin: Origin::User, ..*subject });
         let tenant = closest(tenant, own.as_ref());
@@ -47,7 +47,7 @@ pub(super) fn readings(rule: &str) -> impl Iterator<Item = (&str, &str)> {
     rule.match_indices(':').map(|(at, _)| (rule[..at].trim(), rule[at + 1..].trim()))
 }
 
-fn closest<'a>(approval: &'a Approval, subject: Option<&Subject<'_>>) -> Option<Verdict<'a>> {
+fn closest<'a>(approval: &'a Rules, subject: Option<&Subject<'_>>) -> Option<Verdict<'a>> {
     let rules = || approval.rules.iter().map(|(rule, mode)| Verdict { mode: *mode, rule });
     let named = subject.and_then(|subject| {
         // A project could give its own skill any name, so a name alone allows it nothing.
@@ -77,22 +77,22 @@ mod tests {
 
     const KEYS: [&str; 6] = ["pdf:a.py", "pdf", "*", "pdf:b.py", "other", "other:a.py"];
 
-    fn approval() -> impl Strategy<Value = Approval> {
+    fn approval() -> impl Strategy<Value = Rules> {
         let mode = || prop::option::of(prop::sample::select(&[Mode::Allow, Mode::Ask, Mode::Deny][..]));
-        (mode(), prop::collection::vec(mode(), KEYS.len())).prop_map(|(default, modes)| Approval {
+        (mode(), prop::collection::vec(mode(), KEYS.len())).prop_map(|(default, modes)| Rules {
             default,
             rules: KEYS.iter().zip(modes).filter_map(|(key, mode)| Some((key.to_string(), mode?))).collect(),
         })
     }
 
-    fn mode(user: &Approval, projects: &[Approval], origin: Origin, work: Work<'_>) -> Mode {
+    fn mode(user: &Rules, projects: &[Rules], origin: Origin, work: Work<'_>) -> Mode {
         let subject = Subject { origin, is_skill: &|name| name == "pdf", work };
         Policy { user: user.clone(), projects: projects.to_vec() }
-            .verdict(&Approval::default(), Some(&subject))
+            .verdict(&Rules::default(), Some(&subject))
             .mode
     }
 
-    fn first(user: &Approval, keys: &[&str]) -> Mode {
+    fn first(user: &Rules, keys: &[&str]) -> Mode {
         keys.iter().find_map(|key| user.rules.get(*key).copied()).or(user.default).unwrap_or(Mode::Ask)
     }
 
@@ -104,7 +104,7 @@ mod tests {
         #[test]
         fn the_closest_rule_wins(user in approval()) {
             prop_assert_eq!(mode(&user, &[], Origin::User, SCRIPT_A), first(&user, &KEYS[..3]));
-            prop_assert_eq!(Policy { user: user.clone(), projects: vec![] }.verdict(&Approval::default(), None).mode, first(&user, &["*"]));
+            prop_assert_eq!(Policy { user: user.clone(), projects: vec![] }.verdict(&Rules::default(), None).mode, first(&user, &["*"]));
         }
 
         #[test]

@@ -2,12 +2,9 @@
 
 use std::path::Path;
 
-use super::ApprovalRequest;
-use crate::access::Access;
-use crate::catalog::Origin;
 use crate::plan::{Action, Plan, Target, What};
+use crate::records::{Access, ApprovalRequest, INSIDE, Origin};
 use crate::text::hash;
-use crate::workspace::INSIDE;
 
 impl Plan {
     /// The configuration's standing grant. Trust never follows a bare name, so only a skill from a root that

@@ -9,9 +9,10 @@ use serde::Deserialize;
 use skillcell_format::fold;
 
 use super::{grant, ruling};
-use crate::config::{Config, Mode};
+use crate::config::Config;
 use crate::error::Result;
 use crate::plan::Plan;
+use crate::records::Mode;
 use crate::runtime::Runtime;
 
 /// How often a run looks at its authorization again.
@@ -82,11 +83,7 @@ impl Footing {
         // A file that is being edited may not be readable. The rules that were read at the start then hold.
         let edited = current_config(runtime);
         for config in [&*runtime.config].into_iter().chain(&edited) {
-            if plan
-                .bundle
-                .as_ref()
-                .is_some_and(|bundle| config.settings(&bundle.skill).enabled == Some(false))
-            {
+            if plan.bundle.as_ref().is_some_and(|bundle| !bundle.skill.is_enabled(config)) {
                 return Ok(Some(Withdrawal::SkillSwitchedOff));
             }
             if let (Mode::Deny, rule) = ruling(plan, &config.policy, &tenant.approval()) {

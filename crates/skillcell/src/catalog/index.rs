@@ -12,11 +12,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::walk::{Found, Trail};
-use super::{Catalog, Origin, Root, Skill};
+use super::{Catalog, Root, Skill};
 use crate::cache::{Cache, Shelf, write_whole};
 use crate::config::Config;
 use crate::disk::{age, follow};
-
+use crate::records::Origin;
 use crate::stamp::{Stamp, has_settled};
 use crate::text::hash;
 

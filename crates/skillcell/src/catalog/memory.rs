@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use std::ffi::OsString;
 
 use super::walk::Found;
-use super::{Origin, Skill, Skipped};
+use super::{Skill, Skipped};
+use crate::records::Origin;
 use crate::stamp::Stamp;
 
 /// By each manifest's real path.

@@ -18,10 +18,11 @@ use skillcell_format::{Digest, FileIndex, Manifest, fold};
 
 pub(crate) use self::memory::Memory;
 pub use self::prompt::Prompt;
-pub(crate) use self::roots::{Origin, Root};
+pub(crate) use self::roots::Root;
 use self::walk::{Found, Trail};
-use crate::config::Config;
+use crate::config::{Config, SkillSettings};
 use crate::error::{Error, ErrorCode, Result};
+use crate::records::Origin;
 use crate::text::{hash, nearest};
 
 /// The skills that were found, in order of precedence.
@@ -121,6 +122,15 @@ impl Skill {
     /// Whether a key in the configuration means this skill.
     pub(crate) fn answers_to(&self, key: &str) -> bool {
         key == self.id || fold(key) == fold(&self.name)
+    }
+
+    /// What the configuration says of this skill.
+    pub(crate) fn settings(&self, config: &Config) -> SkillSettings {
+        config.settings(self.origin, |key| self.answers_to(key))
+    }
+
+    pub(crate) fn is_enabled(&self, config: &Config) -> bool {
+        self.settings(config).enabled != Some(false)
     }
 
     /// The manifest as it is in `folder`, which is the skill's own or a copy of it.
@@ -229,7 +239,7 @@ impl Catalog {
             .trail
             .skills
             .extend(catalog.skills.iter().map(|skill| (skill.folder.clone(), skill.name.clone())));
-        for skill in catalog.skills.extract_if(.., |skill| config.settings(skill).enabled == Some(false)) {
+        for skill in catalog.skills.extract_if(.., |skill| !skill.is_enabled(config)) {
             let message = format!("The configuration switches `{}` off.", skill.name);
             catalog.skipped.push(Skipped { path: skill.path, code: ErrorCode::SkillDisabled, message });
         }

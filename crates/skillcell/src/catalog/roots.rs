@@ -5,16 +5,9 @@ use std::path::{Path, PathBuf};
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::host::Host;
+use crate::records::Origin;
 
 const USUAL: [&str; 2] = [".agents/skills", ".claude/skills"];
-
-/// Who put something there.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Origin {
-    User,
-    /// It came with a repository.
-    Project,
-}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Root {

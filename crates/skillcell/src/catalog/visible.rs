@@ -19,9 +19,9 @@ impl Runtime {
         let upload = uploads
             .iter()
             .find(|upload| skill.is_some_and(|wanted| wanted == upload.id || wanted == upload.name));
-        if let Some(upload) = upload.filter(|upload| {
-            self.only.is_empty() && workspace.is_none() && self.config.settings(upload).enabled != Some(false)
-        }) {
+        if let Some(upload) = upload
+            .filter(|upload| self.only.is_empty() && workspace.is_none() && upload.is_enabled(&self.config))
+        {
             return Catalog { skills: vec![upload.clone()], ..Catalog::default() };
         }
         let workspace = workspace.and_then(|folder| self.host.cwd.join(folder).canonicalize().ok());
@@ -44,7 +44,7 @@ impl Runtime {
             catalog.put_first(
                 locked(&tenant.skills)
                     .iter()
-                    .filter(|skill| self.config.settings(skill).enabled != Some(false))
+                    .filter(|skill| skill.is_enabled(&self.config))
                     .cloned()
                     .collect(),
             );

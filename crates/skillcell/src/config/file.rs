@@ -13,6 +13,7 @@ use skillcell_sandbox::HostRule;
 
 use crate::error::{Error, ErrorCode, Result};
 use crate::needs::{Ecosystem, Requirement};
+use crate::records::{Rules, secret_name};
 
 const VERSION: u32 = 1;
 const MAX_BYTES: u64 = 1 << 20;
@@ -33,7 +34,7 @@ pub(super) struct File {
     pub limits: Limits,
     pub quotas: Quotas,
     pub tenants: BTreeMap<String, Quotas>,
-    pub approval: Approval,
+    pub approval: Rules,
     pub skills: BTreeMap<String, SkillSettings>,
 }
 
@@ -84,25 +85,6 @@ pub(super) struct Quotas {
     pub queued_runs: Option<u32>,
     pub sessions: Option<u32>,
     pub disk_mib: Option<u32>,
-}
-
-/// From the most permissive to the least.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Mode {
-    #[serde(alias = "approve")]
-    Allow,
-    #[serde(alias = "prompt")]
-    Ask,
-    Deny,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Approval {
-    pub default: Option<Mode>,
-    pub rules: BTreeMap<String, Mode>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -164,7 +146,7 @@ impl File {
             let problem = |problem: String| format!("in [skills.{name}], {problem}");
             skill.packages().map_err(problem)?;
             skill.hosts.iter().try_for_each(|host| host.parse::<HostRule>().map(drop)).map_err(problem)?;
-            skill.secrets.iter().try_for_each(|name| crate::secret::name::check(name)).map_err(problem)?;
+            skill.secrets.iter().try_for_each(|name| secret_name::check(name)).map_err(problem)?;
             if let Some(python) =
                 skill.python_versions().filter(|text| text.parse::<pep440_rs::VersionSpecifiers>().is_err())
             {
@@ -193,17 +175,5 @@ impl SkillSettings {
         } else {
             python.to_owned()
         })
-    }
-}
-
-impl Approval {
-    pub fn check(&self) -> Result<(), String> {
-        // A rule that can never match would be a restriction that silently does nothing.
-        let is_pattern =
-            |key: &&String| *key != "*" && (key.contains('*') || key.is_empty() || key.ends_with(':'));
-        if let Some(key) = self.rules.keys().find(is_pattern) {
-            return Err(format!("the rule `{key}` is none of `SKILL:SCRIPT`, `SKILL` and `*`"));
-        }
-        Ok(())
     }
 }

@@ -11,19 +11,19 @@ use serde::de::value::{Error as ValueError, StrDeserializer};
 use skillcell_backends::{ContainerSettings, E2bSettings, KubernetesSettings};
 
 use self::file::File;
-pub(crate) use self::file::{Approval, BackendName, Isolation, Mode, SkillSettings};
-use crate::catalog::{Origin, Skill};
+pub(crate) use self::file::{BackendName, Isolation, SkillSettings};
 use crate::disk::follow;
 use crate::error::{Error, ErrorCode, Result};
 use crate::host::Host;
+use crate::records::{Mode, Origin, Rules};
 
 pub(crate) const FILE_NAME: &str = "skillcell.toml";
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Policy {
-    pub user: Approval,
+    pub user: Rules,
     /// Each can only make the user's verdict stricter.
-    pub projects: Vec<Approval>,
+    pub projects: Vec<Rules>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -253,12 +253,12 @@ impl Config {
 
     /// A project's packages go only to the project's skills, and anyone can switch a skill off. Hosts and
     /// secrets are what the user wants for the name; whether this skill has them is for approval to say.
-    pub fn settings(&self, skill: &Skill) -> SkillSettings {
+    pub fn settings(&self, skills_origin: Origin, is_skill: impl Fn(&str) -> bool) -> SkillSettings {
         let mut merged = SkillSettings::default();
         for (origin, table) in &self.skills {
-            for (_, settings) in table.iter().filter(|(key, _)| skill.answers_to(key)) {
+            for (_, settings) in table.iter().filter(|(key, _)| is_skill(key)) {
                 merged.enabled = settings.enabled.filter(|enabled| !enabled).or(merged.enabled);
-                if *origin == Origin::User || skill.origin == Origin::Project {
+                if *origin == Origin::User || skills_origin == Origin::Project {
                     merged.python = merged.python.or_else(|| settings.python.clone());
                     merged.writable = merged.writable.or(settings.writable);
                     merged.python_packages.extend_from_slice(&settings.python_packages);

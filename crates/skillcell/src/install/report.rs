@@ -86,7 +86,7 @@ pub struct ListDiff {
 
 impl VersionDiff {
     pub(super) fn of_files(old: &skillcell_format::FileIndex, new: &skillcell_format::FileIndex) -> Self {
-        let changes = crate::approval::ChangesSinceGrant::between(old, new, Vec::new());
+        let changes = crate::records::ChangesSinceGrant::between(old, new, Vec::new());
         Self {
             files: ListDiff { added: changes.added, removed: changes.removed },
             modified_files: changes.modified,

@@ -35,10 +35,10 @@ pub(crate) use self::requirement::{Ecosystem, Requirement, normal_python_name};
 use self::resolve::{Resolver, Unit};
 pub(crate) use self::select::{Entry, Selection, Wanted};
 pub(crate) use self::syntax::javascript_fault;
-use crate::access::Access;
 use crate::cache::{read_record, write_record};
 use crate::config::SkillSettings;
 use crate::error::Result;
+use crate::records::Access;
 use crate::runner::Runner;
 use crate::snapshot::Snapshot;
 

@@ -9,10 +9,11 @@ use super::{MAX_SCRIPT_BYTES, Target, What};
 use crate::bundle::Bundle;
 use crate::error::{Error, ErrorCode, Result};
 use crate::needs::shell;
+use crate::records::INSIDE;
 use crate::resource::{invalid_path, leaves_skill};
 use crate::runner::Runner;
 use crate::text::{nearest, pattern, quote};
-use crate::workspace::{INSIDE, Workspace};
+use crate::workspace::Workspace;
 
 pub(crate) enum Action {
     Bundled {

@@ -16,11 +16,12 @@ pub(crate) use self::what::{Target, What};
 use crate::bundle::Bundle;
 use crate::error::{Error, Result};
 use crate::needs::{Entry, Needs, Requirement, Selection};
+use crate::records::INSIDE;
 use crate::runner::Runner;
 use crate::runtime::Runtime;
 use crate::session::Session;
 use crate::task::blocking;
-use crate::workspace::{INSIDE, Workspace};
+use crate::workspace::Workspace;
 
 /// How much of a workspace script is read for its needs.
 pub(crate) const MAX_SCRIPT_BYTES: u64 = 2 << 20;

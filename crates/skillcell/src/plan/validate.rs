@@ -9,8 +9,9 @@ use super::{Target, What};
 use crate::bundle::Bundle;
 use crate::catalog::Catalog;
 use crate::error::{Error, ErrorCode, Result};
+use crate::records::INSIDE;
 use crate::runtime::Runtime;
-use crate::workspace::{INSIDE, Workspace};
+use crate::workspace::Workspace;
 
 /// The most that Linux takes in one argument.
 const MAX_ARGUMENT_BYTES: usize = (128 << 10) - 1;

@@ -1,45 +1,34 @@
 //! A run that goes on after the call that started it has returned.
 
-use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::{Duration, Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::output::{Output, TAIL_BYTES, Writer};
-use super::{RunProgress, RunRequest, RunResult, RunStatus};
+use super::output::Writer;
+use super::{RunProgress, RunRequest};
 use crate::error::{Error, ErrorCode, Result};
+use crate::records::{RecentOutput, RunResult, RunStatus, RunStep, Standing, TAIL_BYTES};
 
 const DECIDING: Duration = Duration::from_secs(5);
-const FIRST_STEP: &str = "Waiting for approval";
-
 /// A handle on a run. Dropping it leaves the run going.
 #[derive(Clone)]
 pub struct Run {
     pub(crate) id: String,
     pub(crate) cancel: CancellationToken,
-    /// The step that it is at, in words.
-    pub(crate) step: watch::Receiver<String>,
+    pub(crate) step: watch::Receiver<RunStep>,
     /// Its result so far, once it has been planned.
     pub(crate) so_far: watch::Receiver<Option<RunResult>>,
     ended: watch::Receiver<Option<Result<RunResult>>>,
-    output: watch::Receiver<Output>,
+    output: watch::Receiver<RecentOutput>,
     /// Cancelled once someone asks for all of its output.
     pub(crate) followed: CancellationToken,
 }
 
-/// How a run stands, as one server tells another through the store.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Standing {
-    step: String,
-    so_far: Option<RunResult>,
-    output: Output,
-}
-
 /// What feeds the handle of a run that is going elsewhere.
 pub(crate) struct Relay {
-    step: watch::Sender<String>,
+    step: watch::Sender<RunStep>,
     so_far: watch::Sender<Option<RunResult>>,
-    output: watch::Sender<Output>,
+    output: watch::Sender<RecentOutput>,
     ending: watch::Sender<Option<Result<RunResult>>>,
 }
 
@@ -58,10 +47,10 @@ impl Relay {
     pub fn end(self, outcome: Result<RunResult>, last: Option<Standing>) {
         self.output.send_modify(|output| match (last, &outcome) {
             (Some(last), _) if last.output.total >= output.total => {
-                *output = Output { is_partial: false, ..last.output }
+                *output = RecentOutput { is_partial: false, ..last.output }
             }
             (_, Ok(result)) if output.total == 0 || output.is_partial => {
-                *output = Output::default();
+                *output = RecentOutput::default();
                 output.push(false, result.stdout.clone().unwrap_or_default());
                 output.push(true, result.stderr.clone().unwrap_or_default());
             }
@@ -91,15 +80,15 @@ impl Run {
     pub(crate) fn follow(
         request: RunRequest,
     ) -> (Self, RunRequest, watch::Sender<Option<Result<RunResult>>>) {
-        let (steps, step) = watch::channel(FIRST_STEP.to_owned());
+        let (steps, step) = watch::channel(RunStep::Deciding);
         let ((results, so_far), (ending, ended)) = (watch::channel(None), watch::channel(None));
-        let (written, output) = watch::channel(Output::default());
+        let (written, output) = watch::channel(RecentOutput::default());
         let writer = |is_error| Writer { is_error, output: written.clone(), unfinished: Vec::new() };
         let mut request = request.stream_to(writer(false), writer(true)).on_progress(move |progress| {
             steps.send_replace(match progress {
-                RunProgress::Queued => "Waiting for other runs to end".into(),
-                RunProgress::Building(step) => step.into(),
-                RunProgress::Starting => "Running".into(),
+                RunProgress::Queued => RunStep::Queued,
+                RunProgress::Building(step) => RunStep::Building(step.into()),
+                RunProgress::Starting => RunStep::Running,
             });
         });
         request.io.so_far = Some(results);
@@ -122,7 +111,7 @@ impl Run {
     /// For a run that is not going in this process.
     pub(crate) fn relayed(id: String) -> (Self, Relay) {
         let relay = Relay {
-            step: watch::Sender::new(FIRST_STEP.into()),
+            step: watch::Sender::new(RunStep::Deciding),
             so_far: Default::default(),
             output: Default::default(),
             ending: Default::default(),
@@ -152,7 +141,7 @@ impl Run {
         Standing {
             step: self.step.borrow().clone(),
             so_far: self.so_far.borrow().clone(),
-            output: Output { chunks, total: output.total, is_partial: !is_whole },
+            output: RecentOutput { chunks, total: output.total, is_partial: !is_whole },
         }
     }
 
@@ -189,10 +178,10 @@ impl Run {
         };
         result.status = RunStatus::Running;
         let step = self.step.borrow().clone();
-        result.outcome = format!(
-            "It has not ended yet: {}.",
-            if result.approved && step == FIRST_STEP { "Starting" } else { &step }
-        );
+        result.outcome = match step {
+            RunStep::Deciding if result.approved => "It has not ended yet: Starting.".into(),
+            step => format!("It has not ended yet: {step}."),
+        };
         result.hint = Some(format!("Call get_run with the run_id `{}`.", result.run_id));
         if result.executed {
             [(result.stdout, result.stdout_truncated), (result.stderr, result.stderr_truncated)] =

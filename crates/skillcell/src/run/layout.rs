@@ -8,9 +8,10 @@ use super::supplies::Supplies;
 use crate::bundle::Bundle;
 use crate::environment::{Finder, Toolchain};
 use crate::plan::{Action, Plan};
+use crate::records::INSIDE;
 use crate::runner::Runner;
 use crate::runtime::Runtime;
-use crate::workspace::{INPUT, INSIDE, OUTPUT, Survey, Workspace};
+use crate::workspace::{INPUT, OUTPUT, Survey, Workspace};
 
 const SHIMS: &str = "/skillcell/bin";
 /// The inputs of a run in a user's own folder.

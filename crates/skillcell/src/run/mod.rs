@@ -10,7 +10,6 @@ mod prepare;
 mod queue;
 mod reach;
 mod request;
-mod result;
 mod sealed;
 mod supplies;
 
@@ -19,17 +18,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde_json::{Value, json};
 use skillcell_sandbox::{Fate, Masks, Network, Spec};
 
+pub(crate) use self::background::Relay;
 pub use self::background::{News, Run};
-pub(crate) use self::background::{Relay, Standing};
 pub(crate) use self::queue::Queue;
 use self::request::Io;
 pub use self::request::{RunProgress, RunRequest};
-pub use self::result::{RunResult, RunStatus};
 use self::supplies::Supplies;
 use crate::approval::{Asked, Authorized, Decision, Withdrawal, authorize, idle_rules};
-use crate::audit::AuditEventKind;
 use crate::error::{Error, Result};
 use crate::plan::{Action, Plan};
+use crate::records::{AuditEventKind, RunResult, RunStatus};
 use crate::runtime::Runtime;
 use crate::text::new_id;
 

@@ -2,9 +2,10 @@
 
 use skillcell_sandbox::{Ending, Limit, Outcome};
 
-use super::{RunResult, RunStatus, hint};
+use super::hint;
 use crate::environment::Toolchain;
 use crate::plan::Plan;
+use crate::records::{RunResult, RunStatus};
 use crate::runtime::Runtime;
 use crate::workspace::Aftermath;
 

@@ -1,57 +1,17 @@
-//! The latest output of a run, for those who look in on it.
+//! Turns the bytes that a run writes into the text that its followers read.
 
-use std::collections::VecDeque;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWrite;
 use tokio::sync::watch;
 
-/// How much of the latest output a running run shows, and how much is kept for those who follow it.
-pub(super) const TAIL_BYTES: usize = 2000;
-const KEPT_BYTES: usize = 256 << 10;
+use crate::records::RecentOutput;
 
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Output {
-    /// Each with how many bytes came before it, and whether it is of standard error.
-    pub chunks: VecDeque<(usize, bool, String)>,
-    pub total: usize,
-    /// Only the tails have come from the server that has the run, and all that it keeps will follow.
-    pub is_partial: bool,
-}
-
-impl Output {
-    pub fn push(&mut self, is_error: bool, text: String) {
-        let (Self { chunks, total, .. }, length) = (self, text.len());
-        chunks.extend((length > 0).then_some((*total, is_error, text)));
-        *total += length;
-        while chunks.len() > 4096 || chunks.len() > 1 && chunks[0].0 + KEPT_BYTES < *total {
-            chunks.pop_front();
-        }
-    }
-
-    /// The end of a stream, and whether anything may have come before it.
-    pub fn tail(&self, wanted: bool) -> (Option<String>, bool) {
-        let mut text: String = self
-            .chunks
-            .iter()
-            .filter(|(_, is_error, _)| *is_error == wanted)
-            .map(|(.., text)| &**text)
-            .collect();
-        let start = (text.len().saturating_sub(TAIL_BYTES)..)
-            .find(|at| text.is_char_boundary(*at))
-            .unwrap_or_default();
-        (
-            Some(text.split_off(start)),
-            start > 0 || self.chunks.front().is_some_and(|(before, ..)| *before > 0),
-        )
-    }
-}
-
+/// One of a run's two streams.
 pub(super) struct Writer {
     pub is_error: bool,
-    pub output: watch::Sender<Output>,
+    pub output: watch::Sender<RecentOutput>,
     /// The start of a character.
     pub unfinished: Vec<u8>,
 }

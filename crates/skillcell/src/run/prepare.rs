@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::request::{Report, RunProgress};
-use super::{RunResult, RunStatus};
 use crate::environment::{Builder, Toolchain};
 use crate::error::Result;
 use crate::install::record_in_lock;
 use crate::needs::Selection;
 use crate::plan::Plan;
+use crate::records::{RunResult, RunStatus};
 use crate::runtime::Runtime;
 use crate::task::blocking;
 use crate::text::some_of;

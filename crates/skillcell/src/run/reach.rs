@@ -2,12 +2,12 @@
 
 use skillcell_sandbox::{Block, Fate};
 
+use super::Action;
 use super::supplies::Supplies;
-use super::{Action, RunResult, RunStatus};
-use crate::access::Access;
 use crate::approval::{Authorized, ask_for_hosts};
 use crate::bundle::Bundle;
 use crate::error::Result;
+use crate::records::{Access, RunResult, RunStatus};
 use crate::runtime::Runtime;
 use crate::text::some_of;
 

@@ -8,8 +8,8 @@ use skillcell_sandbox::{Reader, Writer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::sync::CancellationToken;
 
-use crate::approval::Approver;
 use crate::plan::{Target, What};
+use crate::records::{Approver, RunResult};
 
 /// How much of standard input an approver is shown.
 const SHOWN_INPUT_BYTES: usize = 1000;
@@ -34,12 +34,12 @@ pub(crate) struct Io {
     /// If it must be known before the run is planned.
     pub run_id: Option<String>,
     pub progress: Option<Report>,
-    pub so_far: Option<tokio::sync::watch::Sender<Option<super::RunResult>>>,
+    pub so_far: Option<tokio::sync::watch::Sender<Option<RunResult>>>,
 }
 
 impl Io {
     /// Tells whoever follows the run how it stands.
-    pub fn publish(&self, result: &super::RunResult) {
+    pub fn publish(&self, result: &RunResult) {
         self.so_far.iter().for_each(|so_far| _ = so_far.send_replace(Some(result.clone())));
     }
 }

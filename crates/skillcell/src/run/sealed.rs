@@ -8,8 +8,9 @@ use skillcell_sandbox::{Mount, Spec};
 use super::supplies::NODE_PRELOAD;
 use crate::error::{Error, Result};
 use crate::plan::{Action, MAX_SCRIPT_BYTES, Plan};
-use crate::secret::name::is_reserved;
-use crate::workspace::{INSIDE, Workspace};
+use crate::records::INSIDE;
+use crate::records::secret_name::is_reserved;
+use crate::workspace::Workspace;
 
 const FOLDER: &str = "/skillcell/sealed";
 /// Files in the current folder through which a program runs code. Such a run sees them empty.

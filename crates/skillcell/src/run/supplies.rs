@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use skillcell_sandbox::{BoundSecret, Masks, Mount, Spec};
 
-use crate::access::host_rules;
 use crate::approval::Authorized;
 use crate::egress::{self, Egress};
 use crate::error::Result;
 use crate::plan::Action;
+use crate::records::host_rules;
 use crate::runtime::Runtime;
 use crate::secret::{self, Opened};
 

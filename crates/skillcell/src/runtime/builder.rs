@@ -3,18 +3,17 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::approval::Approver;
+use super::{LOCAL_TENANT, Runtime, Shared};
 use crate::cache::Cache;
 use crate::catalog::roots;
 use crate::config::Config;
 use crate::error::Result;
 use crate::host::Host;
+use crate::records::Approver;
 use crate::run::Queue;
 use crate::storage::{self};
 use crate::store::Store;
 use crate::text::quote;
-
-use super::{LOCAL_TENANT, Runtime, Shared};
 
 /// Sets up a [`Runtime`]. What is not set is as the `skillcell` program has it.
 #[derive(Default)]

@@ -11,7 +11,6 @@ use std::sync::{Arc, Mutex};
 use skillcell_sandbox::Backend;
 
 pub use self::builder::RuntimeBuilder;
-use crate::approval::Approver;
 use crate::bundle::Bundle;
 use crate::cache::Cache;
 use crate::catalog::{Catalog, Memory, Root, Skill};
@@ -21,6 +20,7 @@ use crate::error::Result;
 use crate::host::Host;
 use crate::needs::{NeedsReport, program_hint};
 use crate::page::Page;
+use crate::records::Approver;
 use crate::resource::{self, LoadedSkill};
 use crate::run::Queue;
 use crate::service::{Server, Tenant};

@@ -15,6 +15,7 @@ use tokio::process::Command;
 use crate::disk::make_private_folder;
 use crate::error::{At, Error, ErrorCode, Result};
 use crate::host::Host;
+use crate::records::KeySource;
 use crate::task::blocking;
 
 const VARIABLE: &str = "SKILLCELL_SECRET_KEY";
@@ -25,8 +26,7 @@ const KEYRING_PATIENCE: Duration = Duration::from_secs(60);
 
 pub(super) struct Key {
     cipher: LessSafeKey,
-    /// `environment`, `keyring` or `file`.
-    pub source: String,
+    pub source: KeySource,
 }
 
 pub(crate) fn random<const N: usize>() -> Result<[u8; N]> {
@@ -44,7 +44,7 @@ impl Key {
     /// The one for a new secret, made if there is none yet.
     pub async fn current(host: &Host, is_shared: bool) -> Result<Self> {
         if host.variable(VARIABLE).is_some() {
-            return Self::from(host, "environment").await;
+            return Self::from(host, KeySource::Environment).await;
         }
         if is_shared {
             let hint = "Give every replica the same random value, such as `openssl rand -hex 32` prints.";
@@ -67,7 +67,7 @@ impl Key {
                 if keyring(host, &["search", "--all"], "").await.is_some_and(|found| found.is_empty()) {
                     keyring(host, &["store", "--label=skillcell's key for secrets"], &new).await;
                 }
-                if let Ok(key) = Self::from(host, "keyring").await {
+                if let Ok(key) = Self::from(host, KeySource::Keyring).await {
                     return Ok(key);
                 }
             }
@@ -81,22 +81,22 @@ impl Key {
             };
             write().at(&draft)?;
         }
-        Self::from(host, "file").await
+        Self::from(host, KeySource::File).await
     }
 
-    pub async fn from(host: &Host, source: &str) -> Result<Self> {
+    pub async fn from(host: &Host, source: KeySource) -> Result<Self> {
         let again = "If the key is lost, set each secret again.";
         let text = match source {
-            "environment" => host.variable(VARIABLE).map(String::from).ok_or_else(|| {
+            KeySource::Environment => host.variable(VARIABLE).map(String::from).ok_or_else(|| {
                 broken(format!("The secrets' key was in {VARIABLE}, which is not set."), again)
             })?,
-            "keyring" => keyring(host, &["lookup"], "").await.ok_or_else(|| {
+            KeySource::Keyring => keyring(host, &["lookup"], "").await.ok_or_else(|| {
                 broken(
                     "The secrets' key is in the keyring, which `secret-tool` could not read.".into(),
                     "Unlock the keyring. If the key is lost, set each secret again.",
                 )
             })?,
-            _ => read_private(&file(host)).map_err(|cause| {
+            KeySource::File => read_private(&file(host)).map_err(|cause| {
                 broken(format!("The secrets' key, {}, cannot be used: {cause}.", file(host).display()), again)
             })?,
         };
@@ -110,7 +110,7 @@ impl Key {
         }
         let key = UnboundKey::new(&CHACHA20_POLY1305, &Sha256::digest(text.trim()))
             .map_err(|_| broken("The secrets' key cannot be used.".into(), again))?;
-        Ok(Self { cipher: LessSafeKey::new(key), source: source.into() })
+        Ok(Self { cipher: LessSafeKey::new(key), source })
     }
 
     /// `context` is not stored, and must be the same to open it.

@@ -1,22 +1,19 @@
 //! Secrets: stored encrypted, and opened only for a run whose skill has been granted them.
 
 mod key;
-pub(crate) mod name;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::Serialize;
 use serde_json::json;
 use skillcell_format::fold;
 use skillcell_sandbox::{HostRule, Masks};
 
 use self::key::Key;
 pub(crate) use self::key::random;
-use crate::access::host_rules;
-use crate::audit::AuditEventKind;
 use crate::catalog::Skill;
 use crate::error::{Error, ErrorCode, Result};
 use crate::host::now;
+use crate::records::{AuditEventKind, SecretInfo, host_rules, secret_name};
 use crate::runtime::Runtime;
 use crate::store::SecretRow;
 use crate::text::quote;
@@ -57,25 +54,6 @@ impl Secret {
     }
 }
 
-/// A stored secret, without its value.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
-#[non_exhaustive]
-pub struct SecretInfo {
-    /// The variable.
-    pub name: String,
-    /// `None` if it is for any skill that is granted it.
-    pub skill_name: Option<String>,
-    /// On a server, the user whose own it is; `None` if it is the whole tenant's.
-    pub user: Option<String>,
-    /// The hosts that it is bound to.
-    pub hosts: Vec<String>,
-    /// Where its key is: `environment`, `keyring` or `file`.
-    pub key_source: String,
-    /// In seconds since 1970.
-    pub set_at: i64,
-}
-
 impl From<&SecretRow> for SecretInfo {
     fn from(row: &SecretRow) -> Self {
         Self {
@@ -83,7 +61,7 @@ impl From<&SecretRow> for SecretInfo {
             skill_name: Some(row.skill.clone()).filter(|skill| !skill.is_empty()),
             user: Some(row.user.clone()).filter(|user| !user.is_empty()),
             hosts: row.hosts.iter().cloned().collect(),
-            key_source: row.key_source.clone(),
+            key_source: row.key_source.to_string(),
             set_at: row.set_at,
         }
     }
@@ -125,7 +103,7 @@ impl Runtime {
         self.check_secret_hosts(hosts.as_deref().unwrap_or_default())?;
         let hosts =
             host_rules(&hosts.unwrap_or_else(|| replaced.into_iter().flat_map(|row| row.hosts).collect()))?;
-        if let Err(problem) = name::check(&name) {
+        if let Err(problem) = secret_name::check(&name) {
             return wrong(
                 &problem,
                 "Use the name that the skill's scripts read, and give the value on standard input.",
@@ -159,7 +137,7 @@ impl Runtime {
             skill,
             name,
             hosts,
-            key_source: key.source.clone(),
+            key_source: key.source,
             sealed: Vec::new(),
             set_at: now(),
         };
@@ -271,7 +249,7 @@ impl Runtime {
             self.check_run_secrets(count, bytes)?;
             let key = match key.take().filter(|key| key.source == row.key_source) {
                 Some(known) => key.insert(known),
-                None => key.insert(Key::from(&self.host, &row.key_source).await?),
+                None => key.insert(Key::from(&self.host, row.key_source).await?),
             };
             let value = key.open(&row.sealed, &self.context(&row)).ok_or_else(|| {
                 let message = format!("The secret `{}` was stored with another key than the one in the {}, or has been changed.", row.name, row.key_source);

@@ -5,15 +5,15 @@ use std::fs::File;
 
 use serde_json::{Map, Value, json};
 
-use super::{Role, Spool, TenantPolicy, Token, allowance};
-use crate::access::Access;
-use crate::approval::{Answer, ApprovalRequest, Grant, GrantPlace, PendingRequest};
-use crate::audit::{AuditEvent, AuditEventKind, AuditFilter, AuditVerification};
+use super::{Spool, allowance};
 use crate::error::{At, Error, ErrorCode, Result};
-use crate::resource::FileInfo;
+use crate::records::{
+    Access, Answer, ApprovalRequest, AuditEvent, AuditEventKind, AuditFilter, AuditVerification, FileInfo,
+    Grant, GrantPlace, PendingRequest, Role, SecretInfo, TenantPolicy, Token,
+};
 use crate::run::Run;
 use crate::runtime::Runtime;
-use crate::secret::{Secret, SecretInfo};
+use crate::secret::Secret;
 use crate::session::Session;
 use crate::task::blocking;
 use crate::text::{hash, new_id};

@@ -7,7 +7,8 @@ use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
 use super::share::{Budget, Reservation, Share};
 use crate::error::{At, Result};
 use crate::plan::{Action, Plan, Target, What};
-use crate::run::{RunRequest, RunResult};
+use crate::records::RunResult;
+use crate::run::RunRequest;
 use crate::runtime::Runtime;
 use crate::task::blocking;
 

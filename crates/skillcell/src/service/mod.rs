@@ -23,12 +23,12 @@ pub use self::redact::Redactor;
 pub use self::runs::Observer;
 pub(crate) use self::runs::Server;
 pub use self::share::{Budget, Reservation, Share, Turn};
+pub use self::tenant::Spool;
 pub(crate) use self::tenant::Tenant;
-pub use self::tenant::{Spool, TenantPolicy};
-pub use self::token::{Role, Token, auditor_of, create_token, revoke_token, tokens};
-pub use self::uploads::Version;
+pub use self::token::{auditor_of, create_token, revoke_token, tokens};
 use crate::error::{Error, ErrorCode, Result};
 use crate::host::now;
+use crate::records::{Role, Token};
 use crate::runtime::{LOCAL_TENANT, Runtime};
 use crate::task::{blocking, locked};
 

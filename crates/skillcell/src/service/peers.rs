@@ -9,11 +9,11 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::runs::{Server, interrupted};
-use crate::audit::AuditEventKind;
 use crate::disk::children;
 use crate::error::Result;
 use crate::lease::{is_leased, remove_if_idle};
-use crate::run::{Relay, Run, Standing};
+use crate::records::{AuditEventKind, Standing};
+use crate::run::{Relay, Run};
 use crate::runtime::Runtime;
 use crate::store::{RunRow, Wish};
 use crate::task::locked;

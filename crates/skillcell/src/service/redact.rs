@@ -6,10 +6,10 @@
 use std::cmp::Reverse;
 use std::path::Path;
 
-use crate::json::{Token, Tokens};
+use crate::json::{JsonToken, Tokens};
+use crate::records::INSIDE;
 use crate::runtime::Runtime;
 use crate::text::pattern;
-use crate::workspace::INSIDE;
 
 /// Fields whose values come from the tenant, a skill or a script. They are never changed.
 const VERBATIM: [&str; 17] = [
@@ -134,12 +134,12 @@ fn server_strings(json: &[u8]) -> impl Iterator<Item = (&str, std::ops::Range<us
     let (mut field, mut depth, mut verbatim_below) = ("", 0_usize, usize::MAX);
     Tokens::of(json).filter_map(move |(token, place)| {
         match token {
-            Token::Open => depth += 1,
-            Token::Close => depth = depth.saturating_sub(1),
-            Token::Text if json.get(place.end) != Some(&b':') => {
+            JsonToken::Open => depth += 1,
+            JsonToken::Close => depth = depth.saturating_sub(1),
+            JsonToken::Text if json.get(place.end) != Some(&b':') => {
                 return (depth < verbatim_below).then_some((field, place));
             }
-            Token::Text if depth <= verbatim_below => {
+            JsonToken::Text if depth <= verbatim_below => {
                 field = unquoted(&json[place]);
                 verbatim_below = if VERBATIM.contains(&field) { depth } else { usize::MAX };
             }

@@ -1,51 +1,19 @@
 //! One tenant of a server: its policy, its uploaded skills, and its share of the machine.
 
-use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use serde::{Deserialize, Serialize};
-
 use super::share::{Share, Turn};
 use crate::cache::Staged;
 use crate::catalog::Skill;
-use crate::config::{Approval, Mode, Quotas};
+use crate::config::Quotas;
 use crate::error::{At, Error, ErrorCode, Result};
 use crate::plan::{Action, Plan};
 use crate::run::Queue;
 use crate::runtime::Runtime;
 use crate::task::blocking;
-
-/// A tenant's own rules. The operator's configuration caps them.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
-#[serde(default, deny_unknown_fields)]
-pub struct TenantPolicy {
-    /// For a run that no rule matches.
-    default: Option<Mode>,
-    /// By `SKILL:SCRIPT`, `SKILL` or `*`.
-    rules: BTreeMap<String, Mode>,
-    /// False stops the tenant's runs, and denies new ones.
-    scripts_enabled: bool,
-}
-
-impl Default for TenantPolicy {
-    fn default() -> Self {
-        Self { default: None, rules: BTreeMap::new(), scripts_enabled: true }
-    }
-}
-
-impl TenantPolicy {
-    pub(crate) fn approval(&self) -> Approval {
-        Approval { default: self.default, rules: self.rules.clone() }
-    }
-
-    pub(crate) fn is_enabled(&self) -> bool {
-        self.scripts_enabled
-    }
-}
 
 pub(crate) struct Tenant {
     pub quotas: Quotas,

@@ -1,51 +1,13 @@
 //! A server's credentials. Only their hashes are stored.
 
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use crate::audit::{AuditEventKind, AuditFilter};
 use crate::error::{Error, Result};
 use crate::host::now;
+use crate::records::{AuditEventKind, AuditFilter, Role, Token};
 use crate::runtime::{LOCAL_TENANT, Runtime};
 use crate::text::{nearest, new_id, pattern};
-
-/// Each of the first three may do all that those before it may.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Role {
-    /// Reads skills, and has its own sessions, runs and secrets.
-    Run,
-    /// Approves runs, and uploads skills.
-    Approve,
-    /// Sets the tenant's policy and secrets, and reads its audit trail.
-    Admin,
-    /// Reads the metrics, and nothing of any tenant's.
-    Operator,
-}
-
-impl std::fmt::Display for Role {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(f)
-    }
-}
-
-/// A credential, without its secret.
-#[derive(Clone, Debug, Serialize)]
-pub struct Token {
-    /// What revoking takes.
-    pub id: String,
-    /// `local` for an operator's.
-    pub tenant: String,
-    /// Whose sessions, runs and secrets it reaches.
-    pub user: String,
-    /// What it may do.
-    pub role: Role,
-    /// In seconds since 1970.
-    pub created_at: i64,
-    /// Likewise.
-    pub expires_at: Option<i64>,
-}
 
 pub(super) fn hash(secret: &str) -> String {
     hex::encode(Sha256::digest(secret))

@@ -3,34 +3,19 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
 use serde_json::json;
 use skillcell_format::fold;
 
 use super::tenant::Tenant;
-use super::{Caller, Role, Spool, allowance};
-use crate::audit::AuditEventKind;
+use super::{Caller, Spool, allowance};
 use crate::catalog::Skill;
 use crate::disk::{copy_tree, make_private_folder, remove_tree, tree_bytes};
 use crate::error::{At, Error, ErrorCode, Result};
 use crate::host::now;
+use crate::records::{AuditEventKind, Role, Version};
 use crate::runtime::Runtime;
 use crate::task::{blocking, locked};
 use crate::text::{hash, new_id};
-
-/// One upload of a skill.
-#[derive(Clone, Debug, Serialize)]
-#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
-pub struct Version {
-    /// The skill's name.
-    pub name: String,
-    /// What tells it from the others.
-    pub digest: String,
-    /// What it takes up on disk.
-    pub bytes: u64,
-    /// In seconds since 1970.
-    pub uploaded_at: i64,
-}
 
 /// Stands for a skill in paths and in the bucket.
 fn key(runtime: &Runtime, name: &str) -> String {

@@ -5,8 +5,8 @@ use sha2::{Digest, Sha256};
 
 use super::Store;
 use super::sql::{Db, Outcome, Row, json, page_end};
-use crate::audit::{AuditFilter, AuditVerification};
 use crate::error::Result;
+use crate::records::{AuditFilter, AuditVerification};
 
 const LAST_EVENT: &str = "SELECT coalesce(max(seq), 0) FROM audit_heads WHERE tenant = ?";
 /// A trail has no end to its length, so each query looks at one page of it, and others come between.

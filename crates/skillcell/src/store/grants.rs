@@ -6,8 +6,8 @@ use skillcell_format::FileIndex;
 
 use super::Store;
 use super::sql::{Db, Outcome, Param, Row, json, page_end};
-use crate::access::Access;
 use crate::error::Result;
+use crate::records::{Access, GrantScope};
 
 const COLUMNS: &str = "digest, scope, skill_id, skill_name, packages, granted_at, hosts, secrets";
 /// About the size of a grant without its files.
@@ -16,7 +16,7 @@ const BYTES: &str = "200 + octet_length(packages) + octet_length(hosts) + octet_
 #[derive(Clone, Debug)]
 pub(crate) struct GrantRow {
     pub digest: String,
-    pub scope: String,
+    pub scope: GrantScope,
     pub skill_id: String,
     pub skill_name: String,
     pub packages: BTreeSet<String>,
@@ -34,7 +34,7 @@ impl GrantRow {
 fn read(row: &mut Row) -> Outcome<GrantRow> {
     Ok(GrantRow {
         digest: row.text()?,
-        scope: row.text()?,
+        scope: row.text()?.into(),
         skill_id: row.text()?,
         skill_name: row.text()?,
         packages: row.json()?,
@@ -46,7 +46,7 @@ fn read(row: &mut Row) -> Outcome<GrantRow> {
 /// Adds to any grant with the same digest and scope. Must run in a transaction.
 pub(super) fn put(db: &dyn Db, tenant: &str, mut grant: GrantRow, files: &FileIndex) -> Outcome<GrantRow> {
     let sql = format!("DELETE FROM grants WHERE tenant = ? AND digest = ? AND scope = ? RETURNING {COLUMNS}");
-    if let Some(earlier) = db.first(&sql, &[&tenant, &grant.digest, &grant.scope], read)? {
+    if let Some(earlier) = db.first(&sql, &[&tenant, &grant.digest, &grant.scope.to_string()], read)? {
         grant.add(earlier);
     }
     let GrantRow { digest, scope, skill_id, skill_name, packages, granted_at, access } = &grant;
@@ -54,7 +54,18 @@ pub(super) fn put(db: &dyn Db, tenant: &str, mut grant: GrantRow, files: &FileIn
         [json(files)?, json(packages)?, json(&access.hosts)?, json(&access.secrets)?];
     db.execute(
         &format!("INSERT INTO grants (tenant, files, {COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"),
-        &[&tenant, &files, digest, scope, skill_id, skill_name, &packages, granted_at, &hosts, &secrets],
+        &[
+            &tenant,
+            &files,
+            digest,
+            &scope.to_string(),
+            skill_id,
+            skill_name,
+            &packages,
+            granted_at,
+            &hosts,
+            &secrets,
+        ],
     )?;
     Ok(grant)
 }
@@ -91,16 +102,12 @@ impl Store {
         .await
     }
 
-    /// With `scopes`, only the grants in those two.
-    pub async fn grants_for(
-        &self,
-        digest: String,
-        scopes: Option<(String, String)>,
-    ) -> Result<Vec<GrantRow>> {
+    /// With a `scope`, only the grants that hold in it.
+    pub async fn grants_for(&self, digest: String, scope: Option<GrantScope>) -> Result<Vec<GrantRow>> {
         let sql = format!(
             "SELECT {COLUMNS} FROM grants WHERE tenant = ?1 AND digest = ?2 AND (?3 IS NULL OR scope IN (?3, ?4))"
         );
-        let (one, other) = scopes.unzip();
+        let (one, other) = (scope.map(|scope| scope.to_string()), GrantScope::Anywhere.to_string());
         self.read(move |db, tenant| db.all(&sql, &[&tenant, &digest, &one, &other], read)).await
     }
 
@@ -108,7 +115,7 @@ impl Store {
     pub async fn grant_bytes_with(&self, grant: GrantRow) -> Result<(i64, i64)> {
         self.read(move |db, tenant| {
             let (mut merged, same) = (grant.clone(), "digest = ? AND scope = ?");
-            let values: [&dyn Param; 3] = [&tenant, &grant.digest, &grant.scope];
+            let values: [&dyn Param; 3] = [&tenant, &grant.digest, &grant.scope.to_string()];
             if let Some(earlier) = db.first(&format!("SELECT {COLUMNS} FROM grants WHERE tenant = ? AND {same}"), &values, read)? {
                 merged.add(earlier);
             }
@@ -136,7 +143,7 @@ impl Store {
         self.write(move |db, tenant| {
             for grant in &grants {
                 let sql = "DELETE FROM grants WHERE tenant = ? AND digest = ? AND scope = ?";
-                db.execute(sql, &[&tenant, &grant.digest, &grant.scope])?;
+                db.execute(sql, &[&tenant, &grant.digest, &grant.scope.to_string()])?;
             }
             requests.iter().try_for_each(|id| {
                 db.execute("DELETE FROM requests WHERE tenant = ? AND id = ?", &[&tenant, id]).map(drop)

@@ -4,9 +4,9 @@ use skillcell_format::FileIndex;
 
 use super::sql::{Db, Outcome, Row, json, page_end};
 use super::{GrantRow, Store, grants};
-use crate::approval::ApprovalRequest;
 use crate::error::Result;
 use crate::host::now;
+use crate::records::{ApprovalRequest, GrantScope};
 
 /// How long a pending request lasts.
 pub const REQUEST_SECONDS: i64 = 3600;
@@ -20,7 +20,7 @@ const WAITING: &str = "tenant = ? AND id = ? AND expires_at > ? AND approved_onc
 pub(crate) struct RequestRow {
     pub id: String,
     pub request: ApprovalRequest,
-    pub scope: String,
+    pub scope: GrantScope,
     pub approved_once: bool,
     pub expires_at: i64,
 }
@@ -29,7 +29,7 @@ fn read(row: &mut Row) -> Outcome<RequestRow> {
     Ok(RequestRow {
         id: row.text()?,
         request: row.json()?,
-        scope: row.text()?,
+        scope: row.text()?.into(),
         approved_once: row.integer()? == 1,
         expires_at: row.integer()?,
     })
@@ -56,7 +56,7 @@ impl Store {
         &self,
         fingerprint: String,
         request: ApprovalRequest,
-        scope: String,
+        scope: GrantScope,
         files: FileIndex,
     ) -> Result<String> {
         self.write(move |db, tenant| {
@@ -69,7 +69,7 @@ impl Store {
             let sql = "INSERT INTO requests (tenant, id, fingerprint, request, scope, files, expires_at) VALUES (?, ?, ?, ?, ?, ?, ?)
                 ON CONFLICT (tenant, fingerprint) DO UPDATE SET expires_at = excluded.expires_at RETURNING id";
             let expires_at = now() + REQUEST_SECONDS;
-            Ok(db.first(sql, &[&tenant, &id, &fingerprint, &request, &scope, &files, &expires_at], Row::text)?.unwrap_or(id))
+            Ok(db.first(sql, &[&tenant, &id, &fingerprint, &request, &scope.to_string(), &files, &expires_at], Row::text)?.unwrap_or(id))
         })
         .await
     }

@@ -4,7 +4,7 @@ use super::Store;
 use super::sql::{Db, Outcome, Row, json};
 use crate::error::Result;
 use crate::host::now;
-use crate::run::{RunResult, Standing};
+use crate::records::{RunResult, Standing};
 
 const COLUMNS: &str = "id, server, request_hash, outcome, progress";
 const FORGOTTEN_AT_ONCE: i64 = 200;

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::Store;
 use super::sql::{Outcome, Row, json};
 use crate::error::Result;
+use crate::records::KeySource;
 
 const COLUMNS: &str = r#""user", skill, name, hosts, key_source, sealed, set_at"#;
 
@@ -14,7 +15,7 @@ pub(crate) struct SecretRow {
     pub skill: String,
     pub name: String,
     pub hosts: BTreeSet<String>,
-    pub key_source: String,
+    pub key_source: KeySource,
     pub sealed: Vec<u8>,
     pub set_at: i64,
 }
@@ -25,7 +26,7 @@ fn read(row: &mut Row) -> Outcome<SecretRow> {
         skill: row.text()?,
         name: row.text()?,
         hosts: row.json()?,
-        key_source: row.text()?,
+        key_source: row.text()?.into(),
         sealed: row.bytes()?,
         set_at: row.integer()?,
     })
@@ -39,8 +40,11 @@ impl Store {
             ON CONFLICT (tenant, "user", skill, name) DO UPDATE SET hosts = ?5, key_source = ?6, sealed = ?7, set_at = ?8"#
         );
         self.write(move |db, tenant| {
-            db.execute(&sql, &[&tenant, &user, &skill, &name, &json(&hosts)?, &key_source, &sealed, &set_at])
-                .map(drop)
+            db.execute(
+                &sql,
+                &[&tenant, &user, &skill, &name, &json(&hosts)?, &key_source.to_string(), &sealed, &set_at],
+            )
+            .map(drop)
         })
         .await
     }

@@ -4,7 +4,7 @@ use super::Store;
 use super::sql::{Row, json};
 use crate::error::Result;
 use crate::host::now;
-use crate::session::SessionInfo;
+use crate::records::SessionInfo;
 
 impl Store {
     /// False if the tenant has `most` already.

@@ -6,7 +6,7 @@ use super::Store;
 use super::sql::{Outcome, Row, json};
 use crate::error::Result;
 use crate::host::now;
-use crate::service::{TenantPolicy, Token, Version};
+use crate::records::{TenantPolicy, Token, Version};
 
 const TOKEN_COLUMNS: &str = r#"id, tenant, "user", role, created_at, expires_at"#;
 const POLICY: &str = "SELECT policy FROM policies WHERE tenant = ?";

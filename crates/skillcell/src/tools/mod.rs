@@ -24,10 +24,10 @@ pub use self::output::{Question, ToolImage, ToolOutput};
 use self::requests::request_for;
 pub(crate) use self::requests::run_request;
 use self::runs::Runs;
-use crate::approval::Answer;
 use crate::error::{Error, ErrorCode, Result};
 use crate::plan::own_workspace;
-use crate::run::{Run, RunRequest, RunResult, RunStatus};
+use crate::records::{Answer, RunResult, RunStatus};
+use crate::run::{Run, RunRequest};
 use crate::runtime::Runtime;
 use crate::service::Share;
 use crate::session::{Act, Session};
@@ -347,7 +347,7 @@ impl Toolbox {
             while let Some(report) = options.progress
                 && !matches!(tokio::time::timeout(Duration::from_secs(5), step.changed()).await, Ok(Err(_)))
             {
-                report(&step.borrow_and_update().clone());
+                report(&step.borrow_and_update().to_string());
             }
             std::future::pending().await
         };

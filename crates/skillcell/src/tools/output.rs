@@ -6,10 +6,9 @@ use std::io::{Read, Seek};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::approval::ApprovalRequest;
 use crate::error::{At, Error, ErrorCode, Result};
 use crate::page::Page;
-use crate::run::RunResult;
+use crate::records::{ApprovalRequest, RunResult};
 
 /// Clients cut a result at 25,000 tokens, and dense text has about two bytes to a token.
 pub(super) const MAX_TEXT_BYTES: usize = 48 << 10;

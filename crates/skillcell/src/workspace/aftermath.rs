@@ -12,6 +12,7 @@ use std::sync::{Arc, Mutex};
 use skillcell_sandbox::Shield;
 use skillcell_tree::{Budget, Entry, Folder, Kind, Trail, Walk, is_gone, walk_in_parallel};
 
+use super::Workspace;
 use super::names::{Names, open_up};
 use super::scope::{Scope, Subfolder, is_unlisted};
 use super::search::{is_git_directory, stamp_of, threads};
@@ -19,7 +20,7 @@ use super::set_aside::{is_plain_git, set_aside};
 use super::shields::abridged;
 use super::shortlist::Shortlist;
 use super::survey::{Seen, Survey};
-use super::{FileChange, FileChangeKind, Workspace};
+use crate::records::{FileChange, FileChangeKind};
 use crate::stamp::Stamp;
 use crate::task::locked;
 

@@ -12,10 +12,11 @@ use skillcell_format::RelPath;
 use skillcell_sandbox::Shield;
 use skillcell_tree::{Draft, Folder, Kind, Trail};
 
-use super::{INPUT, INSIDE, Purpose, Survey, Workspace};
+use super::{INPUT, Purpose, Survey, Workspace};
 use crate::disk::follow;
 use crate::error::{At, Error, ErrorCode, Result};
-use crate::resource::{FileInfo, invalid_path};
+use crate::records::{FileInfo, INSIDE};
+use crate::resource::invalid_path;
 use crate::text::nearest;
 
 /// How many files are weighed for a hint on a path that is not there.

@@ -16,7 +16,6 @@ mod survey;
 
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
 use skillcell_sandbox::{Access, Guard, Mount, Shield};
 use skillcell_tree::Folder;
 
@@ -27,10 +26,9 @@ pub(crate) use self::survey::{Purpose, Survey};
 use crate::catalog::{Catalog, roots};
 use crate::disk::{follow, make_private_folder};
 use crate::error::{At, Error, Result};
+use crate::records::INSIDE;
 use crate::runtime::Runtime;
 
-/// Where a sandbox sees the workspace.
-pub(crate) const INSIDE: &str = "/workspace";
 /// Folders of a managed workspace.
 pub(crate) const INPUT: &str = "input";
 pub(crate) const OUTPUT: &str = "output";
@@ -41,33 +39,6 @@ pub(crate) struct Workspace {
     pub root: PathBuf,
     /// `None` for a managed workspace.
     protection: Option<Protection>,
-}
-
-/// A file that a run changed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, serde::Deserialize)]
-#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
-#[non_exhaustive]
-pub struct FileChange {
-    /// Relative to the workspace.
-    pub path: String,
-    /// In bytes; 0 for a deleted file.
-    pub size: u64,
-    /// What happened to it.
-    pub change: FileChangeKind,
-}
-
-/// What happened to a file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, serde::Deserialize)]
-#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum FileChangeKind {
-    /// It is new.
-    Created,
-    /// Its content or mode was written.
-    Modified,
-    /// It is gone.
-    Deleted,
 }
 
 impl Workspace {

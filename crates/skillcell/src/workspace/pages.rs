@@ -12,7 +12,7 @@ use super::names::open_up;
 use super::scope::is_unlisted;
 use crate::disk::WALK_MEMORY;
 use crate::error::{Error, ErrorCode, Result};
-use crate::resource::FileInfo;
+use crate::records::FileInfo;
 
 /// A page ends early once its paths add up to this.
 const PAGE_BYTES: usize = 1 << 20;

@@ -20,7 +20,7 @@ use super::search::Search;
 use super::shields::Shields;
 use super::shortlist::Shortlist;
 use crate::error::{Error, ErrorCode, Result};
-use crate::resource::FileInfo;
+use crate::records::FileInfo;
 use crate::stamp::Stamp;
 
 /// What a survey is for. Each finds every protected path.

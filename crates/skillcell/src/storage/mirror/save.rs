@@ -73,7 +73,7 @@ impl Mirror {
                 Some(false) => {}
                 None => {
                     self.discard(objects);
-                    return Err(io::Error::other(crate::session::gone(&self.session)));
+                    return Err(io::Error::other(crate::error::Error::session_gone(&self.session)));
                 }
             }
         };

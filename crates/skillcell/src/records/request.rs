@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use skillcell_format::{FileIndex, printable_line};
 
-use crate::access::Access;
+use super::Access;
 use crate::text::{quote, some_of};
 
 /// Decides on a run that neither a rule nor a grant covers.
@@ -149,14 +149,14 @@ impl ApprovalRequest {
         format!("{start}\n{self}{}", self.grant_covers())
     }
 
-    pub(super) fn show_access(&mut self, all: &Access, configured: &Access) {
+    pub(crate) fn show_access(&mut self, all: &Access, configured: &Access) {
         (self.hosts, self.secrets) =
             (all.hosts.iter().cloned().collect(), all.secrets.iter().cloned().collect());
         self.configured = configured.hosts.iter().chain(&configured.secrets).cloned().collect();
     }
 
     /// What a person gives by approving it.
-    pub(super) fn access(&self) -> Access {
+    pub(crate) fn access(&self) -> Access {
         let is_given = |name: &&String| !self.configured.contains(name);
         Access::of(self.hosts.iter().filter(is_given), self.secrets.iter().filter(is_given))
     }

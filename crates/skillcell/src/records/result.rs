@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::workspace::FileChange;
+use super::FileChange;
 
 /// How a run ended. In JSON it is written in snake case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, serde::Deserialize)]
@@ -104,7 +104,7 @@ impl RunResult {
             executed: false,
             runner: None,
             args: Vec::new(),
-            cwd: crate::workspace::INSIDE.into(),
+            cwd: super::INSIDE.into(),
             timeout_seconds: 0,
             exit_code: None,
             stdout: None,

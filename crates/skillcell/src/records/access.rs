@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use skillcell_sandbox::HostRule;
 
+use super::secret_name;
 use crate::error::{Error, Result};
-use crate::secret::name;
 
 /// Hosts and secrets for a grant.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,13 +39,17 @@ impl Access {
                 .into_iter()
                 .filter_map(|host| Some(host.parse::<HostRule>().ok()?.to_string()))
                 .collect(),
-            secrets: secrets.into_iter().filter(|secret| name::check(secret).is_ok()).cloned().collect(),
+            secrets: secrets
+                .into_iter()
+                .filter(|secret| secret_name::check(secret).is_ok())
+                .cloned()
+                .collect(),
         }
     }
 
     pub(crate) fn checked(&self) -> Result<Self> {
         host_rules(&self.hosts)?;
-        let named = self.secrets.iter().try_for_each(|secret| name::check(secret));
+        let named = self.secrets.iter().try_for_each(|secret| secret_name::check(secret));
         named.map_err(|problem| {
             Error::arguments(
                 format!("Nothing was granted: {problem}."),

@@ -5,7 +5,10 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use indicatif::ProgressBar;
-use skillcell::{Answer, Approver, Result, RunProgress, RunRequest, RunResult, RunStatus, Runtime};
+use skillcell::internal::{Next, ask_until_settled, question_of};
+use skillcell::{
+    Answer, Approver, ErrorCode, Question, Result, RunProgress, RunRequest, RunResult, RunStatus, Runtime,
+};
 use skillcell_format::printable_line;
 
 use crate::args::RunOptions;
@@ -42,41 +45,54 @@ pub async fn command(
             || RunRequest::program(words.next().unwrap_or_default()).args(words),
             RunRequest::shell,
         );
-        skill.iter().fold(request, RunRequest::skill)
+        if let Some(skill) = &skill { request.skill(skill) } else { request }
     };
     run(runtime, request, options, display).await
 }
 
 fn with_options(mut request: RunRequest, options: RunOptions) -> RunRequest {
-    let is_new_session = options.session.is_none();
-    request = options
-        .workspace
-        .or_else(|| is_new_session.then(|| ".".into()))
-        .into_iter()
-        .fold(request, RunRequest::workspace);
-    request = options.session.into_iter().fold(request, RunRequest::session);
+    match (options.workspace, &options.session) {
+        (Some(folder), _) => request = request.workspace(folder),
+        (None, None) => request = request.workspace("."),
+        (None, Some(_)) => {}
+    }
+    if let Some(id) = options.session {
+        request = request.session(id);
+    }
+    if let Some(folder) = options.work_dir {
+        request = request.work_dir(folder);
+    }
+    if let Some(seconds) = options.timeout {
+        request = request.timeout_seconds(seconds);
+    }
+    if let Some(mib) = options.memory {
+        request = request.memory_mib(mib);
+    }
     request = options.input.into_iter().fold(request, RunRequest::input);
-    request = options.work_dir.into_iter().fold(request, RunRequest::work_dir);
-    request = options.timeout.into_iter().fold(request, RunRequest::timeout_seconds);
-    request = options.memory.into_iter().fold(request, RunRequest::memory_mib);
     request = options.with.into_iter().fold(request, RunRequest::package);
     options.env.into_iter().fold(request, |request, (name, value)| request.env(name, value))
 }
 
-/// Asks the person about the hosts that a run was kept from, and says whether they allowed them.
-async fn ask_for_hosts(runtime: &Runtime, result: &RunResult) -> Result<bool> {
-    let Some(id) = result.request_id.as_ref().filter(|_| result.executed) else { return Ok(false) };
-    let asked = async {
-        let request = runtime.pending_request(id).await?.request;
-        let answer =
-            interruption().run_until_cancelled(Person.decide(&request)).await.unwrap_or(Answer::Later);
-        let is_yes = matches!(answer, Answer::Once(_) | Answer::Always(_));
-        runtime.answer_request(id, answer).await.map(|_| is_yes)
-    };
-    match asked.await {
-        // It has expired or was answered elsewhere, and the run's result still stands.
-        Err(error) if error.code == skillcell::ErrorCode::RequestNotFound => Ok(false),
-        asked => asked,
+/// Asks the person about the hosts that a run was kept from.
+async fn ask_for_hosts(
+    runtime: &Runtime,
+    question: Question,
+    result: Result<RunResult>,
+) -> Next<Result<RunResult>> {
+    let answer =
+        interruption().run_until_cancelled(Person.decide(&question.request)).await.unwrap_or(Answer::Later);
+    let is_yes = matches!(answer, Answer::Once(_) | Answer::Always(_));
+    match (runtime.answer_request(&question.request_id, answer).await, result) {
+        (Ok(_), Ok(result)) if is_yes => {
+            // The next run's result would not tell of them.
+            if !result.set_aside.is_empty() {
+                result.notes.iter().for_each(|text| note("note", text));
+            }
+            Next::RunAgain
+        }
+        (Err(error), _) if error.code != ErrorCode::RequestNotFound => Next::Finish(Err(error)),
+        // If it has expired or was answered elsewhere, the run's result still stands.
+        (_, result) => Next::Finish(result),
     }
 }
 
@@ -87,21 +103,31 @@ async fn run(
     display: Display,
 ) -> Result<i32> {
     let (input, is_new_session) = (Input::new(), options.session.is_none());
-    let result = loop {
+    let attempt = || async {
         let mut request = input.attach(with_options(request(), options.clone()), display.json);
         if !display.json {
             request = request.stream_to(tokio::io::stdout(), tokio::io::stderr());
         }
-        let result = attend(runtime, request, options.yes, display).await?;
-        if options.yes || !input.can_repeat() || !ask_for_hosts(runtime, &result).await? {
-            break result;
+        match attend(runtime, request, options.yes, display).await {
+            // A question about the run itself has been put to the person already.
+            Ok(result) if result.executed && !options.yes && input.can_repeat() => {
+                match question_of(runtime, &result).await {
+                    Ok(question) => (Ok(result), question),
+                    Err(error) => (Err(error), None),
+                }
+            }
+            ended => (ended, None),
         }
-        result.notes.iter().filter(|_| !result.set_aside.is_empty()).for_each(|text| note("note", text));
     };
+    let result =
+        ask_until_settled(attempt, |question, result| ask_for_hosts(runtime, question, result)).await?;
     display.show(&result, String::new)?;
     if !display.json {
         explain(&result);
-        if let Some(id) = result.session_id.as_ref().filter(|_| is_new_session && !result.files.is_empty()) {
+        if let Some(id) = &result.session_id
+            && is_new_session
+            && !result.files.is_empty()
+        {
             note("hint", &format!("Get a file with `skillcell session get {id} PATH`."));
         }
     }
@@ -161,16 +187,18 @@ async fn attend(
             spinner.set_message(printable_line(step).into_owned());
         }
         RunProgress::Building(step) if !display.json => note("skillcell", step),
-        _ => shown.get().into_iter().for_each(ProgressBar::finish_and_clear),
+        _ => clear(&shown),
     };
     let request = if said_yes { request.assume_yes() } else { request.approver(Person) };
     let result = runtime.run(request.cancel_on(interruption().cancelled_owned()).on_progress(show)).await;
-    spinner
-        .get()
-        .filter(|spinner| !spinner.is_finished())
-        .into_iter()
-        .for_each(ProgressBar::finish_and_clear);
+    clear(&spinner);
     result
+}
+
+fn clear(spinner: &OnceLock<ProgressBar>) {
+    if let Some(spinner) = spinner.get().filter(|spinner| !spinner.is_finished()) {
+        spinner.finish_and_clear();
+    }
 }
 
 fn explain(result: &RunResult) {
@@ -187,5 +215,7 @@ fn explain(result: &RunResult) {
     if !matches!(result.status, RunStatus::Success | RunStatus::NonzeroExit) {
         note("skillcell", &result.outcome);
     }
-    result.hint.iter().for_each(|hint| note("hint", hint));
+    if let Some(hint) = &result.hint {
+        note("hint", hint);
+    }
 }

@@ -5,9 +5,10 @@ use serde_json::{Map, Value};
 use skillcell_sandbox::Masks;
 
 use crate::error::{Error, Result};
+use crate::foundation::Foundation;
+use crate::principal::{AsAdmin, Principal};
 use crate::records::{AuditEvent, AuditEventKind, AuditFilter, AuditVerification};
-use crate::runtime::Runtime;
-use crate::store::{EventRow, PAGE_BYTES};
+use crate::store::{EventRow, PAGE_BYTES, Store};
 use crate::task::blocking;
 
 /// Longer texts and lists are cut, so that a caller cannot fill the disk through its arguments.
@@ -44,28 +45,49 @@ fn parse(EventRow { event, hash, .. }: EventRow) -> Result<AuditEvent> {
     }
 }
 
-impl Runtime {
+/// Writes and reads each tenant's trail.
+#[derive(Clone)]
+pub(crate) struct Audit {
+    store: Store,
+}
+
+impl Audit {
+    pub fn new(foundation: &Foundation) -> Self {
+        Self { store: foundation.store.clone() }
+    }
+
     /// The events that match, the oldest first.
-    pub async fn audit_events(&self, filter: AuditFilter) -> Result<Vec<AuditEvent>> {
-        self.store.events(filter, i64::MAX).await?.0.into_iter().rev().map(parse).collect()
+    pub async fn events(&self, admin: &AsAdmin, filter: AuditFilter) -> Result<Vec<AuditEvent>> {
+        self.store.of(admin).events(filter, i64::MAX).await?.0.into_iter().rev().map(parse).collect()
     }
 
     /// The latest events that match and fit in a page, the latest first, and whether their size ended the page.
-    pub(crate) async fn audit_page(&self, filter: AuditFilter) -> Result<(Vec<AuditEvent>, bool)> {
-        let (rows, is_cut) = self.store.events(filter, PAGE_BYTES / 2).await?;
+    pub async fn page(&self, admin: &AsAdmin, filter: AuditFilter) -> Result<(Vec<AuditEvent>, bool)> {
+        let (rows, is_cut) = self.store.of(admin).events(filter, PAGE_BYTES / 2).await?;
         Ok((blocking(move || rows.into_iter().map(parse).collect::<Result<_>>()).await?, is_cut))
     }
 
     /// Works every hash out again.
-    pub async fn verify_audit(&self) -> Result<AuditVerification> {
-        self.store.verify_events().await
+    pub async fn verify(&self, admin: &AsAdmin) -> Result<AuditVerification> {
+        self.store.of(admin).verify_events().await
     }
 
     /// Call it before what it records takes effect. Each of `details` is a JSON object.
-    pub(crate) async fn record<const N: usize>(
+    pub async fn record(
         &self,
+        who: &Principal,
         kind: AuditEventKind,
-        details: [Value; N],
+        details: impl Into<Vec<Value>>,
+    ) -> Result<()> {
+        self.record_masked(who, kind, details.into(), &Masks::default()).await
+    }
+
+    /// The same for a run, whose secrets are kept out of the event.
+    pub async fn record_masked(
+        &self,
+        who: &Principal,
+        kind: AuditEventKind,
+        details: Vec<Value>,
         masks: &Masks,
     ) -> Result<()> {
         let mut event = Map::new();
@@ -73,17 +95,11 @@ impl Runtime {
             tidy(&mut fields, masks);
             event.append(fields.as_object_mut().unwrap_or(&mut Map::new()));
         }
-        event.extend(
-            [
-                ("time", crate::records::timestamp(Timestamp::now()).into()),
-                ("kind", serde_json::json!(kind)),
-                ("actor", self.actor.clone().into()),
-            ]
-            .map(|(name, value)| (name.to_owned(), value)),
-        );
+        event.insert("time".into(), crate::records::timestamp(Timestamp::now()).into());
+        event.insert("kind".into(), serde_json::json!(kind));
+        event.insert("actor".into(), who.actor().into());
         // What has happened already is not worth a wait for the disk.
-        if kind == AuditEventKind::RunEnded { self.store.without_flush() } else { self.store.clone() }
-            .append_event(event)
-            .await
+        let store = self.store.of(who);
+        if kind == AuditEventKind::RunEnded { store.without_flush() } else { store }.append_event(event).await
     }
 }

@@ -2,14 +2,15 @@
 
 use skillcell_format::Manifest;
 
+use crate::cache::Cache;
 use crate::catalog::Skill;
-use crate::config::SkillSettings;
+use crate::config::{Config, SkillSettings};
 use crate::error::Result;
 use crate::needs::Needs;
-use crate::runtime::Runtime;
-use crate::service::Share;
 use crate::snapshot::Snapshot;
+use crate::tenant::Share;
 
+/// A skill with the copy of it that will run, and what was read from that copy.
 pub(crate) struct Bundle {
     pub skill: Skill,
     pub snapshot: Snapshot,
@@ -19,11 +20,11 @@ pub(crate) struct Bundle {
 }
 
 impl Bundle {
-    pub fn of(runtime: &Runtime, skill: &Skill) -> Result<Self> {
-        let snapshot = Snapshot::take(&runtime.cache, &skill.folder)?;
+    pub fn of(skill: &Skill, config: &Config, cache: &Cache, share: &Share) -> Result<Self> {
+        let snapshot = Snapshot::take(cache, &skill.folder)?;
         let manifest = skill.manifest_in(&snapshot.files())?;
-        let settings = skill.settings(&runtime.config);
-        let needs = Share::of(runtime).one_at_a_time(|| Needs::of(&snapshot, &manifest, &settings))?;
+        let settings = skill.settings(config);
+        let needs = share.one_at_a_time(|| Needs::of(&snapshot, &manifest, &settings))?;
         Ok(Self { skill: skill.clone(), snapshot, manifest, settings, needs })
     }
 

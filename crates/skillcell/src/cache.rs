@@ -12,8 +12,9 @@ use serde::de::DeserializeOwned;
 use crate::disk::{DRAFT, age, children, make_private_folder, remove_tree, replace};
 use crate::error::{At, Result};
 use crate::lease::{Lease, remove_if_idle};
-use crate::text::new_id;
+use crate::text::{hash, new_id};
 
+/// The kinds of entry, each of which has a folder.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Shelf {
     Snapshots,
@@ -34,6 +35,30 @@ pub(crate) enum Shelf {
     Build,
 }
 
+/// Stands for all that something in the cache was made from, and is safe as a file's name.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, serde::Deserialize)]
+pub(crate) struct CacheKey(String);
+
+impl CacheKey {
+    /// Give paths as `OsStr`, since a `Path` that is not UTF-8 cannot be serialized.
+    pub fn of(inputs: &impl Serialize) -> Self {
+        Self(hash(postcard::to_stdvec(inputs).expect("a key's inputs can be serialized")))
+    }
+}
+
+impl AsRef<Path> for CacheKey {
+    fn as_ref(&self) -> &Path {
+        self.0.as_ref()
+    }
+}
+
+impl std::fmt::Display for CacheKey {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str(&self.0)
+    }
+}
+
+/// The folder that holds all shelves.
 #[derive(Clone, Debug)]
 pub(crate) struct Cache {
     root: PathBuf,
@@ -45,7 +70,18 @@ impl Cache {
     }
 
     pub fn shelf(&self, shelf: Shelf) -> PathBuf {
-        self.root.join(format!("{shelf:?}").to_lowercase())
+        self.root.join(match shelf {
+            Shelf::Snapshots => "snapshots",
+            Shelf::Environments => "environments",
+            Shelf::Tools => "tools",
+            Shelf::Stamps => "stamps",
+            Shelf::Catalogs => "catalogs",
+            Shelf::Names => "names",
+            Shelf::Indexes => "indexes",
+            Shelf::Locks => "locks",
+            Shelf::Images => "images",
+            Shelf::Build => "build",
+        })
     }
 
     /// The files of a shelf, without those that someone may still be writing.

@@ -13,8 +13,9 @@ use crate::cache::{Cache, Shelf, read_record};
 use crate::disk::{age, children};
 use crate::environment::Record;
 use crate::error::Result;
+use crate::foundation::Foundation;
 use crate::lease::{is_remnant, remove_if_idle};
-use crate::runtime::Runtime;
+use crate::session::Sessions;
 use crate::snapshot::LastDigest;
 use crate::task::blocking;
 use crate::workspace::forget_removed_folders;
@@ -35,32 +36,22 @@ pub struct GcReport {
     pub in_use: usize,
 }
 
-impl Runtime {
-    /// Removes expired sessions, download caches, and what belongs to skills that are gone, have changed or
-    /// have not run for 30 days.
-    pub async fn gc(&self) -> Result<GcReport> {
-        self.collect_garbage(false).await
+/// Removes expired sessions and what is no longer worth keeping. With `everything`, that is all of the cache, and the idle
+/// remote sandboxes.
+pub(crate) async fn collect(
+    foundation: &Foundation,
+    sessions: &Sessions,
+    everything: bool,
+) -> Result<GcReport> {
+    let expired = sessions.expire().await?;
+    let mut report = GcReport { freed_bytes: expired.iter().sum(), removed: expired.len(), in_use: 0 };
+    foundation.sandboxes.sweep().await;
+    if everything {
+        foundation.sandboxes.release(None).await;
     }
-
-    /// Removes expired sessions, all that is cached, and idle remote sandboxes.
-    pub async fn gc_all(&self) -> Result<GcReport> {
-        self.collect_garbage(true).await
-    }
-
-    async fn collect_garbage(&self, everything: bool) -> Result<GcReport> {
-        let sessions = self.expire_sessions().await?;
-        let mut collected =
-            GcReport { freed_bytes: sessions.iter().sum(), removed: sessions.len(), in_use: 0 };
-        if let Ok(backend) = self.backend() {
-            backend.sweep().await;
-        }
-        if everything {
-            self.release_sandboxes(None).await;
-        }
-        forget_removed_folders(&self.host.state);
-        let cache = self.cache.clone();
-        blocking(move || collected.sweep(&cache, everything).map(|()| collected)).await
-    }
+    forget_removed_folders(&foundation.host.state);
+    let cache = foundation.cache.clone();
+    blocking(move || report.sweep(&cache, everything).map(|()| report)).await
 }
 
 impl GcReport {

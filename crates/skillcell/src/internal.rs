@@ -1,28 +1,39 @@
 //! What skillcell's own server and program need beyond the public API. Anything here can change in any release.
 
-pub use skillcell_format::{MAX_SKILL_BYTES, standard_name};
 #[cfg(target_os = "linux")]
 pub use skillcell_sandbox::fork_early;
 
+pub use crate::approval::{Next, ask_until_settled};
 pub use crate::json::count_json_values;
 pub use crate::page::media_type;
 pub use crate::records::{Role, TenantPolicy, Token, Version};
+pub use crate::redact::Redactor;
 pub use crate::run::{News, Run};
-pub use crate::service::*;
+pub use crate::service::{Caller, Operator, Service, Spool, auditor_of, create_token, revoke_token, tokens};
 pub use crate::session::{all_files, page_of_files};
-pub use crate::standard::{HashedFile, StandardSkill};
+pub use crate::standard::StandardSkill;
 pub use crate::store::REQUEST_SECONDS;
 pub use crate::task::locked;
+pub use crate::tenant::{Budget, Reservation, Share};
 pub use crate::tools::WAIT;
-use crate::{Question, Runtime, Toolbox};
+use crate::{Question, Result, RunResult, Runtime, Toolbox};
 
 /// For building the image.
 pub fn container_settings(runtime: &Runtime) -> skillcell_backends::ContainerSettings {
-    runtime.config.container.clone()
+    runtime.parts.foundation.config.container.clone()
 }
 
-/// The question that one of the user's runs raised on any replica, if it still waits.
+/// The share of the tenant for whom the runtime acts.
+pub fn share_of(runtime: &Runtime) -> Share {
+    runtime.who.share()
+}
+
+/// The question that a run has raised, if it still waits.
+pub async fn question_of(runtime: &Runtime, result: &RunResult) -> Result<Option<Question>> {
+    runtime.parts.authorizer.question_of(&runtime.who, result).await
+}
+
+/// The same for a run of this toolbox's user that has ended on any replica.
 pub async fn question_after(toolbox: &Toolbox, run_id: &str) -> Option<Question> {
-    let row = toolbox.runtime.store.run(run_id.into()).await.ok()??;
-    toolbox.question_of(&row.outcome.ok()?).await.ok()?
+    toolbox.question_after(run_id).await
 }

@@ -26,47 +26,110 @@
 
 #![warn(missing_docs)]
 
-mod approval;
-mod audit;
-mod author;
-mod backend;
-mod bundle;
-mod cache;
-mod catalog;
-mod config;
-mod disk;
-mod doctor;
-mod egress;
-mod environment;
-mod error;
-mod gc;
-mod host;
-mod install;
-#[doc(hidden)]
-pub mod internal;
-mod json;
-mod lease;
-mod needs;
-mod page;
-mod plan;
-mod records;
-mod resource;
-mod run;
-mod runner;
-mod runtime;
-mod secret;
-mod service;
-mod session;
-mod snapshot;
-mod stamp;
-mod standard;
-mod storage;
-mod store;
+// The modules by layer, from the bottom up. Each uses only those before it, which `tests/layers.rs` checks.
+
+// Plumbing.
 mod task;
+
+mod error;
+
 mod text;
-mod tools;
+
+mod disk;
+
+mod stamp;
+
+mod lease;
+
+mod cache;
+
+mod json;
+
+mod page;
+
+// The machine.
+mod host;
+
+mod egress;
+
+// Plain data.
+mod records;
+
+mod runner;
+
+mod needs;
+
+// Settings, who is acting, and where state is kept.
+mod config;
+
+mod tenant;
+
+mod principal;
+
+mod store;
+
+mod storage;
+
+mod sandboxes;
+
+mod foundation;
+
+// The parts that each own one kind of thing.
+mod audit;
+
+mod catalog;
+
+mod snapshot;
+
+mod bundle;
+
+mod resource;
+
+mod standard;
+
+mod skills;
+
+mod hints;
+
+mod secret;
+
 mod workspace;
 
+mod session;
+
+mod environment;
+
+// What is done with several of those, short of running.
+mod check;
+
+mod install;
+
+mod author;
+
+mod doctor;
+
+mod gc;
+
+// A run.
+mod plan;
+
+mod approval;
+
+mod run;
+
+// The ways in.
+mod redact;
+
+mod tools;
+
+mod runtime;
+
+mod service;
+
+#[doc(hidden)]
+pub mod internal;
+
+pub use approval::Question;
 pub use async_trait::async_trait;
 pub use author::{PackReport, Severity, Validation, ValidationProblem};
 pub use catalog::{Catalog, Prompt, Skill, Skipped};
@@ -88,7 +151,7 @@ pub use run::{RunProgress, RunRequest};
 pub use runtime::{Runtime, RuntimeBuilder};
 pub use secret::Secret;
 pub use session::Session;
-pub use tools::{CallOptions, Question, ToolDefinition, ToolImage, ToolOutput, Toolbox};
+pub use tools::{CallOptions, ToolDefinition, ToolImage, ToolOutput, Toolbox};
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

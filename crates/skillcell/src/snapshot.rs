@@ -11,7 +11,7 @@ use std::time::UNIX_EPOCH;
 use serde::{Deserialize, Serialize};
 use skillcell_format::{Digest, Entry, FileIndex, Lookup, RelPath, Tree, TreeError};
 
-use crate::cache::{Cache, Shelf, read_record, write_record};
+use crate::cache::{Cache, CacheKey, Shelf, read_record, write_record};
 use crate::error::{At, Error, Result};
 use crate::lease::Lease;
 use crate::stamp::has_settled;
@@ -31,14 +31,14 @@ pub(crate) struct LastDigest {
     pub folder: String,
     pub digest: Digest,
     /// `None` if a file was so new that a second edit could have left its change time the same.
-    listing: Option<String>,
+    listing: Option<CacheKey>,
 }
 
 impl Snapshot {
     pub fn take(cache: &Cache, folder: &Path) -> Result<Self> {
         let now = UNIX_EPOCH.elapsed().unwrap_or_default();
         let tree = Tree::scan(folder)?;
-        let listing = hash(format!("{tree:?}"));
+        let listing = listing_key(&tree);
         let stamp_path = cache.shelf(Shelf::Stamps).join(hash(folder.as_os_str().as_bytes()));
         let known = match read_record::<LastDigest>(&stamp_path) {
             Some(stamp) if stamp.listing.as_ref() == Some(&listing) => {
@@ -55,7 +55,7 @@ impl Snapshot {
         };
         let (digest, lease) = known.map_or_else(|| copy(cache, &tree), Ok)?;
         let is_fresh = |(_, entry): (_, &Entry)| matches!(entry, Entry::File { changed, .. } if !has_settled(*changed, now));
-        let listing = Some(listing).filter(|_| !tree.entries().any(is_fresh));
+        let listing = (!tree.entries().any(is_fresh)).then_some(listing);
         write_record(
             &stamp_path,
             &LastDigest { folder: folder.to_string_lossy().into(), digest: digest.clone(), listing },
@@ -83,6 +83,20 @@ impl Snapshot {
     pub fn read(&self, path: &RelPath, most: u64) -> io::Result<Vec<u8>> {
         read_start(&self.files().join(path), most)
     }
+}
+
+/// Differs whenever a file, a link or a folder of the skill does.
+fn listing_key(tree: &Tree) -> CacheKey {
+    let entries = tree.entries().map(|(path, entry)| {
+        let (kind, text, stamp) = match entry {
+            Entry::File { size, inode, changed } => ("file", "", Some((size, inode, changed))),
+            Entry::Link(target) => ("link", target.as_str(), None),
+            Entry::Folder => ("folder", "", None),
+            Entry::Unreadable(cause) => ("unreadable", cause.as_str(), None),
+        };
+        (path.as_str(), kind, text, stamp)
+    });
+    CacheKey::of(&(tree.root().as_os_str(), Vec::from_iter(entries)))
 }
 
 fn read_start(path: &Path, most: u64) -> io::Result<Vec<u8>> {

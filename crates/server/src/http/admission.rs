@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use axum::extract::Request;
-use skillcell::internal::{Budget, Caller, Reservation, Share, locked};
+use skillcell::internal::{Budget, Caller, Reservation, Share, locked, share_of};
 use skillcell::{Error, ErrorCode, Result};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -37,7 +37,7 @@ impl Admissions {
             )
         })?;
         Ok(Arc::new(Admission {
-            share: Share::of(caller.runtime()),
+            share: share_of(caller.runtime()),
             reserved: Mutex::default(),
             _place: place,
             _connection: request.extensions().get::<Arc<Connection>>().map(Connection::busy),

@@ -3,7 +3,7 @@
 use axum::extract::{Path, Query};
 use axum::{Extension, Json};
 use serde::{Deserialize, Serialize};
-use skillcell::internal::{Caller, Role};
+use skillcell::internal::Caller;
 use skillcell::{Access, Answer, ApprovalRequest, Grant, PendingRequest};
 use utoipa::{IntoParams, ToSchema};
 
@@ -23,7 +23,7 @@ pub(super) async fn list_requests(
     Query(paging): Query<Paging>,
 ) -> Reply<Json<Requests>> {
     let after = String::from_utf8_lossy(&paging.after()?.unwrap_or_default()).into_owned();
-    let (pending, next) = caller.pending_requests(after, paging.limit()).await?;
+    let (pending, next) = caller.as_approver()?.pending_requests(after, paging.limit()).await?;
     Ok(Requests::page((pending, next.map(hex::encode))))
 }
 
@@ -43,7 +43,7 @@ pub(super) async fn get_request(
     Extension(caller): Extension<Caller>,
     Path(id): Path<String>,
 ) -> Reply<Json<Question>> {
-    let pending = caller.pending_request(&id).await?;
+    let pending = caller.runtime().pending_request(&id).await?;
     Ok(Json(Question { question: pending.request.question(), pending }))
 }
 
@@ -79,14 +79,14 @@ pub(super) async fn answer_request(
     Path(id): Path<String>,
     decision: Reply<Given<Decision>>,
 ) -> Reply<Json<Decided>> {
-    caller.require(Role::Approve)?;
+    let approver = caller.as_approver()?;
     let Decision { approve, scope, reason } = decision?.0;
     let answer = match scope {
         _ if !approve => Answer::Deny(reason.unwrap_or("No reason was given.".into())),
         Some(Scope::Once) => Answer::Once(reason.unwrap_or_default()),
         Some(Scope::Always) | None => Answer::Always(reason.unwrap_or_default()),
     };
-    let request = caller.answer_request(&id, answer).await?;
+    let request = approver.answer_request(&id, answer).await?;
     Ok(Json(Decided { approved: approve, request }))
 }
 
@@ -100,7 +100,7 @@ pub(super) async fn list_grants(
 ) -> Reply<Json<Grants>> {
     let after =
         paging.after()?.map(|key| serde_json::from_slice(&key)).transpose().map_err(|_| foreign_cursor())?;
-    let (grants, next) = caller.grants(after.unwrap_or_default(), paging.limit()).await?;
+    let (grants, next) = caller.as_approver()?.grants(after.unwrap_or_default(), paging.limit()).await?;
     Ok(Grants::page((grants, next.map(|key| hex::encode(serde_json::json!(key).to_string())))))
 }
 
@@ -124,11 +124,11 @@ pub(super) async fn add_grant(
     Extension(caller): Extension<Caller>,
     grant: Reply<Given<NewGrant>>,
 ) -> Reply<Json<Decided>> {
-    caller.require(Role::Approve)?;
+    let approver = caller.as_approver()?;
     let NewGrant { skill, hosts, secrets } = grant?.0;
     let access =
         secrets.into_iter().fold(hosts.into_iter().fold(Access::default(), Access::host), Access::secret);
-    Ok(Json(Decided { approved: true, request: caller.grant(&skill, access).await? }))
+    Ok(Json(Decided { approved: true, request: approver.grant(&skill, access).await? }))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -151,5 +151,5 @@ pub(super) async fn revoke_grants(
     if revoking.skill.is_some() == revoking.no_skill {
         return Err(wrong("Give either `skill` or `no_skill=true`."));
     }
-    Ok(Grants::page((caller.revoke(revoking.skill.as_deref()).await?, None)))
+    Ok(Grants::page((caller.as_approver()?.revoke(revoking.skill.as_deref()).await?, None)))
 }

@@ -10,7 +10,7 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use skillcell::internal::{Role, Token};
+use skillcell::internal::{Operator, Token};
 use skillcell::{Error, ErrorCode};
 
 use super::admission::Admission;
@@ -58,11 +58,12 @@ async fn admit(
         .and_then(|value| value.split_once(' '))
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
     let secret = bearer.map(|(_, secret)| secret.trim().to_owned()).unwrap_or_default();
-    let caller = app.service.caller(&secret).await?;
-    *token = Some(caller.token.clone());
-    if route != "/metrics" {
-        caller.require(Role::Run)?;
+    let token = token.insert(app.service.authenticate(&secret).await?);
+    if route == "/metrics" {
+        request.extensions_mut().insert(Operator::of(token)?);
+        return Ok(next.run(request).await);
     }
+    let caller = app.service.caller(token.clone()).await?;
     let admission = app.admissions.admit(&caller, &request)?;
     outgoing.admission = Some(admission.clone());
     request.extensions_mut().insert(caller);

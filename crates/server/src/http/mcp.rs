@@ -11,7 +11,7 @@ use axum::http::Method;
 use axum::response::Response;
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
-use skillcell::internal::{Caller, Role, WAIT};
+use skillcell::internal::{Caller, WAIT};
 use skillcell::{Error, ErrorCode};
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
@@ -68,10 +68,10 @@ impl Conversations {
         }
         let runtime = caller.runtime().clone();
         // A client could answer its own question, so only one whose token may approve is asked.
-        let asking = match caller.require(Role::Approve) {
+        let asking = match caller.as_approver() {
             Err(_) => Asking::Never,
-            Ok(()) if has_replicas => Asking::Anywhere,
-            Ok(()) => Asking::Here,
+            Ok(_) if has_replicas => Asking::Anywhere,
+            Ok(_) => Asking::Here,
         };
         let server = Server::new(runtime, caller.toolbox(), WAIT, asking);
         let mut sessions = LocalSessionManager::default();

@@ -13,7 +13,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use serde::Serialize;
-use skillcell::internal::{Caller, Role};
+use skillcell::internal::Operator;
 use skillcell::{Error, ErrorCode, RunResult};
 use utoipa::ToSchema;
 
@@ -66,11 +66,7 @@ impl Metrics {
 ///
 /// Needs the role `operator`.
 #[utoipa::path(get, path = "/metrics", responses((status = 200, body = String, content_type = "application/openmetrics-text")))]
-pub(super) async fn metrics(
-    State(app): State<Arc<App>>,
-    Extension(caller): Extension<Caller>,
-) -> Reply<impl IntoResponse> {
-    caller.require(Role::Operator)?;
+pub(super) async fn metrics(State(app): State<Arc<App>>, _: Extension<Operator>) -> Reply<impl IntoResponse> {
     app.metrics.going.set(app.service.runs_going() as i64);
     let mut text = String::new();
     // Writing to a string cannot fail.

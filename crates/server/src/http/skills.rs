@@ -6,7 +6,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use serde::{Deserialize, Serialize};
-use skillcell::internal::{Caller, Role, Version};
+use skillcell::internal::{Caller, Version};
 use skillcell::{LoadedSkill, NeedsReport, Page, Skill};
 use utoipa::{IntoParams, ToSchema};
 
@@ -95,9 +95,9 @@ pub(super) async fn upload_skill(
     Extension(caller): Extension<Caller>,
     body: Body,
 ) -> Reply<(StatusCode, Json<Uploaded>)> {
-    caller.require(Role::Approve)?;
-    let archive = receive(&caller, body, skillcell::internal::MAX_SKILL_BYTES).await?;
-    let (skill, version) = caller.upload_skill(archive).await?;
+    let approver = caller.as_approver()?;
+    let archive = receive(&caller, body, skillcell_format::MAX_SKILL_BYTES).await?;
+    let (skill, version) = approver.upload_skill(archive).await?;
     Ok((StatusCode::CREATED, Json(Uploaded { skill, digest: version.digest })))
 }
 
@@ -109,7 +109,7 @@ pub(super) async fn delete_skill(
     Extension(caller): Extension<Caller>,
     Path(id): Path<String>,
 ) -> Reply<StatusCode> {
-    Ok(caller.delete_skill(&id).await.map(|()| StatusCode::NO_CONTENT)?)
+    Ok(caller.as_approver()?.delete_skill(&id).await.map(|()| StatusCode::NO_CONTENT)?)
 }
 
 /// An uploaded skill's versions, the one in use first
@@ -132,5 +132,5 @@ pub(super) async fn use_version(
     Extension(caller): Extension<Caller>,
     Path((id, digest)): Path<(String, String)>,
 ) -> Reply<Json<Version>> {
-    Ok(Json(caller.use_version(&id, &digest).await?))
+    Ok(Json(caller.as_approver()?.use_version(&id, &digest).await?))
 }

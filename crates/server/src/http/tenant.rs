@@ -4,8 +4,8 @@ use axum::extract::{Path, Query};
 use axum::http::StatusCode;
 use axum::{Extension, Json};
 use serde::Deserialize;
-use serde_json::{Map, Value};
-use skillcell::internal::{Caller, Role, TenantPolicy};
+use serde_json::{Map, Value, json};
+use skillcell::internal::{Caller, TenantPolicy};
 use skillcell::{AuditEvent, AuditEventKind, AuditFilter, AuditVerification, Secret, SecretInfo};
 use utoipa::{IntoParams, ToSchema};
 
@@ -24,7 +24,7 @@ pub(super) async fn list_secrets(
 ) -> Reply<Json<Secrets>> {
     paging
         .of(caller.runtime().secrets().await?, |secret| {
-            format!("{:?}", (&secret.name, &secret.skill_name, &secret.user))
+            json!([secret.name, secret.skill_name, secret.user]).to_string()
         })
         .map(Secrets::page)
 }
@@ -52,12 +52,14 @@ pub(super) async fn set_secret(
     let new = NewSecret::deserialize(Value::from(given)).map_err(|_| {
         wrong("The body takes the text `value`, and optionally `skill` and a list of `hosts`.")
     })?;
-    let secret = new.skill.into_iter().fold(Secret::new(name, new.value), Secret::skill);
-    let secret = new
-        .hosts
-        .into_iter()
-        .fold(secret, |secret, hosts| hosts.into_iter().fold(secret.unbound(), Secret::host));
-    Ok(Json(caller.set_secret(secret).await?))
+    let mut secret = Secret::new(name, new.value);
+    if let Some(skill) = new.skill {
+        secret = secret.skill(skill);
+    }
+    if let Some(hosts) = new.hosts {
+        secret = hosts.into_iter().fold(secret.unbound(), Secret::host);
+    }
+    Ok(Json(caller.runtime().set_secret(secret).await?))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -73,7 +75,7 @@ pub(super) async fn remove_secret(
     Path(name): Path<String>,
     Query(owner): Query<Owner>,
 ) -> Reply<StatusCode> {
-    Ok(caller.remove_secret(&name, owner.skill.as_deref()).await.map(|_| StatusCode::NO_CONTENT)?)
+    Ok(caller.runtime().remove_secret(&name, owner.skill.as_deref()).await.map(|_| StatusCode::NO_CONTENT)?)
 }
 
 /// The tenant's policy
@@ -81,7 +83,7 @@ pub(super) async fn remove_secret(
 /// Needs the role `admin`.
 #[utoipa::path(get, path = "/v1/policy", responses((status = 200, body = TenantPolicy)))]
 pub(super) async fn get_policy(Extension(caller): Extension<Caller>) -> Reply<Json<TenantPolicy>> {
-    Ok(Json(caller.policy().await?))
+    Ok(Json(caller.as_admin()?.policy().await?))
 }
 
 /// Change the tenant's policy
@@ -92,9 +94,9 @@ pub(super) async fn set_policy(
     Extension(caller): Extension<Caller>,
     policy: Reply<Given<serde_json::Map<String, serde_json::Value>>>,
 ) -> Reply<Json<TenantPolicy>> {
-    caller.require(Role::Admin)?;
-    caller.set_policy(policy?.0).await?;
-    Ok(Json(caller.policy().await?))
+    let admin = caller.as_admin()?;
+    admin.set_policy(policy?.0).await?;
+    Ok(Json(admin.policy().await?))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -108,6 +110,27 @@ pub(super) struct Filter {
     since: Option<i64>,
 }
 
+impl Filter {
+    fn narrow(self, mut filter: AuditFilter) -> AuditFilter {
+        if let Some(skill) = self.skill {
+            filter = filter.skill(skill);
+        }
+        if let Some(run_id) = self.run_id {
+            filter = filter.run(run_id);
+        }
+        if let Some(kind) = self.kind {
+            filter = filter.kind(kind);
+        }
+        if let Some(status) = self.status {
+            filter = filter.status(status);
+        }
+        if let Some(since) = self.since {
+            filter = filter.since(since);
+        }
+        filter
+    }
+}
+
 /// The tenant's audit trail, the latest first
 ///
 /// Needs the role `admin`.
@@ -118,14 +141,9 @@ pub(super) async fn list_events(
     Query(paging): Query<Paging>,
 ) -> Reply<Json<Events>> {
     let before = paging.cursor.as_deref().map(str::parse).transpose().map_err(|_| foreign_cursor())?;
-    let mut filter =
-        before.into_iter().fold(AuditFilter::default().limit(paging.limit() + 1), AuditFilter::before);
-    filter = given.skill.into_iter().fold(filter, AuditFilter::skill);
-    filter = given.run_id.into_iter().fold(filter, AuditFilter::run);
-    filter = given.kind.into_iter().fold(filter, AuditFilter::kind);
-    filter = given.status.into_iter().fold(filter, AuditFilter::status);
-    let (mut events, is_cut) =
-        caller.audit_events(given.since.into_iter().fold(filter, AuditFilter::since)).await?;
+    let filter =
+        given.narrow(AuditFilter::default().limit(paging.limit() + 1).before(before.unwrap_or(u64::MAX)));
+    let (mut events, is_cut) = caller.as_admin()?.audit_events(filter).await?;
     let has_more = is_cut || events.len() > paging.limit() as usize;
     events.truncate(paging.limit() as usize);
     let next = if has_more { events.last().map(|event| event.seq.to_string()) } else { None };
@@ -137,5 +155,5 @@ pub(super) async fn list_events(
 /// Needs the role `admin`.
 #[utoipa::path(get, path = "/v1/audit/verification", responses((status = 200, body = AuditVerification)))]
 pub(super) async fn verify_events(Extension(caller): Extension<Caller>) -> Reply<Json<AuditVerification>> {
-    Ok(Json(caller.verify_audit().await?))
+    Ok(Json(caller.runtime().verify_audit().await?))
 }

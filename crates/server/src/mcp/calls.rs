@@ -10,7 +10,7 @@ use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use skillcell::internal::{REQUEST_SECONDS, locked, question_after};
+use skillcell::internal::{Next, REQUEST_SECONDS, ask_until_settled, locked, question_after};
 use skillcell::{Answer, CallOptions, Question, ToolOutput, Toolbox};
 use tokio::sync::{mpsc, watch};
 
@@ -88,13 +88,13 @@ impl Calls {
         };
         // Dropping the call cancels its run.
         tokio::select! {
-            response = self.see_through(request, &context, &report) => response,
+            response = self.respond(request, &context, &report) => response,
             failure = notify => failure,
             () = context.ct.cancelled() => Err(ErrorData::internal_error("The call was cancelled.", None)),
         }
     }
 
-    async fn see_through(
+    async fn respond(
         &self,
         request: CallToolRequestParams,
         context: &RequestContext<RoleServer>,
@@ -102,62 +102,59 @@ impl Calls {
     ) -> Reply<CallToolResponse> {
         let started = Instant::now();
         let call = (request.name.to_string(), Value::from(request.arguments.unwrap_or_default()));
-        let attempt = || {
-            self.toolbox.call_with(
-                &call.0,
-                call.1.clone(),
-                CallOptions::default().started(started).on_progress(report),
-            )
-        };
         if let Some(state) = &request.request_state {
-            let issued = locked(&self.issued)
-                .remove(state)
-                .filter(|issued| issued.mark == mark_of(&call) && issued.at.elapsed() < LIFETIME);
-            let question = match state.split_once('.') {
-                Some((run, mark)) if self.asking == Asking::Anywhere && mark == mark_of(&call) => {
-                    question_after(&self.toolbox, run).await
-                }
-                _ => issued.map(|issued| issued.question),
-            };
-            let stale = "The requestState is unknown, used up, expired or for another call. Make the call again without it.";
-            let question = question.ok_or_else(|| ErrorData::invalid_params(stale, None))?;
-            let response = request
-                .input_responses
-                .and_then(|mut responses| responses.remove(APPROVAL))
-                .unwrap_or_default();
-            if let Some(output) = self.toolbox.answer(&question, answer(&response)).await {
+            let question = self.question_behind(state, &mark_of(&call)).await?;
+            let response = request.input_responses.and_then(|mut responses| responses.remove(APPROVAL));
+            if let Some(output) = self.toolbox.answer(&question, answer(&response.unwrap_or_default())).await
+            {
                 return complete(output);
             }
         }
-        // A client that names no mode has forms.
-        let has_forms = context
-            .client_capabilities()
-            .and_then(|client| client.elicitation)
-            .is_some_and(|modes| modes.form.is_some() || modes.url.is_none());
-        let is_modern = context
-            .protocol_version()
-            .is_some_and(|version| version.as_str() >= ProtocolVersion::V_2026_07_28.as_str());
-        // An approved run can raise the next question, about a host.
-        loop {
-            let output = attempt().await;
-            let Some(question) =
-                output.question.clone().filter(|_| has_forms && self.asking != Asking::Never)
-            else {
-                return complete(output);
-            };
-            if is_modern {
-                return self.issue(mark_of(&call), question);
+        let can_ask = self.asking != Asking::Never && has_forms(context);
+        let attempt = || async {
+            let options = CallOptions::default().started(started).on_progress(report);
+            let output = self.toolbox.call_with(&call.0, call.1.clone(), options).await;
+            let question = if can_ask { output.question.clone() } else { None };
+            (complete(output), question)
+        };
+        let ask = |question, unanswered| async {
+            if is_modern(context) {
+                return Next::Finish(self.issue(mark_of(&call), question));
             }
-            // The question stays open past our deadline, and its answer then serves the model's next call.
-            let Some(mut answered) = self.show(question, context) else { return complete(output) };
-            let waiting =
-                async { answered.wait_for(Option::is_some).await.ok().and_then(|answered| answered.clone()) };
-            match tokio::time::timeout(self.wait.saturating_sub(started.elapsed()), waiting).await {
-                Ok(Some(None)) => {}
-                Ok(Some(Some(refusal))) => return complete(refusal),
-                _ => return complete(output),
+            self.elicit(question, context, started).await.unwrap_or(Next::Finish(unanswered))
+        };
+        ask_until_settled(attempt, ask).await
+    }
+
+    /// The question that was sent with this state, for the call that `mark` stands for.
+    async fn question_behind(&self, state: &str, mark: &str) -> Reply<Question> {
+        let issued = locked(&self.issued)
+            .remove(state)
+            .filter(|issued| issued.mark == mark && issued.at.elapsed() < LIFETIME);
+        let question = match state.split_once('.') {
+            Some((run, own)) if self.asking == Asking::Anywhere && own == mark => {
+                question_after(&self.toolbox, run).await
             }
-        }
+            _ => issued.map(|issued| issued.question),
+        };
+        let stale = "The requestState is unknown, used up, expired or for another call. Make the call again without it.";
+        question.ok_or_else(|| ErrorData::invalid_params(stale, None))
+    }
+
+    /// Has the client show a form. `None` if there is no answer in time; a later one then serves the model's next call.
+    async fn elicit(
+        &self,
+        question: Question,
+        context: &RequestContext<RoleServer>,
+        started: Instant,
+    ) -> Option<Next<Reply<CallToolResponse>>> {
+        let mut answered = self.show(question, context)?;
+        let waiting = tokio::time::timeout(
+            self.wait.saturating_sub(started.elapsed()),
+            answered.wait_for(Option::is_some),
+        );
+        let refusal = waiting.await.ok()?.ok()?.clone()?;
+        Some(refusal.map_or(Next::RunAgain, |refusal| Next::Finish(complete(refusal))))
     }
 
     fn issue(&self, mark: String, question: Question) -> Reply<CallToolResponse> {
@@ -209,6 +206,19 @@ impl Calls {
         };
         Some(showing.entry(question.request_id.clone()).or_insert_with(start).0.clone())
     }
+}
+
+/// A client that names no mode of elicitation has forms.
+fn has_forms(context: &RequestContext<RoleServer>) -> bool {
+    let modes = context.client_capabilities().and_then(|client| client.elicitation);
+    modes.is_some_and(|modes| modes.form.is_some() || modes.url.is_none())
+}
+
+/// From 2026-07-28 on, a server sends no requests. It ends the call with its question, and the client calls again.
+fn is_modern(context: &RequestContext<RoleServer>) -> bool {
+    context
+        .protocol_version()
+        .is_some_and(|version| version.as_str() >= ProtocolVersion::V_2026_07_28.as_str())
 }
 
 /// About the memory that an open question holds, but never so little that their number has no bound.

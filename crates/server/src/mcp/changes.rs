@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::{Duration, Instant};
 
 use skillcell::Runtime;
-use skillcell::internal::Share;
+use skillcell::internal::share_of;
 
 /// Looks at the skill folders now and then. Watching them instead would need a watch for each folder,
 /// and would miss network file systems and roots that do not exist yet.
@@ -30,7 +30,7 @@ impl<'a> Changes<'a> {
     }
 
     async fn look(&mut self) {
-        let _turn = Share::of(self.runtime).turn().await;
+        let _turn = share_of(self.runtime).turn().await;
         let (started, mut hasher) = (Instant::now(), DefaultHasher::new());
         for skill in self.runtime.catalog().await.skills {
             (skill.id, skill.name, skill.description, skill.hidden_from_model).hash(&mut hasher);

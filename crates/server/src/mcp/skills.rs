@@ -7,8 +7,9 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 use rmcp::ErrorData;
 use rmcp::model::{GetPromptRequestParams, PaginatedRequestParams};
 use serde_json::{Value, json};
-use skillcell::internal::{StandardSkill, media_type, standard_name};
+use skillcell::internal::{StandardSkill, media_type};
 use skillcell::{Catalog, Error, Runtime, Skill};
+use skillcell_format::standard_name;
 
 use super::Reply;
 

@@ -4,18 +4,18 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 use skillcell_format::fold;
-use skillcell_sandbox::Masks;
 
-use super::complete;
-use crate::bundle::Bundle;
+use super::Authorizer;
+use crate::catalog::Skill;
 use crate::error::{Error, ErrorCode, Result};
 use crate::host::now;
 use crate::plan::Plan;
+use crate::principal::{AsApprover, Principal};
 use crate::records::{Access, ApprovalRequest, AuditEventKind, Grant, GrantPlace, GrantScope};
-use crate::runtime::Runtime;
 use crate::store::{GrantRow, Store};
 use crate::task::blocking;
-use crate::text::{nearest, quote};
+use crate::tenant::limits;
+use crate::text::nearest;
 
 /// The workspace that a plan asks for.
 pub(super) fn scope_of(plan: &Plan) -> GrantScope {
@@ -38,11 +38,12 @@ pub(super) async fn in_force(store: &Store, plan: &Plan) -> Result<Vec<GrantRow>
 }
 
 /// Whether there is a grant, and one for every package that the run installs.
-pub(super) fn cover(grants: &[GrantRow], plan: &Plan, request: &ApprovalRequest) -> bool {
+pub(super) fn cover(grants: &[GrantRow], plan: &Plan) -> bool {
     let in_session: BTreeSet<String> = plan.session_packages.iter().map(ToString::to_string).collect();
-    let is_approved =
-        |package| in_session.contains(package) || grants.iter().any(|grant| grant.packages.contains(package));
-    !grants.is_empty() && request.packages.iter().all(is_approved)
+    let is_approved = |package: &String| {
+        in_session.contains(package) || grants.iter().any(|grant| grant.packages.contains(package))
+    };
+    !grants.is_empty() && plan.packages().iter().all(is_approved)
 }
 
 pub(super) fn row(request: &ApprovalRequest, scope: GrantScope) -> GrantRow {
@@ -74,118 +75,137 @@ impl From<GrantRow> for Grant {
     }
 }
 
-impl Runtime {
-    /// Stores a grant for a skill as it is now, or adds to the one that it has, and returns what it covers. It opens these
-    /// hosts and secrets and no others, whatever the skill asks for. This is a person's decision: never let a model reach it.
-    pub async fn grant(&self, skill: &str, place: GrantPlace, access: Access) -> Result<ApprovalRequest> {
+/// The skill whose grants are to go, by every name under which it may have been approved.
+struct Revoked<'a> {
+    /// As it was given. Empty for commands with no skill.
+    name: &'a str,
+    /// Its entry in the catalog and its digest, unless it is gone.
+    skill: Option<&'a Skill>,
+    digest: Option<String>,
+}
+
+impl Revoked<'_> {
+    /// An identical copy elsewhere may have been approved under another id.
+    fn includes(&self, grant: &GrantRow) -> bool {
+        grant.skill_id == self.name
+            || fold(&grant.skill_name) == fold(self.name)
+            || self.skill.is_some_and(|skill| skill.id == grant.skill_id)
+            || self.digest.as_ref() == Some(&grant.digest)
+    }
+}
+
+impl Authorizer {
+    /// Stores a grant for a skill as it is now, or adds to the one that it has, and returns what it covers.
+    pub async fn grant(
+        &self,
+        who: &AsApprover,
+        skill: &str,
+        place: GrantPlace,
+        access: Access,
+    ) -> Result<ApprovalRequest> {
+        if let Some(host) = access.hosts.iter().find(|host| !who.may_grant(host)) {
+            let message = format!(
+                "`{host}` is private or loopback, and only the operator's configuration opens such an address."
+            );
+            return Err(Error::new(ErrorCode::Forbidden, message, "Ask the operator."));
+        }
         let access = access.checked()?;
         let folder = if let GrantPlace::Folder(folder) = &place { Some(folder.as_path()) } else { None };
-        let plan = Plan::for_granting(self, skill, folder).await?;
-        let mut request = plan.request();
-        let (files, mut wanted) = complete(&self.store, &plan, &mut request).await?;
+        let plan = self.planner.plan_grant(who, skill, folder).await?;
+        let (mut request, files, wanted) = self.full_request(&plan).await?;
         let scope = if place == GrantPlace::Anywhere { GrantScope::Anywhere } else { scope_of(&plan) };
         request.show_access(&access, &Access::default());
-        self.check_grant_size(&row(&request, scope.clone())).await?;
-        self.record(
-            AuditEventKind::Approved,
-            [request.to_event(), json!({"scope": "always", "place": scope.to_string()})],
-            &Masks::default(),
-        )
-        .await?;
-        let grant = self.store.put_grant(row(&request, scope), files).await?;
-        let held = grant.access.and(&plan.configured());
+        let grant = row(&request, scope);
+        self.check_size(who, &grant).await?;
+        let answer = json!({"scope": "always", "place": grant.scope.to_string()});
+        self.audit.record(who, AuditEventKind::Approved, [request.to_event(), answer]).await?;
+        let held = self.store.of(who).put_grant(grant, files).await?.access.and(&plan.configured());
         request.show_access(&held, &plan.configured());
-        if let Some(bundle) = plan.bundle.as_ref().filter(|_| !held.secrets.is_empty()) {
-            let stored = self.secrets_for(&bundle.skill).await?;
+        request.notes.extend(self.what_is_lacking(&plan, &held, wanted).await?);
+        Ok(request)
+    }
+
+    /// A page of the tenant's grants, and the skill, digest and place after which the next page starts.
+    pub async fn grants_after(
+        &self,
+        who: &AsApprover,
+        after: [String; 3],
+        limit: u32,
+    ) -> Result<(Vec<Grant>, Option<[String; 3]>)> {
+        let (rows, next) = self.store.of(who).grants_after(after, limit).await?;
+        Ok((rows.into_iter().map(Grant::from).collect(), next))
+    }
+
+    /// Removes the grants and requests of a skill, even one that is gone, or with `None` those of commands that name no
+    /// skill. Returns the grants.
+    pub async fn revoke(&self, who: &AsApprover, skill: Option<&str>) -> Result<Vec<Grant>> {
+        if skill == Some("") {
+            return Err(Error::arguments(
+                "The skill's name is empty.",
+                "Name the skill whose grants are to go.",
+            ));
+        }
+        let (store, catalog) = (self.store.of(who), self.skills.catalog(who).await);
+        let known = skill.and_then(|skill| catalog.find(skill).ok());
+        let copy = known.cloned();
+        let digest = blocking(move || copy?.digest()).await.map(|digest| digest.to_string());
+        let revoked = Revoked { name: skill.unwrap_or_default(), skill: known, digest };
+        let (rows, others): (Vec<_>, Vec<_>) =
+            store.grants().await?.into_iter().partition(|grant| revoked.includes(grant));
+        let requests =
+            store.request_ids(|request| revoked.includes(&row(request, GrantScope::Managed))).await?;
+        if let (Some(skill), None) = (skill, known)
+            && rows.is_empty()
+            && requests.is_empty()
+        {
+            let hint =
+                nearest(skill, others.iter().map(|grant| grant.skill_name.as_str()), "There are no grants.");
+            return Err(Error::new(
+                ErrorCode::SkillNotFound,
+                format!("There is no skill or grant `{skill}`."),
+                hint,
+            ));
+        }
+        let grants: Vec<Grant> = rows.iter().cloned().map(Grant::from).collect();
+        let name = known.map(|skill| skill.name.as_str()).or(skill);
+        self.audit
+            .record(who, AuditEventKind::Revoked, [json!({"skill_name": name, "grants": grants})])
+            .await?;
+        store.remove_grants(rows, requests).await.map(|()| grants)
+    }
+
+    /// Before a tenant adds `grant` to the one with its digest and scope.
+    pub(super) async fn check_size(&self, who: &Principal, grant: &GrantRow) -> Result<()> {
+        if !who.is_member() {
+            return Ok(());
+        }
+        let (own, all) = self.store.of(who).grant_bytes_with(grant.clone()).await?;
+        limits::check_grant(own, all)
+    }
+
+    /// Notes on a new grant that gives `held`: secrets with no value, and what else the skill wants.
+    async fn what_is_lacking(&self, plan: &Plan, held: &Access, mut wanted: Access) -> Result<Vec<String>> {
+        let mut notes = Vec::new();
+        if let Some(bundle) = &plan.bundle
+            && !held.secrets.is_empty()
+        {
+            let stored = self.vault.available_to(&plan.who, &bundle.skill).await?;
             for name in &held.secrets {
                 match stored.get(name) {
                     Some(secret) if held.hosts.is_empty() => {
                         wanted.hosts.extend(secret.hosts.iter().cloned())
                     }
                     Some(_) => {}
-                    None => request
-                        .notes
-                        .push(format!("{name} has no value yet, so runs are refused until it is set.")),
+                    None => {
+                        notes.push(format!("{name} has no value yet, so runs are refused until it is set."))
+                    }
                 }
             }
         }
-        let options = wanted.without(&held).options();
-        request.notes.extend(
-            (!options.is_empty()).then(|| format!("It asks for or had more, which is not granted:{options}")),
-        );
-        Ok(request)
-    }
-
-    /// The command that adds `access` to the skill's grant for the plan's workspace.
-    pub(crate) fn how_to_grant(&self, plan: &Plan, bundle: &Bundle, access: &Access) -> String {
-        if self.tenant.is_some() {
-            return format!(
-                "`POST /v1/grants` and `{}`",
-                json!({"skill": bundle.skill.id, "hosts": access.hosts, "secrets": access.secrets})
-            );
+        let options = wanted.without(held).options();
+        if !options.is_empty() {
+            notes.push(format!("It asks for or had more, which is not granted:{options}"));
         }
-        let place = plan.folder().map(|folder| format!(" (in {})", folder.display())).unwrap_or_default();
-        format!("`{} approve {}{}`{place}", self.command(), quote(bundle.skill.handle()), access.options())
-    }
-
-    /// Removes the grants and requests of a skill, by name or id, even if the skill is gone. Returns the grants.
-    pub async fn revoke(&self, skill: &str) -> Result<Vec<Grant>> {
-        if skill.is_empty() {
-            return Err(Error::arguments(
-                "The skill's name is empty.",
-                "Name the skill whose grants are to go.",
-            ));
-        }
-        self.remove_grants(Some(skill)).await
-    }
-
-    /// The same for commands that name no skill.
-    pub async fn revoke_commands(&self) -> Result<Vec<Grant>> {
-        self.remove_grants(None).await
-    }
-
-    async fn remove_grants(&self, skill: Option<&str>) -> Result<Vec<Grant>> {
-        let wanted = skill.unwrap_or_default();
-        let catalog = self.catalog().await;
-        let known = skill.and_then(|skill| catalog.find(skill).ok());
-        // An identical copy elsewhere may have been approved under another id.
-        let copy = known.cloned();
-        let digest = blocking(move || copy?.digest()).await.map(|digest| digest.to_string());
-        let is_meant = |id: &str, name: &str, approved: &str| {
-            id == wanted
-                || fold(name) == fold(wanted)
-                || known.is_some_and(|skill| skill.id == id)
-                || digest.as_deref() == Some(approved)
-        };
-        let (meant, others): (Vec<_>, Vec<_>) = self
-            .store
-            .grants()
-            .await?
-            .into_iter()
-            .partition(|grant| is_meant(&grant.skill_id, &grant.skill_name, &grant.digest));
-        let is_for_skill = |request: &ApprovalRequest| {
-            let grant = row(request, GrantScope::Managed);
-            is_meant(&grant.skill_id, &grant.skill_name, &grant.digest)
-        };
-        let requests = self.store.request_ids(is_for_skill).await?;
-        if skill.is_some() && known.is_none() && meant.is_empty() && requests.is_empty() {
-            let hint =
-                nearest(wanted, others.iter().map(|grant| grant.skill_name.as_str()), "There are no grants.");
-            return Err(Error::new(
-                ErrorCode::SkillNotFound,
-                format!("There is no skill or grant `{wanted}`."),
-                hint,
-            ));
-        }
-        let revoked: Vec<Grant> = meant.iter().cloned().map(Grant::from).collect();
-        let name = known.map(|skill| skill.name.as_str()).or(skill);
-        self.record(
-            AuditEventKind::Revoked,
-            [json!({"skill_name": name, "grants": revoked})],
-            &Masks::default(),
-        )
-        .await?;
-        self.store.remove_grants(meant, requests).await?;
-        Ok(revoked)
+        Ok(notes)
     }
 }

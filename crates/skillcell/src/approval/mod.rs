@@ -3,31 +3,53 @@
 mod grant;
 mod pending;
 mod policy;
+mod question;
+mod rules;
 mod subject;
 mod watch;
 
-use skillcell_format::{FileIndex, Lookup, RelPath, Tool};
+use std::sync::Arc;
 
-use self::policy::{Subject, Work};
+use serde_json::json;
+use skillcell_format::{FileIndex, Tool};
+
+pub use self::question::{Next, Question, ask_until_settled};
+pub(crate) use self::rules::idle_rules;
+use self::rules::ruling;
 use self::watch::Footing;
 pub(crate) use self::watch::Withdrawal;
-use crate::bundle::Bundle;
-use crate::config::Policy;
+use crate::audit::Audit;
+use crate::config::Config;
 use crate::error::Result;
-use crate::plan::{Action, Plan};
+use crate::foundation::Foundation;
+use crate::host::Host;
+use crate::plan::{Plan, Planner};
+use crate::principal::Principal;
 use crate::records::{
-    Access, Answer, ApprovalRequest, Approver, AuditEventKind, ChangesSinceGrant, Mode, Rules,
+    Access, Answer, ApprovalRequest, Approver, AuditEventKind, ChangesSinceGrant, Mode, TenantPolicy,
 };
-use crate::runtime::Runtime;
+use crate::secret::Vault;
+use crate::skills::Skills;
 use crate::store::Store;
+
+/// Decides on runs, and keeps the grants and the pending requests.
+pub(crate) struct Authorizer {
+    host: Arc<Host>,
+    config: Arc<Config>,
+    store: Store,
+    audit: Audit,
+    skills: Arc<Skills>,
+    vault: Arc<Vault>,
+    planner: Arc<Planner>,
+}
 
 /// A plan that may be executed. Only this module can make one, so no front end can skip approval.
 pub(crate) struct Authorized<'a> {
     plan: &'a Plan,
     access: Access,
+    footing: Footing,
     /// What allows it, in words.
     pub basis: String,
-    pub footing: Footing,
 }
 
 impl<'a> Authorized<'a> {
@@ -35,19 +57,24 @@ impl<'a> Authorized<'a> {
         self.plan
     }
 
+    /// The hosts and secrets that the run gets.
     pub fn access(&self) -> &Access {
         &self.access
     }
 }
 
+/// What comes of asking whether a plan may be executed.
 pub(crate) enum Decision<'a> {
     Authorized(Authorized<'a>),
     /// With the id of the stored request, and what it would newly open.
     Pending(String, Access),
-    Denied {
-        reason: String,
-        hint: Option<String>,
-    },
+    Denied(Denial),
+}
+
+/// Why a run is refused, and who can change that.
+pub(crate) struct Denial {
+    pub reason: String,
+    pub hint: Option<String>,
 }
 
 /// Who answers if no rule or grant does.
@@ -58,152 +85,149 @@ pub(crate) enum Asked<'a> {
     Approver(&'a dyn Approver),
 }
 
-pub(crate) async fn authorize<'a>(
-    runtime: &Runtime,
+/// What the grants and the configuration give a plan, before anybody is asked.
+struct Held<'a> {
     plan: &'a Plan,
-    asked: Asked<'_>,
-) -> Result<Decision<'a>> {
-    let store = &runtime.store;
-    if let Some(bundle) = plan.bundle.as_ref().filter(|bundle| !bundle.manifest.allows(Tool::Run)) {
-        return Ok(Decision::Denied {
-            reason: crate::resource::refusal(&bundle.skill, Tool::Run),
-            hint: None,
-        });
+    access: Access,
+    /// Whether a grant covers the run and all of its packages.
+    is_covered: bool,
+    footing: Footing,
+}
+
+impl<'a> Held<'a> {
+    /// Lets the run go ahead, with `more` than is held.
+    fn authorize(self, more: &Access, basis: String) -> Decision<'a> {
+        let Self { plan, access, footing, .. } = self;
+        let mut access = access.and(more);
+        access.hosts.retain(|host| plan.who.may_grant(host));
+        Decision::Authorized(Authorized { plan, access: access.and(&plan.configured()), footing, basis })
     }
-    let tenant = if runtime.tenant.is_some() { store.policy().await? } else { Default::default() };
-    if !tenant.is_enabled() {
-        let hint = Some("An admin can switch them on with `PUT /v1/policy`.".into());
-        return Ok(Decision::Denied { reason: "The tenant's scripts are switched off.".into(), hint });
+}
+
+impl Authorizer {
+    pub fn new(
+        foundation: &Foundation,
+        skills: Arc<Skills>,
+        vault: Arc<Vault>,
+        planner: Arc<Planner>,
+    ) -> Self {
+        let Foundation { host, config, store, .. } = foundation.clone();
+        Self { host, config, store, audit: Audit::new(foundation), skills, vault, planner }
     }
-    let (mode, rule) = ruling(plan, &runtime.config.policy, &tenant.approval());
-    if mode == Mode::Deny {
-        let who = if runtime.tenant.is_some() {
-            "an admin or the operator can change that"
-        } else {
-            "the user can change that, under [approval] in skillcell.toml"
-        };
-        let hint = Some(format!("Only {who}."));
-        return Ok(Decision::Denied { reason: format!("The rule `{rule}` denies it."), hint });
-    }
-    // Nobody is asked about a run that could not start.
-    if let Some(bundle) = plan.bundle.as_ref().filter(|_| !matches!(plan.action, Action::Prepare)) {
-        runtime.require_secrets(&bundle.skill, &plan.unless_set(&bundle.needs.declared.secrets)).await?;
-    }
-    let (last_event, grants) = (store.last_event().await?, grant::in_force(store, plan).await?);
-    let held = grants.iter().fold(plan.configured(), |access, grant| access.and(&grant.access));
-    let (mut request, fingerprint, none) = (plan.request(), plan.fingerprint(), Access::default());
-    let is_covered = grant::cover(&grants, plan, &request);
-    let authorized = |more: &Access, basis: String| {
-        let mut access = held.and(more);
-        access.hosts.retain(|host| runtime.may_grant(host));
-        let footing = Footing::new(mode == Mode::Allow && !is_covered, !grants.is_empty(), last_event);
-        Ok(Decision::Authorized(Authorized { plan, access: access.and(&plan.configured()), basis, footing }))
-    };
-    if let Some(once) = store.take_approval(fingerprint.clone()).await? {
-        return authorized(&once.request.access(), format!("The request {} was approved once.", once.id));
-    }
-    let approver = match asked {
-        _ if mode == Mode::Allow => return authorized(&none, format!("The rule `{rule}` allows it.")),
-        _ if is_covered => return authorized(&none, "A grant covers it.".into()),
-        Asked::Yes => return authorized(&none, "The caller said yes beforehand.".into()),
-        Asked::Approver(approver) => approver,
-        Asked::Nobody => {
-            let hint = Some("Give the runtime an approver, or allow the skill by a rule or a grant.".into());
-            return Ok(Decision::Denied {
-                reason: "It needs approval, and there is no approver.".into(),
-                hint,
-            });
+
+    pub async fn authorize<'a>(&self, plan: &'a Plan, asked: Asked<'_>) -> Result<Decision<'a>> {
+        let policy = self.tenant_policy(&plan.who).await?;
+        let (mode, rule) = ruling(plan, &self.config.policy, &policy.approval());
+        if let Some(denial) = denial(plan, &policy, mode, &rule) {
+            return Ok(Decision::Denied(denial));
         }
-    };
-    let (files, mut wanted) = complete(store, plan, &mut request).await?;
-    wanted.hosts.retain(|host| runtime.may_grant(host));
-    request.show_access(&held.and(&wanted), &plan.configured());
-    let scope = grant::scope_of(plan);
-    match approver.decide(&request).await {
-        Answer::Once(reason) => authorized(&wanted, reason),
-        Answer::Always(reason) => {
-            let answer = serde_json::json!({"scope": "always", "place": scope.to_string(), "reason": reason});
-            runtime
-                .record(AuditEventKind::Approved, [request.to_event(), answer], &Default::default())
+        // Nobody is asked about a run that could not start.
+        if let Some(bundle) = plan.running_bundle() {
+            self.vault
+                .require(&plan.who, &bundle.skill, &plan.unless_set(&bundle.needs.declared.secrets))
                 .await?;
-            store.put_grant(grant::row(&request, scope), files).await?;
-            authorized(&wanted, reason)
         }
-        Answer::Deny(reason) => Ok(Decision::Denied { reason, hint: None }),
-        Answer::Later => Ok(Decision::Pending(
-            store.put_request(fingerprint, request, scope, files).await?,
-            wanted.without(&held),
-        )),
+        let (held, nothing) = (self.held(plan, mode).await?, Access::default());
+        if let Some(once) = self.store.of(&plan.who).take_approval(plan.fingerprint()).await? {
+            return Ok(
+                held.authorize(&once.request.access(), format!("The request {} was approved once.", once.id))
+            );
+        }
+        Ok(match asked {
+            _ if mode == Mode::Allow => held.authorize(&nothing, format!("The rule `{rule}` allows it.")),
+            _ if held.is_covered => held.authorize(&nothing, "A grant covers it.".into()),
+            Asked::Yes => held.authorize(&nothing, "The caller said yes beforehand.".into()),
+            Asked::Approver(approver) => self.ask(held, approver).await?,
+            Asked::Nobody => Decision::Denied(Denial {
+                reason: "It needs approval, and there is no approver.".into(),
+                hint: Some("Give the runtime an approver, or allow the skill by a rule or a grant.".into()),
+            }),
+        })
+    }
+
+    /// Stores a request for the same run with these hosts as well, and returns its id.
+    pub async fn ask_for_hosts(&self, authorized: &Authorized<'_>, blocked: &Access) -> Result<String> {
+        let plan = authorized.plan;
+        let (mut request, files, _) = self.full_request(plan).await?;
+        request.show_access(&authorized.access.and(blocked), &plan.configured());
+        request.blocked_hosts = blocked.hosts.iter().cloned().collect();
+        self.store.of(&plan.who).put_request(plan.fingerprint(), request, grant::scope_of(plan), files).await
+    }
+
+    async fn tenant_policy(&self, who: &Principal) -> Result<TenantPolicy> {
+        if who.is_member() { self.store.of(who).policy().await } else { Ok(TenantPolicy::default()) }
+    }
+
+    async fn held<'a>(&self, plan: &'a Plan, mode: Mode) -> Result<Held<'a>> {
+        let store = self.store.of(&plan.who);
+        let (last_event, grants) = (store.last_event().await?, grant::in_force(&store, plan).await?);
+        let is_covered = grant::cover(&grants, plan);
+        Ok(Held {
+            plan,
+            access: grants.iter().fold(plan.configured(), |access, grant| access.and(&grant.access)),
+            is_covered,
+            footing: Footing::new(mode == Mode::Allow && !is_covered, !grants.is_empty(), last_event),
+        })
+    }
+
+    /// Puts the question to the approver, and acts on the answer.
+    async fn ask<'a>(&self, held: Held<'a>, approver: &dyn Approver) -> Result<Decision<'a>> {
+        let (plan, store, scope) = (held.plan, self.store.of(&held.plan.who), grant::scope_of(held.plan));
+        let (mut request, files, mut wanted) = self.full_request(plan).await?;
+        wanted.hosts.retain(|host| plan.who.may_grant(host));
+        request.show_access(&held.access.and(&wanted), &plan.configured());
+        Ok(match approver.decide(&request).await {
+            Answer::Once(reason) => held.authorize(&wanted, reason),
+            Answer::Always(reason) => {
+                let answer = json!({"scope": "always", "place": scope.to_string(), "reason": reason});
+                self.audit.record(&plan.who, AuditEventKind::Approved, [request.to_event(), answer]).await?;
+                store.put_grant(grant::row(&request, scope), files).await?;
+                held.authorize(&wanted, reason)
+            }
+            Answer::Deny(reason) => Decision::Denied(Denial { reason, hint: None }),
+            Answer::Later => {
+                let id = store.put_request(plan.fingerprint(), request, scope, files).await?;
+                Decision::Pending(id, wanted.without(&held.access))
+            }
+        })
+    }
+
+    /// The plan's request with what only a person needs to know, the skill's files as they are now, and the hosts and
+    /// secrets to offer: those that are declared for the skill, and those that it had before it changed.
+    async fn full_request(&self, plan: &Plan) -> Result<(ApprovalRequest, FileIndex, Access)> {
+        let mut request = plan.request();
+        let Some(bundle) = &plan.bundle else {
+            return Ok((request, FileIndex::default(), Access::default()));
+        };
+        let (files, mut wanted) = (bundle.snapshot.index()?, bundle.needs.declared.clone());
+        request.other_packages = plan.other_packages();
+        let last =
+            self.store.of(&plan.who).last_grant(bundle.skill.id.clone(), bundle.skill.name.clone()).await?;
+        if let Some((grant, granted)) = last {
+            let packages = request.all_packages().difference(&grant.packages).cloned().collect();
+            request.changes = Some(ChangesSinceGrant::between(&granted, &files, packages));
+            if grant.skill_id == bundle.skill.id {
+                wanted = wanted.and(&grant.access);
+            }
+        }
+        Ok((request, files, wanted))
     }
 }
 
-/// Stores a request for the same run with these hosts as well, and returns its id.
-pub(crate) async fn ask_for_hosts(
-    runtime: &Runtime,
-    authorized: &Authorized<'_>,
-    blocked: &Access,
-) -> Result<String> {
-    let (plan, mut request) = (authorized.plan, authorized.plan.request());
-    let files = complete(&runtime.store, plan, &mut request).await?.0;
-    request.show_access(&authorized.access.and(blocked), &plan.configured());
-    request.blocked_hosts = blocked.hosts.iter().cloned().collect();
-    runtime.store.put_request(plan.fingerprint(), request, grant::scope_of(plan), files).await
-}
-
-/// A rule means the file that its path would run, however either is spelled. A bare file name that leads
-/// nowhere means any script of that name, since ignoring it would drop a restriction.
-fn names(bundle: &Bundle, named: &str, script: &RelPath) -> bool {
-    match RelPath::new(named).map(|path| bundle.snapshot.tree.find(&path)) {
-        Ok(Lookup::File(file)) => file == *script,
-        Ok(Lookup::Missing) => script.file_name() == named,
-        _ => false,
+/// The refusals that no grant and no person can override.
+fn denial(plan: &Plan, policy: &TenantPolicy, mode: Mode, rule: &str) -> Option<Denial> {
+    if let Some(bundle) = plan.bundle.as_ref().filter(|bundle| !bundle.manifest.allows(Tool::Run)) {
+        return Some(Denial { reason: crate::resource::refusal(&bundle.skill, Tool::Run), hint: None });
     }
-}
-
-/// A note for each rule about a script that the skill does not have, which may be a typing mistake.
-pub(crate) fn idle_rules(bundle: &Bundle, policy: &Policy) -> Vec<String> {
-    let rules = policy.projects.iter().chain([&policy.user]).flat_map(|approval| approval.rules.keys());
-    let is_idle = |(skill, named): (&str, &str)| {
-        bundle.skill.answers_to(skill)
-            && !bundle.snapshot.tree.files().any(|(file, _)| names(bundle, named, file))
+    if !policy.is_enabled() {
+        let hint = Some("An admin can switch them on with `PUT /v1/policy`.".into());
+        return Some(Denial { reason: "The tenant's scripts are switched off.".into(), hint });
+    }
+    let hint = if plan.who.is_member() {
+        "Only an admin or the operator can change that."
+    } else {
+        "Only the user can change that, under [approval] in skillcell.toml."
     };
-    rules
-        .filter(|rule| policy::readings(rule).any(is_idle))
-        .map(|rule| format!("The rule `{rule}` names no file of this skill."))
-        .collect()
-}
-
-fn ruling(plan: &Plan, policy: &Policy, tenant: &Rules) -> (Mode, String) {
-    let verdict = match &plan.bundle {
-        None => policy.verdict(tenant, None),
-        Some(bundle) => {
-            let is_script = |named: &str| matches!(&plan.action, Action::Bundled { script, .. } if names(bundle, named, script));
-            let work = match plan.action {
-                Action::Bundled { .. } => Work::Script(&is_script),
-                Action::Prepare => Work::Nothing,
-                _ => Work::Anything,
-            };
-            let is_skill = |key: &str| bundle.skill.answers_to(key);
-            policy.verdict(tenant, Some(&Subject { origin: bundle.skill.origin, is_skill: &is_skill, work }))
-        }
-    };
-    (verdict.mode, verdict.rule.to_owned())
-}
-
-/// Fills in what only a person needs to know. Returns the skill's files as they are now, and the hosts and
-/// secrets to offer: those that are declared for it, and those that it had before it changed.
-async fn complete(store: &Store, plan: &Plan, request: &mut ApprovalRequest) -> Result<(FileIndex, Access)> {
-    let Some(bundle) = &plan.bundle else { return Ok(Default::default()) };
-    let (files, mut wanted) = (bundle.snapshot.index()?, bundle.needs.declared.clone());
-    request.other_packages = plan.other_packages();
-    if let Some((grant, granted)) =
-        store.last_grant(bundle.skill.id.clone(), bundle.skill.name.clone()).await?
-    {
-        let packages = request.all_packages().difference(&grant.packages).cloned().collect();
-        request.changes = Some(ChangesSinceGrant::between(&granted, &files, packages));
-        if grant.skill_id == bundle.skill.id {
-            wanted = wanted.and(&grant.access);
-        }
-    }
-    Ok((files, wanted))
+    (mode == Mode::Deny)
+        .then(|| Denial { reason: format!("The rule `{rule}` denies it."), hint: Some(hint.into()) })
 }

@@ -1,12 +1,12 @@
 //! Requests that wait for a person, and their answers.
 
 use serde_json::json;
-use skillcell_sandbox::Masks;
 
+use super::Authorizer;
 use super::grant::row;
 use crate::error::{Error, ErrorCode, Result};
+use crate::principal::{AsApprover, Principal};
 use crate::records::{Answer, ApprovalRequest, Approvals, AuditEventKind, Grant, PendingRequest};
-use crate::runtime::Runtime;
 use crate::store::RequestRow;
 
 impl From<RequestRow> for PendingRequest {
@@ -15,44 +15,52 @@ impl From<RequestRow> for PendingRequest {
     }
 }
 
-impl Runtime {
+impl Authorizer {
     /// The grants and the pending requests.
-    pub async fn approvals(&self) -> Result<Approvals> {
+    pub async fn approvals(&self, who: &AsApprover) -> Result<Approvals> {
+        let store = self.store.of(who);
         Ok(Approvals {
-            pending: self.store.requests().await?.into_iter().map(PendingRequest::from).collect(),
-            grants: self.store.grants().await?.into_iter().map(Grant::from).collect(),
+            pending: store.requests().await?.into_iter().map(PendingRequest::from).collect(),
+            grants: store.grants().await?.into_iter().map(Grant::from).collect(),
         })
     }
 
-    /// A request that still waits for an answer.
-    pub async fn pending_request(&self, request_id: &str) -> Result<PendingRequest> {
-        self.waiting(request_id).await.map(PendingRequest::from)
+    /// A page of the tenant's pending requests, by id, and the id after which the next page starts.
+    pub async fn pending_after(
+        &self,
+        who: &AsApprover,
+        after: String,
+        limit: u32,
+    ) -> Result<(Vec<PendingRequest>, Option<String>)> {
+        let (rows, next) = self.store.of(who).requests_after(after, limit).await?;
+        Ok((rows.into_iter().map(PendingRequest::from).collect(), next))
     }
 
-    /// Applies a person's answer to a pending request, and returns what was asked. Nothing runs until it is asked for again.
-    ///
-    /// A refusal is only recorded. The request can still be approved, since some clients decline without showing the question.
-    pub async fn answer_request(&self, request_id: &str, answer: Answer) -> Result<ApprovalRequest> {
-        let pending = self.waiting(request_id).await?;
-        let record = async |kind, answer| {
-            let details = [pending.request.to_event(), json!({ "request_id": request_id }), answer];
-            self.record(kind, details, &Masks::default()).await
+    /// A request that still waits for an answer.
+    pub async fn pending(&self, who: &AsApprover, id: &str) -> Result<PendingRequest> {
+        self.waiting(who, id).await.map(PendingRequest::from)
+    }
+
+    /// Applies a person's answer to a pending request, and returns what was asked. A refusal is only recorded.
+    pub async fn answer(&self, who: &AsApprover, id: &str, answer: Answer) -> Result<ApprovalRequest> {
+        let (store, pending) = (self.store.of(who), self.waiting(who, id).await?);
+        let record = |kind, answer| {
+            self.audit.record(who, kind, [pending.request.to_event(), json!({ "request_id": id }), answer])
         };
         let answered = match answer {
             Answer::Once(reason) => {
                 record(AuditEventKind::Approved, json!({"scope": "once", "reason": reason})).await?;
-                self.store.approve_once(request_id.into()).await?
+                store.approve_once(id.into()).await?
             }
             Answer::Always(reason) => {
-                self.check_grant_size(&row(&pending.request, pending.scope.clone())).await?;
+                self.check_size(who, &row(&pending.request, pending.scope.clone())).await?;
+                let place = pending.scope.to_string();
                 record(
                     AuditEventKind::Approved,
-                    json!({"scope": "always", "place": pending.scope.to_string(), "reason": reason}),
+                    json!({"scope": "always", "place": place, "reason": reason}),
                 )
                 .await?;
-                self.store
-                    .approve_always(request_id.into(), |found| row(&found.request, found.scope.clone()))
-                    .await?
+                store.approve_always(id.into(), |found| row(&found.request, found.scope.clone())).await?
             }
             Answer::Deny(reason) => {
                 record(AuditEventKind::Declined, json!({ "reason": reason })).await?;
@@ -60,11 +68,16 @@ impl Runtime {
             }
             Answer::Later => Some(pending),
         };
-        answered.map(|found| found.request).ok_or_else(|| not_waiting(request_id))
+        answered.map(|found| found.request).ok_or_else(|| not_waiting(id))
     }
 
-    async fn waiting(&self, id: &str) -> Result<RequestRow> {
-        self.store.waiting_request(id.into()).await?.ok_or_else(|| not_waiting(id))
+    /// Removes a pending request. The same run would make a new one.
+    pub async fn discard(&self, who: &AsApprover, id: &str) -> Result<()> {
+        self.store.of(who).remove_grants(Vec::new(), vec![id.into()]).await
+    }
+
+    async fn waiting(&self, who: &Principal, id: &str) -> Result<RequestRow> {
+        self.store.of(who).waiting_request(id.into()).await?.ok_or_else(|| not_waiting(id))
     }
 }
 

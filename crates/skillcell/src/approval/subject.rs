@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::plan::{Action, Plan, Target, What};
+use crate::plan::{Action, Job, Plan, Target};
 use crate::records::{Access, ApprovalRequest, INSIDE, Origin};
 use crate::text::hash;
 
@@ -18,18 +18,18 @@ impl Plan {
     pub fn request(&self) -> ApprovalRequest {
         let bundle = self.bundle.as_ref();
         let text = |path: &Path| path.to_string_lossy().into_owned();
-        let (runner, args) = match (&self.action, &self.what.target) {
+        let (runner, args) = match (&self.action, &self.job.target) {
             (Action::Bundled { runner, .. } | Action::Workspace { runner, .. }, _) => {
-                (Some(runner.name()), self.what.args.clone())
+                (Some(runner.name()), self.job.args.clone())
             }
             (_, Target::Shell(line)) => {
-                (Some("bash"), [&["-c".to_owned(), line.clone()], &self.what.args[..]].concat())
+                (Some("bash"), [&["-c".to_owned(), line.clone()], &self.job.args[..]].concat())
             }
-            (_, Target::Program(program)) => (Some(program.as_str()), self.what.args.clone()),
+            (_, Target::Program(program)) => (Some(program.as_str()), self.job.args.clone()),
             _ => (None, Vec::new()),
         };
         ApprovalRequest {
-            user: self.user.clone(),
+            user: self.who.user().map(Into::into),
             skill_name: bundle.map(|bundle| bundle.skill.name.clone()),
             skill_id: bundle.map(|bundle| bundle.skill.id.clone()),
             skill_path: bundle.map(|bundle| text(&bundle.skill.folder)),
@@ -37,10 +37,10 @@ impl Plan {
             script_name: self.action.script_name(),
             runner: runner.map(Into::into),
             args,
-            stdin: self.what.stdin_start.clone(),
+            stdin: self.job.stdin_start.clone(),
             work_dir: Some(self.cwd.clone()).filter(|cwd| cwd != INSIDE),
-            variables: self.what.variables.keys().cloned().collect(),
-            inputs: self.what.inputs.iter().map(|path| text(path)).collect(),
+            variables: self.job.variables.keys().cloned().collect(),
+            inputs: self.job.inputs.iter().map(|path| text(path)).collect(),
             timeout_seconds: self.timeout_seconds,
             packages: self.packages().into_iter().collect(),
             workspace: self.folder().map(text),
@@ -50,10 +50,10 @@ impl Plan {
 
     /// Stands for this exact request, the content of a workspace script included.
     pub fn fingerprint(&self) -> String {
-        let What { variables, memory_mib, stdin_hash, .. } = &self.what;
+        let Job { variables, memory_mib, stdin_hash, .. } = &self.job;
         let script = if let Action::Workspace { text, .. } = &self.action { text } else { "" };
         // In a user's own folder, a client that restarts has a new session, and still the same request.
-        let session = self.what.session.as_ref().filter(|_| self.folder().is_none());
+        let session = self.job.session.as_ref().filter(|_| self.folder().is_none());
         hash(
             serde_json::json!([self.request(), variables, memory_mib, stdin_hash, self.cwd, script, session])
                 .to_string(),

@@ -8,18 +8,17 @@ use std::time::Duration;
 use serde::Deserialize;
 use skillcell_format::fold;
 
-use super::{grant, ruling};
+use super::{Authorized, Authorizer, grant, ruling};
 use crate::config::Config;
 use crate::error::Result;
 use crate::plan::Plan;
 use crate::records::Mode;
-use crate::runtime::Runtime;
 
 /// How often a run looks at its authorization again.
 const INTERVAL: Duration = Duration::from_millis(500);
 
 /// What a run's authorization rests on.
-pub(crate) struct Footing {
+pub(super) struct Footing {
     /// Only a rule allowed it.
     by_rule: bool,
     had_grant: bool,
@@ -69,20 +68,24 @@ impl Footing {
     pub(super) fn new(by_rule: bool, had_grant: bool, last_event: i64) -> Self {
         Self { by_rule, had_grant, last_event: last_event.into() }
     }
+}
 
+impl Authorizer {
     /// Why the run is no longer authorized, if that is so.
-    pub async fn withdrawal(&self, runtime: &Runtime, plan: &Plan) -> Result<Option<Withdrawal>> {
-        if self.is_revoked(runtime, plan).await? {
+    pub async fn withdrawal(
+        &self,
+        Authorized { plan, footing, .. }: &Authorized<'_>,
+    ) -> Result<Option<Withdrawal>> {
+        if self.is_revoked(plan, footing).await? {
             return Ok(Some(Withdrawal::Revoked));
         }
-        let tenant =
-            if runtime.tenant.is_some() { runtime.store.policy().await? } else { Default::default() };
+        let tenant = self.tenant_policy(&plan.who).await?;
         if !tenant.is_enabled() {
             return Ok(Some(Withdrawal::TenantSwitchedOff));
         }
         // A file that is being edited may not be readable. The rules that were read at the start then hold.
-        let edited = current_config(runtime);
-        for config in [&*runtime.config].into_iter().chain(&edited) {
+        let edited = self.current_config();
+        for config in [&*self.config].into_iter().chain(&edited) {
             if plan.bundle.as_ref().is_some_and(|bundle| !bundle.skill.is_enabled(config)) {
                 return Ok(Some(Withdrawal::SkillSwitchedOff));
             }
@@ -90,34 +93,35 @@ impl Footing {
                 return Ok(Some(Withdrawal::Denied(rule)));
             }
         }
-        let is_allowed = || ruling(plan, &runtime.config.policy, &tenant.approval()).0 == Mode::Allow;
-        Ok((self.by_rule && !is_allowed()).then_some(Withdrawal::NoLongerAllowed))
+        let is_allowed = || ruling(plan, &self.config.policy, &tenant.approval()).0 == Mode::Allow;
+        Ok((footing.by_rule && !is_allowed()).then_some(Withdrawal::NoLongerAllowed))
     }
 
     /// Returns with the reason once the run is no longer authorized. An outage of the store ends no run.
-    pub async fn withdrawn(&self, runtime: &Runtime, plan: &Plan) -> Withdrawal {
+    pub async fn withdrawn(&self, authorized: &Authorized<'_>) -> Withdrawal {
         loop {
             tokio::time::sleep(INTERVAL).await;
-            if let Ok(Some(reason)) = self.withdrawal(runtime, plan).await {
+            if let Ok(Some(reason)) = self.withdrawal(authorized).await {
                 return reason;
             }
         }
     }
 
     /// The events show a revocation that a new grant has followed, or that found no grant to remove.
-    async fn is_revoked(&self, runtime: &Runtime, plan: &Plan) -> Result<bool> {
-        let (events, last) = runtime.store.revocations_after(self.last_event.load(Ordering::Relaxed)).await?;
+    async fn is_revoked(&self, plan: &Plan, footing: &Footing) -> Result<bool> {
+        let store = self.store.of(&plan.who);
+        let (events, last) = store.revocations_after(footing.last_event.load(Ordering::Relaxed)).await?;
         let concerns_it =
             |event: &String| serde_json::from_str(event).is_ok_and(|event: Revocation| event.concerns(plan));
         if events.iter().any(concerns_it) {
             return Ok(true);
         }
-        self.last_event.store(last, Ordering::Relaxed);
-        Ok(self.had_grant && grant::in_force(&runtime.store, plan).await?.is_empty())
+        footing.last_event.store(last, Ordering::Relaxed);
+        Ok(footing.had_grant && grant::in_force(&store, plan).await?.is_empty())
     }
-}
 
-fn current_config(runtime: &Runtime) -> Option<Config> {
-    let path = &runtime.config.path;
-    Config::load(&runtime.host, path.exists().then_some(path), None).ok()
+    fn current_config(&self) -> Option<Config> {
+        let path = &self.config.path;
+        Config::load(&self.host, path.exists().then_some(path), None).ok()
+    }
 }

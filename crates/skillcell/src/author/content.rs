@@ -6,14 +6,12 @@ use pulldown_cmark::{Event, Parser, Tag};
 use skillcell_format::{Entry, Lookup, RelPath, Tree};
 
 use super::ValidationProblem;
-use crate::bundle::Bundle;
 use crate::catalog::Skill;
 use crate::environment::Finder;
 use crate::error::Result;
 use crate::host::Host;
 use crate::needs::{Ecosystem, javascript_fault, tables};
 use crate::runner::Runner;
-use crate::runtime::Runtime;
 use crate::text::pattern;
 
 const MAX_FILE_BYTES: u64 = 2 << 20;
@@ -27,9 +25,9 @@ for number, path in enumerate(sys.argv[1:]):
         print(number, getattr(error, 'lineno', None) or 1, getattr(error, 'msg', 'it is not Python'))
 ";
 
-pub(super) fn problems(runtime: &Runtime, skill: &Skill) -> Result<Vec<ValidationProblem>> {
-    let bundle = Bundle::of(runtime, skill)?;
-    let host = runtime.host.distrusting(&skill.folder);
+pub(super) fn problems(author: &super::Author, skill: &Skill) -> Result<Vec<ValidationProblem>> {
+    let bundle = author.skills.bundle(&author.who, skill)?;
+    let host = author.host.distrusting(&skill.folder);
     let (snapshot, mut problems, mut python) = (&bundle.snapshot, Vec::new(), Vec::new());
     let read = |path: &RelPath| {
         skillcell_format::decode(&snapshot.read(path, MAX_FILE_BYTES).unwrap_or_default()).into_owned()

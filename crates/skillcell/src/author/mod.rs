@@ -7,16 +7,32 @@ mod validate;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub use self::pack::PackReport;
 pub use self::validate::{Severity, Validation, ValidationProblem};
 use crate::error::{At, Error, Result};
-use crate::runtime::Runtime;
+use crate::foundation::Foundation;
+use crate::host::Host;
+use crate::principal::Principal;
+use crate::skills::Skills;
 
-impl Runtime {
+/// Makes, checks and packs skills for one person.
+#[derive(Clone)]
+pub(crate) struct Author {
+    host: Arc<Host>,
+    skills: Arc<Skills>,
+    who: Principal,
+}
+
+impl Author {
+    pub fn new(foundation: &Foundation, skills: Arc<Skills>, who: Principal) -> Self {
+        Self { host: foundation.host.clone(), skills, who }
+    }
+
     /// Makes a small skill that validates and runs, in a new folder whose name becomes the skill's.
-    pub fn new_skill(&self, folder: impl AsRef<Path>) -> Result<PathBuf> {
-        let folder = self.host.expand(folder.as_ref(), &self.host.cwd);
+    pub fn new_skill(&self, folder: &Path) -> Result<PathBuf> {
+        let folder = self.host.expand(folder, &self.host.cwd);
         let name = folder.file_name().unwrap_or_default().to_string_lossy();
         let standard = skillcell_format::standard_name(&name);
         if name != standard || !crate::install::is_safe_name(&name) {

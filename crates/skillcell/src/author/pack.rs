@@ -10,9 +10,9 @@ use skillcell_format::{Entry, FileIndex, Lookup, Tree};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, DateTime, ZipWriter};
 
+use crate::catalog::Skill;
 use crate::disk::follow;
 use crate::error::{At, Error, ErrorCode, Result};
-use crate::runtime::Runtime;
 use crate::task::blocking;
 use crate::text::pattern;
 
@@ -31,18 +31,18 @@ pub struct PackReport {
     pub notes: Vec<String>,
 }
 
-impl Runtime {
+impl super::Author {
     /// Packs a skill, given by its folder, name or id, into `output` or else `NAME.zip`.
     pub async fn pack(&self, skill: &str, output: Option<PathBuf>) -> Result<PackReport> {
-        let (runtime, skill) = (self.clone(), skill.to_owned());
-        blocking(move || runtime.pack_now(&skill, output)).await
+        let (author, skill) = (self.clone(), skill.to_owned());
+        blocking(move || author.pack_now(&skill, output)).await
     }
 
     fn pack_now(&self, skill: &str, output: Option<PathBuf>) -> Result<PackReport> {
         let folder = follow(&self.host.expand(skill.as_ref(), &self.host.cwd)).end;
         let skill = match crate::catalog::manifest_file(&folder) {
-            Some(_) => self.skill_at(&folder, &folder.file_name().unwrap_or_default().to_string_lossy())?,
-            None => self.scan().find(skill)?.clone(),
+            Some(_) => Skill::at(&folder, &folder.file_name().unwrap_or_default().to_string_lossy())?,
+            None => self.skills.scan(&self.who).find(skill)?.clone(),
         };
         let refuse = |problem: String, hint: &str| {
             Err(Error::new(ErrorCode::InvalidPath, format!("Nothing was packed: {problem}."), hint))

@@ -7,10 +7,9 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use skillcell_format::{MAX_MANIFEST_BYTES, strict};
 
-use crate::catalog::{manifest_file, manifests_under};
+use crate::catalog::{Skill, manifest_file, manifests_under};
 use crate::disk::follow;
 use crate::error::{At, Error, ErrorCode, Result};
-use crate::runtime::Runtime;
 use crate::task::blocking;
 
 const MAX_SNIPPET_CHARACTERS: usize = 200;
@@ -83,19 +82,10 @@ impl ValidationProblem {
     }
 }
 
-impl Runtime {
-    /// Checks the skill in a folder, or every skill under it.
-    pub async fn validate(&self, path: impl AsRef<Path>) -> Result<Vec<Validation>> {
-        self.validate_all(path.as_ref(), false).await
-    }
-
-    /// The same, after it has made the safe repairs.
-    pub async fn validate_and_fix(&self, path: impl AsRef<Path>) -> Result<Vec<Validation>> {
-        self.validate_all(path.as_ref(), true).await
-    }
-
-    async fn validate_all(&self, path: &Path, fix: bool) -> Result<Vec<Validation>> {
-        let (runtime, path) = (self.clone(), follow(&self.host.expand(path, &self.host.cwd)).end);
+impl super::Author {
+    /// Checks the skill in a folder, or every skill under it. With `fix`, it first makes the safe repairs.
+    pub async fn validate(&self, path: &Path, fix: bool) -> Result<Vec<Validation>> {
+        let (author, path) = (self.clone(), follow(&self.host.expand(path, &self.host.cwd)).end);
         blocking(move || {
             let own = if path.is_file() { Some(path.clone()) } else { manifest_file(&path) };
             let manifests = own.map_or_else(|| manifests_under(&path), |own| vec![own]);
@@ -109,7 +99,7 @@ impl Runtime {
                     "Name a skill's folder, or a folder with skills in it.",
                 ));
             }
-            manifests.into_iter().map(|manifest| runtime.validate_one(manifest, fix)).collect()
+            manifests.into_iter().map(|manifest| author.validate_one(manifest, fix)).collect()
         })
         .await
     }
@@ -132,10 +122,7 @@ impl Runtime {
             fixed = std::mem::replace(&mut problems, manifest_problems(&manifest, &name_of(&folder)));
             fixed.retain(|problem| problem.fixable);
         }
-        match self
-            .skill_at(&folder, &name_of(&folder))
-            .and_then(|skill| super::content::problems(self, &skill))
-        {
+        match Skill::at(&folder, &name_of(&folder)).and_then(|skill| super::content::problems(self, &skill)) {
             Ok(more) => problems.extend(more),
             Err(error) if problems.iter().all(|problem| problem.severity != Severity::Error) => problems
                 .push(ValidationProblem::warning(&name_of(&manifest), "", 1, error.message).error(false)),

@@ -13,13 +13,14 @@ use serde::{Deserialize, Serialize};
 
 use super::walk::{Found, Trail};
 use super::{Catalog, Root, Skill};
-use crate::cache::{Cache, Shelf, write_whole};
+use crate::cache::{Cache, CacheKey, Shelf, write_whole};
 use crate::config::Config;
 use crate::disk::{age, follow};
 use crate::records::Origin;
 use crate::stamp::{Stamp, has_settled};
-use crate::text::hash;
 
+/// The version of the note.
+const FORMAT: u8 = 1;
 /// A smaller catalog is scanned in a few milliseconds.
 const LARGE: usize = 50;
 const TRUSTED_FOR: Duration = Duration::from_secs(300);
@@ -65,7 +66,9 @@ fn is_within(inner: &[u8], outer: &[u8]) -> bool {
 
 impl<'a> Index<'a> {
     pub fn new(cache: &Cache, roots: &'a [Root], config: &Config) -> Self {
-        let key = hash(format!("1 {roots:?} {:?}", config.skills));
+        let places =
+            Vec::from_iter(roots.iter().map(|root| (root.path.as_os_str(), root.origin, root.named)));
+        let key = CacheKey::of(&(FORMAT, places, &config.skills));
         Self { file: cache.shelf(Shelf::Catalogs).join(key), roots }
     }
 

@@ -5,7 +5,6 @@ mod memory;
 mod prompt;
 pub(crate) mod roots;
 mod search;
-mod visible;
 mod walk;
 
 use std::collections::HashMap;
@@ -16,6 +15,7 @@ use std::sync::{Arc, OnceLock};
 use serde::{Serialize, Serializer};
 use skillcell_format::{Digest, FileIndex, Manifest, fold};
 
+pub(crate) use self::index::Index;
 pub(crate) use self::memory::Memory;
 pub use self::prompt::Prompt;
 pub(crate) use self::roots::Root;
@@ -168,9 +168,9 @@ pub(crate) fn manifests_under(root: &Path) -> Vec<PathBuf> {
     found.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
 }
 
-impl crate::runtime::Runtime {
+impl Skill {
     /// The skill in a folder that need not be in any root, as if the folder had this name.
-    pub(crate) fn skill_at(&self, folder: &Path, name: &str) -> Result<Skill> {
+    pub(crate) fn at(folder: &Path, name: &str) -> Result<Self> {
         let path = manifest_file(folder).unwrap_or_else(|| folder.join("SKILL.md"));
         let found = Found { real: path.clone(), path, folder: folder.with_file_name(name) };
         let skill = Skill::read(found, Origin::Project)

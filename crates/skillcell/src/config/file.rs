@@ -87,7 +87,8 @@ pub(super) struct Quotas {
     pub disk_mib: Option<u32>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+/// One `[skills.NAME]` table.
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct SkillSettings {
     pub enabled: Option<bool>,

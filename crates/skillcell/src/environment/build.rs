@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -10,14 +11,13 @@ use serde::{Deserialize, Serialize};
 use skillcell_sandbox::{Ending, Mount, Network, Spec, Supervision, supervise};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use super::{Finder, how_to_define};
-use crate::cache::{Shelf, Staged, read_record, write_record};
+use super::{Environments, Finder, how_to_define};
+use crate::cache::{CacheKey, Shelf, Staged, read_record, write_record};
 use crate::disk::children;
 use crate::egress;
 use crate::error::{Error, ErrorCode, Result};
 use crate::lease::Lease;
 use crate::needs::{Requirement, Wanted};
-use crate::runtime::Runtime;
 use crate::snapshot::Snapshot;
 use crate::text::{hash, some_of};
 
@@ -26,13 +26,14 @@ const BUILD: &str = "/build";
 const STEP_TIMEOUT: Duration = Duration::from_secs(3600);
 const RECORD: &str = "environment.json";
 
+/// Finds or builds the environments of one run.
 pub(crate) struct Builder<'a> {
-    pub runtime: &'a Runtime,
+    pub environments: &'a Arc<Environments>,
     pub finder: Finder<'a>,
     pub snapshot: Option<&'a Snapshot>,
     /// Whether other sessions of the skill may use what is built.
     pub shared: bool,
-    pub progress: std::sync::Arc<dyn Fn(&str) + Send + Sync>,
+    pub progress: Arc<dyn Fn(&str) + Send + Sync>,
 }
 
 /// What an environment was built from, and what came of it.
@@ -101,7 +102,14 @@ impl Builder<'_> {
         if let Some(machine) = &self.finder.machine {
             let interpreters =
                 machine.programs.iter().filter(|(name, _)| name.starts_with("python3") || *name == "node");
-            base = format!("{base} {}", hash(format!("{:?}", Vec::from_iter(interpreters))));
+            base = format!(
+                "{base} {}",
+                CacheKey::of(&Vec::from_iter(interpreters.map(|(name, program)| (
+                    name,
+                    program.path.as_os_str(),
+                    program.size
+                ))))
+            );
         }
         Record { base, wanted: wanted.clone(), ..Record::default() }
     }
@@ -110,7 +118,7 @@ impl Builder<'_> {
     /// all of one of them.
     pub(super) fn find(&self, recipes: &[Record]) -> Result<Option<Environment>> {
         let open = |key: &str| {
-            let lease = self.runtime.cache.get(Shelf::Environments, key)?;
+            let lease = self.environments.cache.get(Shelf::Environments, key)?;
             Ok::<_, Error>(
                 lease.and_then(|lease| Some(Environment { record: Record::read(lease.path())?, lease })),
             )
@@ -152,19 +160,19 @@ impl Builder<'_> {
     pub(super) async fn take_turn(&self, wanted: &Wanted) -> Result<std::fs::File> {
         let key = self.recipe("", wanted).key();
         let turn = self
-            .runtime
+            .environments
             .cache
             .take_turn(&key, || {
                 (self.progress)("Waiting for another run that is installing the same packages")
             })
             .await?;
-        self.runtime.cache.sweep_staging();
+        self.environments.cache.sweep_staging();
         Ok(turn)
     }
 
     pub(super) fn publish(&self, staged: Staged, record: Record) -> Result<Environment> {
         write_record(&staged.path().join(RECORD), &record)?;
-        let lease = self.runtime.cache.publish(staged, Shelf::Environments, &record.key())?;
+        let lease = self.environments.cache.publish(staged, Shelf::Environments, &record.key())?;
         self.remember(Environment { lease, record })
     }
 
@@ -203,9 +211,9 @@ impl Builder<'_> {
         if self.finder.machine.is_some() {
             return Ok((format!("/tmp/{tool}"), None));
         }
-        let build = self.runtime.cache.shelf(Shelf::Build);
+        let build = self.environments.cache.shelf(Shelf::Build);
         spec.mounts.push(Mount::writable(&build, BUILD));
-        Ok((format!("{BUILD}/{tool}"), Some(self.runtime.cache.hold(&build.join(tool))?)))
+        Ok((format!("{BUILD}/{tool}"), Some(self.environments.cache.hold(&build.join(tool))?)))
     }
 
     /// A remote sandbox gets only the staging folders that it needs.
@@ -222,14 +230,14 @@ impl Builder<'_> {
 
     /// The path of a staged file inside a fetching sandbox.
     pub(super) fn inside(&self, path: &Path) -> String {
-        let rest = path.strip_prefix(self.runtime.cache.shelf(Shelf::Build)).unwrap_or(path);
+        let rest = path.strip_prefix(self.environments.cache.shelf(Shelf::Build)).unwrap_or(path);
         PathBuf::from(BUILD).join(rest).to_string_lossy().into_owned()
     }
 
     /// Runs one step in a sandbox. The inner result is its output, or what it said when it failed.
     pub(super) async fn step(&self, mut spec: Spec, argv: Vec<String>) -> Result<Result<String, String>> {
         spec.argv = argv;
-        spec.private = self.runtime.private_paths();
+        spec.private = self.environments.sandboxes.private_paths().into();
         let (messages, listener) = tokio::io::duplex(4096);
         let is_tunnelled = self.finder.machine.is_some() && spec.network == Network::Host;
         let proxy = if is_tunnelled { Some(egress::open_to_all(&mut spec).await?) } else { None };
@@ -246,7 +254,8 @@ impl Builder<'_> {
                 }
             }
         };
-        let (outcome, ()) = tokio::join!(supervise(self.runtime.backend()?, &spec, how), listen);
+        let (outcome, ()) =
+            tokio::join!(supervise(self.environments.sandboxes.backend()?, &spec, how), listen);
         let outcome = outcome?;
         Ok(match outcome.ending {
             Ending::Exited(0) => Ok(outcome.stdout.text),

@@ -15,6 +15,7 @@ pub(crate) mod uv;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use skillcell_sandbox::{Mount, SYSTEM_PATH, is_system_path};
 
@@ -22,11 +23,16 @@ use self::build::Environment;
 pub(crate) use self::build::{Builder, Record};
 pub(crate) use self::interpreter::{Finder, Program};
 use self::python::PYTHON_HOME;
-pub(crate) use self::recent::Recent;
+use self::recent::Recent;
 pub(crate) use self::routes::{OwnIndexes, Routes, how_to_define};
+use crate::cache::Cache;
+use crate::config::Config;
 use crate::error::{Error, ErrorCode, Result};
+use crate::foundation::Foundation;
+use crate::host::Host;
 use crate::lease::Lease;
 use crate::needs::{Requirement, Selection, Wanted, program_hint};
+use crate::sandboxes::Sandboxes;
 
 /// ES modules ignore `NODE_PATH`, so packages go in the one folder above both the skill and the workspace.
 const NODE_MODULES: &str = "/node_modules";
@@ -35,6 +41,27 @@ const BUN: &str = "/skillcell/bun";
 
 /// Under this, by the script's path, is the environment of a script that cannot share the run's. The shim looks here.
 const APART: &str = "/skillcell/apart";
+
+/// Provides interpreters and packages, from the cache or by building them.
+pub(crate) struct Environments {
+    host: Arc<Host>,
+    config: Arc<Config>,
+    cache: Cache,
+    sandboxes: Arc<Sandboxes>,
+    recent: Recent,
+}
+
+impl Environments {
+    pub fn new(foundation: &Foundation) -> Self {
+        let Foundation { host, config, cache, sandboxes, .. } = foundation.clone();
+        Self { host, config, cache, sandboxes, recent: Recent::default() }
+    }
+
+    /// Finds programs where scripts will run.
+    pub async fn finder(&self) -> Result<Finder<'_>> {
+        Ok(Finder { machine: self.sandboxes.backend()?.machine().await?, ..Finder::here(&self.host) })
+    }
+}
 
 /// All that a run gets besides its skill and workspace.
 #[derive(Default)]
@@ -62,7 +89,7 @@ impl Toolchain {
     }
 
     fn add_program(&mut self, name: &str, program: &Program, builder: &Builder<'_>) {
-        self.mounts.extend(program.mounts(&builder.runtime.host));
+        self.mounts.extend(program.mounts(&builder.environments.host));
         self.folders.extend(
             (!is_system_path(&program.path)).then(|| program.folder().to_string_lossy().into_owned()),
         );
@@ -126,13 +153,13 @@ impl Builder<'_> {
                     Some(built) => built,
                     None => self.python(&pythons, &Wanted::default()).await?,
                 };
-            toolchain.mounts.extend(python.program.mounts(&self.runtime.host));
+            toolchain.mounts.extend(python.program.mounts(&self.environments.host));
             toolchain.add_environment(environment, "files", PYTHON_HOME, "bin");
             toolchain.interpreters.insert("python".into(), format!("{PYTHON_HOME}/bin/python").into());
             toolchain.python_version = Some(python.version());
             for (script, wanted) in &selection.apart {
                 let (python, environment) = self.python(&self.pythons_for(wanted)?, wanted).await?;
-                toolchain.mounts.extend(python.program.mounts(&self.runtime.host));
+                toolchain.mounts.extend(python.program.mounts(&self.environments.host));
                 toolchain
                     .mounts
                     .push(Mount::fixed(environment.lease.path().join("files"), format!("{APART}/{script}")));

@@ -36,10 +36,10 @@ impl Builder<'_> {
         if let Some(environment) = self.find(&recipe)? {
             return Ok(environment);
         }
-        let staged = self.runtime.cache.stage()?;
+        let staged = self.environments.cache.stage()?;
         let files = staged.path().join("files");
         fs::create_dir_all(&files).at(&files)?;
-        let mut spec = self.with_node(index::for_node(&self.runtime.host, node.prefix()), node);
+        let mut spec = self.with_node(index::for_node(&self.environments.host, node.prefix()), node);
         let (cache, _downloads) = self.share_downloads(&mut spec, "npm")?;
         self.lend(&mut spec, &staged);
         spec.cwd = self.inside(&files).into();
@@ -109,7 +109,7 @@ impl Builder<'_> {
     }
 
     fn with_node(&self, mut spec: Spec, node: &Program) -> Spec {
-        spec.mounts.extend(node.mounts(&self.runtime.host));
+        spec.mounts.extend(node.mounts(&self.environments.host));
         spec.set("PATH", format!("{}:{SYSTEM_PATH}", node.folder().display()));
         for (name, value) in [
             ("audit", "false"),

@@ -11,7 +11,7 @@ use super::build::{Builder, Environment, Installer, Record, failed, words};
 use super::interpreter::Python;
 use super::source::Wheelhouse;
 use super::trial::Remedy;
-use super::uv::{Job, Uv};
+use super::uv::{PipCall, Uv};
 use crate::cache::Staged;
 use crate::disk::children;
 use crate::error::{At, Error, ErrorCode, Result};
@@ -130,7 +130,7 @@ impl Builder<'_> {
     }
 
     pub(super) fn empty_environment(&self, python: &Python) -> Result<Staged> {
-        let staged = self.runtime.cache.stage()?;
+        let staged = self.environments.cache.stage()?;
         let (files, site) = (staged.path().join("files"), site_packages(python, staged.path()));
         let settings = format!(
             "home = {}\ninclude-system-site-packages = false\nrelocatable = true\n",
@@ -154,7 +154,7 @@ impl Builder<'_> {
     async fn compile(&self, python: &Python, environment: &Path) -> Result<()> {
         (self.progress)("Compiling bytecode");
         let mut spec = Spec::new([""; 0]);
-        spec.mounts = python.program.mounts(&self.runtime.host);
+        spec.mounts = python.program.mounts(&self.environments.host);
         spec.mounts.push(Mount::writable(environment.join("files"), PYTHON_HOME));
         let (program, library) = (python.program.path.to_string_lossy(), format!("{PYTHON_HOME}/lib"));
         // It fails if any file is not valid for this version, which is common and harmless.
@@ -203,7 +203,7 @@ pub(super) async fn install_wheels(
     command.push("--requirement".into());
     match wheels
         .uv
-        .pip(Job {
+        .pip(PipCall {
             command,
             python,
             packages,

@@ -4,16 +4,17 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use super::Environments;
 use super::build::Builder;
 use super::interpreter::{Finder, Program, Python};
 use crate::config::BackendName;
-use crate::runtime::Runtime;
 use crate::task::locked;
 
 const SEARCH_EVERY: Duration = Duration::from_secs(1);
 
+/// The interpreters that the last search found.
 #[derive(Default)]
-pub(crate) struct Recent(Mutex<Option<Found>>);
+pub(super) struct Recent(Mutex<Option<Found>>);
 
 #[derive(Clone)]
 pub(super) struct Found {
@@ -29,9 +30,9 @@ impl Found {
     }
 }
 
-impl Runtime {
+impl Environments {
     /// Makes a process's first search now, as while it waits for the disk.
-    pub(crate) fn expect_interpreters(&self) {
+    pub fn expect_interpreters(&self) {
         if self.config.backend == BackendName::Local {
             locked(&self.recent.0).get_or_insert_with(|| Found::search(&Finder::here(&self.host)));
         }
@@ -41,7 +42,7 @@ impl Runtime {
 impl Builder<'_> {
     /// What is needed and was missing may just have been installed, so that is looked for at once.
     pub(super) fn interpreters(&self, needs_node: bool) -> Found {
-        let (finder, runtime) = (&self.finder, self.runtime.clone());
+        let (finder, environments) = (&self.finder, self.environments.clone());
         if finder.machine.is_some() {
             return Found::search(finder);
         }
@@ -54,15 +55,15 @@ impl Builder<'_> {
             found.python.as_ref().is_some_and(|python| is_there(&python.program))
                 && found.node.as_ref().map_or(!needs_node, is_there)
         };
-        let mut recent = locked(&self.runtime.recent.0);
+        let mut recent = locked(&self.environments.recent.0);
         let Some(found) = recent.as_mut().filter(is_good) else {
             return recent.insert(Found::search(finder)).clone();
         };
         if found.at.elapsed() > SEARCH_EVERY {
             found.at = Instant::now();
             tokio::task::spawn_blocking(move || {
-                let found = Found::search(&Finder::here(&runtime.host));
-                *locked(&runtime.recent.0) = Some(found);
+                let found = Found::search(&Finder::here(&environments.host));
+                *locked(&environments.recent.0) = Some(found);
             });
         }
         found.clone()

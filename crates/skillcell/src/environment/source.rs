@@ -15,7 +15,7 @@ use super::build::{failed, words};
 use super::index;
 use super::interpreter::Python;
 use super::python::{PYTHON_HOME, install_wheels};
-use super::uv::{Job, Uv};
+use super::uv::{PipCall, Uv};
 use crate::cache::Staged;
 use crate::disk::children;
 use crate::error::{At, Result};
@@ -42,7 +42,7 @@ fn lacking_wheels(reason: &str) -> impl Iterator<Item = String> {
 
 impl<'a> Wheelhouse<'a> {
     pub fn new(uv: &'a Uv<'a>) -> Result<Self> {
-        Ok(Self { uv, folder: uv.builder.runtime.cache.stage()?, tried: BTreeMap::new() })
+        Ok(Self { uv, folder: uv.builder.environments.cache.stage()?, tried: BTreeMap::new() })
     }
 
     /// Tells uv of these wheels.
@@ -124,7 +124,7 @@ impl<'a> Wheelhouse<'a> {
             let config = toml::Table::from_iter([("dependency-metadata".to_owned(), no_dependencies.into())]);
             match self
                 .uv
-                .pip(Job {
+                .pip(PipCall {
                     command,
                     python,
                     packages,
@@ -154,9 +154,9 @@ impl<'a> Wheelhouse<'a> {
     async fn build(&self, python: &Python, name: &str, archive: &Value) -> Result<Result<PathBuf, String>> {
         let builder = self.uv.builder;
         (builder.progress)(&format!("Building {name} from source"));
-        let work = builder.runtime.cache.stage()?;
+        let work = builder.environments.cache.stage()?;
         let mut fetching = self.uv.spec.clone();
-        fetching.mounts.extend(python.program.mounts(&builder.runtime.host));
+        fetching.mounts.extend(python.program.mounts(&builder.environments.host));
         builder.lend(&mut fetching, &work);
         fetching.set("INDEX_ADDRESSES", index::addresses(&self.uv.config).join(" "));
         let (program, script) = (python.program.path.to_string_lossy(), include_str!("fetch_source.py"));
@@ -182,7 +182,7 @@ impl<'a> Wheelhouse<'a> {
             fs::create_dir(&output).at(&output)?;
             let mut spec = Spec { limits: BUILD_LIMITS, cwd: "/output".into(), ..Spec::new([""; 0]) };
             spec.set("PATH", format!("{PYTHON_HOME}/bin:{SYSTEM_PATH}"));
-            spec.mounts = python.program.mounts(&builder.runtime.host);
+            spec.mounts = python.program.mounts(&builder.environments.host);
             spec.mounts.extend([
                 Mount::read_only(environment.path().join("files"), PYTHON_HOME),
                 Mount::read_only(work.path().join("archive"), "/archive"),

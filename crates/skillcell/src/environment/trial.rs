@@ -69,7 +69,7 @@ impl Builder<'_> {
             return Ok(None);
         }
         let mut spec = Spec { limits: BUILD_LIMITS, ..Spec::new([""; 0]) };
-        spec.mounts = python.program.mounts(&self.runtime.host);
+        spec.mounts = python.program.mounts(&self.environments.host);
         spec.mounts.push(Mount::read_only(environment.join("files"), PYTHON_HOME));
         let argv = [words([&format!("{PYTHON_HOME}/bin/python"), "-uc", TRIAL]), modules].concat();
         let said = self.step(spec, argv).await?.unwrap_or_default();

@@ -12,10 +12,10 @@ use super::interpreter::Python;
 use super::steering::Steering;
 use super::{Finder, Routes, index};
 use crate::cache::{Shelf, Staged};
+use crate::config::Config;
 use crate::error::{Error, ErrorCode, Result};
 use crate::lease::Lease;
 use crate::needs::Requirement;
-use crate::runtime::Runtime;
 
 /// What is installed on a machine that has no uv.
 pub(crate) const PINNED: &str = "uv==0.13.15";
@@ -39,21 +39,21 @@ pub(super) struct Uv<'a> {
 }
 
 /// The user's uv: the configured one, one beside this program, or one on `PATH`.
-pub(crate) fn installed(runtime: &Runtime, finder: &Finder<'_>) -> Option<PathBuf> {
+pub(crate) fn installed(config: &Config, finder: &Finder<'_>) -> Option<PathBuf> {
     if finder.machine.is_some() {
         return finder.program("uv").map(|uv| uv.path);
     }
     let beside = || finder.real(&std::env::current_exe().ok()?.with_file_name("uv"));
-    runtime.config.uv.clone().or_else(|| beside().or_else(|| finder.program("uv")).map(|uv| uv.path))
+    config.uv.clone().or_else(|| beside().or_else(|| finder.program("uv")).map(|uv| uv.path))
 }
 
 impl<'a> Uv<'a> {
     pub async fn get(builder: &'a Builder<'a>, pythons: &[Python], routes: &Routes) -> Result<Self> {
-        let (mut spec, mut config) = index::for_python(&builder.runtime.host);
+        let (mut spec, mut config) = index::for_python(&builder.environments.host);
         let steering = Steering::new(routes, &mut spec, &mut config);
         let (cache, lease) = builder.share_downloads(&mut spec, "uv")?;
         let (mut leases, is_remote) = (Vec::from_iter(lease), builder.finder.machine.is_some());
-        let program = match installed(builder.runtime, &builder.finder) {
+        let program = match installed(&builder.environments.config, &builder.finder) {
             Some(program) if is_remote || program.is_file() => program,
             None if is_remote => {
                 let message = "Packages are installed with uv, and the sandbox's image has none.";
@@ -85,7 +85,7 @@ impl<'a> Uv<'a> {
     }
 
     /// Runs `uv pip` with wheels only, so that no package's code runs where the network and credentials are.
-    pub async fn pip(&self, job: Job<'_>) -> Result<Result<String, String>> {
+    pub async fn pip(&self, job: PipCall<'_>) -> Result<Result<String, String>> {
         let mut listed = self.steering.pinned_among(job.packages);
         loop {
             let said = match self.attempt(&job, &listed).await? {
@@ -101,7 +101,7 @@ impl<'a> Uv<'a> {
     }
 
     /// `listed` holds the packages that are taken from an index of their own.
-    async fn attempt(&self, job: &Job<'_>, listed: &[Requirement]) -> Result<Result<String, String>> {
+    async fn attempt(&self, job: &PipCall<'_>, listed: &[Requirement]) -> Result<Result<String, String>> {
         let pins = self.steering.constraints(job.pins, listed);
         let lines = |packages: &[Requirement]| {
             packages.iter().map(|package| package.text() + "\n").collect::<String>()
@@ -110,7 +110,7 @@ impl<'a> Uv<'a> {
         config.extend(job.config.clone());
         let mut spec = self.spec.clone();
         job.folders.iter().for_each(|folder| self.builder.lend(&mut spec, folder));
-        spec.mounts.extend(job.python.program.mounts(&self.builder.runtime.host));
+        spec.mounts.extend(job.python.program.mounts(&self.builder.environments.host));
         spec.mounts.extend([
             Mount::file("/skillcell/uv.toml", config.to_string()),
             Mount::file("/skillcell/requirements.txt", lines(job.packages)),
@@ -130,7 +130,8 @@ impl<'a> Uv<'a> {
     }
 }
 
-pub(super) struct Job<'a> {
+/// One call of `uv pip`.
+pub(super) struct PipCall<'a> {
     /// The words after `uv pip`. The file of requirements follows them.
     pub command: Vec<String>,
     pub python: &'a Python,
@@ -147,7 +148,7 @@ pub(super) struct Job<'a> {
 /// Installs the pinned uv into our cache. The user's pip runs outside a sandbox, with the user's settings;
 /// it unpacks one wheel of our choosing and runs nothing from it.
 async fn install(builder: &Builder<'_>, pythons: &[Python]) -> Result<Lease> {
-    let (cache, host) = (&builder.runtime.cache, &builder.runtime.host);
+    let (cache, host) = (&builder.environments.cache, &builder.environments.host);
     let key = PINNED.replace("==", "-");
     let _turn =
         cache.take_turn(&key, || (builder.progress)("Waiting for another run that is installing uv")).await?;

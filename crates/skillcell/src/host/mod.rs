@@ -32,6 +32,8 @@ pub(crate) struct Host {
     pub cache: PathBuf,
     /// Set if all three are in one place.
     pub own_home: Option<PathBuf>,
+    /// The options with which the program would find the same skills and settings, each after a space.
+    pub options: String,
     project: Project,
     writable: Writable,
 }
@@ -65,8 +67,8 @@ impl Host {
         let config_folder = folder("", "XDG_CONFIG_HOME", ".config")?;
         let state = folder("state", "XDG_STATE_HOME", ".local/state")?;
         let cache = folder("cache", "XDG_CACHE_HOME", ".cache")?;
-        let (project, writable) = Default::default();
-        Ok(Self { variables, cwd, home, config_folder, state, cache, own_home, project, writable }
+        let (options, project, writable) = Default::default();
+        Ok(Self { variables, cwd, home, config_folder, state, cache, own_home, options, project, writable }
             .with_project())
     }
 

@@ -14,8 +14,9 @@ use rustix::fs::{Access, access};
 use skillcell_sandbox::SYSTEM_PATH;
 
 use super::{Host, read_start};
+use crate::cache::CacheKey;
 use crate::disk::{children, make_private_folder};
-use crate::text::{hash, pattern};
+use crate::text::pattern;
 
 impl Host {
     /// The folders of `PATH` that no script can write to, and then the system's.
@@ -86,7 +87,10 @@ impl Host {
             return Some(folder);
         }
         trusted.sort();
-        let stand_in = self.cache.join("path").join(hash(format!("{trusted:?}")));
+        let stand_in = self
+            .cache
+            .join("path")
+            .join(CacheKey::of(&Vec::from_iter(trusted.iter().map(|path| path.as_os_str()))));
         make_private_folder(&stand_in).ok()?;
         for path in trusted {
             // It fails if an earlier call made the link.

@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use skillcell_format::{FileIndex, MAX_SKILL_BYTES, Manifest, fold};
 
@@ -16,7 +17,7 @@ use super::listing::{Content, Listing, Node, invalid, is_within, path_of, too_la
 use super::source::{Kind, Source, is_safe_name};
 use crate::cache::{Cache, Staged};
 use crate::error::{At, Error, ErrorCode, Result};
-use crate::runtime::Runtime;
+use crate::host::Host;
 use crate::text::{nearest, new_id, some_of, without_credentials};
 
 /// A skill that a source offers.
@@ -62,7 +63,7 @@ impl<'a> Fetched<'a> {
 
     /// `commit` overrides the source's ref.
     pub fn open(
-        runtime: &Runtime,
+        installer: &super::Installer,
         mut source: Source,
         commit: Option<&str>,
         progress: &'a dyn Fn(&str),
@@ -70,7 +71,7 @@ impl<'a> Fetched<'a> {
         progress(&format!("Fetching {}", without_credentials(&source.location)));
         source.path =
             path_of(source.path.trim_matches('/'))?.map(|path| path.to_string()).unwrap_or_default();
-        let mut fetched = Self::empty(&runtime.cache, source)?;
+        let mut fetched = Self::empty(&installer.cache, source)?;
         let (area, location) = (fetched.area.path().to_owned(), fetched.source.location.clone());
         let download = || {
             Downloader::new(progress)?.get(&location, &area.join("download"), MAX_SKILL_BYTES)?;
@@ -97,7 +98,7 @@ impl<'a> Fetched<'a> {
                 let downloader = Downloader::new(progress)?;
                 fetched.index = Some((Index::get(&downloader, &location, &area)?, downloader));
             }
-            Kind::Git => match fetched.clone_from(runtime, commit) {
+            Kind::Git => match fetched.clone_from(&installer.host, commit) {
                 // A link to a download need not say what it is.
                 Err(error)
                     if fetched.source.is_web()
@@ -113,8 +114,8 @@ impl<'a> Fetched<'a> {
         Ok(fetched)
     }
 
-    fn clone_from(&mut self, runtime: &Runtime, commit: Option<&str>) -> Result<()> {
-        let mut repository = Repository::open(runtime.host.clone(), &self.source.location, self.area.path())?;
+    fn clone_from(&mut self, host: &Arc<Host>, commit: Option<&str>) -> Result<()> {
+        let mut repository = Repository::open(host.clone(), &self.source.location, self.area.path())?;
         repository.settle(&mut self.source)?;
         let commit = repository.fetch(commit.or(self.source.reference.as_deref()).unwrap_or("HEAD"))?;
         (self.listing, self.submodules) = repository.list(&commit)?;

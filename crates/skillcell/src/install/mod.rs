@@ -27,8 +27,11 @@ use self::source::{Kind, Source};
 pub(crate) use self::versions::{hold_to_lock, record_in_lock};
 use self::work::Work;
 use crate::cache::Cache;
+use crate::check::Checker;
 use crate::error::{Error, ErrorCode, Result};
-use crate::runtime::Runtime;
+use crate::foundation::Foundation;
+use crate::host::Host;
+use crate::principal::Principal;
 use crate::task::blocking;
 
 /// What to add.
@@ -69,9 +72,9 @@ impl AddRequest {
         Self { all: true, ..self }
     }
 
-    fn open<'a>(&self, runtime: &Runtime, progress: &'a dyn Fn(&str)) -> Result<Fetched<'a>> {
+    fn open<'a>(&self, installer: &Installer, progress: &'a dyn Fn(&str)) -> Result<Fetched<'a>> {
         let mut source =
-            Source::parse(&self.source, &runtime.host.expand(self.source.as_ref(), &runtime.host.cwd))?;
+            Source::parse(&self.source, &installer.host.expand(self.source.as_ref(), &installer.host.cwd))?;
         source.path = listing::join(&source.path, &self.path);
         source.reference = self.reference.clone().or(source.reference);
         if source.reference.is_some() && source.kind != Kind::Git {
@@ -80,7 +83,7 @@ impl AddRequest {
                 "For a repository on this machine, give its file:// URL.",
             ));
         }
-        Fetched::open(runtime, source, None, progress)
+        Fetched::open(installer, source, None, progress)
     }
 }
 
@@ -91,20 +94,21 @@ impl AddRequest {
 #[derive(Clone)]
 #[must_use]
 pub struct Installer {
-    runtime: Runtime,
+    host: Arc<Host>,
+    cache: Cache,
+    checker: Arc<Checker>,
+    who: Principal,
     global: bool,
     force: bool,
     progress: Arc<dyn Fn(&str) + Send + Sync>,
 }
 
-impl Runtime {
-    /// For the project of the current folder.
-    pub fn installer(&self) -> Installer {
-        Installer { runtime: self.clone(), global: false, force: false, progress: Arc::new(|_| {}) }
-    }
-}
-
 impl Installer {
+    pub(crate) fn new(foundation: &Foundation, checker: Arc<Checker>, who: Principal) -> Self {
+        let Foundation { host, cache, .. } = foundation.clone();
+        Self { host, cache, checker, who, global: false, force: false, progress: Arc::new(|_| {}) }
+    }
+
     /// Works on the user's own `~/.agents/skills`.
     pub fn global(self, global: bool) -> Self {
         Self { global, ..self }
@@ -123,8 +127,7 @@ impl Installer {
     /// The skills that a source holds. Installs nothing.
     pub async fn available(&self, request: AddRequest) -> Result<Vec<AvailableSkill>> {
         let installer = self.clone();
-        let offers =
-            blocking(move || request.open(&installer.runtime, &*installer.progress)?.offers()).await?;
+        let offers = blocking(move || request.open(&installer, &*installer.progress)?.offers()).await?;
         Ok(offers
             .into_iter()
             .map(|offer| AvailableSkill {
@@ -138,7 +141,7 @@ impl Installer {
     /// Installs and pins the chosen skills. If one of them is refused, none is installed.
     pub async fn add(&self, request: AddRequest) -> Result<Vec<InstallReport>> {
         self.with_work(move |work| {
-            let fetched = request.open(&work.installer.runtime, work.progress)?;
+            let fetched = request.open(work.installer, work.progress)?;
             let (source, mut all_ready) = (work.spelling(&fetched.source), Vec::new());
             for offer in fetched.choose(&request.skills, request.all)? {
                 let name = work.place.key(&offer.name).unwrap_or(offer.name.clone());
@@ -319,7 +322,7 @@ impl Installer {
     ) -> Result<Vec<InstallReport>> {
         let installer = self.clone();
         blocking(move || {
-            let host = &installer.runtime.host;
+            let host = &installer.host;
             let place = Place::take(host, Site::find(host, installer.global)?)?;
             step(&mut Work { installer: &installer, place, progress: &*installer.progress, last: None })
         })

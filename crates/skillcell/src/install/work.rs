@@ -11,6 +11,7 @@ use super::lock::Entry;
 use super::place::{Place, Presence};
 use super::report::{InstallReport, InstallStatus, VersionDiff};
 use super::source::{Kind, Source};
+use crate::catalog::Skill;
 use crate::error::{Error, ErrorCode, Result};
 use crate::text::without_credentials;
 
@@ -87,7 +88,7 @@ impl<'a> Work<'a> {
                 None => (
                     source.clone(),
                     commit.clone(),
-                    Fetched::open(&self.installer.runtime, source, commit.as_deref(), self.progress)?,
+                    Fetched::open(self.installer, source, commit.as_deref(), self.progress)?,
                 ),
             };
         let offers = fetched.offers()?;
@@ -151,15 +152,16 @@ impl<'a> Work<'a> {
         (self.progress)(&format!("Unpacking {name}"));
         let (job, mut notes) = (self.place.start()?, Vec::new());
         let files = fetched.write(offer, &job.join("new"), &mut notes)?;
-        let (runtime, digest) = (&self.installer.runtime, Some(files.digest().to_string()));
-        let skill = runtime.skill_at(&job.join("new"), name)?;
+        let digest = Some(files.digest().to_string());
+        let needs_of = |skill: &Skill| self.installer.checker.report(&self.installer.who, skill);
+        let skill = Skill::at(&job.join("new"), name)?;
         if fetched.source.kind == Kind::Index && fold(&skill.name) != fold(name) {
             return Err(super::listing::invalid(format_args!(
                 "the index calls it `{name}`, and its manifest `{}`",
                 skill.name
             )));
         }
-        let needs = runtime.needs_of(&skill)?;
+        let needs = needs_of(&skill)?;
         let earlier = self.place.lock.skills.get(name);
         let mut entry = Entry {
             kind: fetched.source.kind,
@@ -184,9 +186,8 @@ impl<'a> Work<'a> {
                 (InstallStatus::Unchanged, None)
             }
             Presence::Present(old) => {
-                let had = runtime
-                    .skill_at(&self.place.folder(name), name)
-                    .and_then(|old| runtime.needs_of(&old))
+                let had = Skill::at(&self.place.folder(name), name)
+                    .and_then(|old| needs_of(&old))
                     .unwrap_or_default();
                 (
                     InstallStatus::Updated,

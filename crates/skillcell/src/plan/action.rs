@@ -5,7 +5,7 @@ use std::io::{self, Read};
 
 use skillcell_format::{Lookup, RelPath};
 
-use super::{MAX_SCRIPT_BYTES, Target, What};
+use super::{Job, MAX_SCRIPT_BYTES, Target};
 use crate::bundle::Bundle;
 use crate::error::{Error, ErrorCode, Result};
 use crate::needs::shell;
@@ -15,6 +15,7 @@ use crate::runner::Runner;
 use crate::text::{nearest, pattern, quote};
 use crate::workspace::Workspace;
 
+/// A job's target, once its script has been found or its command worked out.
 pub(crate) enum Action {
     Bundled {
         script: RelPath,
@@ -34,10 +35,10 @@ pub(crate) enum Action {
 }
 
 impl Action {
-    pub fn resolve(what: &What, bundle: Option<&Bundle>, workspace: Option<&Workspace>) -> Result<Self> {
+    pub fn resolve(job: &Job, bundle: Option<&Bundle>, workspace: Option<&Workspace>) -> Result<Self> {
         let fill =
             |text: &str| bundle.map_or_else(|| text.to_owned(), |bundle| fill_placeholders(text, bundle));
-        match (&what.target, bundle) {
+        match (&job.target, bundle) {
             (Target::Script(name), _) if name.trim().is_empty() => Err(Error::new(
                 ErrorCode::InvalidScript,
                 "The script's name is empty.",
@@ -61,12 +62,12 @@ impl Action {
                 let prelude = bundle.map(|bundle| direct_starts(&line, bundle)).unwrap_or_default();
                 let argv = ["bash".into(), "-c".into(), prelude + &line, "bash".into()]
                     .into_iter()
-                    .chain(what.args.iter().cloned());
+                    .chain(job.args.iter().cloned());
                 Ok(Self::Command { argv: argv.collect(), line })
             }
             (Target::Program(program), _) => {
                 let mut argv: Vec<String> =
-                    [program].into_iter().chain(&what.args).map(|word| fill(word)).collect();
+                    [program].into_iter().chain(&job.args).map(|word| fill(word)).collect();
                 let line = argv.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ");
                 let is_own = workspace.is_some_and(|workspace| {
                     workspace.resolve(&argv[0]).is_ok_and(|real| workspace.root.join(real).exists())

@@ -5,24 +5,23 @@ use std::path::{Path, PathBuf};
 
 use skillcell_format::RelPath;
 
-use super::{Target, What};
+use super::{Job, Target};
 use crate::bundle::Bundle;
-use crate::catalog::Catalog;
 use crate::error::{Error, ErrorCode, Result};
+use crate::host::Host;
 use crate::records::INSIDE;
-use crate::runtime::Runtime;
 use crate::workspace::Workspace;
 
 /// The most that Linux takes in one argument.
 const MAX_ARGUMENT_BYTES: usize = (128 << 10) - 1;
 
-pub(super) fn words(what: &What) -> Result<()> {
-    let first = if let Target::Script(word) | Target::Shell(word) | Target::Program(word) = &what.target {
+pub(super) fn words(job: &Job) -> Result<()> {
+    let first = if let Target::Script(word) | Target::Shell(word) | Target::Program(word) = &job.target {
         Some(word)
     } else {
         None
     };
-    let words = || what.args.iter().chain(first).chain(what.variables.values());
+    let words = || job.args.iter().chain(first).chain(job.variables.values());
     if words().any(|word| word.contains('\0')) {
         return Err(Error::arguments(
             "An argument or a variable contains a NUL character.",
@@ -38,13 +37,13 @@ pub(super) fn words(what: &What) -> Result<()> {
             "Pass it on standard input or in a file.",
         ));
     }
-    if let Some(name) = what.variables.keys().find(|name| name.is_empty() || name.contains(['=', '\0'])) {
+    if let Some(name) = job.variables.keys().find(|name| name.is_empty() || name.contains(['=', '\0'])) {
         return Err(Error::arguments(
             format!("`{name}` cannot be a variable's name."),
             "Write it as NAME=VALUE.",
         ));
     }
-    if what.timeout_seconds == Some(0) || what.memory_mib == Some(0) {
+    if job.timeout_seconds == Some(0) || job.memory_mib == Some(0) {
         return Err(Error::arguments(
             "A time or memory limit cannot be 0.",
             "Leave it out to use the configured limit.",
@@ -53,37 +52,8 @@ pub(super) fn words(what: &What) -> Result<()> {
     Ok(())
 }
 
-/// `None` if the folder is too wide to hand to a script.
-pub(crate) fn own_workspace(
-    runtime: &Runtime,
-    folder: &Path,
-    catalog: &Catalog,
-    notes: &mut Vec<String>,
-) -> Result<Option<Workspace>> {
-    let root = runtime.host.cwd.join(folder).canonicalize().ok().filter(|root| root.is_dir());
-    let root = root.ok_or_else(|| {
-        Error::arguments(
-            format!("The workspace {} is not a folder.", folder.display()),
-            "Create it first, or name another.",
-        )
-    })?;
-    if runtime.host.is_too_wide(&root) {
-        notes.push(format!(
-            "{} is too wide to hand to a script, so a managed workspace is used instead.",
-            root.display()
-        ));
-        return Ok(None);
-    }
-    runtime.host.distrust(&root);
-    let workspace = Workspace::own(runtime, root, catalog)?;
-    notes.extend(workspace.read_only().map(|why| {
-        format!("The workspace is read-only, because {why}. To write files, use another folder.")
-    }));
-    Ok(Some(workspace))
-}
-
 /// Absolute, each with the name that it was given by.
-pub(super) fn inputs(runtime: &Runtime, given: &[PathBuf]) -> Result<Vec<PathBuf>> {
+pub(super) fn inputs(host: &Host, private_paths: &[PathBuf], given: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let mut names = BTreeSet::new();
     let check = |path: &PathBuf| {
         let wrong = |problem: &str| {
@@ -92,23 +62,22 @@ pub(super) fn inputs(runtime: &Runtime, given: &[PathBuf]) -> Result<Vec<PathBuf
                 "Name files or folders that exist, each with a different name.",
             )
         };
-        let path: PathBuf = runtime.host.cwd.join(path).components().collect();
+        let path: PathBuf = host.cwd.join(path).components().collect();
         let real = path
             .canonicalize()
             .ok()
             .filter(|real| real.is_file() || real.is_dir())
             .ok_or_else(|| wrong("is not a file or a folder"))?;
-        let host = &runtime.host;
-        if runtime.private_paths().iter().any(|own| own.starts_with(&real))
+        if private_paths.iter().any(|own| own.starts_with(&real))
             || real.starts_with(&host.state)
             || real.starts_with(&host.cache)
         {
             return Err(wrong("holds skillcell's own files or the home folder"));
         }
-        match path.file_name().is_some_and(|name| names.insert(name.to_owned())) {
-            true => Ok(path),
-            false => Err(wrong("has no name of its own")),
+        if !path.file_name().is_some_and(|name| names.insert(name.to_owned())) {
+            return Err(wrong("has no name of its own"));
         }
+        Ok(path)
     };
     given.iter().map(check).collect()
 }

@@ -131,7 +131,7 @@ fn missing_program(plan: &Plan, toolchain: &Toolchain, text: &str) -> Option<Str
     let program = found.iter().skip(1).flatten().next()?.as_str();
     // Python says the same of a missing file as of a missing program.
     (found.get(3).is_none() || text.contains("_execute_child") || tables::system_package(program).is_some())
-        .then(|| match plan.what.variables.contains_key("PATH") {
+        .then(|| match plan.job.variables.contains_key("PATH") {
             true => format!(
                 "`{program}` is not on the PATH that this run sets. Add its folder, or leave PATH out."
             ),

@@ -1,17 +1,18 @@
 //! What a script sees: its mounts, variables and command.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use skillcell_sandbox::{Access, Guard, HOME, Mount, Shield, Spec, is_system_path};
 
-use super::supplies::Supplies;
+use super::Executor;
+use super::credentials::Credentials;
+use super::folders::Folders;
 use crate::bundle::Bundle;
 use crate::environment::{Finder, Toolchain};
 use crate::plan::{Action, Plan};
 use crate::records::INSIDE;
 use crate::runner::Runner;
-use crate::runtime::Runtime;
-use crate::workspace::{INPUT, OUTPUT, Survey, Workspace};
+use crate::workspace::{INPUT, OUTPUT};
 
 const SHIMS: &str = "/skillcell/bin";
 /// The inputs of a run in a user's own folder.
@@ -34,38 +35,26 @@ const RESERVED: [&str; 9] = [
     "/var/empty",
 ];
 
-/// The host's folders for one run.
-pub(super) struct Folders<'a> {
-    pub workspace: &'a Workspace,
-    pub survey: &'a Survey,
-    /// For each input of a run in a user's own folder, the paths in it that no script may read.
-    pub hidden_in_inputs: &'a [Vec<PathBuf>],
-    /// `None` for a home that ends with the run.
-    pub home: Option<&'a Path>,
-    /// A private copy of the skill, if it is writable.
-    pub skill_copy: Option<&'a Path>,
-}
-
 pub(super) fn spec(
-    runtime: &Runtime,
+    executor: &Executor,
     finder: &Finder<'_>,
     plan: &Plan,
     toolchain: &Toolchain,
     folders: &Folders<'_>,
-    supplies: &Supplies,
+    credentials: &Credentials,
 ) -> Spec {
     let mut spec = Spec::new(argv(plan, toolchain));
-    let limits = runtime.config.limits;
-    spec.limits = limits.for_sandbox(plan.what.memory_mib);
+    let limits = executor.config.limits;
+    spec.limits = limits.for_sandbox(plan.job.memory_mib);
     spec.cwd = plan.cwd.clone().into();
-    spec.private = runtime.private_paths();
-    spec.mounts.extend(folders.home.map(|home| Mount::writable(home, HOME)));
+    spec.private = executor.sandboxes.private_paths().into();
+    spec.mounts.extend(folders.home.as_ref().map(|home| Mount::writable(home, HOME)));
     add_workspace(&mut spec, plan, folders);
     if let Some(bundle) = &plan.bundle {
-        add_skill(&mut spec, bundle, folders.skill_copy);
+        add_skill(&mut spec, bundle, folders.skill_copy.as_ref().map(|copy| copy.path.as_path()));
     }
     spec.mounts.extend(toolchain.mounts.iter().cloned());
-    add_shims(&mut spec, finder, plan, toolchain, supplies.is_sealed);
+    add_shims(&mut spec, finder, plan, toolchain, credentials.is_sealed);
     for (name, value) in [
         ("PYTHONUNBUFFERED", "1"),
         ("PYTHONDONTWRITEBYTECODE", "1"),
@@ -80,8 +69,8 @@ pub(super) fn spec(
     // These start a thread for each of the host's processors, which on a large machine passes the process limit.
     let threads = crate::host::processors().min(16).to_string();
     ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"].into_iter().for_each(|name| spec.set(name, &threads));
-    spec.env.extend(plan.what.variables.clone());
-    supplies.add_to(&mut spec);
+    spec.env.extend(plan.job.variables.clone());
+    credentials.add_to(&mut spec);
     spec
 }
 
@@ -98,19 +87,19 @@ fn argv(plan: &Plan, toolchain: &Toolchain) -> Vec<String> {
     if let Some(interpreter) = toolchain.interpreters.get(runner.name()) {
         argv[0] = interpreter.to_string_lossy().into_owned();
     }
-    argv.into_iter().chain([script]).chain(plan.what.args.iter().cloned()).collect()
+    argv.into_iter().chain([script]).chain(plan.job.args.iter().cloned()).collect()
 }
 
 fn add_workspace(spec: &mut Spec, plan: &Plan, folders: &Folders<'_>) {
     let root = &folders.workspace.root;
-    spec.mounts.push(folders.workspace.mount(folders.survey));
+    spec.mounts.push(folders.workspace.mount(&folders.survey));
     let (input, output) = if folders.workspace.is_managed() {
         (format!("{INSIDE}/{INPUT}"), format!("{INSIDE}/{OUTPUT}"))
     } else {
         let is_taken = is_system_path(root)
             || RESERVED.iter().any(|own| root.starts_with(own) || Path::new(own).starts_with(root));
         spec.mounts.extend((!is_taken).then(|| Mount::Alias { of: INSIDE.into(), target: root.clone() }));
-        for (input, hidden) in plan.what.inputs.iter().zip(folders.hidden_in_inputs) {
+        for (input, hidden) in plan.job.inputs.iter().zip(&folders.hidden_in_inputs) {
             let target = Path::new(OUTSIDE_INPUT).join(input.file_name().unwrap_or_default());
             let guards = hidden.iter().map(|path| Guard { path: path.into(), shield: Shield::Hidden });
             spec.mounts.push(Mount::Bind {
@@ -120,7 +109,7 @@ fn add_workspace(spec: &mut Spec, plan: &Plan, folders: &Folders<'_>) {
                 guards: guards.collect(),
             });
         }
-        spec.mounts.extend(plan.what.inputs.is_empty().then(|| Mount::link(OUTSIDE_INPUT, "/var/empty")));
+        spec.mounts.extend(plan.job.inputs.is_empty().then(|| Mount::link(OUTSIDE_INPUT, "/var/empty")));
         (OUTSIDE_INPUT.into(), INSIDE.into())
     };
     ["SKILL_INPUT_DIR", "WEKNORA_SESSION_INPUT_DIR"].into_iter().for_each(|name| spec.set(name, &input));
@@ -169,7 +158,9 @@ fn add_shims(spec: &mut Spec, finder: &Finder<'_>, plan: &Plan, toolchain: &Tool
         (has("bun"), &["bun", "bunx", "tsx", "ts-node"]),
         (for_every_language, &["bash", "chmod", "sh"]),
     ] {
-        names.extend(shims.iter().filter(|_| wanted));
+        if wanted {
+            names.extend(shims);
+        }
     }
     let others = if for_every_language { &["ruby", "perl", "php"][..] } else { &[] };
     let browsers: Vec<&str> = ["chromium", "chromium-browser", "google-chrome"]
@@ -183,9 +174,8 @@ fn add_shims(spec: &mut Spec, finder: &Finder<'_>, plan: &Plan, toolchain: &Tool
         Mount::link("/skillcell/lib/pip.py", "skillcell_pip.py"),
     ]);
     spec.mounts.extend(names.into_iter().map(|name: &&str| Mount::link(format!("{SHIMS}/{name}"), ".shim")));
-    browsers
-        .first()
-        .into_iter()
-        .for_each(|browser| spec.set("PUPPETEER_EXECUTABLE_PATH", format!("{SHIMS}/{browser}")));
+    if let Some(browser) = browsers.first() {
+        spec.set("PUPPETEER_EXECUTABLE_PATH", format!("{SHIMS}/{browser}"));
+    }
     spec.set("PATH", format!("{SHIMS}:{}", toolchain.path()));
 }

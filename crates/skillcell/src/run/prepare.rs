@@ -2,45 +2,44 @@
 
 use std::sync::Arc;
 
-use super::request::{Report, RunProgress};
+use super::Executor;
+use super::request::{Io, RunProgress};
 use crate::environment::{Builder, Toolchain};
 use crate::error::Result;
 use crate::install::record_in_lock;
 use crate::needs::Selection;
 use crate::plan::Plan;
 use crate::records::{RunResult, RunStatus};
-use crate::runtime::Runtime;
 use crate::task::blocking;
 use crate::text::some_of;
 
 pub(super) async fn builder<'a>(
-    runtime: &'a Runtime,
+    executor: &'a Executor,
     plan: &'a Plan,
     selection: &Selection,
-    report: Report,
+    io: &Io,
 ) -> Result<Builder<'a>> {
+    let report = io.progress.clone().unwrap_or_else(|| Arc::new(|_| {}));
     Ok(Builder {
-        runtime,
-        finder: runtime.finder().await?,
+        environments: &executor.environments,
+        finder: executor.environments.finder().await?,
         snapshot: plan.bundle.as_ref().map(|bundle| &bundle.snapshot),
         shared: !selection.has_extras,
-        progress: Arc::new(move |step| report(RunProgress::Building(step))),
+        progress: Arc::new(move |step| {
+            tracing::debug!(step, "building");
+            report(RunProgress::Building(step))
+        }),
     })
 }
 
-/// One script's failure does not keep the others from being prepared.
-pub(super) async fn prepare(
-    runtime: &Runtime,
-    plan: &Plan,
-    report: Report,
-    result: &mut RunResult,
-) -> Result<()> {
+/// Builds every environment of a skill. One script's failure does not keep the others from being prepared.
+pub(super) async fn all(executor: &Executor, plan: &Plan, io: &Io, result: &mut RunResult) -> Result<()> {
     let (mut records, mut failure) = (Vec::new(), None);
     for (place, selection) in plan.selections.iter().enumerate() {
         if plan.selections[..place].contains(selection) {
             continue;
         }
-        match builder(runtime, plan, selection, report.clone()).await?.toolchain(selection, None).await {
+        match builder(executor, plan, selection, io).await?.toolchain(selection, None).await {
             Ok(toolchain) => {
                 result.notes.extend(left_out(&toolchain));
                 records.extend(toolchain.records);
@@ -51,11 +50,11 @@ pub(super) async fn prepare(
     }
     failure.map_or(Ok(()), Err)?;
     let mut installed: Vec<String> = records.iter().flat_map(|record| record.installed.clone()).collect();
-    if let Some(bundle) =
-        plan.bundle.as_ref().filter(|_| plan.selections.iter().all(|selection| !selection.has_extras))
+    if let Some(bundle) = &plan.bundle
+        && plan.selections.iter().all(|selection| !selection.has_extras)
     {
         let (host, folder, digest) =
-            (runtime.host.clone(), bundle.skill.folder.clone(), bundle.snapshot.digest.to_string());
+            (executor.host.clone(), bundle.skill.folder.clone(), bundle.snapshot.digest.to_string());
         if blocking(move || record_in_lock(&host, &folder, &digest, records)).await? {
             result.notes.push("The package versions are now in skillcell.lock.".into());
         }

@@ -2,17 +2,19 @@
 
 use skillcell_sandbox::{Block, Fate};
 
-use super::Action;
-use super::supplies::Supplies;
-use crate::approval::{Authorized, ask_for_hosts};
+use super::Executor;
+use super::credentials::Credentials;
+use crate::approval::Authorized;
 use crate::bundle::Bundle;
 use crate::error::Result;
+use crate::hints;
+use crate::plan::{Action, MAX_SCRIPT_BYTES};
 use crate::records::{Access, RunResult, RunStatus};
-use crate::runtime::Runtime;
 use crate::text::some_of;
 
 /// How many hosts or secrets one hint or question names.
 const MAX_NAMED: usize = 8;
+const MAX_NOTES: usize = 20;
 /// Chromium calls these at every start, whatever it is told, and does as well without them.
 const CALLS_HOME: [&str; 5] = [
     "accounts.google.com",
@@ -22,7 +24,7 @@ const CALLS_HOME: [&str; 5] = [
     "www.gstatic.com",
 ];
 
-impl Supplies {
+impl Credentials {
     pub fn fates(&self) -> Vec<(String, Fate)> {
         let mask = |(host, fate): (String, Fate)| match host.rsplit_once(':') {
             Some((name, port)) => (format!("{}:{port}", self.host_masks.text(name)), fate),
@@ -32,24 +34,47 @@ impl Supplies {
     }
 }
 
-/// Puts its own hints before any that the result has.
+/// Lists the blocked hosts, stores a request for them, and puts its own hints before any that the result has.
 pub(super) async fn explain(
-    runtime: &Runtime,
+    executor: &Executor,
     authorized: &Authorized<'_>,
-    supplies: &Supplies,
+    credentials: &Credentials,
     result: &mut RunResult,
 ) -> Result<()> {
-    let (mut hints, mut wanted) = (Vec::new(), Vec::new());
-    for (host, fate) in supplies.fates() {
-        result.blocked_hosts.extend(matches!(fate, Fate::Blocked(_)).then(|| host.clone()));
-        let note = match fate {
-            Fate::Reached => continue,
-            Fate::Blocked(_)
-                if result.status == RunStatus::Success
-                    && CALLS_HOME.iter().any(|home| host.starts_with(&format!("{home}:"))) =>
+    let (plan, mut hints) = (authorized.plan(), Vec::new());
+    let mut wanted = note_connections(credentials, result);
+    if wanted.iter().any(|host| !plan.who.may_grant(host)) {
+        hints.push("Only the operator's configuration opens a private or loopback address.".into());
+        wanted.retain(|host| plan.who.may_grant(host));
+    }
+    wanted.truncate(MAX_NAMED);
+    if !wanted.is_empty() {
+        hints.push(about_hosts(executor, authorized, &Access::of(&wanted, []), result).await?);
+    }
+    if let Some(bundle) = &plan.bundle {
+        hints.extend(about_secrets(executor, authorized, bundle, credentials, result).await?);
+    }
+    hints.extend(
+        result.hint.take().filter(|hint| result.blocked_hosts.is_empty() || hint != super::hint::NO_NETWORK),
+    );
+    result.hint = (!hints.is_empty()).then(|| hints.join(" "));
+    Ok(())
+}
+
+/// Adds what the proxy saw to the result, and returns the hosts that a grant would open.
+fn note_connections(credentials: &Credentials, result: &mut RunResult) -> Vec<String> {
+    let mut wanted = Vec::new();
+    for (host, outcome) in credentials.fates() {
+        if matches!(outcome, Fate::Blocked(_)) {
+            result.blocked_hosts.push(host.clone());
+            if result.status == RunStatus::Success
+                && CALLS_HOME.iter().any(|home| host.starts_with(&format!("{home}:")))
             {
                 continue;
             }
+        }
+        let note = match outcome {
+            Fate::Reached => continue,
             Fate::Failed(cause) => format!("{host} is granted, but could not be reached: {cause}."),
             Fate::Blocked(Block::Forbidden) => {
                 format!("{host} is or leads to a link-local or metadata address, which can never be granted.")
@@ -63,94 +88,91 @@ pub(super) async fn explain(
                 continue;
             }
         };
-        result.notes.extend((result.notes.len() < 20).then_some(note));
+        if result.notes.len() < MAX_NOTES {
+            result.notes.push(note);
+        }
     }
-    let remarks = supplies.egress.proxy.remarks().into_iter().take(MAX_NAMED);
-    result
-        .notes
-        .extend(remarks.map(|(host, remark)| format!("{}: {remark}.", supplies.host_masks.text(&host))));
-    if wanted.iter().any(|host| !runtime.may_grant(host)) {
-        hints.push("Only the operator's configuration opens a private or loopback address.".into());
-        wanted.retain(|host| runtime.may_grant(host));
+    for (host, remark) in credentials.egress.proxy.remarks().into_iter().take(MAX_NAMED) {
+        result.notes.push(format!("{}: {remark}.", credentials.host_masks.text(&host)));
     }
-    wanted.truncate(MAX_NAMED);
-    let who = if runtime.tenant.is_some() {
+    wanted
+}
+
+async fn about_hosts(
+    executor: &Executor,
+    authorized: &Authorized<'_>,
+    wanted: &Access,
+    result: &mut RunResult,
+) -> Result<String> {
+    let (plan, blocked) = (authorized.plan(), some_of(&result.blocked_hosts, MAX_NAMED));
+    let Some(bundle) = &plan.bundle else {
+        return Ok(format!(
+            "It was kept from {blocked}. Hosts are granted to skills, so a command with no skill reaches none."
+        ));
+    };
+    let who = if plan.who.is_member() {
         "someone with the role approve"
     } else {
         "the user, in their own terminal,"
     };
-    let blocked = some_of(&result.blocked_hosts, MAX_NAMED);
-    match &authorized.plan().bundle {
-        Some(bundle) if !wanted.is_empty() => {
-            let wanted = Access::of(&wanted, []);
-            let mut hint = format!(
-                "It was kept from {blocked}. If it needs that, {} can allow it with {}",
-                who,
-                runtime.how_to_grant(authorized.plan(), bundle, &wanted)
-            );
-            if result.status != RunStatus::Cancelled {
-                let id = ask_for_hosts(runtime, authorized, &wanted).await?;
-                hint += &format!(", or by approving the request {id}");
-                result.request_id = Some(id);
-            }
-            hints.push(hint + "; then run it again.");
-        }
-        None if !wanted.is_empty() => {
-            hints.push(format!("It was kept from {blocked}. Hosts are granted to skills, so a command with no skill reaches none."));
-        }
-        _ => {}
+    let grant = hints::grant(&executor.host, &plan.who, &bundle.skill, plan.folder(), wanted);
+    let mut hint = format!("It was kept from {blocked}. If it needs that, {who} can allow it with {grant}");
+    if result.status != RunStatus::Cancelled {
+        let id = result.request_id.insert(executor.authorizer.ask_for_hosts(authorized, wanted).await?);
+        hint += &format!(", or by approving the request {id}");
     }
-    if let Some(bundle) = &authorized.plan().bundle {
-        hints.extend(about_secrets(runtime, authorized, bundle, supplies, result).await?);
-    }
-    hints.extend(result.hint.take().filter(|hint| blocked.is_empty() || hint != super::hint::NO_NETWORK));
-    result.hint = (!hints.is_empty()).then(|| hints.join(" "));
-    Ok(())
+    Ok(hint + "; then run it again.")
 }
 
 async fn about_secrets(
-    runtime: &Runtime,
+    executor: &Executor,
     authorized: &Authorized<'_>,
     bundle: &Bundle,
-    supplies: &Supplies,
+    credentials: &Credentials,
     result: &RunResult,
 ) -> Result<Option<String>> {
-    let plan = authorized.plan();
-    if !supplies.withheld.is_empty() {
+    if !credentials.withheld.is_empty() {
         return Ok(Some(format!(
             "Only the skill's bundled scripts get `{}`, and only when they are run directly (`skillcell run`, or the tool run_skill_script). A secret that the user binds to a host works in any command.",
-            Vec::from_iter(supplies.withheld.iter().cloned()).join("`, `")
+            Vec::from_iter(credentials.withheld.iter().cloned()).join("`, `")
         )));
     }
-    let absent = plan.unless_set(&(&bundle.needs.secret_names() - &authorized.access().secrets));
-    if absent.is_empty() {
+    let (plan, names) = (authorized.plan(), missed_secrets(authorized, bundle, result));
+    if names.is_empty() {
         return Ok(None);
     }
-    let code = match &plan.action {
-        Action::Bundled { script, .. } => String::from_utf8_lossy(
-            &bundle.snapshot.read(script, crate::plan::MAX_SCRIPT_BYTES).unwrap_or_default(),
-        )
-        .into_owned(),
-        Action::Workspace { text, .. } | Action::Command { line: text, .. } => text.clone(),
-        Action::Prepare => String::new(),
-    };
-    let texts = [
-        result.stderr.as_deref(),
-        result.stdout.as_deref().filter(|_| result.status != RunStatus::Success),
-        Some(&code),
-    ];
-    let named_in = |text: &str| {
-        Some(absent.iter().filter(|name| text.contains(*name)).take(MAX_NAMED).collect::<Vec<_>>())
-            .filter(|names| !names.is_empty())
-    };
-    let Some(names) = texts.into_iter().flatten().find_map(named_in) else { return Ok(None) };
-    let stored = runtime.secrets_for(&bundle.skill).await?;
-    let grant = runtime.how_to_grant(plan, bundle, &Access::of([], names.iter().copied()));
+    let stored = executor.vault.available_to(&plan.who, &bundle.skill).await?;
+    let grant =
+        hints::grant(&executor.host, &plan.who, &bundle.skill, plan.folder(), &Access::of([], &names));
     let start = format!("It may need the secret {}, which it was not given.", some_of(&names, MAX_NAMED));
-    Ok(Some(match names.iter().find(|name| !stored.contains_key(**name)) {
+    Ok(Some(match names.iter().find(|name| !stored.contains_key(*name)) {
         Some(name) => {
-            format!("{start} {} They then grant it with {grant}.", runtime.how_to_set(&bundle.skill, name))
+            let set = hints::set_secret(&executor.host, &plan.who, &bundle.skill, name);
+            format!("{start} {set} They then grant it with {grant}.")
         }
         None => format!("{start} A person can grant it with {grant}."),
     }))
+}
+
+/// The skill's secrets that the run lacked, and that its complaints or else its code name.
+fn missed_secrets(authorized: &Authorized<'_>, bundle: &Bundle, result: &RunResult) -> Vec<String> {
+    let plan = authorized.plan();
+    let absent = plan.unless_set(&(&bundle.needs.secret_names() - &authorized.access().secrets));
+    if absent.is_empty() {
+        return Vec::new();
+    }
+    let code = match &plan.action {
+        Action::Bundled { script, .. } => {
+            String::from_utf8_lossy(&bundle.snapshot.read(script, MAX_SCRIPT_BYTES).unwrap_or_default())
+                .into_owned()
+        }
+        Action::Workspace { text, .. } | Action::Command { line: text, .. } => text.clone(),
+        Action::Prepare => String::new(),
+    };
+    let stdout = if result.status == RunStatus::Success { None } else { result.stdout.as_deref() };
+    let named_in = |text: &str| {
+        Vec::from_iter(absent.iter().filter(|name| text.contains(*name)).take(MAX_NAMED).cloned())
+    };
+    let texts = [result.stderr.as_deref(), stdout, Some(&code)].into_iter().flatten();
+    texts.map(named_in).find(|names| !names.is_empty()).unwrap_or_default()
 }

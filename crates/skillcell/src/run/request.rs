@@ -8,7 +8,8 @@ use skillcell_sandbox::{Reader, Writer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::sync::CancellationToken;
 
-use crate::plan::{Target, What};
+use crate::error::Result;
+use crate::plan::{Job, Target};
 use crate::records::{Approver, RunResult};
 
 /// How much of standard input an approver is shown.
@@ -17,18 +18,25 @@ const SHOWN_INPUT_BYTES: usize = 1000;
 /// One run. With neither a workspace nor a session, it gets a new session.
 #[must_use]
 pub struct RunRequest {
-    pub(crate) what: What,
+    pub(crate) job: Job,
     pub(crate) io: Io,
+    pub(crate) streams: Streams,
+    /// The caller's way to cancel.
+    pub(super) signal: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
 }
 
+/// The caller's streams. They are apart from [`Io`], which several steps of a run look at together.
 #[derive(Default)]
-pub(crate) struct Io {
+pub(crate) struct Streams {
     pub stdin: Option<Reader>,
     pub stdout: Option<Writer>,
     pub stderr: Option<Writer>,
+}
+
+/// How the caller steers a run, and hears of it.
+#[derive(Default)]
+pub(crate) struct Io {
     pub cancel: CancellationToken,
-    /// The caller's way to cancel.
-    pub signal: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
     pub approver: Option<Arc<dyn Approver>>,
     pub said_yes: bool,
     /// If it must be known before the run is planned.
@@ -38,9 +46,22 @@ pub(crate) struct Io {
 }
 
 impl Io {
-    /// Tells whoever follows the run how it stands.
+    /// Tells whoever follows the run its result so far.
     pub fn publish(&self, result: &RunResult) {
-        self.so_far.iter().for_each(|so_far| _ = so_far.send_replace(Some(result.clone())));
+        if let Some(so_far) = &self.so_far {
+            so_far.send_replace(Some(result.clone()));
+        }
+    }
+
+    /// `None` if the run is cancelled first.
+    pub async fn unless_cancelled<T>(&self, work: impl Future<Output = Result<T>>) -> Result<Option<T>> {
+        self.cancel.run_until_cancelled(work).await.transpose()
+    }
+
+    pub fn report(&self, progress: RunProgress<'_>) {
+        if let Some(report) = &self.progress {
+            report(progress);
+        }
     }
 }
 
@@ -60,7 +81,24 @@ pub enum RunProgress<'a> {
 
 impl RunRequest {
     fn new(skill: Option<String>, target: Target) -> Self {
-        Self { what: What { skill, target, ..What::default() }, io: Io::default() }
+        Self {
+            job: Job { skill, target, ..Job::default() },
+            io: Io::default(),
+            streams: Streams::default(),
+            signal: None,
+        }
+    }
+
+    /// A future that cancels the run when the caller's signal comes, and never completes.
+    pub(super) fn cancel_on_signal<T>(&mut self) -> impl Future<Output = T> + use<T> {
+        let (signal, cancel) = (self.signal.take(), self.io.cancel.clone());
+        async move {
+            if let Some(signal) = signal {
+                signal.await;
+                cancel.cancel();
+            }
+            std::future::pending().await
+        }
     }
 
     /// A bundled script by its path in the skill, or a `/workspace/…` script in the skill's environment.
@@ -85,61 +123,61 @@ impl RunRequest {
 
     /// Gives a command this skill's files and environment.
     pub fn skill(mut self, skill: impl Into<String>) -> Self {
-        self.what.skill = Some(skill.into());
+        self.job.skill = Some(skill.into());
         self
     }
 
     /// Adds arguments. They never pass through a shell.
     pub fn args(mut self, args: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.what.args.extend(args.into_iter().map(Into::into));
+        self.job.args.extend(args.into_iter().map(Into::into));
         self
     }
 
     /// Works in this folder. For `/`, the home folder or a parent of it, a managed workspace is used instead.
     pub fn workspace(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.what.workspace = Some(folder.into());
+        self.job.workspace = Some(folder.into());
         self
     }
 
     /// Uses this session's home and extra packages, and its workspace unless a folder is given too.
     pub fn session(mut self, id: impl Into<String>) -> Self {
-        self.what.session = Some(id.into());
+        self.job.session = Some(id.into());
         self
     }
 
     /// Adds a file or folder to `$SKILL_INPUT_DIR`, read-only.
     pub fn input(mut self, path: impl Into<PathBuf>) -> Self {
-        self.what.inputs.push(path.into());
+        self.job.inputs.push(path.into());
         self
     }
 
     /// Starts in this folder of the workspace, or in `$SKILL_DIR` or a folder of that.
     pub fn work_dir(mut self, folder: impl Into<String>) -> Self {
-        self.what.work_dir = Some(folder.into());
+        self.job.work_dir = Some(folder.into());
         self
     }
 
     /// Overrides the configured time limit. Building an environment does not count.
     pub fn timeout_seconds(mut self, seconds: u32) -> Self {
-        self.what.timeout_seconds = Some(seconds);
+        self.job.timeout_seconds = Some(seconds);
         self
     }
 
     /// Overrides the configured memory limit.
     pub fn memory_mib(mut self, mib: u32) -> Self {
-        self.what.memory_mib = Some(mib);
+        self.job.memory_mib = Some(mib);
         self
     }
 
     /// Sets a variable. A script gets none of the host's.
     pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.what.variables.insert(name.into(), value.into());
+        self.job.variables.insert(name.into(), value.into());
         self
     }
 
     /// Adds a package, for this session only: `six`, `six==1.16.0` or `npm:is-number@7`.
     pub fn package(mut self, package: impl Into<String>) -> Self {
-        self.what.packages.push(package.into());
+        self.job.packages.push(package.into());
         self
     }
 
@@ -151,14 +189,14 @@ impl RunRequest {
         let rest = bytes.len().saturating_sub(SHOWN_INPUT_BYTES);
         let start = if rest == 0 { start.into() } else { format!("{start}… and {rest} more bytes") };
         self = self.stdin_from(std::io::Cursor::new(bytes));
-        (self.what.stdin_hash, self.what.stdin_start) = (Some(hash), Some(start));
+        (self.job.stdin_hash, self.job.stdin_start) = (Some(hash), Some(start));
         self
     }
 
     /// Standard input as a stream.
     pub fn stdin_from(mut self, reader: impl AsyncRead + Send + Unpin + 'static) -> Self {
-        (self.what.stdin_hash, self.what.stdin_start) = (None, None);
-        self.io.stdin = Some(Box::new(reader));
+        (self.job.stdin_hash, self.job.stdin_start) = (None, None);
+        self.streams.stdin = Some(Box::new(reader));
         self
     }
 
@@ -168,14 +206,14 @@ impl RunRequest {
         stdout: impl AsyncWrite + Send + Unpin + 'static,
         stderr: impl AsyncWrite + Send + Unpin + 'static,
     ) -> Self {
-        self.io.stdout = Some(Box::new(stdout));
-        self.io.stderr = Some(Box::new(stderr));
+        self.streams.stdout = Some(Box::new(stdout));
+        self.streams.stderr = Some(Box::new(stderr));
         self
     }
 
     /// Ends the run, or its build, with the status `cancelled` when this future completes.
     pub fn cancel_on(mut self, signal: impl Future<Output = ()> + Send + 'static) -> Self {
-        self.io.signal = Some(Box::pin(signal));
+        self.signal = Some(Box::pin(signal));
         self
     }
 

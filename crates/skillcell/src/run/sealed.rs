@@ -5,7 +5,7 @@ use std::path::Path;
 
 use skillcell_sandbox::{Mount, Spec};
 
-use super::supplies::NODE_PRELOAD;
+use super::credentials::NODE_PRELOAD;
 use crate::error::{Error, Result};
 use crate::plan::{Action, MAX_SCRIPT_BYTES, Plan};
 use crate::records::INSIDE;
@@ -33,7 +33,7 @@ pub(super) fn check(plan: &Plan) -> Result<()> {
     };
     let is_harmless =
         |name: &str| matches!(name, "TZ" | "LANG" | "LC_ALL") || !is_reserved(name) && is_named(name);
-    plan.what.variables.keys().find(|name| !is_harmless(name)).map_or(Ok(()), |name| {
+    plan.job.variables.keys().find(|name| !is_harmless(name)).map_or(Ok(()), |name| {
         Err(Error::arguments(
             format!("`{name}` could change what a program loads, so it cannot be set in a run that holds a secret."),
             "Set only variables that the script or its instructions name, or bind the secret to its hosts.",
@@ -64,10 +64,10 @@ pub(super) fn apply(spec: &mut Spec, workspace: &Workspace) -> Result<()> {
     }
     let here = spec.cwd.strip_prefix(INSIDE).unwrap_or(Path::new("")).to_owned();
     // In a user's own folder these are protected paths, which no script has written.
-    let unprotected = [".env", ".env.local", ".git/config"].into_iter().filter(|_| workspace.is_managed());
-    for path in here
-        .ancestors()
-        .flat_map(|folder| LOADERS.into_iter().chain(unprotected.clone()).map(|name| folder.join(name)))
+    let unprotected: &[&str] =
+        if workspace.is_managed() { &[".env", ".env.local", ".git/config"] } else { &[] };
+    for path in
+        here.ancestors().flat_map(|folder| LOADERS.iter().chain(unprotected).map(|name| folder.join(name)))
     {
         // A link may lead somewhere else in the sandbox than it does here.
         if let Some(link) = path.ancestors().find(|part| workspace.root.join(part).is_symlink()) {

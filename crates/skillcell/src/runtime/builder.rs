@@ -3,16 +3,15 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{LOCAL_TENANT, Runtime, Shared};
-use crate::cache::Cache;
+use super::{Parts, Runtime};
 use crate::catalog::roots;
 use crate::config::Config;
 use crate::error::Result;
+use crate::foundation::Foundation;
 use crate::host::Host;
+use crate::principal::Principal;
 use crate::records::Approver;
-use crate::run::Queue;
-use crate::storage::{self};
-use crate::store::Store;
+use crate::skills::Skills;
 use crate::text::quote;
 
 /// Sets up a [`Runtime`]. What is not set is as the `skillcell` program has it.
@@ -73,7 +72,7 @@ impl RuntimeBuilder {
 
     /// Reads the configuration. Nothing is written until something needs it.
     pub fn build(self) -> Result<Runtime> {
-        let host = Host::capture(self.current_dir, self.home)?;
+        let mut host = Host::capture(self.current_dir, self.home)?;
         let config = Config::load(&host, self.config.as_deref(), self.backend.as_deref())?;
         let roots = if self.skills.is_empty() {
             roots::usual(&host, &config)
@@ -83,40 +82,11 @@ impl RuntimeBuilder {
         let option = |name: &str, path: &PathBuf| {
             format!(" --{name} {}", quote(&host.expand(path, &host.cwd).to_string_lossy()))
         };
-        let options = self
-            .skills
-            .iter()
-            .map(|folder| option("skills", folder))
-            .chain(self.config.iter().map(|file| option("config", file)))
-            .collect();
-        let (cache, store) =
-            (Cache::new(&host.cache), Store::new(&host, config.database.as_deref(), LOCAL_TENANT)?);
-        let bucket = config.storage.as_deref().map(|url| storage::open(&host, url)).transpose()?;
-        let backend = crate::backend::choose(&host, &config, store.shared_as());
-        let (queue, only, approver, memory) = (
-            Queue::new(config.limits.concurrent_runs, config.limits.queued_runs).into(),
-            self.only,
-            self.approver,
-            Arc::default(),
-        );
-        Ok(Runtime(Arc::new(Shared {
-            actor: host.user(),
-            options,
-            host: host.into(),
-            config: config.into(),
-            server: None,
-            tenant: None,
-            roots,
-            cache,
-            store,
-            bucket,
-            approver,
-            queue,
-            has_run: Arc::default(),
-            only,
-            memory,
-            recent: Arc::default(),
-            backend,
-        })))
+        let folders = self.skills.iter().map(|folder| option("skills", folder));
+        host.options = folders.chain(self.config.iter().map(|file| option("config", file))).collect();
+        let who = Principal::local(&host.user());
+        let foundation = Foundation::new(host, config)?;
+        let skills = Skills::new(&foundation, roots, self.only).into();
+        Ok(Runtime { parts: Parts::new(foundation, skills, self.approver).into(), who })
     }
 }

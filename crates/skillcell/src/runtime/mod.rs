@@ -1,74 +1,41 @@
-//! The entry point of the library.
+//! The entry point of the library. It holds no logic: each method hands its call to the part that owns it.
 
 mod builder;
+mod parts;
 
 use std::fs::File;
-use std::ops::Deref;
-use std::path::PathBuf;
-use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex};
-
-use skillcell_sandbox::Backend;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub use self::builder::RuntimeBuilder;
-use crate::bundle::Bundle;
-use crate::cache::Cache;
-use crate::catalog::{Catalog, Memory, Root, Skill};
-use crate::config::Config;
-use crate::environment::{Finder, OwnIndexes, Recent};
+pub(crate) use self::parts::Parts;
+use crate::author::{Author, PackReport, Validation};
+use crate::catalog::Catalog;
+use crate::doctor::{self, Diagnosis};
 use crate::error::Result;
-use crate::host::Host;
-use crate::needs::{NeedsReport, program_hint};
+use crate::gc::{self, GcReport};
+use crate::install::Installer;
+use crate::needs::NeedsReport;
 use crate::page::Page;
-use crate::records::Approver;
-use crate::resource::{self, LoadedSkill};
-use crate::run::Queue;
-use crate::service::{Server, Tenant};
-use crate::storage::Bucket;
-use crate::store::Store;
-use crate::task::blocking;
-
-/// The tenant of a runtime that serves one user.
-pub(crate) const LOCAL_TENANT: &str = "local";
+use crate::principal::Principal;
+use crate::records::{
+    Access, Answer, ApprovalRequest, Approvals, AuditEvent, AuditFilter, AuditVerification, Grant,
+    GrantPlace, PendingRequest, RunResult, SecretInfo, SessionInfo,
+};
+use crate::resource::LoadedSkill;
+use crate::run::RunRequest;
+use crate::secret::Secret;
+use crate::session::Session;
+use crate::tools::Toolbox;
 
 /// Finds, loads and runs skills. Clones are cheap and share everything.
 ///
 /// Its async methods need a Tokio runtime with I/O and time enabled.
 #[derive(Clone)]
-pub struct Runtime(Arc<Shared>);
-
-/// Public in name only, as the target of `Deref`: it is not exported and has no public member.
-#[derive(Clone)]
-pub struct Shared {
-    pub(crate) host: Arc<Host>,
-    pub(crate) config: Arc<Config>,
-    pub(crate) roots: Vec<Root>,
-    pub(crate) cache: Cache,
-    pub(crate) store: Store,
-    pub(crate) bucket: Option<Arc<dyn Bucket>>,
-    pub(crate) approver: Option<Arc<dyn Approver>>,
-    pub(crate) queue: Arc<Queue>,
-    pub(crate) has_run: Arc<AtomicBool>,
-    /// Set in a server, and for all but a private one's user, the tenant too.
-    pub(crate) server: Option<Arc<Server>>,
-    pub(crate) tenant: Option<Arc<Tenant>>,
-    /// Who the audit trail says is acting.
-    pub(crate) actor: String,
-    /// The options with which the program would find the same skills and settings.
-    options: String,
-    pub(crate) only: Vec<String>,
-    pub(crate) memory: Arc<Mutex<Memory>>,
-    pub(crate) recent: Arc<Recent>,
-    backend: Result<Arc<dyn Backend>>,
-}
-
-#[doc(hidden)]
-impl Deref for Runtime {
-    type Target = Shared;
-
-    fn deref(&self) -> &Shared {
-        &self.0
-    }
+pub struct Runtime {
+    pub(crate) parts: Arc<Parts>,
+    /// Who each call is made for.
+    pub(crate) who: Principal,
 }
 
 impl Runtime {
@@ -79,114 +46,168 @@ impl Runtime {
 
     /// Settings that were read but have no effect. Show them to the user.
     pub fn warnings(&self) -> &[String] {
-        &self.config.warnings
+        &self.parts.foundation.config.warnings
     }
 
     /// The skills as they are now.
     pub async fn catalog(&self) -> Catalog {
-        let runtime = self.clone();
-        blocking(move || runtime.scan()).await
+        self.parts.skills.catalog(&self.who).await
     }
 
     /// A skill's instructions and file list. Here and everywhere, `skill` is a name or an id.
     pub async fn load_skill(&self, skill: &str) -> Result<LoadedSkill> {
-        self.with_skill(skill, |_, skill| resource::load(skill)).await
+        self.parts.skills.load(&self.who, skill).await
     }
 
     /// One page of a skill's text file, from `offset` bytes in.
     pub async fn read_resource(&self, skill: &str, path: &str, offset: u64) -> Result<Page> {
-        let path = path.to_owned();
-        self.with_skill(skill, move |runtime, skill| {
-            let (file, path) = resource::open(skill, &path)?;
-            Page::read(file, path.as_str(), offset, runtime.config.limits.resource_bytes)
-        })
-        .await
+        self.parts.skills.read(&self.who, skill, path, offset).await
     }
 
     /// Opens any file of a skill, text or not.
     pub async fn open_resource(&self, skill: &str, path: &str) -> Result<File> {
-        let path = path.to_owned();
-        self.with_skill(skill, move |_, skill| Ok(resource::open(skill, &path)?.0)).await
+        self.parts.skills.open(&self.who, skill, path).await
     }
 
     /// What a skill needs and what is missing. Installs and runs nothing.
     pub async fn check_skill(&self, skill: &str) -> Result<NeedsReport> {
-        self.with_skill(skill, Self::needs_of).await
+        self.parts.checker.check(&self.who, skill).await
     }
 
-    /// Blocks.
-    pub(crate) fn needs_of(&self, skill: &Skill) -> Result<NeedsReport> {
-        // While an engine is down, this machine's programs are the best guess.
-        let finder =
-            tokio::runtime::Handle::current().block_on(self.finder()).unwrap_or(Finder::here(&self.host));
-        let needs = Bundle::of(self, skill)?.needs;
-        let mut unset = needs.declared.secrets.clone();
-        if !unset.is_empty() {
-            let stored = tokio::runtime::Handle::current().block_on(self.secrets_for(skill))?;
-            unset.retain(|name| !stored.contains_key(name));
-        }
-        let unset = unset.into_iter().map(|name| (name.clone(), self.how_to_set(skill, &name))).collect();
-        let indexes = std::cell::LazyCell::new(|| OwnIndexes::read(&finder));
-        Ok(needs.check(
-            &skill.name,
-            |program| (!finder.has(program)).then(|| program_hint(program, finder.machine.is_some())),
-            unset,
-            |claim| indexes.meet(claim),
-        ))
+    /// Runs a script or a command in a sandbox, if it is approved.
+    ///
+    /// Dropping the future cancels the run: its processes end, and the workspace is still checked for
+    /// protected paths.
+    pub async fn run(&self, request: RunRequest) -> Result<RunResult> {
+        self.parts.executor.run(&self.who, request).await
     }
 
-    async fn with_skill<T: Send + 'static>(
-        &self,
-        skill: &str,
-        work: impl FnOnce(&Self, &Skill) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let (runtime, skill) = (self.clone(), skill.to_owned());
-        blocking(move || work(&runtime, runtime.scan_for(Some(&skill), None).find(&skill)?)).await
+    /// Tools that work in a new session's managed workspace.
+    pub fn toolbox(&self) -> Toolbox {
+        Toolbox::new(self.parts.tools.clone(), self.who.clone(), None)
     }
 
-    /// The same runtime, with the state of this tenant and user.
-    pub(crate) fn acting_for(&self, tenant: &str, user: &str, actor: String) -> Self {
-        Self(Arc::new(Shared { store: self.store.of(tenant, user), actor, ..Shared::clone(self) }))
+    /// Makes a session with an empty workspace.
+    pub async fn new_session(&self) -> Result<Session> {
+        self.parts.sessions.create(&self.who, None).await
     }
 
-    pub(crate) fn served_by(&self, server: Arc<Server>, tenant: Option<Arc<Tenant>>) -> Self {
-        Self(Arc::new(Shared { server: Some(server), tenant, ..Shared::clone(self) }))
+    /// Opens a session, which counts as a use of it.
+    pub async fn session(&self, id: &str) -> Result<Session> {
+        self.parts.sessions.open(&self.who, id).await
     }
 
-    /// On a server, only the operator's configuration opens a private address.
-    pub(crate) fn may_grant(&self, host: &str) -> bool {
-        self.tenant.is_none()
-            || !host.parse::<skillcell_sandbox::HostRule>().is_ok_and(|rule| rule.is_private())
+    /// The sessions that have not expired, the most recently used first.
+    pub async fn sessions(&self) -> Result<Vec<SessionInfo>> {
+        self.parts.sessions.list(&self.who).await
     }
 
-    /// How a person starts skillcell so that it sees the same skills and state as we do.
-    pub(crate) fn command(&self) -> String {
-        self.host.command() + &self.options
+    /// Removes a session with all its files, unless it is open.
+    pub async fn remove_session(&self, id: &str) -> Result<()> {
+        self.parts.sessions.remove(&self.who, id).await
     }
 
-    pub(crate) fn backend(&self) -> Result<&dyn Backend> {
-        self.backend.as_deref().map_err(Clone::clone)
+    /// The grants and the pending requests.
+    pub async fn approvals(&self) -> Result<Approvals> {
+        self.parts.authorizer.approvals(&self.who.as_approver()?).await
     }
 
-    /// Finds programs where scripts will run.
-    pub(crate) async fn finder(&self) -> Result<Finder<'_>> {
-        Ok(Finder { machine: self.backend()?.machine().await?, ..Finder::here(&self.host) })
+    /// A request that still waits for an answer.
+    pub async fn pending_request(&self, request_id: &str) -> Result<PendingRequest> {
+        self.parts.authorizer.pending(&self.who.as_approver()?, request_id).await
     }
 
-    /// Gives up the idle remote sandboxes of one session, or of all.
-    pub(crate) async fn release_sandboxes(&self, session: Option<&str>) {
-        if let Ok(backend) = self.backend() {
-            backend.release(session).await;
-        }
+    /// Applies a person's answer to a pending request, and returns what was asked. Nothing runs until it is asked for again.
+    ///
+    /// A refusal is only recorded. The request can still be approved, since some clients decline without showing the question.
+    pub async fn answer_request(&self, request_id: &str, answer: Answer) -> Result<ApprovalRequest> {
+        self.parts.authorizer.answer(&self.who.as_approver()?, request_id, answer).await
     }
 
-    /// What no sandbox may see, wherever it lies.
-    pub(crate) fn private_paths(&self) -> Vec<PathBuf> {
-        let host = &self.host;
-        [&host.config_folder, &host.state, &host.cache, &self.config.path]
-            .into_iter()
-            .chain(&host.home)
-            .cloned()
-            .collect()
+    /// Stores a grant for a skill as it is now, or adds to the one that it has, and returns what it covers. It opens these
+    /// hosts and secrets and no others, whatever the skill asks for. This is a person's decision: never let a model reach it.
+    pub async fn grant(&self, skill: &str, place: GrantPlace, access: Access) -> Result<ApprovalRequest> {
+        self.parts.authorizer.grant(&self.who.as_approver()?, skill, place, access).await
+    }
+
+    /// Removes the grants and requests of a skill, by name or id, even if the skill is gone, and ends its runs. Returns
+    /// the grants.
+    pub async fn revoke(&self, skill: &str) -> Result<Vec<Grant>> {
+        self.parts.authorizer.revoke(&self.who.as_approver()?, Some(skill)).await
+    }
+
+    /// The same for commands that name no skill.
+    pub async fn revoke_commands(&self) -> Result<Vec<Grant>> {
+        self.parts.authorizer.revoke(&self.who.as_approver()?, None).await
+    }
+
+    /// Stores a secret, in place of any with its name and skill.
+    pub async fn set_secret(&self, secret: Secret) -> Result<SecretInfo> {
+        self.parts.vault.set(&self.who, secret).await
+    }
+
+    /// The stored secrets, by name.
+    pub async fn secrets(&self) -> Result<Vec<SecretInfo>> {
+        self.parts.vault.list(&self.who).await
+    }
+
+    /// Removes a secret. `skill` may be left out if only one secret has the name.
+    pub async fn remove_secret(&self, name: &str, skill: Option<&str>) -> Result<SecretInfo> {
+        self.parts.vault.remove(&self.who, name, skill).await
+    }
+
+    /// The events that match, the oldest first.
+    pub async fn audit_events(&self, filter: AuditFilter) -> Result<Vec<AuditEvent>> {
+        self.parts.audit.events(&self.who.as_admin()?, filter).await
+    }
+
+    /// Works every hash out again.
+    pub async fn verify_audit(&self) -> Result<AuditVerification> {
+        self.parts.audit.verify(&self.who.as_admin()?).await
+    }
+
+    /// For the project of the current folder.
+    pub fn installer(&self) -> Installer {
+        Installer::new(&self.parts.foundation, self.parts.checker.clone(), self.who.clone())
+    }
+
+    /// Makes a small skill that validates and runs, in a new folder whose name becomes the skill's.
+    pub fn new_skill(&self, folder: impl AsRef<Path>) -> Result<PathBuf> {
+        self.author().new_skill(folder.as_ref())
+    }
+
+    /// Checks the skill in a folder, or every skill under it.
+    pub async fn validate(&self, path: impl AsRef<Path>) -> Result<Vec<Validation>> {
+        self.author().validate(path.as_ref(), false).await
+    }
+
+    /// The same, after it has made the safe repairs.
+    pub async fn validate_and_fix(&self, path: impl AsRef<Path>) -> Result<Vec<Validation>> {
+        self.author().validate(path.as_ref(), true).await
+    }
+
+    /// Packs a skill, given by its folder, name or id, into `output` or else `NAME.zip`.
+    pub async fn pack(&self, skill: &str, output: Option<PathBuf>) -> Result<PackReport> {
+        self.author().pack(skill, output).await
+    }
+
+    /// Makes a whole trial launch, and looks for interpreters.
+    pub async fn doctor(&self) -> Diagnosis {
+        doctor::diagnose(&self.parts.foundation, &self.parts.environments).await
+    }
+
+    /// Removes expired sessions, download caches, and what belongs to skills that are gone, have changed or
+    /// have not run for 30 days.
+    pub async fn gc(&self) -> Result<GcReport> {
+        gc::collect(&self.parts.foundation, &self.parts.sessions, false).await
+    }
+
+    /// Removes expired sessions, all that is cached, and idle remote sandboxes.
+    pub async fn gc_all(&self) -> Result<GcReport> {
+        gc::collect(&self.parts.foundation, &self.parts.sessions, true).await
+    }
+
+    fn author(&self) -> Author {
+        Author::new(&self.parts.foundation, self.parts.skills.clone(), self.who.clone())
     }
 }

@@ -3,20 +3,25 @@
 mod key;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde_json::json;
 use skillcell_format::fold;
-use skillcell_sandbox::{HostRule, Masks};
+use skillcell_sandbox::HostRule;
 
 use self::key::Key;
 pub(crate) use self::key::random;
+use crate::audit::Audit;
 use crate::catalog::Skill;
 use crate::error::{Error, ErrorCode, Result};
-use crate::host::now;
+use crate::foundation::Foundation;
+use crate::hints;
+use crate::host::{Host, now};
+use crate::principal::Principal;
 use crate::records::{AuditEventKind, SecretInfo, host_rules, secret_name};
-use crate::runtime::Runtime;
-use crate::store::SecretRow;
-use crate::text::quote;
+use crate::skills::Skills;
+use crate::store::{SecretRow, Store};
+use crate::tenant::limits;
 
 const MAX_SECRETS: usize = 1000;
 const MAX_VALUE_BYTES: usize = 64 << 10;
@@ -79,142 +84,96 @@ pub(crate) fn placeholder() -> Result<String> {
     Ok(format!("skillcell-placeholder-{}", hex::encode(key::random::<16>()?)))
 }
 
-impl Runtime {
-    /// Stores a secret, in place of any with its name and skill.
-    pub async fn set_secret(&self, Secret { name, value, skill, hosts }: Secret) -> Result<SecretInfo> {
-        let wrong = |problem: &str, hint: &str| {
-            Err(Error::arguments(format!("The secret was not stored: {problem}."), hint))
-        };
-        let skill = match skill {
-            Some(skill) => fold(&self.catalog().await.find(&skill)?.name),
-            None => String::new(),
-        };
-        let stored = self.store.secrets().await?;
-        if stored.len() >= MAX_SECRETS && stored.iter().all(|row| (&row.name, &row.skill) != (&name, &skill))
-        {
-            return Err(Error::new(
-                ErrorCode::QuotaExceeded,
-                format!("There are {MAX_SECRETS} secrets already."),
-                "Remove some.",
-            ));
+/// Keeps each tenant's and each user's secrets.
+pub(crate) struct Vault {
+    host: Arc<Host>,
+    store: Store,
+    audit: Audit,
+    skills: Arc<Skills>,
+}
+
+impl Vault {
+    pub fn new(foundation: &Foundation, skills: Arc<Skills>) -> Self {
+        Self {
+            host: foundation.host.clone(),
+            store: foundation.store.clone(),
+            audit: Audit::new(foundation),
+            skills,
         }
-        let replaced =
-            stored.into_iter().find(|row| row.name == name && (row.skill == skill || row.skill.is_empty()));
-        self.check_secret_hosts(hosts.as_deref().unwrap_or_default())?;
+    }
+
+    /// Stores a secret, in place of any with its name and skill.
+    pub async fn set(
+        &self,
+        who: &Principal,
+        Secret { name, value, skill, hosts }: Secret,
+    ) -> Result<SecretInfo> {
+        let (store, mut owner) = (self.store_to_change(who), String::new());
+        if let Some(skill) = skill {
+            owner = fold(&self.skills.catalog(who).await.find(&skill)?.name);
+        }
+        let replaced = replaced_by(store.secrets().await?, &name, &owner)?;
+        if who.is_member() {
+            limits::check_secret_hosts(hosts.as_deref().unwrap_or_default())?;
+        }
         let hosts =
             host_rules(&hosts.unwrap_or_else(|| replaced.into_iter().flat_map(|row| row.hosts).collect()))?;
-        if let Err(problem) = secret_name::check(&name) {
-            return wrong(
-                &problem,
-                "Use the name that the skill's scripts read, and give the value on standard input.",
-            );
-        } else if value.len() > MAX_VALUE_BYTES {
-            return Err(Error::new(
-                ErrorCode::TooLarge,
-                "The secret is over 64 KiB.",
-                "Pass larger data with `--input`.",
-            ));
-        } else if value.is_empty() || value.contains('\0') {
-            return wrong(
-                "its value is empty, or has a NUL character",
-                "Give it as text, on standard input or at the prompt.",
-            );
-        } else if !hosts.is_empty() && value.contains(char::is_control) {
-            return wrong(
-                "its value has a line break or a control character, which no request header can hold",
-                "Check the value, or store it with `--unbound`.",
-            );
-        } else if let Some(host) = hosts.iter().find(|host| host.is_open_ended()) {
-            return wrong(
-                &format!("anyone can own a host under `{host}`, and could be sent it"),
-                "Name the service's own hosts.",
-            );
-        }
-        let key = Key::current(&self.host, self.store.is_shared()).await?;
-        let hosts = hosts.iter().map(ToString::to_string).collect();
+        check(&name, &value, &hosts)?;
+        let key = Key::current(&self.host, store.is_shared()).await?;
         let mut row = SecretRow {
-            user: self.store.user().into(),
-            skill,
+            user: store.user().into(),
+            skill: owner,
             name,
-            hosts,
+            hosts: hosts.iter().map(ToString::to_string).collect(),
             key_source: key.source,
             sealed: Vec::new(),
             set_at: now(),
         };
-        row.sealed = key.seal(&value, &self.context(&row))?;
+        row.sealed = key.seal(&value, &context(who, &row))?;
         let info = SecretInfo::from(&row);
-        self.record(
-            AuditEventKind::SecretSet,
-            [json!({"name": info.name, "skill_name": info.skill_name, "hosts": info.hosts})],
-            &Masks::default(),
-        )
-        .await?;
-        self.store.put_secret(row).await.map(|()| info)
+        let event = json!({"name": info.name, "skill_name": info.skill_name, "hosts": info.hosts});
+        self.audit.record(who, AuditEventKind::SecretSet, [event]).await?;
+        store.put_secret(row).await.map(|()| info)
     }
 
-    /// The stored secrets, by name.
-    pub async fn secrets(&self) -> Result<Vec<SecretInfo>> {
-        Ok(self.store.secrets().await?.iter().map(SecretInfo::from).collect())
+    /// The tenant's secrets and the user's own, by name.
+    pub async fn list(&self, who: &Principal) -> Result<Vec<SecretInfo>> {
+        Ok(self.store.of(who).secrets().await?.iter().map(SecretInfo::from).collect())
     }
 
-    /// Removes a secret. `skill` may be left out if only one secret has the name.
-    pub async fn remove_secret(&self, name: &str, skill: Option<&str>) -> Result<SecretInfo> {
-        let stored = self.store.secrets().await?;
-        let named: Vec<&SecretRow> =
-            stored.iter().filter(|row| row.name == name && row.user == self.store.user()).collect();
+    /// `skill` may be left out if only one secret has the name.
+    pub async fn remove(&self, who: &Principal, name: &str, skill: Option<&str>) -> Result<SecretInfo> {
+        let store = self.store_to_change(who);
+        let mut named = store.secrets().await?;
+        named.retain(|row| row.name == name && row.user == store.user());
         // The skill may be gone.
-        let catalog = self.catalog().await;
+        let catalog = self.skills.catalog(who).await;
         let owner = skill.map(|skill| fold(catalog.find(skill).map_or(skill, |found| &found.name)));
-        let is_meant = |row: &&&SecretRow| {
-            owner.as_ref().map_or(row.skill.is_empty() || named.len() == 1, |owner| row.skill == *owner)
-        };
-        let Some(row) = named.iter().find(is_meant) else {
-            let hint = match named
-                .iter()
-                .map(|row| row.skill.as_str())
-                .filter(|skill| !skill.is_empty())
-                .collect::<Vec<_>>()
-            {
-                skills if skills.is_empty() => "List the secrets to see their names.".into(),
-                skills => format!("Name its skill: `{}`.", skills.join("`, `")),
-            };
-            let is_unclear = skill.is_none() && !named.is_empty();
-            let message =
-                if is_unclear { "Several secrets have that name." } else { "There is no such secret." };
-            return Err(Error::new(ErrorCode::ResourceNotFound, message, hint));
-        };
-        let info = SecretInfo::from(*row);
-        self.record(
-            AuditEventKind::SecretRemoved,
-            [json!({"name": info.name, "skill_name": info.skill_name})],
-            &Masks::default(),
-        )
-        .await?;
-        self.store.remove_secret((*row).clone()).await.map(|()| info)
+        let row = choose(&named, owner.as_deref())?;
+        let info = SecretInfo::from(row);
+        let event = json!({"name": info.name, "skill_name": info.skill_name});
+        self.audit.record(who, AuditEventKind::SecretRemoved, [event]).await?;
+        store.remove_secret(row.clone()).await.map(|()| info)
     }
 
-    /// The value that this skill would get for each name that has one.
-    pub(crate) async fn secrets_for(&self, skill: &Skill) -> Result<BTreeMap<String, SecretRow>> {
-        let rows = self
-            .store
-            .secrets()
-            .await?
-            .into_iter()
-            .rev()
-            .filter(|row| row.skill.is_empty() || row.skill == fold(&skill.name));
-        Ok(rows.map(|row| (row.name.clone(), row)).collect())
+    /// By name, the secret that this skill would get if it were granted that name.
+    pub async fn available_to(&self, who: &Principal, skill: &Skill) -> Result<BTreeMap<String, SecretRow>> {
+        let rows = self.store.of(who).secrets().await?.into_iter().rev();
+        let usable = rows.filter(|row| row.skill.is_empty() || row.skill == fold(&skill.name));
+        Ok(usable.map(|row| (row.name.clone(), row)).collect())
     }
 
-    /// Refuses if one of them has no value.
-    pub(crate) async fn require_secrets(
+    /// The secrets of these names. It refuses if one of them has no value.
+    pub async fn require(
         &self,
+        who: &Principal,
         skill: &Skill,
         names: &BTreeSet<String>,
     ) -> Result<Vec<SecretRow>> {
         if names.is_empty() {
             return Ok(Vec::new());
         }
-        let mut stored = self.secrets_for(skill).await?;
+        let mut stored = self.available_to(who, skill).await?;
         let missing: Vec<&str> =
             names.iter().filter(|name| !stored.contains_key(*name)).map(String::as_str).collect();
         match missing.first() {
@@ -222,39 +181,28 @@ impl Runtime {
             Some(first) => Err(Error::new(
                 ErrorCode::SecretMissing,
                 format!("`{}` needs a secret that is not set: `{}`.", skill.name, missing.join("`, `")),
-                self.how_to_set(skill, first),
+                hints::set_secret(&self.host, who, skill, first),
             )),
         }
     }
 
-    pub(crate) fn how_to_set(&self, skill: &Skill, name: &str) -> String {
-        if self.tenant.is_some() {
-            return format!("The user or an admin can set it with `PUT /v1/secrets/{name}`.");
-        }
-        format!(
-            "The user can set it in their own terminal with `{} secret set {name} --skill {}`; adding `--host HOST` keeps it out of the sandbox.",
-            self.command(),
-            quote(skill.handle())
-        )
-    }
-
-    pub(crate) async fn open_secrets(&self, rows: Vec<SecretRow>) -> Result<Vec<Opened>> {
+    /// Decrypts these secrets for one run.
+    pub async fn open(&self, who: &Principal, rows: Vec<SecretRow>) -> Result<Vec<Opened>> {
         let (mut opened, mut key) = (Vec::new(), None::<Key>);
         let (count, mut bytes) = (rows.len(), 0);
         for listed in rows {
             let message = format!("The secret `{}` has just been removed.", listed.name);
             let removed = || Error::new(ErrorCode::SecretMissing, message, "Set it again.");
-            let row = self.store.sealed_secret(listed).await?.ok_or_else(removed)?;
+            let row = self.store.of(who).sealed_secret(listed).await?.ok_or_else(removed)?;
             bytes += row.sealed.len();
-            self.check_run_secrets(count, bytes)?;
+            if who.is_member() {
+                limits::check_run_secrets(count, bytes)?;
+            }
             let key = match key.take().filter(|key| key.source == row.key_source) {
                 Some(known) => key.insert(known),
                 None => key.insert(Key::from(&self.host, row.key_source).await?),
             };
-            let value = key.open(&row.sealed, &self.context(&row)).ok_or_else(|| {
-                let message = format!("The secret `{}` was stored with another key than the one in the {}, or has been changed.", row.name, row.key_source);
-                Error::new(ErrorCode::StorageFailed, message, "Restore the key, or set the secret again.")
-            })?;
+            let value = key.open(&row.sealed, &context(who, &row)).ok_or_else(|| does_not_open(&row))?;
             opened.push(Opened {
                 hosts: host_rules(&row.hosts)?.into_iter().collect(),
                 name: row.name,
@@ -264,8 +212,84 @@ impl Runtime {
         Ok(opened)
     }
 
-    /// Whoever can edit the database, and lacks the key, cannot move a value to another skill or host.
-    fn context(&self, row: &SecretRow) -> String {
-        json!([self.store.tenant(), row.user, row.skill, row.name, row.hosts]).to_string()
+    /// An admin's secrets are the whole tenant's, and anyone else's are their own.
+    fn store_to_change(&self, who: &Principal) -> Store {
+        if who.as_admin().is_ok() { self.store.of_user(who.tenant_name(), "") } else { self.store.of(who) }
     }
+}
+
+/// The stored secret whose hosts a new one with this name and skill takes over. It refuses if there is no room for a new one.
+fn replaced_by(stored: Vec<SecretRow>, name: &str, skill: &str) -> Result<Option<SecretRow>> {
+    if stored.len() >= MAX_SECRETS && stored.iter().all(|row| row.name != name || row.skill != skill) {
+        let message = format!("There are {MAX_SECRETS} secrets already.");
+        return Err(Error::new(ErrorCode::QuotaExceeded, message, "Remove some."));
+    }
+    Ok(stored.into_iter().find(|row| row.name == name && (row.skill == skill || row.skill.is_empty())))
+}
+
+fn check(name: &str, value: &str, hosts: &BTreeSet<HostRule>) -> Result<()> {
+    let wrong = |problem: &str, hint: &str| {
+        Err(Error::arguments(format!("The secret was not stored: {problem}."), hint))
+    };
+    if let Err(problem) = secret_name::check(name) {
+        return wrong(
+            &problem,
+            "Use the name that the skill's scripts read, and give the value on standard input.",
+        );
+    }
+    if value.len() > MAX_VALUE_BYTES {
+        return Err(Error::new(
+            ErrorCode::TooLarge,
+            "The secret is over 64 KiB.",
+            "Pass larger data with `--input`.",
+        ));
+    }
+    if value.is_empty() || value.contains('\0') {
+        return wrong(
+            "its value is empty, or has a NUL character",
+            "Give it as text, on standard input or at the prompt.",
+        );
+    }
+    if !hosts.is_empty() && value.contains(char::is_control) {
+        let problem = "its value has a line break or a control character, which no request header can hold";
+        return wrong(problem, "Check the value, or store it with `--unbound`.");
+    }
+    match hosts.iter().find(|host| host.is_open_ended()) {
+        Some(host) => wrong(
+            &format!("anyone can own a host under `{host}`, and could be sent it"),
+            "Name the service's own hosts.",
+        ),
+        None => Ok(()),
+    }
+}
+
+/// Of the secrets that have one name, the one that is kept for this skill, or with no skill the obvious one.
+fn choose<'a>(named: &'a [SecretRow], skill: Option<&str>) -> Result<&'a SecretRow> {
+    let is_meant =
+        |row: &&SecretRow| skill.map_or(row.skill.is_empty() || named.len() == 1, |skill| row.skill == skill);
+    named.iter().find(is_meant).ok_or_else(|| {
+        let skills: Vec<&str> =
+            named.iter().map(|row| row.skill.as_str()).filter(|skill| !skill.is_empty()).collect();
+        let hint = if skills.is_empty() {
+            "List the secrets to see their names.".into()
+        } else {
+            format!("Name its skill: `{}`.", skills.join("`, `"))
+        };
+        let is_unclear = skill.is_none() && !named.is_empty();
+        let message = if is_unclear { "Several secrets have that name." } else { "There is no such secret." };
+        Error::new(ErrorCode::ResourceNotFound, message, hint)
+    })
+}
+
+/// What a value is encrypted for. So whoever can edit the database, and lacks the key, cannot move it to another skill
+/// or host.
+fn context(who: &Principal, row: &SecretRow) -> String {
+    json!([who.tenant_name(), row.user, row.skill, row.name, row.hosts]).to_string()
+}
+
+fn does_not_open(SecretRow { name, key_source, .. }: &SecretRow) -> Error {
+    let message = format!(
+        "The secret `{name}` was stored with another key than the one in the {key_source}, or has been changed."
+    );
+    Error::new(ErrorCode::StorageFailed, message, "Restore the key, or set the secret again.")
 }

@@ -1,13 +1,10 @@
 //! One runtime for many tenants: tokens, roles, quotas, uploaded skills, and runs that outlast a request.
 
-mod allowance;
 mod caller;
-mod held;
 mod peers;
-mod redact;
+mod reserve;
 mod runs;
-mod share;
-mod tenant;
+mod spool;
 mod token;
 mod uploads;
 
@@ -15,54 +12,75 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::sync::OnceCell;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use self::caller::Caller;
-pub use self::redact::Redactor;
 pub use self::runs::Observer;
-pub(crate) use self::runs::Server;
-pub use self::share::{Budget, Reservation, Share, Turn};
-pub use self::tenant::Spool;
-pub(crate) use self::tenant::Tenant;
+use self::runs::Server;
+pub use self::spool::Spool;
 pub use self::token::{auditor_of, create_token, revoke_token, tokens};
+use self::uploads::Uploads;
 use crate::error::{Error, ErrorCode, Result};
+use crate::foundation::Foundation;
 use crate::host::now;
+use crate::principal::{Principal, require_role};
 use crate::records::{Role, Token};
-use crate::runtime::{LOCAL_TENANT, Runtime};
+use crate::redact::Redactor;
+use crate::runtime::{Parts, Runtime};
+use crate::store::Store;
 use crate::task::{blocking, locked};
+use crate::tenant::Tenant;
 
 /// What a server is built on.
 pub struct Service {
-    runtime: Runtime,
+    parts: Arc<Parts>,
+    /// Whoever started the server.
+    owner: Principal,
     server: Arc<Server>,
-    tenants: Mutex<HashMap<String, Arc<OnceCell<Arc<Tenant>>>>>,
+    uploads: Arc<Uploads>,
+    redactor: Arc<Redactor>,
+    tenants: Mutex<HashMap<String, Arc<Tenant>>>,
     /// The hash of a private server's only token.
     private: Option<String>,
     peers: AbortOnDropHandle<()>,
     pool: AbortOnDropHandle<()>,
 }
 
+/// Proof that a token may read the server's metrics.
+#[derive(Clone)]
+pub struct Operator(());
+
+impl Operator {
+    /// Refuses any other role, even a tenant's admin.
+    pub fn of(token: &Token) -> Result<Self> {
+        require_role(token, Role::Operator).map(|()| Self(()))
+    }
+}
+
 impl Service {
     /// The runtime's approver must answer `Later`.
     pub async fn start(runtime: &Runtime, observer: Observer) -> Result<Self> {
+        let parts = Arc::new(runtime.parts.served());
+        let Foundation { config, store, sandboxes, .. } = parts.foundation.clone();
         // So that a roll-out with wrong settings never replaces a replica that works.
-        runtime.check_stores().await?;
-        let server = Arc::new(Server::new(runtime, observer)?);
-        if runtime.store.is_shared() {
-            runtime.store.beat(server.id.clone()).await?;
+        parts.foundation.check_stores().await?;
+        let server = Arc::new(Server::new(&parts, observer)?);
+        if store.is_shared() {
+            store.beat(server.id.clone()).await?;
         }
-        server.recover(runtime).await?;
-        let warmed = runtime.clone();
+        server.recover().await?;
         let pool = async move {
-            if let Ok(backend) = warmed.backend() {
-                backend.keep_warm(warmed.config.limits.for_sandbox(None)).await;
+            if let Ok(backend) = sandboxes.backend() {
+                backend.keep_warm(config.limits.for_sandbox(None)).await;
             }
         };
         Ok(Self {
-            peers: AbortOnDropHandle::new(tokio::spawn(server.clone().attend_to_peers(runtime.clone()))),
+            peers: AbortOnDropHandle::new(tokio::spawn(server.clone().attend_to_peers())),
             pool: AbortOnDropHandle::new(tokio::spawn(pool)),
-            runtime: runtime.served_by(server.clone(), None),
+            owner: runtime.who.clone(),
+            uploads: Uploads::new(parts.clone()).into(),
+            redactor: Redactor::new(&parts.foundation, &parts.skills).into(),
+            parts,
             server,
             tenants: Mutex::default(),
             private: None,
@@ -75,57 +93,59 @@ impl Service {
     }
 
     /// Looks the token up anew each time, so that revoking it takes effect at once.
-    pub async fn caller(&self, secret: &str) -> Result<Caller> {
-        let unknown = || {
+    pub async fn authenticate(&self, secret: &str) -> Result<Token> {
+        let token = match &self.private {
+            Some(private) => (*private == token::hash(secret)).then(token::of_private_server),
+            None => self.store().token(token::hash(secret)).await?,
+        };
+        token.ok_or_else(|| {
             Error::new(
                 ErrorCode::Unauthorized,
                 "The token is missing, unknown, expired or revoked.",
                 "Send `Authorization: Bearer TOKEN`. The operator makes one with `skillcell token create`.",
             )
-        };
-        if let Some(private) = &self.private {
-            let token = Token {
-                id: "private".into(),
-                tenant: LOCAL_TENANT.into(),
-                user: String::new(),
-                role: Role::Admin,
-                created_at: 0,
-                expires_at: None,
-            };
-            return (*private == token::hash(secret))
-                .then(|| Caller { token, runtime: self.runtime.clone() })
-                .ok_or_else(unknown);
-        }
-        let token = self.runtime.store.token(token::hash(secret)).await?.ok_or_else(unknown)?;
-        let runtime =
-            self.runtime.acting_for(&token.tenant, &token.user, format!("{} ({})", token.user, token.id));
-        let slot = locked(&self.tenants).entry(token.tenant.clone()).or_default().clone();
-        let is_known = slot.initialized();
-        let load = async || {
-            let tenant = Tenant::new(runtime.config.quotas(&token.tenant));
-            uploads::reload(&runtime, &tenant).await.map(|()| Arc::new(tenant))
-        };
-        let tenant = slot.get_or_try_init(load).await?.clone();
-        if is_known && runtime.store.is_shared() {
-            uploads::reload(&runtime, &tenant).await?;
-        }
-        Ok(Caller { runtime: runtime.served_by(self.server.clone(), Some(tenant)), token })
+        })
+    }
+
+    /// The holder of a token that [`Service::authenticate`] gave. It refuses an operator, who is no tenant's user.
+    pub async fn caller(&self, token: Token) -> Result<Caller> {
+        require_role(&token, Role::Run)?;
+        let who = if self.private.is_some() { self.owner.clone() } else { self.member(&token).await? };
+        let runtime = Runtime { parts: self.parts.clone(), who };
+        Ok(Caller {
+            token,
+            runtime,
+            server: self.server.clone(),
+            uploads: self.uploads.clone(),
+            redactor: self.redactor(),
+        })
+    }
+
+    async fn member(&self, token: &Token) -> Result<Principal> {
+        let new = || Arc::new(Tenant::new(self.parts.foundation.config.quotas(&token.tenant)));
+        let tenant = locked(&self.tenants).entry(token.tenant.clone()).or_insert_with(new).clone();
+        let who = Principal::Member { token: token.clone().into(), tenant };
+        self.uploads.refresh(&who).await.map(|()| who)
+    }
+
+    fn store(&self) -> &Store {
+        &self.parts.foundation.store
     }
 
     /// What every reply must pass through. A private server keeps nothing from its user.
     pub fn redactor(&self) -> Option<Arc<Redactor>> {
-        self.private.is_none().then(|| self.server.redactor.clone())
+        self.private.is_none().then(|| self.redactor.clone())
     }
 
     /// Whether the store answers.
     pub async fn is_healthy(&self) -> bool {
-        let asked = tokio::time::timeout(Duration::from_secs(3), self.runtime.store.ping());
+        let asked = tokio::time::timeout(Duration::from_secs(3), self.store().ping());
         asked.await.is_ok_and(|answer| answer.is_ok())
     }
 
     /// Whether a client's next request may go to another replica.
     pub fn has_replicas(&self) -> bool {
-        self.runtime.store.is_shared()
+        self.store().is_shared()
     }
 
     /// How many runs are going or waiting.
@@ -135,16 +155,13 @@ impl Service {
 
     /// Removes idle sessions, old results and what killed processes left.
     pub async fn tidy(&self) -> Result<()> {
-        self.runtime
-            .store
-            .forget_runs(now() - i64::from(self.runtime.config.limits.session_idle_seconds))
+        self.store()
+            .forget_runs(now() - i64::from(self.parts.foundation.config.limits.session_idle_seconds))
             .await?;
-        let cache = self.runtime.cache.clone();
+        let cache = self.parts.foundation.cache.clone();
         blocking(move || cache.sweep_staging()).await;
-        if let Ok(backend) = self.runtime.backend() {
-            backend.sweep().await;
-        }
-        self.runtime.expire_sessions().await.map(drop)
+        self.parts.foundation.sandboxes.sweep().await;
+        self.parts.sessions.expire().await.map(drop)
     }
 
     /// Gives runs this long to end, and interrupts the rest. The last replica takes the idle sandboxes with it.
@@ -162,13 +179,21 @@ impl Service {
         _ = tokio::time::timeout(Duration::from_secs(10), drained()).await;
         self.peers.abort();
         let leave = async {
-            let store = &self.runtime.store;
+            let store = self.store();
             if self.private.is_none()
                 && (!store.is_shared() || store.forget_server(self.server.id.clone()).await == Ok(0))
             {
-                self.runtime.release_sandboxes(None).await;
+                self.parts.foundation.sandboxes.release(None).await;
             }
         };
         _ = tokio::time::timeout(Duration::from_secs(10), leave).await;
     }
+}
+
+/// For what only a tenant has.
+fn tenant_of(who: &Principal) -> Result<&Arc<Tenant>> {
+    who.tenant().ok_or_else(|| {
+        let hint = "Use the skill paths and the configuration file.";
+        Error::new(ErrorCode::Forbidden, "A private server has no uploaded skills or policy.", hint)
+    })
 }

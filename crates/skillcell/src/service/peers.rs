@@ -12,10 +12,10 @@ use super::runs::{Server, interrupted};
 use crate::disk::children;
 use crate::error::Result;
 use crate::lease::{is_leased, remove_if_idle};
+use crate::principal::Principal;
 use crate::records::{AuditEventKind, Standing};
 use crate::run::{Relay, Run};
-use crate::runtime::Runtime;
-use crate::store::{RunRow, Wish};
+use crate::store::{RunRow, Store, Wish};
 use crate::task::locked;
 
 const PULSE: Duration = Duration::from_millis(250);
@@ -25,12 +25,12 @@ const BEAT: Duration = Duration::from_secs(2);
 const MISSED_BEATS: u32 = 6;
 
 /// A handle on a run that has ended, or is another server's.
-pub(super) async fn watch(server: &Server, runtime: &Runtime, row: RunRow) -> Result<Run> {
+pub(super) async fn watch(server: &Server, store: Store, row: RunRow) -> Result<Run> {
     let (run, relay) = Run::relayed(row.id.clone());
     if row.server.is_some() {
         relay.tell(row.outcome.ok(), row.progress);
-        server.recover(runtime).await?;
-        tokio::spawn(keep_up(runtime.clone(), row.id, relay, [run.cancel.clone(), run.followed.clone()]));
+        server.recover().await?;
+        tokio::spawn(keep_up(store, row.id, relay, [run.cancel.clone(), run.followed.clone()]));
     } else {
         relay.end(row.outcome, row.progress);
     }
@@ -38,12 +38,12 @@ pub(super) async fn watch(server: &Server, runtime: &Runtime, row: RunRow) -> Re
 }
 
 async fn keep_up(
-    runtime: Runtime,
+    store: Store,
     id: String,
     relay: Relay,
     [cancel, followed]: [tokio_util::sync::CancellationToken; 2],
 ) {
-    let (store, mut is_cancelled, mut is_followed) = (&runtime.store, false, false);
+    let (mut is_cancelled, mut is_followed) = (false, false);
     loop {
         let is_watched = tokio::time::timeout(PULSE / 2, relay.unwatched()).await.is_err();
         is_cancelled = is_cancelled || cancel.is_cancelled() && store.cancel_run(id.clone()).await.is_ok();
@@ -62,14 +62,14 @@ async fn keep_up(
 
 impl Server {
     /// Never ends. What fails is tried again at the next turn.
-    pub async fn attend_to_peers(self: Arc<Self>, runtime: Runtime) {
+    pub async fn attend_to_peers(self: Arc<Self>) {
         let pulse = async {
             let (mut told, mut asked) = (HashMap::new(), Instant::now());
             loop {
                 sleep(PULSE).await;
                 if !locked(&self.going).is_empty() || asked.elapsed() > 5 * BEAT {
                     asked = Instant::now();
-                    _ = self.pulse(&runtime, &mut told).await;
+                    _ = self.pulse(&mut told).await;
                 }
             }
         };
@@ -77,7 +77,7 @@ impl Server {
             let mut seen = HashMap::new();
             loop {
                 sleep(BEAT).await;
-                if self.beat(&runtime, &mut seen).await.is_err() {
+                if self.beat(&mut seen).await.is_err() {
                     seen.clear();
                 }
             }
@@ -88,25 +88,25 @@ impl Server {
         }
     }
 
-    async fn pulse(&self, runtime: &Runtime, told: &mut HashMap<String, Standing>) -> Result<()> {
+    async fn pulse(&self, told: &mut HashMap<String, Standing>) -> Result<()> {
         let mut stored = locked(&self.going).clone();
         stored.retain(|_, (_, is_stored)| *is_stored);
         told.retain(|id, _| stored.contains_key(id));
-        for Wish { tenant, id, is_cancelled, is_followed } in runtime.store.wishes(self.id.clone()).await? {
+        for Wish { tenant, id, is_cancelled, is_followed } in self.store.wishes(self.id.clone()).await? {
             let Some((run, _)) = stored.remove(&id) else {
                 if !locked(&self.going).contains_key(&id) {
                     // It was stored, though the connection broke before the store could say so.
-                    bury(runtime, &tenant, id).await?;
+                    self.bury(&tenant, id).await?;
                 }
                 continue;
             };
             if is_cancelled {
                 run.cancel();
             }
-            if is_followed || runtime.store.is_shared() {
+            if is_followed || self.store.is_shared() {
                 let standing = run.standing(is_followed);
                 if told.get(&id) != Some(&standing) {
-                    runtime.store.of(&tenant, "").note_progress(id.clone(), standing.clone()).await?;
+                    self.store.of_user(&tenant, "").note_progress(id.clone(), standing.clone()).await?;
                     told.insert(id, standing);
                 }
             }
@@ -117,9 +117,9 @@ impl Server {
     }
 
     /// `seen` has each server's count, and how often it has been the same.
-    async fn beat(&self, runtime: &Runtime, seen: &mut HashMap<String, (i64, u32)>) -> Result<()> {
-        if runtime.store.is_shared() {
-            let (started, counts) = (Instant::now(), runtime.store.beat(self.id.clone()).await?);
+    async fn beat(&self, seen: &mut HashMap<String, (i64, u32)>) -> Result<()> {
+        if self.store.is_shared() {
+            let (started, counts) = (Instant::now(), self.store.beat(self.id.clone()).await?);
             // If we had to wait, so had the others.
             let missed = |id: &String, count| {
                 seen.get(id)
@@ -128,48 +128,46 @@ impl Server {
             };
             *seen = counts.into_iter().map(|(id, count)| (id.clone(), (count, missed(&id, count)))).collect();
             for (dead, _) in seen.iter().filter(|(_, (_, missed))| *missed >= MISSED_BEATS) {
-                runtime.store.forget_server(dead.clone()).await?;
+                self.store.forget_server(dead.clone()).await?;
             }
         }
-        self.recover(runtime).await
+        self.recover().await
     }
 
     /// Marks the runs of servers that are gone.
-    pub async fn recover(&self, runtime: &Runtime) -> Result<()> {
-        let (store, folder_of) = (&runtime.store, |server: &str| self.lease.path().with_file_name(server));
+    pub async fn recover(&self) -> Result<()> {
+        let (store, folder_of) = (&self.store, |server: &str| self.lease.path().with_file_name(server));
         for folder in children(&folder_of("")).iter().filter(|folder| !is_leased(folder)) {
             if store.is_shared() {
                 store.forget_server(folder.file_name().unwrap_or_default().to_string_lossy().into()).await?;
             }
             remove_if_idle(folder)?;
         }
-        let gone = match store.is_shared() {
-            true => store.forgotten_servers().await?,
-            false => store
-                .busy_servers()
-                .await?
-                .into_iter()
-                .filter(|server| !is_leased(&folder_of(server)))
-                .collect(),
+        let gone = if store.is_shared() {
+            store.forgotten_servers().await?
+        } else {
+            store.busy_servers().await?.into_iter().filter(|server| !is_leased(&folder_of(server))).collect()
         };
         for server in gone.into_iter().filter(|server| *server != self.id) {
             for Wish { tenant, id, .. } in store.wishes(server).await? {
-                bury(runtime, &tenant, id).await?;
+                self.bury(&tenant, id).await?;
             }
         }
         Ok(())
     }
-}
 
-async fn bury(runtime: &Runtime, tenant: &str, id: String) -> Result<()> {
-    let owner = runtime.acting_for(tenant, "", "the server".into());
-    let Some(row) = owner.store.run_going(id).await? else { return Ok(()) };
-    let outcome = row.outcome.map(interrupted);
-    if let (true, Ok(result)) =
-        (owner.store.end_run(row.id, outcome.clone(), row.progress, true).await?, &outcome)
-    {
-        let event = json!({"run_id": result.run_id, "skill_name": result.skill_name, "status": result.status, "outcome": result.outcome});
-        owner.record(AuditEventKind::RunEnded, [event], &Default::default()).await?;
+    /// Ends a run that no server has any longer, as interrupted.
+    async fn bury(&self, tenant: &str, id: String) -> Result<()> {
+        let who = Principal::operator_of(tenant, "the server");
+        let store = self.store.of(&who);
+        let Some(row) = store.run_going(id).await? else { return Ok(()) };
+        let outcome = row.outcome.map(interrupted);
+        if let (true, Ok(result)) =
+            (store.end_run(row.id, outcome.clone(), row.progress, true).await?, &outcome)
+        {
+            let event = json!({"run_id": result.run_id, "skill_name": result.skill_name, "status": result.status, "outcome": result.outcome});
+            self.audit.record(&who, AuditEventKind::RunEnded, [event]).await?;
+        }
+        Ok(())
     }
-    Ok(())
 }

@@ -4,35 +4,47 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use async_trait::async_trait;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::{Redactor, held, peers};
+use super::peers;
+use super::reserve::reserve;
+use crate::audit::Audit;
+use crate::cache::Cache;
 use crate::error::{Error, ErrorCode, Result};
+use crate::foundation::Foundation;
 use crate::lease::Lease;
+use crate::principal::Principal;
 use crate::records::{RunResult, RunStatus};
-use crate::run::{Run, RunRequest};
-use crate::runtime::Runtime;
-use crate::store::RunRow;
+use crate::run::{Executor, Run, RunRequest};
+use crate::runtime::Parts;
+use crate::store::{RunRow, Store};
 use crate::task::{joined, locked};
 use crate::text::new_id;
+use crate::tools::Runs;
 
 /// Hears how each run ends.
 pub type Observer = Box<dyn Fn(&str, &Result<RunResult>) + Send + Sync>;
 
-pub(crate) struct Server {
-    pub(super) id: String,
+/// The runs of one server process.
+pub(super) struct Server {
+    pub id: String,
     /// The kernel ends it with this process, by which others on this machine know that our runs are orphans.
-    pub(super) lease: Lease,
+    pub lease: Lease,
     /// Each with whether it is in the store yet.
-    pub(super) going: Mutex<HashMap<String, (Run, bool)>>,
+    pub going: Mutex<HashMap<String, (Run, bool)>>,
     /// Interrupts every run.
     pub stopping: CancellationToken,
-    pub redactor: Arc<Redactor>,
+    pub store: Store,
+    pub audit: Audit,
+    cache: Cache,
+    executor: Arc<Executor>,
     observer: Observer,
 }
 
 /// An idempotency key, and a hash of the request that came with it.
-pub(crate) type Key = (String, String);
+pub(super) type Key = (String, String);
 
 pub(super) fn interrupted(result: RunResult) -> RunResult {
     let outcome = "It was interrupted, because its server stopped.".into();
@@ -43,16 +55,17 @@ pub(super) fn interrupted(result: RunResult) -> RunResult {
 }
 
 impl Server {
-    pub fn new(runtime: &Runtime, observer: Observer) -> Result<Self> {
-        let id = new_id("srv");
-        let lease = runtime.cache.hold(&runtime.host.state.join("servers").join(&id))?;
-        let redactor = Redactor::new(runtime).into();
+    pub fn new(parts: &Parts, observer: Observer) -> Result<Self> {
+        let (id, Foundation { host, cache, store, .. }) = (new_id("srv"), parts.foundation.clone());
         Ok(Self {
+            lease: cache.hold(&host.state.join("servers").join(&id))?,
             id,
-            lease,
             going: Mutex::default(),
             stopping: CancellationToken::new(),
-            redactor,
+            store,
+            audit: parts.audit.clone(),
+            cache,
+            executor: parts.executor.clone(),
             observer,
         })
     }
@@ -61,26 +74,45 @@ impl Server {
         locked(&self.going).values().map(|(run, _)| run.clone()).collect()
     }
 
-    /// It goes on even if the caller's future is dropped, so that a stored run is never left unstarted.
-    pub async fn start(
+    /// Starts a run, unless its key has started one already. It goes on even if the caller's future is dropped, so that
+    /// a stored run is never left unstarted.
+    pub async fn start_once(
         self: &Arc<Self>,
-        runtime: &Runtime,
+        who: &Principal,
         request: RunRequest,
         key: Option<Key>,
     ) -> Result<Run> {
-        joined(tokio::spawn(self.clone().admit(runtime.clone(), request, key))).await
+        joined(tokio::spawn(self.clone().store_and_start(who.clone(), request, key))).await
     }
 
-    async fn admit(
+    async fn store_and_start(
         self: Arc<Self>,
-        runtime: Runtime,
+        who: Principal,
         mut request: RunRequest,
         key: Option<Key>,
     ) -> Result<Run> {
-        let reservation = held::reserve(&runtime, &mut request).await?;
+        let memory = reserve(&who, &self.cache, &mut request).await?;
         let (run, request, ending) = Run::follow(request);
-        let (key, request_hash) = key.unzip();
-        let outcome = Ok(RunResult::blank(run.id.clone()));
+        if let Some(earlier) = self.store_start(&who, &run, key).await? {
+            return self.find(&who, &earlier).await;
+        }
+        let mut followed = run.clone();
+        tokio::spawn(async move {
+            let store = self.store.of(&who);
+            let outcome = tokio::select! {
+                outcome = self.executor.run(&who, request) => outcome,
+                never = self.attend(&store, &mut followed) => never,
+            };
+            drop(memory);
+            self.store_end(&store, &followed, outcome, ending).await;
+            locked(&self.going).remove(&followed.id);
+        });
+        Ok(run)
+    }
+
+    /// Returns the id of the run that the key has started before, if it has.
+    async fn store_start(&self, who: &Principal, run: &Run, key: Option<Key>) -> Result<Option<String>> {
+        let ((key, request_hash), outcome) = (key.unzip(), Ok(RunResult::blank(run.id.clone())));
         let row = RunRow {
             id: run.id.clone(),
             server: Some(self.id.clone()),
@@ -89,70 +121,26 @@ impl Server {
             progress: None,
         };
         locked(&self.going).insert(run.id.clone(), (run.clone(), false));
-        if let Some(earlier) = runtime.store.put_run(row, key).await.transpose() {
-            locked(&self.going).remove(&run.id);
-            return match earlier? {
-                earlier if earlier.request_hash == request_hash => self.find(&runtime, &earlier.id).await,
-                _ => Err(Error::arguments(
-                    "This Idempotency-Key came with another request before.",
-                    "Use a new key for each request.",
-                )),
-            };
+        let Some(earlier) = self.store.of(who).put_run(row, key).await.transpose() else {
+            locked(&self.going).insert(run.id.clone(), (run.clone(), true));
+            return Ok(None);
+        };
+        locked(&self.going).remove(&run.id);
+        let earlier = earlier?;
+        if earlier.request_hash != request_hash {
+            let message = "This Idempotency-Key came with another request before.";
+            return Err(Error::arguments(message, "Use a new key for each request."));
         }
-        locked(&self.going).insert(run.id.clone(), (run.clone(), true));
-        let mut followed = run.clone();
-        tokio::spawn(async move {
-            let mut outcome = tokio::select! {
-                outcome = runtime.run(request) => outcome,
-                never = self.attend(&runtime, &mut followed) => never,
-            };
-            drop(reservation);
-            if self.stopping.is_cancelled() {
-                outcome = outcome.map(|result| {
-                    if result.status == RunStatus::Cancelled { interrupted(result) } else { result }
-                });
-            }
-            // What has not started can safely be asked for again.
-            let has_started = followed.so_far.borrow().as_ref().is_some_and(|result| result.executed);
-            let (id, result) = (&followed.id, outcome.clone());
-            let store = || {
-                runtime.store.end_run(id.clone(), result.clone(), Some(followed.standing(true)), has_started)
-            };
-            let mut stored = store().await;
-            match (&stored, &mut outcome) {
-                (Err(error), Ok(result)) => {
-                    result.notes.push(format!("This result could not be stored. {error}"))
-                }
-                // The others took this server for dead, and have told what they made of the run.
-                (Ok(false), _) => {
-                    outcome =
-                        runtime.store.run(id.clone()).await.ok().flatten().map_or(outcome, |row| row.outcome)
-                }
-                _ => {}
-            }
-            (self.observer)(runtime.store.tenant(), &outcome);
-            ending.send_replace(Some(outcome));
-            while stored.is_err()
-                && self
-                    .stopping
-                    .run_until_cancelled(tokio::time::sleep(Duration::from_secs(2)))
-                    .await
-                    .is_some()
-            {
-                stored = store().await;
-            }
-            locked(&self.going).remove(&followed.id);
-        });
-        Ok(run)
+        Ok(Some(earlier.id))
     }
 
     /// Stores how the run stands once it has started, and cancels it if the server stops.
-    async fn attend(&self, runtime: &Runtime, run: &mut Run) -> Result<RunResult> {
+    async fn attend(&self, store: &Store, run: &mut Run) -> Result<RunResult> {
         let note = async {
             let started = run.so_far.wait_for(|result| result.as_ref().is_some_and(|result| result.executed));
             if let Some(so_far) = started.await.ok().and_then(|result| result.clone()) {
                 // Without it, an interrupted run only says less.
-                _ = runtime.store.note_run(so_far).await;
+                _ = store.note_run(so_far).await;
             }
             std::future::pending::<()>().await
         };
@@ -161,20 +149,63 @@ impl Server {
         std::future::pending().await
     }
 
-    pub async fn find(&self, runtime: &Runtime, id: &str) -> Result<Run> {
+    /// Stores the outcome, and then tells it through `ending`. If the store is away, it tells it all the same, and keeps trying.
+    async fn store_end(
+        &self,
+        store: &Store,
+        run: &Run,
+        mut outcome: Result<RunResult>,
+        ending: watch::Sender<Option<Result<RunResult>>>,
+    ) {
+        if self.stopping.is_cancelled() {
+            outcome =
+                outcome.map(
+                    |result| if result.status == RunStatus::Cancelled { interrupted(result) } else { result },
+                );
+        }
+        // What has not started can safely be asked for again.
+        let has_started = run.so_far.borrow().as_ref().is_some_and(|result| result.executed);
+        let original = outcome.clone();
+        let attempt =
+            || store.end_run(run.id.clone(), original.clone(), Some(run.standing(true)), has_started);
+        let mut stored = attempt().await;
+        match (&stored, &mut outcome) {
+            (Err(error), Ok(result)) => {
+                result.notes.push(format!("This result could not be stored. {error}"))
+            }
+            // The others took this server for dead, and have told what they made of the run.
+            (Ok(false), _) => {
+                outcome = store.run(run.id.clone()).await.ok().flatten().map_or(outcome, |row| row.outcome)
+            }
+            _ => {}
+        }
+        (self.observer)(store.tenant(), &outcome);
+        ending.send_replace(Some(outcome));
+        while stored.is_err()
+            && self.stopping.run_until_cancelled(tokio::time::sleep(Duration::from_secs(2))).await.is_some()
+        {
+            stored = attempt().await;
+        }
+    }
+}
+
+#[async_trait]
+impl Runs for Server {
+    async fn start(self: Arc<Self>, who: &Principal, request: RunRequest) -> Result<Run> {
+        self.start_once(who, request, None).await
+    }
+
+    async fn find(&self, who: &Principal, id: &str) -> Result<Run> {
         // Before the row is read, since a run leaves this table after its end is stored.
         let going = locked(&self.going).get(id).map(|(run, _)| run.clone());
-        let not_found = || {
-            Error::new(
-                ErrorCode::RunNotFound,
-                format!("There is no run `{id}`; it may have been too long ago."),
-                "Check the id.",
-            )
+        let store = self.store.of(who);
+        let Some(row) = store.run(id.into()).await? else {
+            let message = format!("There is no run `{id}`; it may have been too long ago.");
+            return Err(Error::new(ErrorCode::RunNotFound, message, "Check the id."));
         };
-        let row = runtime.store.run(id.into()).await?.ok_or_else(not_found)?;
         match going {
             Some(run) => Ok(run),
-            None => peers::watch(self, runtime, row).await,
+            None => peers::watch(self, store, row).await,
         }
     }
 }

@@ -5,8 +5,10 @@ use sha2::{Digest, Sha256};
 
 use crate::error::{Error, Result};
 use crate::host::now;
+use crate::principal::{LOCAL_TENANT, Principal};
 use crate::records::{AuditEventKind, AuditFilter, Role, Token};
-use crate::runtime::{LOCAL_TENANT, Runtime};
+use crate::runtime::Runtime;
+use crate::store::Store;
 use crate::text::{nearest, new_id, pattern};
 
 pub(super) fn hash(secret: &str) -> String {
@@ -54,43 +56,58 @@ pub async fn create_token(
             expires_at,
         },
     );
-    as_operator(runtime, tenant)
-        .record(AuditEventKind::TokenCreated, [json!({ "token": token })], &Default::default())
-        .await?;
-    runtime.store.put_token(token.clone(), hash(&secret)).await.map(|()| (secret, token))
+    record(runtime, AuditEventKind::TokenCreated, &token).await?;
+    store(runtime).put_token(token.clone(), hash(&secret)).await.map(|()| (secret, token))
 }
 
 /// Of every tenant, expired ones included.
 pub async fn tokens(runtime: &Runtime) -> Result<Vec<Token>> {
-    runtime.store.tokens().await
+    store(runtime).tokens().await
 }
 
 /// By its id or its secret. A running server refuses it from the next request on.
 pub async fn revoke_token(runtime: &Runtime, id: &str) -> Result<Token> {
-    let all = runtime.store.tokens().await?;
-    let token = all.iter().find(|token| token.id == id).cloned().or(runtime.store.token(hash(id)).await?);
+    let all = store(runtime).tokens().await?;
+    let token = all.iter().find(|token| token.id == id).cloned().or(store(runtime).token(hash(id)).await?);
     let token = token.ok_or_else(|| {
         Error::arguments(
             "There is no such token.",
             nearest(id, all.iter().map(|token| &*token.id), "There are none."),
         )
     })?;
-    let owner = as_operator(runtime, &token.tenant);
-    owner.record(AuditEventKind::TokenRevoked, [json!({ "token": token })], &Default::default()).await?;
-    owner.store.remove_token(token.id.clone()).await.map(|()| token)
+    record(runtime, AuditEventKind::TokenRevoked, &token).await?;
+    store(runtime).of_user(&token.tenant, "").remove_token(token.id.clone()).await.map(|()| token)
 }
 
 /// For reading a tenant's audit trail, which starts with its first token. A mistyped name must not pass for a whole one.
 pub async fn auditor_of(runtime: &Runtime, tenant: &str) -> Result<Runtime> {
-    let auditor = as_operator(runtime, tenant);
+    let auditor = Runtime { who: Principal::operator_of(tenant, &runtime.who.actor()), ..runtime.clone() };
     if auditor.audit_events(AuditFilter::default().limit(1)).await?.is_empty() {
-        let tokens = runtime.store.tokens().await?;
+        let tokens = store(runtime).tokens().await?;
         let hint = nearest(tenant, tokens.iter().map(|token| &*token.tenant), "No token has been made yet.");
         return Err(Error::arguments(format!("There is no audit trail of a tenant `{tenant}`."), hint));
     }
     Ok(auditor)
 }
 
-pub(super) fn as_operator(runtime: &Runtime, tenant: &str) -> Runtime {
-    runtime.acting_for(tenant, "", runtime.actor.clone())
+/// What a private server's one secret stands for.
+pub(super) fn of_private_server() -> Token {
+    Token {
+        id: "private".into(),
+        tenant: LOCAL_TENANT.into(),
+        user: String::new(),
+        role: Role::Admin,
+        created_at: 0,
+        expires_at: None,
+    }
+}
+
+fn store(runtime: &Runtime) -> &Store {
+    &runtime.parts.foundation.store
+}
+
+/// In the trail of the token's tenant.
+async fn record(runtime: &Runtime, kind: AuditEventKind, token: &Token) -> Result<()> {
+    let operator = Principal::operator_of(&token.tenant, &runtime.who.actor());
+    runtime.parts.audit.record(&operator, kind, [json!({ "token": token })]).await
 }

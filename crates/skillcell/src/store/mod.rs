@@ -28,8 +28,10 @@ use self::sql::{Db, Outcome};
 use self::turns::Turns;
 use crate::error::{Error, ErrorCode, Result};
 use crate::host::Host;
+use crate::principal::{LOCAL_TENANT, Principal};
 use crate::task::blocking;
 
+/// A handle on the database, for one tenant's and one user's rows.
 #[derive(Clone)]
 pub(crate) struct Store {
     database: Database,
@@ -47,7 +49,7 @@ enum Database {
 
 impl Store {
     /// With a URL it is PostgreSQL. Nothing is opened yet.
-    pub fn new(host: &Host, url: Option<&str>, tenant: &str) -> Result<Self> {
+    pub fn new(host: &Host, url: Option<&str>) -> Result<Self> {
         let database = match url {
             None => Database::Sqlite(sqlite::Sqlite::new(&host.state).into(), Turns::new(1).into()),
             #[cfg(feature = "postgres")]
@@ -57,11 +59,16 @@ impl Store {
             #[cfg(not(feature = "postgres"))]
             Some(_) => return Err(Error::not_built("PostgreSQL")),
         };
-        Ok(Self { database, tenant: tenant.into(), user: "".into(), flushes: true })
+        Ok(Self { database, tenant: LOCAL_TENANT.into(), user: "".into(), flushes: true })
     }
 
-    /// On the same connections.
-    pub fn of(&self, tenant: &str, user: &str) -> Self {
+    /// The rows of this principal's tenant and user, on the same connections.
+    pub fn of(&self, who: &Principal) -> Self {
+        self.of_user(who.tenant_name(), who.user().unwrap_or_default())
+    }
+
+    /// With an empty `user`, the rows that belong to the tenant as a whole.
+    pub fn of_user(&self, tenant: &str, user: &str) -> Self {
         Self { tenant: tenant.into(), user: user.into(), ..self.clone() }
     }
 

@@ -20,37 +20,82 @@ use tokio_util::sync::CancellationToken;
 use self::arguments::Arguments;
 pub use self::definitions::ToolDefinition;
 use self::definitions::{READING_TOOLS, Spec, TOOLS, Tool};
-pub use self::output::{Question, ToolImage, ToolOutput};
+pub use self::output::{ToolImage, ToolOutput};
 use self::requests::request_for;
 pub(crate) use self::requests::run_request;
-use self::runs::Runs;
+use self::runs::RecentRuns;
+pub(crate) use self::runs::Runs;
+use crate::approval::{Authorizer, Next, Question};
+use crate::check::Checker;
+use crate::config::Config;
 use crate::error::{Error, ErrorCode, Result};
-use crate::plan::own_workspace;
-use crate::records::{Answer, RunResult, RunStatus};
-use crate::run::{Run, RunRequest};
-use crate::runtime::Runtime;
-use crate::service::Share;
-use crate::session::{Act, Session};
+use crate::foundation::Foundation;
+use crate::host::Host;
+use crate::plan::Planner;
+use crate::principal::Principal;
+use crate::records::{Answer, RunResult};
+use crate::redact::Redactor;
+use crate::run::{Executor, Run, RunRequest};
+use crate::sandboxes::Sandboxes;
+use crate::session::{Act, Session, Sessions};
+use crate::skills::Skills;
 use crate::task::blocking;
 use crate::workspace::Workspace;
 
 /// How long a call waits for a run by default. Clients give up on one after 60 s.
 pub const WAIT: Duration = Duration::from_secs(45);
 
+/// The parts of the library that the tools call.
+pub(crate) struct Tools {
+    host: Arc<Host>,
+    config: Arc<Config>,
+    sandboxes: Arc<Sandboxes>,
+    skills: Arc<Skills>,
+    checker: Arc<Checker>,
+    sessions: Arc<Sessions>,
+    planner: Arc<Planner>,
+    authorizer: Arc<Authorizer>,
+    executor: Arc<Executor>,
+}
+
+impl Tools {
+    pub fn new(
+        foundation: &Foundation,
+        skills: Arc<Skills>,
+        checker: Arc<Checker>,
+        sessions: Arc<Sessions>,
+        planner: Arc<Planner>,
+        authorizer: Arc<Authorizer>,
+        executor: Arc<Executor>,
+    ) -> Self {
+        let Foundation { host, config, sandboxes, .. } = foundation.clone();
+        Self { host, config, sandboxes, skills, checker, sessions, planner, authorizer, executor }
+    }
+}
+
+/// What a server changes about its toolboxes.
+pub(crate) struct Serving {
+    pub runs: Arc<dyn Runs>,
+    /// The id of a session that outlasts the toolbox, and is made whenever it is missing.
+    pub lasting_session: Option<String>,
+    pub redactor: Option<Arc<Redactor>>,
+}
+
 /// The tools for one conversation: their definitions, and one function that carries out a call.
 ///
 /// Calls share a session, which is made when first needed. A model can name another only if it is told
 /// the id. Dropping the toolbox cancels its runs.
 pub struct Toolbox {
-    pub(crate) runtime: Runtime,
+    tools: Arc<Tools>,
+    who: Principal,
     folder: Option<PathBuf>,
     session: OnceCell<Session>,
     /// Whether the session is only ours, and so is ours to remove.
     own_session: bool,
-    /// On a server, the id of a session that outlasts the toolbox, and is made whenever it is missing.
-    pub(crate) lasting: Option<String>,
+    lasting_session: Option<String>,
+    redactor: Option<Arc<Redactor>>,
     wait: Duration,
-    runs: Runs,
+    runs: Arc<dyn Runs>,
     closing: CancellationToken,
     /// Keeps two edits of one file from losing one of them.
     writing: tokio::sync::Mutex<()>,
@@ -78,34 +123,38 @@ impl<'a> CallOptions<'a> {
     }
 }
 
-impl Runtime {
-    /// Tools that work in a new session's managed workspace.
-    pub fn toolbox(&self) -> Toolbox {
-        let (runtime, closing) = (self.clone(), CancellationToken::new());
-        Toolbox {
-            runtime,
+impl Toolbox {
+    pub(crate) fn new(tools: Arc<Tools>, who: Principal, serving: Option<Serving>) -> Self {
+        let local = || Serving {
+            runs: Arc::new(RecentRuns::new(tools.executor.clone())),
+            lasting_session: None,
+            redactor: None,
+        };
+        let Serving { runs, lasting_session, redactor } = serving.unwrap_or_else(local);
+        Self {
+            tools,
+            who,
             folder: None,
             session: OnceCell::new(),
             own_session: true,
-            lasting: None,
+            lasting_session,
+            redactor,
             wait: WAIT,
-            runs: Runs::default(),
-            closing,
+            runs,
+            closing: CancellationToken::new(),
             writing: ().into(),
         }
     }
-}
 
-impl Toolbox {
     /// Works in this folder, as [`RunRequest::workspace`] does.
     #[must_use]
     pub fn workspace(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.runtime.host.distrust(self.folder.insert(folder.into()));
+        self.tools.host.distrust(self.folder.insert(folder.into()));
         self
     }
 
     /// Uses this session in place of a new one: its home and extra packages, and its workspace unless a
-    /// folder is set too. To reach its files meanwhile, open it again with [`Runtime::session`].
+    /// folder is set too. To reach its files meanwhile, open it again with [`Runtime::session`](crate::Runtime::session).
     #[must_use]
     pub fn session(mut self, session: Session) -> Self {
         (self.session, self.own_session) = (session.into(), false);
@@ -122,7 +171,7 @@ impl Toolbox {
     /// All ten tools, or the three that only read skills if running is switched off. The description of
     /// `load_skill` holds the catalog.
     pub async fn definitions(&self) -> Vec<ToolDefinition> {
-        let catalog = self.runtime.catalog().await;
+        let catalog = self.tools.skills.catalog(&self.who).await;
         self.offered().iter().map(|spec| spec.define(&catalog)).collect()
     }
 
@@ -130,8 +179,8 @@ impl Toolbox {
     pub async fn instructions(&self) -> String {
         let flow = "Skills are instructions and scripts for particular tasks. When one fits the task, call load_skill and follow it.";
         let running = " Its scripts and commands run in a sandbox, through run_skill_script and shell_exec. Only the user can approve a run.";
-        let text = format!("{flow}{}", if self.runtime.backend().is_ok() { running } else { "" });
-        definitions::with_catalog(&text, &self.runtime.catalog().await)
+        let text = format!("{flow}{}", if self.tools.sandboxes.are_enabled() { running } else { "" });
+        definitions::with_catalog(&text, &self.tools.skills.catalog(&self.who).await)
     }
 
     /// Carries out a call. Every fault, an unknown tool and wrong arguments included, is in the output.
@@ -148,135 +197,120 @@ impl Toolbox {
     /// Applies a person's answer. `None` means that it is approved, and the same call will now run;
     /// otherwise this is the output for the model. A refusal is not stored.
     pub async fn answer(&self, question: &Question, answer: Answer) -> Option<ToolOutput> {
-        self.apply(question, answer).await.map(|output| self.redacted(output))
+        let settled =
+            async { self.tools.authorizer.settle(&self.who.as_approver()?, question, answer).await };
+        match settled.await {
+            Ok(Next::RunAgain) => None,
+            Ok(Next::Finish(result)) => Some(self.redacted(ToolOutput::of_run(result))),
+            Err(error) => Some(self.redacted(error.into())),
+        }
     }
 
     /// An output is JSON that travels as text, where the server's own redaction does not look.
     fn redacted(&self, mut output: ToolOutput) -> ToolOutput {
-        if let (Some(server), Some(_)) = (&self.runtime.server, &self.runtime.tenant)
-            && let Some(text) = server.redactor.json(output.text.as_bytes())
+        if let Some(text) = self.redactor.as_ref().and_then(|redactor| redactor.json(output.text.as_bytes()))
         {
             output.text = String::from_utf8_lossy(&text).into_owned();
         }
         output
     }
 
-    async fn apply(&self, question: &Question, answer: Answer) -> Option<ToolOutput> {
-        let mut result = question.result.clone();
-        let answered = self.runtime.answer_request(&question.request_id, answer.clone()).await;
-        match answer {
-            // If it was answered elsewhere or has expired, the next call shows how it stands.
-            Answer::Once(_) | Answer::Always(_) => {
-                return answered
-                    .err()
-                    .filter(|error| error.code != ErrorCode::RequestNotFound)
-                    .map(ToolOutput::from);
-            }
-            Answer::Deny(reason) => {
-                if result.executed {
-                    result.notes.push(format!("The hosts stay blocked. {reason}"));
-                    return Some(ToolOutput::of_run(result));
-                }
-                (result.status, result.outcome) = (RunStatus::Denied, reason);
-                result.hint = result.hint.map(|hint| {
-                    format!("Do not try another way. If the user never saw the question: {hint}")
-                });
-            }
-            Answer::Later => {}
-        }
-        Some(ToolOutput::of_run(result))
-    }
-
     /// Cancels the runs that are going, waits until they have ended, and removes the toolbox's own
     /// session unless it holds the workspace.
     pub async fn close(&self) {
         self.closing.cancel();
-        for mut run in self.runs.all() {
-            _ = run.ended().await;
+        self.runs.wait_for_own().await;
+        let Some(session) = self.session.get() else { return };
+        if !self.own_session {
+            return;
         }
-        if let Some(session) = self.session.get().filter(|session| {
-            self.own_session
-                && self.folder.is_some()
-                && session.workspace().page(None, 1).is_ok_and(|(files, _)| files.is_empty())
-        }) {
+        if self.folder.is_some() && session.workspace().page(None, 1).is_ok_and(|(files, _)| files.is_empty())
+        {
             // If this fails, it expires like any other.
-            _ = self.runtime.discard_session(session).await;
-        } else if let Some(session) = self.session.get().filter(|_| self.own_session) {
-            self.runtime.release_sandboxes(Some(session.id())).await;
+            _ = self.tools.sessions.discard(&self.who, session).await;
+        } else {
+            self.tools.sandboxes.release(Some(session.id())).await;
         }
     }
 
     fn offered(&self) -> &'static [Spec] {
-        if self.runtime.backend().is_ok() { &TOOLS } else { &TOOLS[..READING_TOOLS] }
+        if self.tools.sandboxes.are_enabled() { &TOOLS } else { &TOOLS[..READING_TOOLS] }
+    }
+
+    fn spec(&self, name: &str) -> Result<&'static Spec> {
+        self.offered().iter().find(|spec| spec.name == name).ok_or_else(|| {
+            let names = Vec::from_iter(self.offered().iter().map(|spec| spec.name)).join(", ");
+            let hint = format!("The tools are {names}. A valid call: {} {}", TOOLS[1].name, TOOLS[1].example);
+            Error::new(ErrorCode::UnknownTool, format!("There is no tool `{name:.200}`."), hint)
+        })
     }
 
     async fn dispatch(&self, name: &str, arguments: Value, options: CallOptions<'_>) -> Result<ToolOutput> {
-        let spec = self.offered().iter().find(|spec| spec.name == name).ok_or_else(|| {
-            let names: Vec<&str> = self.offered().iter().map(|spec| spec.name).collect();
-            let hint = format!(
-                "The tools are {}. A valid call: {} {}",
-                names.join(", "),
-                TOOLS[1].name,
-                TOOLS[1].example
-            );
-            Error::new(ErrorCode::UnknownTool, format!("There is no tool `{name:.200}`."), hint)
-        })?;
-        let (arguments, runtime, tool) = (Arguments::read(spec, arguments)?, self.runtime.clone(), spec.tool);
-        let share = Share::of(&runtime);
-        match tool {
-            Tool::SearchSkills => share.blocking(move || skills::search(&runtime, &arguments)).await,
-            Tool::LoadSkill => share.blocking(move || skills::load(&runtime, &arguments)).await,
-            Tool::ReadSkillResource => share.blocking(move || skills::read(&runtime, &arguments)).await,
+        let spec = self.spec(name)?;
+        let (arguments, limits) = (Arguments::read(spec, arguments)?, self.tools.config.limits);
+        match spec.tool {
+            Tool::SearchSkills => self.on_skills(arguments, skills::search).await,
+            Tool::LoadSkill => self.on_skills(arguments, skills::load).await,
+            Tool::ReadSkillResource => self.on_skills(arguments, skills::read).await,
             Tool::RunSkillScript | Tool::ShellExec => {
-                self.start(request_for(&runtime, tool, &arguments)?, &arguments, options).await
+                self.start(request_for(&limits, spec.tool, &arguments)?, &arguments, options).await
             }
-            Tool::GetRun => {
-                let run = self.runs.find(&runtime, arguments.required("run_id")).await?;
-                if arguments.flag("cancel") {
-                    run.cancel.cancel();
-                }
-                self.attend(run, options).await.map(ToolOutput::of_run)
-            }
+            Tool::GetRun => self.get_run(&arguments, options).await,
             Tool::ListSandboxFiles => self.in_workspace(arguments, false, files::list).await,
             Tool::ReadSandboxFile => {
-                let page_bytes = runtime.config.limits.resource_bytes;
-                self.in_workspace(arguments, false, move |workspace, arguments| {
-                    files::read(workspace, arguments, page_bytes)
-                })
-                .await
+                let read = move |workspace: &Workspace, arguments: &Arguments| {
+                    files::read(workspace, arguments, limits.resource_bytes)
+                };
+                self.in_workspace(arguments, false, read).await
             }
-            Tool::WriteSandboxFile | Tool::EditSandboxFile => {
-                let _turn = self.writing.lock().await;
-                runtime.room().await?;
-                self.in_workspace(
-                    arguments,
-                    true,
-                    if tool == Tool::EditSandboxFile { files::edit } else { files::write },
-                )
-                .await
-            }
+            Tool::WriteSandboxFile => self.change_file(arguments, files::write).await,
+            Tool::EditSandboxFile => self.change_file(arguments, files::edit).await,
         }
+    }
+
+    async fn on_skills(
+        &self,
+        arguments: Arguments,
+        work: fn(&Tools, &Principal, &Arguments) -> Result<ToolOutput>,
+    ) -> Result<ToolOutput> {
+        let (tools, who) = (self.tools.clone(), self.who.clone());
+        self.who.share().blocking(move || work(&tools, &who, &arguments)).await
+    }
+
+    async fn change_file(
+        &self,
+        arguments: Arguments,
+        work: fn(&Workspace, &Arguments) -> Result<ToolOutput>,
+    ) -> Result<ToolOutput> {
+        let _turn = self.writing.lock().await;
+        self.tools.sessions.check_quota(&self.who, 0).await?;
+        self.in_workspace(arguments, true, work).await
+    }
+
+    async fn get_run(&self, arguments: &Arguments, options: CallOptions<'_>) -> Result<ToolOutput> {
+        let run = self.runs.find(&self.who, arguments.required("run_id")).await?;
+        if arguments.flag("cancel") {
+            run.cancel();
+        }
+        self.attend(run, options).await.map(ToolOutput::of_run)
     }
 
     /// The session and folder that a call means. A model may hand our own session's id back to us.
     async fn place(&self, arguments: &Arguments) -> Result<(String, Option<PathBuf>)> {
-        match arguments.text("session_id").filter(|id| self.session.get().is_none_or(|own| own.id() != *id)) {
+        let (sessions, who) = (&self.tools.sessions, &self.who);
+        if let Some(other) = arguments.text("session_id")
+            && self.session.get().is_none_or(|own| own.id() != other)
+        {
             // Knowing a session's id is what lets a model use it, so the hint names none.
-            Some(other) => match self.runtime.session(other).await {
-                Ok(session) => Ok((session.id().to_owned(), None)),
-                Err(error) => Err(Error {
-                    hint: Some("Leave `session_id` out to use the usual workspace.".into()),
-                    ..error
-                }),
-            },
-            None => match &self.lasting {
-                Some(id) => self.runtime.ensure_session(id).await.map(|()| (id.clone(), None)),
-                None => {
-                    let session = self.session.get_or_try_init(|| self.runtime.new_session()).await?;
-                    Ok((session.id().to_owned(), self.folder.clone()))
-                }
-            },
+            let hint = Some("Leave `session_id` out to use the usual workspace.".into());
+            let session = sessions.open(who, other).await.map_err(|error| Error { hint, ..error })?;
+            return Ok((session.id().to_owned(), None));
         }
+        if let Some(id) = &self.lasting_session {
+            return sessions.ensure(who, id).await.map(|()| (id.clone(), None));
+        }
+        let session = self.session.get_or_try_init(|| sessions.create(who, None)).await?;
+        Ok((session.id().to_owned(), self.folder.clone()))
     }
 
     async fn in_workspace(
@@ -286,17 +320,17 @@ impl Toolbox {
         work: impl Fn(&Workspace, &Arguments) -> Result<ToolOutput> + Send + 'static,
     ) -> Result<ToolOutput> {
         // The work has the turn too, since it goes on even if this future is dropped.
-        let turn = Arc::new(Share::of(&self.runtime).turn().await);
+        let turn = Arc::new(self.who.share().turn().await);
         let kept = turn.clone();
         let work = move |workspace: &Workspace, arguments: &Arguments| (work(workspace, arguments), &kept).0;
         let (id, folder) = self.place(&arguments).await?;
-        let (session, runtime) = (self.runtime.session(&id).await?, self.runtime.clone());
-        let own = |folder: PathBuf| {
-            blocking(move || {
-                own_workspace(&runtime, &folder, &runtime.scan_for(None, Some(&folder)), &mut Vec::new())
-            })
+        let session = self.tools.sessions.open(&self.who, &id).await?;
+        let (planner, who) = (self.tools.planner.clone(), self.who.clone());
+        let own = match folder {
+            Some(folder) => blocking(move || planner.workspace_in(&who, &folder)).await?,
+            None => None,
         };
-        let output = match if let Some(folder) = folder { own(folder).await? } else { None } {
+        let output = match own {
             None if is_change => {
                 let path = arguments.required("path").to_owned();
                 session.change(Act::Edit, &path, move |workspace, _| work(workspace, &arguments)).await
@@ -306,7 +340,7 @@ impl Toolbox {
                 blocking(move || work(&workspace, &arguments)).await
             }
         };
-        self.runtime.touch(&session).await.and(output)
+        self.tools.sessions.touch(&self.who, &session).await.and(output)
     }
 
     async fn start(
@@ -316,28 +350,22 @@ impl Toolbox {
         options: CallOptions<'_>,
     ) -> Result<ToolOutput> {
         let (session, folder) = self.place(arguments).await?;
-        request = folder.into_iter().fold(request.session(session), RunRequest::workspace);
+        (request.job.session, request.job.workspace) = (Some(session), folder);
         request.io.cancel = self.closing.child_token();
-        let run = self.runs.start(&self.runtime, request).await?;
+        let run = self.runs.clone().start(&self.who, request).await?;
         let cancel_if_dropped = run.cancel.clone().drop_guard();
         let result = self.attend(run, options).await;
         cancel_if_dropped.disarm();
         let result = result?;
         // Only here, and not in `get_run`: an answer is followed by the same call again.
-        Ok(ToolOutput { question: self.question_of(&result).await?, ..ToolOutput::of_run(result) })
+        let question = self.tools.authorizer.question_of(&self.who, &result).await?;
+        Ok(ToolOutput { question, ..ToolOutput::of_run(result) })
     }
 
-    pub(crate) async fn question_of(&self, result: &RunResult) -> Result<Option<Question>> {
-        let Some(id) = &result.request_id else { return Ok(None) };
-        match self.runtime.pending_request(id).await {
-            Ok(pending) => Ok(Some(Question {
-                request_id: pending.request_id,
-                request: pending.request,
-                result: result.clone(),
-            })),
-            Err(error) if error.code == ErrorCode::RequestNotFound => Ok(None),
-            Err(error) => Err(error),
-        }
+    /// The question that one of the user's runs ended with, on any replica, if it still waits.
+    pub(crate) async fn question_after(&self, run_id: &str) -> Option<Question> {
+        let mut run = self.runs.find(&self.who, run_id).await.ok().filter(Run::has_ended)?;
+        self.tools.authorizer.question_of(&self.who, &run.ended().await.ok()?).await.ok()?
     }
 
     async fn attend(&self, run: Run, options: CallOptions<'_>) -> Result<RunResult> {

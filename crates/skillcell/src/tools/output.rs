@@ -6,9 +6,10 @@ use std::io::{Read, Seek};
 use serde::Serialize;
 use serde_json::json;
 
+use crate::approval::Question;
 use crate::error::{At, Error, ErrorCode, Result};
 use crate::page::Page;
-use crate::records::{ApprovalRequest, RunResult};
+use crate::records::RunResult;
 
 /// Clients cut a result at 25,000 tokens, and dense text has about two bytes to a token.
 pub(super) const MAX_TEXT_BYTES: usize = 48 << 10;
@@ -39,24 +40,6 @@ pub struct ToolImage {
     pub media_type: String,
     /// The file's bytes.
     pub data: Vec<u8>,
-}
-
-/// A pending request, to put to a person and pass to [`Toolbox::answer`](super::Toolbox::answer).
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Question {
-    /// The same for as long as the same request waits.
-    pub request_id: String,
-    /// What to show.
-    pub request: ApprovalRequest,
-    pub(super) result: RunResult,
-}
-
-impl Question {
-    /// Of the run that raised it.
-    pub fn run_id(&self) -> &str {
-        &self.result.run_id
-    }
 }
 
 impl ToolOutput {

@@ -2,19 +2,20 @@
 
 use serde_json::json;
 
+use super::Tools;
 use super::arguments::Arguments;
 use super::output::{ToolOutput, fitting, shorten};
 use crate::error::Result;
 use crate::page::Page;
+use crate::principal::Principal;
 use crate::resource;
-use crate::runtime::Runtime;
 
 const MAX_LIMIT: u64 = 200;
 /// How many files and missing things a loaded skill lists.
 const MAX_FILES: usize = 300;
 const MAX_MISSING: usize = 12;
 
-pub(super) fn search(runtime: &Runtime, arguments: &Arguments) -> Result<ToolOutput> {
+pub(super) fn search(tools: &Tools, who: &Principal, arguments: &Arguments) -> Result<ToolOutput> {
     let query = arguments.text("query").unwrap_or_default();
     let limit = arguments.count("limit").filter(|limit| *limit > 0).unwrap_or(if query.trim().is_empty() {
         50
@@ -22,7 +23,7 @@ pub(super) fn search(runtime: &Runtime, arguments: &Arguments) -> Result<ToolOut
         10
     });
     let offset = arguments.count("offset").unwrap_or_default() as usize;
-    let catalog = runtime.scan();
+    let catalog = tools.skills.scan(who);
     let found = catalog.search(query);
     let hint =
         found.is_empty().then_some("Nothing matches. Try other words, or no query to list every skill.");
@@ -39,8 +40,8 @@ pub(super) fn search(runtime: &Runtime, arguments: &Arguments) -> Result<ToolOut
     })
 }
 
-pub(super) fn load(runtime: &Runtime, arguments: &Arguments) -> Result<ToolOutput> {
-    let catalog = runtime.scan_for(arguments.text("skill_name"), None);
+pub(super) fn load(tools: &Tools, who: &Principal, arguments: &Arguments) -> Result<ToolOutput> {
+    let catalog = tools.skills.scan_for(who, arguments.text("skill_name"), None);
     let skill = catalog.find(arguments.required("skill_name"))?;
     let (manifest, tree) = resource::outline(skill)?;
     let offset = arguments.count("offset").unwrap_or_default();
@@ -64,15 +65,16 @@ pub(super) fn load(runtime: &Runtime, arguments: &Arguments) -> Result<ToolOutpu
         about["usage"] =
             "Read the files that the instructions name with read_skill_resource. Scripts cannot be run here."
                 .into();
-        if runtime.backend().is_ok() {
-            let missing = runtime.needs_of(skill)?.missing.into_iter().filter(|missing| !missing.optional);
+        if tools.sandboxes.are_enabled() {
+            let missing =
+                tools.checker.report(who, skill)?.missing.into_iter().filter(|missing| !missing.optional);
             about["missing"] = json!(missing.take(MAX_MISSING).collect::<Vec<_>>());
             about["usage"] = "Read the files that the instructions name with read_skill_resource. Run their scripts with run_skill_script, \
                 and their commands as written with shell_exec and this skill_name. Skip any step that installs packages: that is done for you."
                 .into();
         }
     }
-    fitting(runtime.config.limits.resource_bytes, |bytes| {
+    fitting(tools.config.limits.resource_bytes, |bytes| {
         let page = Page::of_text(&manifest.body, "SKILL.md", offset, bytes)?;
         let mut about = about.clone();
         (about["body"], about["next_offset"]) = (page.content.into(), page.next_offset.into());
@@ -80,15 +82,18 @@ pub(super) fn load(runtime: &Runtime, arguments: &Arguments) -> Result<ToolOutpu
     })
 }
 
-pub(super) fn read(runtime: &Runtime, arguments: &Arguments) -> Result<ToolOutput> {
+pub(super) fn read(tools: &Tools, who: &Principal, arguments: &Arguments) -> Result<ToolOutput> {
     let (file, path) = resource::open(
-        runtime.scan_for(arguments.text("skill_name"), None).find(arguments.required("skill_name"))?,
+        tools
+            .skills
+            .scan_for(who, arguments.text("skill_name"), None)
+            .find(arguments.required("skill_name"))?,
         arguments.required("resource_path"),
     )?;
     ToolOutput::of_file(
         file,
         path.as_str(),
         arguments.count("offset").unwrap_or_default(),
-        runtime.config.limits.resource_bytes,
+        tools.config.limits.resource_bytes,
     )
 }

@@ -23,16 +23,18 @@ pub(crate) use self::aftermath::Aftermath;
 use self::protected::{Protection, Storage, is_settings_name};
 pub(crate) use self::remembered::forget_removed_folders;
 pub(crate) use self::survey::{Purpose, Survey};
-use crate::catalog::{Catalog, roots};
+use crate::cache::Cache;
+use crate::catalog::Catalog;
 use crate::disk::{follow, make_private_folder};
 use crate::error::{At, Error, Result};
+use crate::host::Host;
 use crate::records::INSIDE;
-use crate::runtime::Runtime;
 
 /// Folders of a managed workspace.
 pub(crate) const INPUT: &str = "input";
 pub(crate) const OUTPUT: &str = "output";
 
+/// A folder on this machine that a run sees as `/workspace`.
 #[derive(Clone, Debug)]
 pub(crate) struct Workspace {
     /// With no links in it.
@@ -41,55 +43,38 @@ pub(crate) struct Workspace {
     protection: Option<Protection>,
 }
 
+/// What decides which paths of a user's own folder are protected, besides their names.
+pub(crate) struct Surroundings<'a> {
+    pub host: &'a Host,
+    pub cache: &'a Cache,
+    pub skill_roots: Vec<PathBuf>,
+    pub private_paths: &'a [PathBuf],
+}
+
 impl Workspace {
     pub fn managed(root: PathBuf) -> Self {
         Self { root, protection: None }
     }
 
-    /// A user's own folder, given with no links in its path.
-    pub fn own(runtime: &Runtime, root: PathBuf, catalog: &Catalog) -> Result<Self> {
-        let host = &runtime.host;
-        let is_ours = |own: &PathBuf| root.starts_with(own) && host.own_home.as_ref() != Some(own);
-        if [&host.state, &host.cache, &host.config_folder].into_iter().any(is_ours)
-            || ["/proc", "/sys", "/dev"]
-                .iter()
-                .any(|kernel| root.starts_with(kernel) && !root.starts_with("/dev/shm"))
-        {
-            return Err(Error::arguments(
-                format!("{} cannot be a workspace: it is skillcell's own or the kernel's.", root.display()),
-                "Choose another folder.",
-            ));
-        }
-        // Roots that this runtime was told to pass over are still there for the next one.
-        let roots =
-            runtime.roots.iter().cloned().chain(roots::usual(host, &runtime.config)).map(|root| root.path);
+    /// A user's own folder, given with no links in its path. `catalog` has the skills that may lie in it.
+    pub fn own(root: PathBuf, surroundings: Surroundings<'_>, catalog: &Catalog) -> Result<Self> {
+        let Surroundings { host, cache, skill_roots, private_paths } = surroundings;
+        check_is_free(&root, host)?;
         let linked = catalog.trail.links.iter().filter(|link| follow(link).touches(&root)).cloned();
         let (around, mut roots): (Vec<PathBuf>, Vec<PathBuf>) =
-            roots.chain(linked).partition(|path| root.starts_with(follow(path).end));
-        // In a root, the skills are protected one by one, so that the rest of the folder can be written.
-        let skills = catalog
-            .trail
-            .skills
-            .iter()
-            .map(|(folder, _)| folder)
-            .filter(|folder| !around.is_empty() && folder.starts_with(&root));
-        roots.extend(skills.cloned());
-        let watched = roots
-            .into_iter()
-            .map(|path| (path, Shield::ReadOnly))
-            .chain(runtime.private_paths().into_iter().map(|path| (path, Shield::Hidden)));
-        let name = root.file_name().unwrap_or_default().to_string_lossy();
-        let read_only = match catalog.trail.skills.iter().find(|(folder, _)| root.starts_with(folder)) {
-            Some((_, skill)) => Some(format!("it is part of the skill `{skill}`")),
-            None => (is_settings_name(&name) || root.iter().any(|name| name == ".git"))
-                .then(|| "it is a protected path".into()),
-        };
+            skill_roots.into_iter().chain(linked).partition(|path| root.starts_with(follow(path).end));
+        let in_root = !around.is_empty();
+        if in_root {
+            // The skills are protected one by one, so that the rest of the folder can be written.
+            let skills = catalog.trail.skills.iter().map(|(folder, _)| folder);
+            roots.extend(skills.filter(|folder| folder.starts_with(&root)).cloned());
+        }
+        let hidden = private_paths.iter().map(|path| (path.clone(), Shield::Hidden));
+        let watched = roots.into_iter().map(|path| (path, Shield::ReadOnly)).chain(hidden);
         let watched = watched.filter(|(path, _)| !root.starts_with(path)).collect();
-        let storage = Some(Storage::new(&host.state, &runtime.cache, &root));
-        Ok(Self {
-            protection: Some(Protection { watched, in_root: !around.is_empty(), read_only, storage }),
-            root,
-        })
+        let (read_only, storage) =
+            (why_read_only(&root, catalog), Some(Storage::new(&host.state, cache, &root)));
+        Ok(Self { protection: Some(Protection { watched, in_root, read_only, storage }), root })
     }
 
     /// Gives a managed workspace its usual folders and permissions, whatever an earlier script did.
@@ -149,6 +134,28 @@ impl Workspace {
             guards: guards.map(|(path, shield)| Guard { path: path.into(), shield }).collect(),
         }
     }
+}
+
+fn check_is_free(root: &Path, host: &Host) -> Result<()> {
+    let is_ours = |own: &PathBuf| root.starts_with(own) && host.own_home.as_ref() != Some(own);
+    let is_kernels = |kernel: &str| root.starts_with(kernel) && !root.starts_with("/dev/shm");
+    if [&host.state, &host.cache, &host.config_folder].into_iter().any(is_ours)
+        || ["/proc", "/sys", "/dev"].into_iter().any(is_kernels)
+    {
+        let message =
+            format!("{} cannot be a workspace: it is skillcell's own or the kernel's.", root.display());
+        return Err(Error::arguments(message, "Choose another folder."));
+    }
+    Ok(())
+}
+
+fn why_read_only(root: &Path, catalog: &Catalog) -> Option<String> {
+    if let Some((_, skill)) = catalog.trail.skills.iter().find(|(folder, _)| root.starts_with(folder)) {
+        return Some(format!("it is part of the skill `{skill}`"));
+    }
+    let name = root.file_name().unwrap_or_default().to_string_lossy();
+    (is_settings_name(&name) || root.iter().any(|name| name == ".git"))
+        .then(|| "it is a protected path".into())
 }
 
 /// The paths in a folder of inputs that no script may read, from the top of that folder.

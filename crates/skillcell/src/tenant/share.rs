@@ -8,8 +8,9 @@ use std::time::Duration;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 use crate::error::{Error, ErrorCode, Result};
-use crate::runtime::Runtime;
 
+/// What a string takes in memory besides its text.
+pub(crate) const STRING_BYTES: usize = 56;
 /// How many pieces of a tenant's work go on at once. Waiting for a client or a run is not work.
 const TURNS: usize = 4;
 /// So little is always granted, since the number of requests and runs bounds its sum.
@@ -85,9 +86,9 @@ impl Share {
         })))
     }
 
-    /// That of the tenant for whom the runtime acts.
-    pub fn of(runtime: &Runtime) -> Self {
-        runtime.tenant.as_ref().map_or(Self(None), |tenant| tenant.share.clone())
+    /// For work that is no tenant's.
+    pub(crate) fn unlimited() -> Self {
+        Self(None)
     }
 
     /// First come, first served.

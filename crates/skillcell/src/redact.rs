@@ -6,9 +6,10 @@
 use std::cmp::Reverse;
 use std::path::Path;
 
+use crate::foundation::Foundation;
 use crate::json::{JsonToken, Tokens};
 use crate::records::INSIDE;
-use crate::runtime::Runtime;
+use crate::skills::Skills;
 use crate::text::pattern;
 
 /// Fields whose values come from the tenant, a skill or a script. They are never changed.
@@ -46,15 +47,15 @@ pub struct Redactor {
 }
 
 impl Redactor {
-    pub(super) fn new(runtime: &Runtime) -> Self {
-        let (host, temporary) = (&runtime.host, std::env::temp_dir());
+    pub(crate) fn new(foundation: &Foundation, skills: &Skills) -> Self {
+        let (Foundation { host, config, store, bucket, .. }, temporary) = (foundation, std::env::temp_dir());
         let mut named = vec![
             (&host.state, "<state>"),
             (&host.cache, "<cache>"),
             (&host.config_folder, "<config>"),
-            (&runtime.config.path, "<config>"),
+            (&config.path, "<config>"),
         ];
-        named.extend(runtime.roots.iter().map(|root| (&root.path, "<skills>")));
+        named.extend(skills.roots().map(|root| (root, "<skills>")));
         named.extend(host.home.iter().chain([&host.cwd, &temporary]).map(|folder| (folder, "<server>")));
         let mut folders = Vec::new();
         for (folder, name) in named {
@@ -66,8 +67,8 @@ impl Redactor {
             }
         }
         folders.sort_by_key(|(folder, _)| Reverse(folder.len()));
-        let database = runtime.store.shared_as().map(|address| (address.to_owned(), "<database>"));
-        let bucket = runtime.bucket.as_ref().map(|bucket| (bucket.to_string(), "<bucket>"));
+        let database = store.shared_as().map(|address| (address.to_owned(), "<database>"));
+        let bucket = bucket.as_ref().map(|bucket| (bucket.to_string(), "<bucket>"));
         Self { folders, stores: database.into_iter().chain(bucket).collect() }
     }
 

@@ -4,17 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use skillcell_sandbox::{BoundSecret, Masks, Mount, Spec};
 
+use super::Executor;
 use crate::approval::Authorized;
 use crate::egress::{self, Egress};
 use crate::error::Result;
 use crate::plan::Action;
 use crate::records::host_rules;
-use crate::runtime::Runtime;
 use crate::secret::{self, Opened};
 
 pub(super) const NODE_PRELOAD: &str = "/skillcell/lib/preload.cjs";
 
-pub(super) struct Supplies {
+/// What a run gets of the hosts and secrets that it has been granted.
+pub(super) struct Credentials {
     pub egress: Egress,
     /// Each secret's value or placeholder.
     pub variables: BTreeMap<String, String>,
@@ -27,19 +28,20 @@ pub(super) struct Supplies {
     pub withheld: BTreeSet<String>,
 }
 
-impl Supplies {
-    pub async fn gather(runtime: &Runtime, authorized: &Authorized<'_>) -> Result<Self> {
+impl Credentials {
+    pub async fn gather(executor: &Executor, authorized: &Authorized<'_>) -> Result<Self> {
         let (plan, access) = (authorized.plan(), authorized.access());
         let mut rows = Vec::new();
-        if let Some(bundle) = plan.bundle.as_ref().filter(|_| !matches!(plan.action, Action::Prepare)) {
-            rows = runtime.require_secrets(&bundle.skill, &plan.unless_set(&access.secrets)).await?;
+        if let Some(bundle) = plan.running_bundle() {
+            rows =
+                executor.vault.require(&plan.who, &bundle.skill, &plan.unless_set(&access.secrets)).await?;
         }
         let is_bundled = matches!(plan.action, Action::Bundled { .. });
         let withheld =
             rows.extract_if(.., |row| row.hosts.is_empty() && !is_bundled).map(|row| row.name).collect();
         let (mut variables, mut bound, mut is_sealed) = (BTreeMap::new(), Vec::new(), false);
         let (mut masks, mut host_masks) = (Masks::default(), Masks::default());
-        for Opened { name, value, hosts } in runtime.open_secrets(rows).await? {
+        for Opened { name, value, hosts } in executor.vault.open(&plan.who, rows).await? {
             masks.add(&value, &format!("[secret {name}]"));
             host_masks.add(&value.to_ascii_lowercase(), "secret");
             is_sealed |= hosts.is_empty();
@@ -51,7 +53,7 @@ impl Supplies {
                 bound.push(BoundSecret { placeholder, value, hosts });
             }
         }
-        let outside = egress::outside(|name| runtime.host.variable(name));
+        let outside = egress::outside(|name| executor.host.variable(name));
         let egress = Egress::new(host_rules(&access.hosts)?.into_iter().collect(), bound, outside).await?;
         Ok(Self { egress, variables, masks, host_masks, is_sealed, withheld })
     }

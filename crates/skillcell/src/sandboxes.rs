@@ -1,5 +1,6 @@
-//! Chooses where scripts run.
+//! Where scripts run: the backend that the configuration chooses.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,8 +12,52 @@ use crate::config::{BackendName, Config, Isolation};
 use crate::error::{Error, ErrorCode, Result};
 use crate::host::Host;
 
-/// Nothing is started or called yet. `database` names one that replicas share.
-pub(crate) fn choose(host: &Host, config: &Config, database: Option<&str>) -> Result<Arc<dyn Backend>> {
+/// The configured backend, or why there is none, and what its sandboxes must not see.
+pub(crate) struct Sandboxes {
+    backend: Result<Arc<dyn Backend>>,
+    private_paths: Vec<PathBuf>,
+}
+
+impl Sandboxes {
+    /// Nothing is started or called yet. `database` names one that replicas share.
+    pub fn new(host: &Host, config: &Config, database: Option<&str>) -> Self {
+        let own = [&host.config_folder, &host.state, &host.cache, &config.path];
+        Self {
+            backend: choose(host, config, database),
+            private_paths: own.into_iter().chain(&host.home).cloned().collect(),
+        }
+    }
+
+    pub fn backend(&self) -> Result<&dyn Backend> {
+        self.backend.as_deref().map_err(Clone::clone)
+    }
+
+    /// Whether the configuration lets scripts run at all.
+    pub fn are_enabled(&self) -> bool {
+        self.backend.is_ok()
+    }
+
+    /// What no sandbox may see, wherever it lies.
+    pub fn private_paths(&self) -> &[PathBuf] {
+        &self.private_paths
+    }
+
+    /// Gives up the idle remote sandboxes of one session, or of all.
+    pub async fn release(&self, session: Option<&str>) {
+        if let Ok(backend) = &self.backend {
+            backend.release(session).await;
+        }
+    }
+
+    /// Removes what killed processes left.
+    pub async fn sweep(&self) {
+        if let Ok(backend) = &self.backend {
+            backend.sweep().await;
+        }
+    }
+}
+
+fn choose(host: &Host, config: &Config, database: Option<&str>) -> Result<Arc<dyn Backend>> {
     let unavailable = |why: &str| {
         let hint =
             "To run scripts, the user can set `backend` in skillcell.toml; docs/backends.md has the choices.";

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+/// What a caller wants to run, where and with what, as they gave it.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct What {
+pub(crate) struct Job {
     pub skill: Option<String>,
     pub target: Target,
     pub args: Vec<String>,
@@ -21,6 +22,7 @@ pub(crate) struct What {
     pub stdin_start: Option<String>,
 }
 
+/// What a job starts. `Prepare` starts nothing, and only builds environments.
 #[derive(Clone, Debug, Default)]
 pub(crate) enum Target {
     Script(String),

@@ -1,0 +1,207 @@
+//! Makes a [`Plan`] of a [`Job`].
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::{Action, Job, Plan, Target, validate};
+use crate::cache::Cache;
+use crate::catalog::Catalog;
+use crate::config::Config;
+use crate::error::{Error, Result};
+use crate::foundation::Foundation;
+use crate::host::Host;
+use crate::install::hold_to_lock;
+use crate::needs::{Requirement, Selection};
+use crate::principal::Principal;
+use crate::sandboxes::Sandboxes;
+use crate::session::{Session, Sessions};
+use crate::skills::Skills;
+use crate::task::blocking;
+use crate::tenant::{Budget, Reservation, STRING_BYTES};
+use crate::workspace::{Surroundings, Workspace};
+
+/// Finds a job's skill, session, workspace, script and packages. It changes nothing but the cache.
+pub(crate) struct Planner {
+    host: Arc<Host>,
+    config: Arc<Config>,
+    cache: Cache,
+    sandboxes: Arc<Sandboxes>,
+    skills: Arc<Skills>,
+    sessions: Arc<Sessions>,
+}
+
+impl Planner {
+    pub fn new(foundation: &Foundation, skills: Arc<Skills>, sessions: Arc<Sessions>) -> Self {
+        let Foundation { host, config, cache, sandboxes, .. } = foundation.clone();
+        Self { host, config, cache, sandboxes, skills, sessions }
+    }
+
+    /// Plans a run in one of the tenant's turns. The reservation is of the memory that the plan holds.
+    pub async fn plan_run(self: &Arc<Self>, who: &Principal, job: Job) -> Result<(Plan, Reservation)> {
+        let share = who.share();
+        let _turn = share.turn().await;
+        let plan = self.plan(who, job).await?;
+        let bytes = if who.is_member() { plan_bytes(&plan) } else { 0 };
+        Ok((plan, share.try_reserve(Budget::Runs, bytes)?))
+    }
+
+    /// What a grant for the skill would cover, if it were given in `folder`.
+    pub async fn plan_grant(
+        self: &Arc<Self>,
+        who: &Principal,
+        skill: &str,
+        folder: Option<&Path>,
+    ) -> Result<Plan> {
+        self.plan(
+            who,
+            Job { skill: Some(skill.into()), workspace: folder.map(Path::to_owned), ..Job::default() },
+        )
+        .await
+    }
+
+    /// A user's own folder, as the file tools see it. `None` if it is too wide to hand to a script. Blocks.
+    pub fn workspace_in(&self, who: &Principal, folder: &Path) -> Result<Option<Workspace>> {
+        self.own_workspace(folder, &self.skills.scan_for(who, None, Some(folder)), &mut Vec::new())
+    }
+
+    /// The plan's packages without any that the caller or the session has added.
+    pub fn select_without_extras(&self, plan: &Plan) -> Result<Selection> {
+        Ok(self.select(plan, &[])?.remove(0))
+    }
+
+    async fn plan(self: &Arc<Self>, who: &Principal, job: Job) -> Result<Plan> {
+        validate::words(&job)?;
+        let (mut session, mut packages) = (None, Vec::new());
+        if let Some(id) = &job.session {
+            packages =
+                self.sessions.packages(who, session.insert(self.sessions.open(who, id).await?)).await?;
+        }
+        let (planner, who) = (self.clone(), who.clone());
+        blocking(move || {
+            let mut plan = planner.resolve(who, job, session)?;
+            planner.add_packages(&mut plan, &packages).map(|()| plan)
+        })
+        .await
+    }
+
+    /// The plan without its packages.
+    fn resolve(&self, who: Principal, mut job: Job, session: Option<Session>) -> Result<Plan> {
+        let catalog = self.catalog_for(&who, &job, session.as_ref());
+        let bundle =
+            job.skill.as_deref().map(|skill| self.skills.bundle(&who, catalog.find(skill)?)).transpose()?;
+        let mut notes = Vec::new();
+        let own = job
+            .workspace
+            .as_deref()
+            .map(|folder| self.own_workspace(folder, &catalog, &mut notes))
+            .transpose()?;
+        // For preparing, the folder only says where a grant would hold.
+        if matches!(job.target, Target::Prepare) {
+            notes.clear();
+        }
+        let workspace = own.flatten().or_else(|| session.as_ref().map(Session::workspace));
+        job.inputs = validate::inputs(&self.host, self.sandboxes.private_paths(), &job.inputs)?;
+        Ok(Plan {
+            cwd: validate::cwd(
+                job.work_dir.as_deref().unwrap_or_default(),
+                bundle.as_ref(),
+                workspace.as_ref(),
+            )?,
+            action: Action::resolve(&job, bundle.as_ref(), workspace.as_ref())?,
+            timeout_seconds: job.timeout_seconds.unwrap_or(self.config.limits.timeout_seconds),
+            new_packages: Vec::new(),
+            session_packages: Vec::new(),
+            selections: Vec::new(),
+            job,
+            who,
+            bundle,
+            workspace,
+            session,
+            notes,
+        })
+    }
+
+    fn catalog_for(&self, who: &Principal, job: &Job, session: Option<&Session>) -> Catalog {
+        let Some(only) = session.and_then(|session| session.skills.as_ref()) else {
+            return self.skills.scan_for(who, job.skill.as_deref(), job.workspace.as_deref());
+        };
+        let mut catalog = self.skills.scan(who);
+        catalog.skills.retain(|skill| only.contains(&skill.id));
+        catalog
+    }
+
+    /// `None` if the folder is too wide to hand to a script.
+    fn own_workspace(
+        &self,
+        folder: &Path,
+        catalog: &Catalog,
+        notes: &mut Vec<String>,
+    ) -> Result<Option<Workspace>> {
+        let Some(root) = self.host.cwd.join(folder).canonicalize().ok().filter(|root| root.is_dir()) else {
+            let message = format!("The workspace {} is not a folder.", folder.display());
+            return Err(Error::arguments(message, "Create it first, or name another."));
+        };
+        if self.host.is_too_wide(&root) {
+            let root = root.display();
+            notes.push(format!(
+                "{root} is too wide to hand to a script, so a managed workspace is used instead."
+            ));
+            return Ok(None);
+        }
+        self.host.distrust(&root);
+        let surroundings = Surroundings {
+            host: &self.host,
+            cache: &self.cache,
+            skill_roots: self.skills.roots_to_protect(),
+            private_paths: self.sandboxes.private_paths(),
+        };
+        let workspace = Workspace::own(root, surroundings, catalog)?;
+        if let Some(why) = workspace.read_only() {
+            notes.push(format!(
+                "The workspace is read-only, because {why}. To write files, use another folder."
+            ));
+        }
+        Ok(Some(workspace))
+    }
+
+    /// `in_session` holds the session's packages, each with the id of the skill that it is for.
+    fn add_packages(&self, plan: &mut Plan, in_session: &[(String, String)]) -> Result<()> {
+        let wrong = |problem: String| {
+            Error::arguments(
+                format!("{problem}."),
+                "Name a package as `six`, `six==1.16.0` or `npm:is-number@7`.",
+            )
+        };
+        let named = plan.job.packages.iter().map(|text| Requirement::prefixed(text).map_err(wrong));
+        plan.new_packages = named.collect::<Result<_>>()?;
+        let of_skill = in_session.iter().filter(|(id, _)| id == plan.skill_id());
+        let earlier = of_skill.filter_map(|(_, text)| Requirement::prefixed(text).ok());
+        plan.session_packages =
+            earlier.filter(|old| plan.new_packages.iter().all(|new| new.key() != old.key())).collect();
+        plan.selections = self.select(plan, &[&plan.new_packages[..], &plan.session_packages].concat())?;
+        let ignored: BTreeSet<_> = plan.selections.iter().flat_map(|selection| &selection.ignored).collect();
+        plan.notes.extend(ignored.iter().map(|(problem, file)| format!("Ignored in {file}: {problem}.")));
+        Ok(())
+    }
+
+    fn select(&self, plan: &Plan, extras: &[Requirement]) -> Result<Vec<Selection>> {
+        let mut selections = plan.select(extras);
+        if let Some(bundle) = &plan.bundle {
+            hold_to_lock(&self.host, bundle, &mut selections)?;
+        }
+        Ok(selections)
+    }
+}
+
+/// About what a plan holds besides its request: its skill's listing, instructions and needs, and a workspace script.
+fn plan_bytes(plan: &Plan) -> usize {
+    let mut bytes = if let Action::Workspace { text, .. } = &plan.action { text.len() } else { 0 };
+    if let Some(bundle) = &plan.bundle {
+        let paths = bundle.snapshot.tree.entries().map(|(path, _)| path.as_str().len() + 3 * STRING_BYTES);
+        let parsed =
+            serde_json::to_vec(&(&bundle.needs, &bundle.manifest.frontmatter)).map_or(0, |text| text.len());
+        bytes += paths.sum::<usize>() + bundle.manifest.body.len() + 4 * parsed;
+    }
+    bytes
+}

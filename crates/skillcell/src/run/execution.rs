@@ -1,0 +1,284 @@
+//! Executes an authorized plan: waits for a turn, builds the environment, runs the sandbox, and collects the files.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use serde_json::json;
+use skillcell_sandbox::{Fate, Outcome, Reuse, Spec, Supervision, supervise};
+use tokio::sync::SemaphorePermit;
+use tracing::{Instrument, debug_span};
+
+use super::credentials::Credentials;
+use super::folders::Folders;
+use super::request::{Io, RunProgress, Streams};
+use super::{Executor, ending, layout, outcome, prepare, reach, sealed};
+use crate::approval::Authorized;
+use crate::cache::CacheKey;
+use crate::environment::Toolchain;
+use crate::error::{Error, Result};
+use crate::needs::Selection;
+use crate::plan::{Action, Plan};
+use crate::records::{AuditEventKind, RunResult, RunStatus};
+use crate::runner::Runner;
+use crate::session::Session;
+
+/// One authorized run on its way to a result.
+///
+/// `result` starts as that of a run that was cancelled before it started. So a step that is cancelled only has to return.
+pub(super) struct Execution<'a> {
+    executor: &'a Executor,
+    authorized: &'a Authorized<'a>,
+    plan: &'a Plan,
+    credentials: Credentials,
+    io: &'a Io,
+    result: RunResult,
+}
+
+/// A place among the tenant's runs that are going, and among those of all tenants.
+type RunTurn<'a> = (Option<SemaphorePermit<'a>>, SemaphorePermit<'a>);
+
+impl<'a> Execution<'a> {
+    pub fn new(
+        executor: &'a Executor,
+        authorized: &'a Authorized<'a>,
+        credentials: Credentials,
+        io: &'a Io,
+        result: RunResult,
+    ) -> Self {
+        Self { executor, authorized, plan: authorized.plan(), credentials, io, result }
+    }
+
+    /// If the first record cannot be written, nothing is installed or started.
+    pub async fn run(mut self, streams: Streams) -> Result<RunResult> {
+        self.record_start().await?;
+        let executed = self.execute_while_authorized(streams).await;
+        self.record_end(executed.as_ref().err()).await;
+        executed.map(|()| self.result)
+    }
+
+    /// Cancels the run if its authorization is withdrawn while it waits or goes.
+    async fn execute_while_authorized(&mut self, streams: Streams) -> Result<()> {
+        let (authorizer, authorized, cancel) = (&self.executor.authorizer, self.authorized, &self.io.cancel);
+        let mut withdrawal = None;
+        let watch = async {
+            withdrawal = cancel.run_until_cancelled(authorizer.withdrawn(authorized)).await;
+            cancel.cancel();
+            std::future::pending().await
+        };
+        let executed = tokio::select! {
+            biased;
+            executed = self.execute(streams) => executed,
+            never = watch => never,
+        };
+        if let Some(reason) = withdrawal
+            && self.result.status == RunStatus::Cancelled
+        {
+            outcome::withdraw(&mut self.result, reason);
+        }
+        executed
+    }
+
+    async fn execute(&mut self, streams: Streams) -> Result<()> {
+        let io = self.io;
+        let Some(_turn) = io.unless_cancelled(self.wait_for_turn()).await? else { return Ok(()) };
+        if matches!(self.plan.action, Action::Prepare) {
+            return io
+                .unless_cancelled(prepare::all(self.executor, self.plan, io, &mut self.result))
+                .await
+                .map(drop);
+        }
+        let Some(toolchain) = io.unless_cancelled(self.build_environment()).await? else { return Ok(()) };
+        let folders = self.set_up_folders().await?;
+        let (spec, free_bytes) = self.lay_out_sandbox(&toolchain, &folders).await?;
+        if !self.is_still_authorized().await? {
+            return Ok(());
+        }
+        let ended = self.run_sandbox(&spec, streams, &folders).await;
+        // Even if the sandbox was lost, the script may have run.
+        self.collect_files(&folders).await?;
+        self.report(ended?, &toolchain, free_bytes).await
+    }
+
+    /// In the session, then among the tenant's runs, then among all.
+    async fn wait_for_turn(&mut self) -> Result<RunTurn<'a>> {
+        let (executor, plan, io, has_waited) = (self.executor, self.plan, self.io, AtomicBool::new(false));
+        let waiting = || {
+            has_waited.store(true, Ordering::Relaxed);
+            io.report(RunProgress::Queued);
+        };
+        let turn = async {
+            if let Some(session) = &plan.session {
+                executor.sessions.take_turn(&plan.who, session, &self.result.run_id, waiting).await?;
+            }
+            let own = match plan.who.tenant() {
+                Some(tenant) => Some(tenant.queue.turn(waiting).await?),
+                None => None,
+            };
+            executor.queue.turn(waiting).await.map(|shared| (own, shared))
+        };
+        let turn = turn.instrument(debug_span!("queue")).await?;
+        if has_waited.into_inner() {
+            // A secret may have been changed or removed meanwhile.
+            self.credentials = Credentials::gather(executor, self.authorized).await?;
+        }
+        Ok(turn)
+    }
+
+    /// Finds the interpreters and packages in the cache, or installs them.
+    async fn build_environment(&mut self) -> Result<Toolchain> {
+        let (selection, runner) = (self.packages()?, self.plan.action.runner().map(Runner::name));
+        let builder = prepare::builder(self.executor, self.plan, &selection, self.io).await?;
+        let toolchain = builder.toolchain(&selection, runner).instrument(debug_span!("environment")).await?;
+        self.result.notes.extend(prepare::left_out(&toolchain));
+        Ok(toolchain)
+    }
+
+    /// A run that holds a secret's value gets only the packages that its skill names.
+    fn packages(&mut self) -> Result<Selection> {
+        let planned = &self.plan.selections[0];
+        if self.credentials.is_sealed {
+            sealed::check(self.plan)?;
+            if planned.has_extras {
+                self.result
+                    .notes
+                    .push("Extra packages were left out, because this run holds a secret.".into());
+                return self.executor.planner.select_without_extras(self.plan);
+            }
+        }
+        Ok(planned.clone())
+    }
+
+    async fn set_up_folders(&mut self) -> Result<Folders<'a>> {
+        let folders = Folders::set_up(self.executor, self.plan, self.credentials.is_sealed, &mut self.result);
+        folders.instrument(debug_span!("folders")).await
+    }
+
+    /// Also returns how many bytes the tenant has left, which the run cannot exceed.
+    async fn lay_out_sandbox(&self, toolchain: &Toolchain, folders: &Folders<'_>) -> Result<(Spec, u64)> {
+        let finder = self.executor.environments.finder().await?;
+        let mut spec = layout::spec(self.executor, &finder, self.plan, toolchain, folders, &self.credentials);
+        if self.credentials.is_sealed {
+            sealed::apply(&mut spec, &folders.workspace)?;
+        } else {
+            spec.reuse = self.reuse();
+        }
+        let free_bytes = self.executor.check_quota(self.plan).await?;
+        spec.limits.disk_bytes = spec.limits.disk_bytes.map(|limit| limit.min(free_bytes));
+        Ok((spec, free_bytes))
+    }
+
+    /// Which later runs may have the same remote sandbox. A session that was made for this run may never have another.
+    fn reuse(&self) -> Option<Reuse> {
+        let (plan, session) = (self.plan, self.plan.session.as_ref()?);
+        let digest = plan.bundle.as_ref().map(|bundle| &bundle.snapshot.digest);
+        let grant = (
+            plan.skill_id(),
+            digest,
+            self.authorized.access(),
+            plan.folder().map(|folder| folder.as_os_str()),
+        );
+        Some(Reuse { session: session.id().into(), grant: CacheKey::of(&grant).to_string() })
+    }
+
+    /// The last check before the start. If it fails, the result says why.
+    async fn is_still_authorized(&mut self) -> Result<bool> {
+        let (executor, authorized) = (self.executor, self.authorized);
+        let check = executor.deployment.through_outage(|| executor.authorizer.withdrawal(authorized));
+        let Some(reason) = check.instrument(debug_span!("recheck")).await? else { return Ok(true) };
+        outcome::withdraw(&mut self.result, reason);
+        Ok(false)
+    }
+
+    async fn run_sandbox(&mut self, spec: &Spec, streams: Streams, folders: &Folders<'_>) -> Result<Outcome> {
+        self.result.notes.extend(folders.session().and_then(Session::note_on_lost_files));
+        self.result.executed = true;
+        self.io.publish(&self.result);
+        self.io.report(RunProgress::Starting);
+        let (so_far, running) = (self.io.so_far.clone(), self.result.clone());
+        let started = Box::new(move |isolation: &str| {
+            if let Some(so_far) = so_far {
+                so_far.send_replace(Some(RunResult { isolation: Some(isolation.into()), ..running }));
+            }
+        });
+        let timeout = Duration::from_secs(self.plan.timeout_seconds.into());
+        let supervision = Supervision {
+            stdin: streams.stdin,
+            stdout: streams.stdout,
+            stderr: streams.stderr,
+            cancel: self.io.cancel.clone(),
+            masks: self.credentials.masks.clone(),
+            proxy: Some(self.credentials.egress.proxy.clone()),
+            started: Some(started),
+            ..Supervision::new(timeout, self.executor.config.limits.output_bytes as usize)
+        };
+        Ok(supervise(self.executor.sandboxes.backend()?, spec, supervision).await?)
+    }
+
+    /// Lists the changed files, sets aside new protected paths, and saves the session.
+    async fn collect_files(&mut self, folders: &Folders<'_>) -> Result<()> {
+        let (executor, result) = (self.executor, &mut self.result);
+        let keep = executor.host.state.join("set-aside").join(&result.run_id);
+        let aftermath = folders.aftermath(keep).instrument(debug_span!("changes")).await;
+        outcome::add_aftermath(aftermath, &self.credentials.masks, result);
+        let Some(session) = folders.session() else { return Ok(()) };
+        executor.sessions.save(&self.plan.who, session, &result.run_id).instrument(debug_span!("save")).await
+    }
+
+    /// Says how the run ended, and what to do next.
+    async fn report(&mut self, mut ended: Outcome, toolchain: &Toolchain, free_bytes: u64) -> Result<()> {
+        let lost_output = ended.lost_output.take();
+        outcome::describe(
+            &self.executor.config.limits,
+            self.plan,
+            toolchain,
+            ended,
+            free_bytes,
+            &mut self.result,
+        );
+        reach::explain(self.executor, self.authorized, &self.credentials, &mut self.result).await?;
+        lost_output.map_or(Ok(()), |cause| Err(outcome::output_was_lost(&cause, &self.result)))
+    }
+
+    async fn record_start(&mut self) -> Result<()> {
+        let Self { executor, authorized, plan, credentials, result, .. } = self;
+        let allowed = json!({
+            "run_id": result.run_id, "session_id": result.session_id, "reason": authorized.basis,
+            "hosts": authorized.access().hosts, "secrets": Vec::from_iter(credentials.variables.keys()),
+        });
+        let details = vec![plan.request().to_event(), allowed];
+        let recorded =
+            executor.audit.record_masked(&plan.who, AuditEventKind::RunAllowed, details, &credentials.masks);
+        // The search for interpreters fills the wait for the disk.
+        let searched = async { executor.environments.expect_interpreters() };
+        tokio::join!(biased; recorded.instrument(debug_span!("audit")), searched).0?;
+        result.approved = true;
+        self.io.publish(&self.result);
+        Ok(())
+    }
+
+    /// The script has run by now, so a failure here is only a note.
+    async fn record_end(&mut self, error: Option<&Error>) {
+        let Self { executor, plan, credentials, result, .. } = self;
+        let tried = credentials.fates().into_iter().map(|(host, outcome)| {
+            let word = match outcome {
+                Fate::Reached => "reached",
+                Fate::Blocked(_) => "blocked",
+                Fate::Failed(_) => "failed",
+            };
+            json!({"host": host, "result": word})
+        });
+        let ended = json!({
+            "skill_name": result.skill_name, "skill_id": plan.bundle.as_ref().map(|bundle| &bundle.skill.id), "script_name": result.script_name,
+            "exit_code": result.exit_code, "duration_ms": result.duration_ms, "isolation": result.isolation,
+            "hosts_tried": Vec::from_iter(tried), "files": result.files, "files_truncated": result.files_truncated, "set_aside": result.set_aside,
+        });
+        let details = vec![ending(result, error), ended];
+        if let Err(error) = executor
+            .audit
+            .record_masked(&plan.who, AuditEventKind::RunEnded, details, &credentials.masks)
+            .await
+        {
+            result.notes.push(format!("The end of this run is not in the audit trail. {error}"));
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! The folders on this machine that one run works in.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::Executor;
+use crate::cache::{Cache, Staged};
+use crate::disk::{copy_tree, make_private_folder, remove_tree};
+use crate::error::{At, Result};
+use crate::plan::Plan;
+use crate::records::RunResult;
+use crate::session::Session;
+use crate::task::blocking;
+use crate::text::new_id;
+use crate::workspace::{Aftermath, Purpose, Survey, Workspace, unreadable_in};
+
+/// A run's workspace as it was just before the start, with its session, home and private copy of the skill.
+pub(super) struct Folders<'a> {
+    pub workspace: Workspace,
+    pub survey: Arc<Survey>,
+    /// For each input of a run in a user's own folder, the paths in it that no script may read.
+    pub hidden_in_inputs: Vec<Vec<PathBuf>>,
+    /// `None` for a home that ends with the run.
+    pub home: Option<PathBuf>,
+    /// Only a writable skill has one.
+    pub skill_copy: Option<SkillCopy>,
+    named_session: Option<&'a Session>,
+    /// Made for a run that named neither a folder nor a session.
+    new_session: Option<Session>,
+}
+
+/// A copy of a skill that a run may change.
+pub(super) struct SkillCopy {
+    pub path: PathBuf,
+    /// With no session to keep it, it goes when this does.
+    _staged: Option<Staged>,
+}
+
+impl<'a> Folders<'a> {
+    /// A run that `is_sealed` holds a secret's value, and gets no home or copy that an earlier run could have written.
+    pub async fn set_up(
+        executor: &Executor,
+        plan: &'a Plan,
+        is_sealed: bool,
+        result: &mut RunResult,
+    ) -> Result<Self> {
+        let (workspace, new_session) = match &plan.workspace {
+            Some(workspace) => (workspace.clone(), None),
+            None => new_session(executor, plan, &result.run_id)
+                .await
+                .map(|session| (session.workspace(), Some(session)))?,
+        };
+        let session = plan.session.as_ref().or(new_session.as_ref());
+        result.session_id = session.map(|session| session.id().to_owned());
+        result.workspace = Some(workspace.root.to_string_lossy().into_owned());
+        if let Some(session) = session {
+            for package in &plan.new_packages {
+                executor.sessions.add_package(&plan.who, session, plan.skill_id(), package).await?;
+            }
+        }
+        let lasting = if is_sealed { None } else { session };
+        let home = lasting.map(|session| session.part(&format!("homes/_{}", plan.skill_id())));
+        home.iter().chain([&executor.host.state]).try_for_each(|folder| make_private_folder(folder))?;
+        let skill_copy = SkillCopy::of(plan, lasting, &executor.cache)?;
+        let (surveyed, inputs) = (workspace.clone(), plan.job.inputs.clone());
+        let (hidden_in_inputs, survey) = blocking(move || fill_and_survey(&surveyed, &inputs)).await?;
+        let (survey, named_session) = (survey.into(), plan.session.as_ref());
+        Ok(Self { workspace, survey, hidden_in_inputs, home, skill_copy, named_session, new_session })
+    }
+
+    pub fn session(&self) -> Option<&Session> {
+        self.named_session.or(self.new_session.as_ref())
+    }
+
+    /// What has changed since the survey. New protected paths are moved to the folder `keep`.
+    pub async fn aftermath(&self, keep: PathBuf) -> Aftermath {
+        let (workspace, before) = (self.workspace.clone(), self.survey.clone());
+        blocking(move || Aftermath::of(&workspace, &before, &keep)).await
+    }
+}
+
+async fn new_session(executor: &Executor, plan: &Plan, run_id: &str) -> Result<Session> {
+    let session = executor.sessions.create(&plan.who, None).await?;
+    executor.sessions.take_turn(&plan.who, &session, run_id, || {}).await.map(|()| session)
+}
+
+/// A managed workspace gets a copy of each input. Any other gets them mounted, and this returns what to hide in each.
+fn fill_and_survey(workspace: &Workspace, inputs: &[PathBuf]) -> Result<(Vec<Vec<PathBuf>>, Survey)> {
+    workspace.restore()?;
+    let mut hidden = Vec::new();
+    for input in inputs {
+        if workspace.is_managed() {
+            workspace.add_input(input)?;
+        } else {
+            hidden.push(unreadable_in(input)?);
+        }
+    }
+    Ok((hidden, Survey::take(workspace, Purpose::Run)?))
+}
+
+impl SkillCopy {
+    fn of(plan: &Plan, session: Option<&Session>, cache: &Cache) -> Result<Option<Self>> {
+        let Some(bundle) = plan.bundle.as_ref().filter(|bundle| bundle.settings.writable == Some(true))
+        else {
+            return Ok(None);
+        };
+        let (path, staged) = match session {
+            Some(session) => (session.part(&format!("skills/{}", bundle.snapshot.digest)), None),
+            None => cache.stage().map(|staged| (staged.path().join("skill"), Some(staged)))?,
+        };
+        if !path.exists() {
+            copy_in_one_step(&bundle.snapshot.files(), &path).at(&path)?;
+        }
+        Ok(Some(Self { path, _staged: staged }))
+    }
+}
+
+fn copy_in_one_step(from: &Path, to: &Path) -> std::io::Result<()> {
+    let draft = to.with_file_name(new_id("draft"));
+    let made = copy_tree(from, &draft).and_then(|()| std::fs::rename(&draft, to));
+    _ = remove_tree(&draft);
+    // Another run of the session may have made it meanwhile.
+    if to.exists() { Ok(()) } else { made }
+}

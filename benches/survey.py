@@ -32,7 +32,7 @@ FAULT_IN_IMPORT = re.compile(r"Traceback \(most recent call last\):\n.*\n\s+(imp
 OTHER_SYSTEM = re.compile(r"No module named '(win32\w*|winreg|msvcrt|pythoncom|AppKit|Quartz|Foundation|objc)'")
 # Each of these is over 1 GB once installed, with what always comes with it.
 GIGABYTES = re.compile(r"^(torch|tensorflow|nvidia-cudnn[\w-]*)==", re.MULTILINE)
-HEAVY = Path(__file__).parent / "../crates/skillcell/src/needs/tables/heavy.txt"
+HEAVY = Path(__file__).parent / "../crates/needs/src/tables/heavy.txt"
 
 
 class Skillcell:

@@ -14,6 +14,7 @@ mod path;
 mod printable;
 mod standard;
 pub mod strict;
+mod text;
 mod tree;
 
 pub use digest::{Digest, FileIndex};
@@ -21,7 +22,11 @@ pub use lint::standard_name;
 pub use manifest::{Manifest, ManifestError, Tool};
 pub use path::{PathError, RelPath};
 pub use printable::{printable_line, printable_text};
+/// For the expansion of [`pattern!`].
+#[doc(hidden)]
+pub use regex_lite::Regex;
 pub use standard::StandardManifest;
+pub use text::{quote, some_of, without_credentials};
 pub use tree::{Entry, Lookup, Tree, TreeError, change_time, is_left_out, link_target};
 
 /// The largest `SKILL.md`.

@@ -1,14 +1,20 @@
 //! A skill as it was digested, with what that copy says of itself.
 
-use skillcell_format::Manifest;
+use std::collections::BTreeSet;
 
+use skillcell_format::{Manifest, RelPath};
+
+use crate::access::Access;
+use crate::cache::{read_record, write_record};
 use crate::catalog::Skill;
 use crate::config::SkillSettings;
 use crate::error::Result;
-use crate::needs::Needs;
+use crate::host::has_system_program;
+use crate::needs::{Context, Needs, PARSER_VERSION, Settings};
 use crate::runtime::Runtime;
 use crate::service::Share;
 use crate::snapshot::Snapshot;
+use crate::text::hash;
 
 pub(crate) struct Bundle {
     pub skill: Skill,
@@ -16,6 +22,8 @@ pub(crate) struct Bundle {
     pub manifest: Manifest,
     pub settings: SkillSettings,
     pub needs: Needs,
+    /// The hosts and secrets that the configuration or the manifest asks for, as opposed to what the code suggests.
+    pub declared: Access,
 }
 
 impl Bundle {
@@ -23,8 +31,19 @@ impl Bundle {
         let snapshot = Snapshot::take(&runtime.cache, &skill.folder)?;
         let manifest = skill.manifest_in(&snapshot.files())?;
         let settings = runtime.config.settings(skill);
-        let needs = Share::of(runtime).one_at_a_time(|| Needs::of(&snapshot, &manifest, &settings))?;
-        Ok(Self { skill: skill.clone(), snapshot, manifest, settings, needs })
+        let needs = Share::of(runtime).one_at_a_time(|| cached_needs(&snapshot, &manifest, &settings))?;
+        let declared = Access::of(&needs.declared_hosts, &needs.declared_secrets);
+        Ok(Self { skill: skill.clone(), snapshot, manifest, settings, needs, declared })
+    }
+
+    /// What the names in a run's code are looked up in.
+    pub fn context(&self) -> Context<'_> {
+        context_of(&self.snapshot)
+    }
+
+    /// The secrets that the skill reads, declared or not.
+    pub fn secret_names(&self) -> BTreeSet<String> {
+        Access::of([], self.needs.secrets()).secrets
     }
 
     /// The skill's name, as far as it can be a folder's.
@@ -41,4 +60,28 @@ impl Bundle {
     pub fn inside(&self) -> String {
         format!("/skills/{}", self.folder_name())
     }
+}
+
+fn context_of(snapshot: &Snapshot) -> Context<'_> {
+    Context { tree: &snapshot.tree, has_program: has_system_program }
+}
+
+/// Reads the snapshot once for each parser and set of settings, and keeps the result beside it.
+fn cached_needs(snapshot: &Snapshot, manifest: &Manifest, settings: &SkillSettings) -> Result<Needs> {
+    let settings = Settings {
+        packages: settings.packages().unwrap_or_default(),
+        python: settings.python_versions(),
+        hosts: settings.hosts.iter().cloned().collect(),
+        secrets: settings.secrets.iter().cloned().collect(),
+        use_own_index: settings.use_own_index,
+    };
+    let key = hash(serde_json::json!([PARSER_VERSION, settings]).to_string());
+    let path = snapshot.beside(&format!("needs-{key}.json"));
+    if let Some(needs) = read_record(&path) {
+        return Ok(needs);
+    }
+    let read = |path: &RelPath, most| snapshot.read(path, most).ok();
+    let needs = Needs::find(context_of(snapshot), &read, manifest, &settings);
+    write_record(&path, &needs)?;
+    Ok(needs)
 }

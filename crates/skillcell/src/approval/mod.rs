@@ -91,7 +91,7 @@ pub(crate) async fn authorize<'a>(
     }
     // Nobody is asked about a run that could not start.
     if let Some(bundle) = plan.bundle.as_ref().filter(|_| !matches!(plan.action, Action::Prepare)) {
-        runtime.require_secrets(&bundle.skill, &plan.unless_set(&bundle.needs.declared.secrets)).await?;
+        runtime.require_secrets(&bundle.skill, &plan.unless_set(&bundle.declared.secrets)).await?;
     }
     let (last_event, grants) = (store.last_event().await?, grant::in_force(store, plan).await?);
     let held = grants.iter().fold(plan.configured(), |access, grant| access.and(&grant.access));
@@ -198,7 +198,7 @@ fn ruling(plan: &Plan, policy: &Policy, tenant: &crate::config::Approval) -> (Mo
 /// secrets to offer: those that are declared for it, and those that it had before it changed.
 async fn complete(store: &Store, plan: &Plan, request: &mut ApprovalRequest) -> Result<(FileIndex, Access)> {
     let Some(bundle) = &plan.bundle else { return Ok(Default::default()) };
-    let (files, mut wanted) = (bundle.snapshot.index()?, bundle.needs.declared.clone());
+    let (files, mut wanted) = (bundle.snapshot.index()?, bundle.declared.clone());
     request.other_packages = plan.other_packages();
     if let Some((grant, granted)) =
         store.last_grant(bundle.skill.id.clone(), bundle.skill.name.clone()).await?

@@ -3,64 +3,40 @@
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
 use super::index::{self, OwnIndex};
 use super::{Finder, public_index};
 use crate::error::{Error, ErrorCode, Result};
-use crate::needs::claim::{ANY, Binding, Claim, Index, normal_address, patterns};
+use crate::needs::claim::{ANY, Binding, Claim, Index, normal_address};
 use crate::needs::{Ecosystem, Requirement, Selection, Wanted};
+pub(crate) use crate::needs::{Routes, how_to_define};
 
-/// Where an environment's packages may come from. Each address is that of one of the user's indexes, with no credentials.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Routes {
-    /// By package: its only index.
-    pub pinned: BTreeMap<String, String>,
-    /// Searched before any other.
-    pub first: Vec<String>,
-    /// By package or pattern: why it cannot be had.
-    pub refused: BTreeMap<String, String>,
+fn add_claim(routes: &mut Routes, claim: &Claim, own: &OwnIndexes<'_>) {
+    let Some(claim) = &own.private_part(claim) else { return };
+    if claim.ecosystem == Ecosystem::Node {
+        return add_node_claim(routes, claim, own);
+    }
+    let Some(addresses) = own.for_python(claim) else {
+        let reason = reason(claim);
+        return routes.refused.extend(claim.packages.iter().map(|package| (package.clone(), reason.clone())));
+    };
+    if claim.binding != Binding::Extra {
+        for package in claim.packages.iter().filter(|package| *package != ANY) {
+            routes.pinned.entry(package.clone()).or_insert_with(|| addresses[0].clone());
+        }
+    }
+    if claim.binding != Binding::Pinned {
+        routes.first.extend(addresses);
+    }
 }
 
-impl Routes {
-    pub fn is_empty(&self) -> bool {
-        *self == Self::default()
-    }
-
-    pub fn refusal(&self, package: &str) -> Option<&String> {
-        patterns(package).find_map(|pattern| self.refused.get(&pattern))
-    }
-
-    fn add(&mut self, claim: &Claim, own: &OwnIndexes<'_>) {
-        let Some(claim) = &own.private_part(claim) else { return };
-        if claim.ecosystem == Ecosystem::Node {
-            return self.add_node(claim, own);
-        }
-        let Some(addresses) = own.for_python(claim) else {
-            let reason = reason(claim);
-            return self
-                .refused
-                .extend(claim.packages.iter().map(|package| (package.clone(), reason.clone())));
+/// npm takes each package from one registry, so there is nothing to steer.
+fn add_node_claim(routes: &mut Routes, claim: &Claim, own: &OwnIndexes<'_>) {
+    let reason = reason(claim);
+    for package in &claim.packages {
+        match own.for_node(claim, package) {
+            Some(address) => routes.pinned.insert(package.clone(), address),
+            None => routes.refused.insert(package.clone(), reason.clone()),
         };
-        if claim.binding != Binding::Extra {
-            for package in claim.packages.iter().filter(|package| *package != ANY) {
-                self.pinned.entry(package.clone()).or_insert_with(|| addresses[0].clone());
-            }
-        }
-        if claim.binding != Binding::Pinned {
-            self.first.extend(addresses);
-        }
-    }
-
-    /// npm takes each package from one registry, so there is nothing to steer.
-    fn add_node(&mut self, claim: &Claim, own: &OwnIndexes<'_>) {
-        let reason = reason(claim);
-        for package in &claim.packages {
-            match own.for_node(claim, package) {
-                Some(address) => self.pinned.insert(package.clone(), address),
-                None => self.refused.insert(package.clone(), reason.clone()),
-            };
-        }
     }
 }
 
@@ -145,7 +121,7 @@ pub(super) fn route(
     for wanted in [&mut selection.python, &mut selection.node].into_iter().chain(selection.apart.values_mut())
     {
         for claim in &wanted.claims {
-            wanted.routes.add(claim, own.get_or_insert_with(|| OwnIndexes::read(finder)));
+            add_claim(&mut wanted.routes, claim, own.get_or_insert_with(|| OwnIndexes::read(finder)));
         }
         left_out.extend(take_out_refused(wanted)?);
     }
@@ -174,16 +150,5 @@ fn reason(claim: &Claim) -> String {
         "{} takes {}, which your own settings do not define. A package of that name on another index could be anybody's.",
         claim.source,
         claim.summary()
-    )
-}
-
-/// The next step for a claim that is not met.
-pub(crate) fn how_to_define(ecosystem: Ecosystem) -> String {
-    let place = match ecosystem {
-        Ecosystem::Python => "their own uv.toml or pip.conf, or as UV_INDEX=NAME=URL",
-        Ecosystem::Node => "their own .npmrc, as `registry` or `@SCOPE:registry`",
-    };
-    format!(
-        "Ask the user to define that index in {place}. If it only mirrors public packages, they can set `use_own_index = true` under [skills.NAME] in their skillcell.toml."
     )
 }

@@ -148,9 +148,8 @@ impl Plan {
     pub fn select(&self, extras: &[Requirement]) -> Vec<Selection> {
         let none = Needs::default();
         let needs = self.bundle.as_ref().map_or(&none, |bundle| &bundle.needs);
-        let select = |entry: Entry<'_>| {
-            needs.select(self.bundle.as_ref().map(|bundle| &bundle.snapshot), entry, extras)
-        };
+        let select =
+            |entry: Entry<'_>| needs.select(self.bundle.as_ref().map(Bundle::context), entry, extras);
         let read_from = |folder: String| {
             move |path: &str| {
                 let workspace = self.workspace.as_ref()?;

@@ -122,7 +122,7 @@ async fn about_secrets(
             Vec::from_iter(supplies.withheld.iter().cloned()).join("`, `")
         )));
     }
-    let absent = plan.unless_set(&(&bundle.needs.secret_names() - &authorized.access().secrets));
+    let absent = plan.unless_set(&(&bundle.secret_names() - &authorized.access().secrets));
     if absent.is_empty() {
         return Ok(None);
     }

@@ -24,7 +24,7 @@ pub(super) fn check(plan: &Plan) -> Result<()> {
         };
         let code = bundle.snapshot.read(script, MAX_SCRIPT_BYTES).unwrap_or_default();
         let texts = [&*String::from_utf8_lossy(&code), &bundle.manifest.body];
-        bundle.needs.secret_names().contains(name)
+        bundle.secret_names().contains(name)
             || texts
                 .iter()
                 .flat_map(|text| text.split(|c: char| !c.is_alphanumeric() && c != '_'))

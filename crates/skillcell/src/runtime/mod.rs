@@ -119,8 +119,8 @@ impl Runtime {
         // While an engine is down, this machine's programs are the best guess.
         let finder =
             tokio::runtime::Handle::current().block_on(self.finder()).unwrap_or(Finder::here(&self.host));
-        let needs = Bundle::of(self, skill)?.needs;
-        let mut unset = needs.declared.secrets.clone();
+        let Bundle { needs, declared, .. } = Bundle::of(self, skill)?;
+        let mut unset = declared.secrets;
         if !unset.is_empty() {
             let stored = tokio::runtime::Handle::current().block_on(self.secrets_for(skill))?;
             unset.retain(|name| !stored.contains_key(name));

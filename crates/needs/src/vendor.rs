@@ -2,11 +2,11 @@
 
 use serde_json::{Map, Value};
 
-use super::code::Code;
-use super::{Ecosystem, Requirement};
+use crate::code::Code;
+use crate::{Ecosystem, Requirement};
 
 /// Also returns the variables that it says it cannot do without.
-pub(super) fn read(frontmatter: &Map<String, Value>) -> (Code, Vec<String>) {
+pub(crate) fn read(frontmatter: &Map<String, Value>) -> (Code, Vec<String>) {
     let (mut code, mut required) = (Code::default(), Vec::new());
     let top = Value::Object(frontmatter.clone());
     // The standard wants text in `metadata`, so some authors put JSON in it.

@@ -11,14 +11,14 @@ const PRELUDES: &[&str] = &[
 ];
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub(crate) struct Command {
+pub struct Command {
     /// The program and its arguments, unquoted, with variables left as they are.
     pub words: Vec<String>,
     /// The here-document that it reads.
     pub input: Option<String>,
 }
 
-pub(crate) fn commands(text: &str) -> Vec<Command> {
+pub fn commands(text: &str) -> Vec<Command> {
     let mut lexer = Lexer {
         commands: Vec::new(),
         words: Vec::new(),
@@ -147,7 +147,7 @@ mod tests {
 
         #[test]
         fn quoted_words_come_back_whole_whatever_follows(words in prop::collection::vec("[ -~é]{0,8}", 0..4), junk in "([ -~\n]|<<){0,30}") {
-            let line: Vec<_> = words.iter().map(|word| crate::text::quote(word)).collect();
+            let line: Vec<_> = words.iter().map(|word| skillcell_format::quote(word)).collect();
             prop_assert_eq!(&commands(&format!("run {}\n{junk}", line.join(" ")))[0].words[1..], &words[..]);
         }
     }

@@ -6,18 +6,18 @@ use std::time::{Duration, Instant};
 
 use tree_sitter::{Language, Node, ParseOptions, Parser, Tree};
 
-use super::Ecosystem;
-use super::code::Code;
-use super::shell::Command;
+use crate::Ecosystem;
+use crate::code::Code;
 use crate::runner::{Runner, program_name};
-use crate::text::pattern;
+use crate::shell::Command;
+use skillcell_format::pattern;
 
 /// Error recovery can be very slow on text that is not the language at all.
 const PATIENCE: Duration = Duration::from_secs(5);
 /// The parser's memory grows with its steps, which it reports by the hundred. After these, it starts afresh.
 const MAX_HUNDREDS_OF_STEPS: u32 = 2000;
 
-pub(super) fn python(text: &str, code: &mut Code) {
+pub(crate) fn python(text: &str, code: &mut Code) {
     let starts_programs =
         ["subprocess", "os.system", "os.exec", "runpy", "importlib"].iter().any(|word| text.contains(word));
     visit(tree_sitter_python::LANGUAGE.into(), text, |node, at| {
@@ -62,7 +62,7 @@ pub(super) fn python(text: &str, code: &mut Code) {
     });
 }
 
-pub(super) fn javascript(text: &str, code: &mut Code) {
+pub(crate) fn javascript(text: &str, code: &mut Code) {
     let starts_programs = text.contains("child_process") || text.contains("Bun.spawn");
     let own_require = pattern!(r"(\w+)\s*=\s*createRequire\(")
         .captures(text)
@@ -113,7 +113,7 @@ pub(super) fn javascript(text: &str, code: &mut Code) {
 }
 
 /// The line of the first fault in JavaScript or TypeScript, if it has one with markup and without.
-pub(crate) fn javascript_fault(text: &str) -> Option<usize> {
+pub fn javascript_fault(text: &str) -> Option<usize> {
     let first = |language: Language| {
         let mut line = None;
         let is_whole = visit(language, text, |node, _| {

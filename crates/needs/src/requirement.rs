@@ -5,10 +5,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::text::pattern;
+use skillcell_format::pattern;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub(crate) enum Ecosystem {
+pub enum Ecosystem {
     Python,
     Node,
 }
@@ -21,7 +21,7 @@ impl Ecosystem {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Requirement {
+pub struct Requirement {
     pub ecosystem: Ecosystem,
     /// In the registry's normal form.
     pub name: String,
@@ -57,7 +57,7 @@ impl Requirement {
 
     /// Instructions sometimes tell people to install `json` or `argparse`.
     pub fn is_standard_module(&self) -> bool {
-        self.ecosystem == Ecosystem::Python && super::tables::is_standard(self.ecosystem, &self.name)
+        self.ecosystem == Ecosystem::Python && crate::tables::is_standard(self.ecosystem, &self.name)
     }
 
     pub fn bare(&self) -> Self {
@@ -76,7 +76,7 @@ impl fmt::Display for Requirement {
     }
 }
 
-pub(crate) fn normal_python_name(name: &str) -> String {
+pub fn normal_python_name(name: &str) -> String {
     name.split(['-', '_', '.'])
         .filter(|part| !part.is_empty())
         .collect::<Vec<_>>()

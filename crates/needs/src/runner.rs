@@ -3,7 +3,7 @@
 use skillcell_format::RelPath;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Runner {
+pub enum Runner {
     Python,
     Bash,
     Node,
@@ -89,6 +89,6 @@ impl Runner {
     }
 }
 
-pub(crate) fn program_name(word: &str) -> &str {
+pub fn program_name(word: &str) -> &str {
     word.rsplit('/').next().unwrap_or(word)
 }

@@ -2,11 +2,11 @@
 
 use pulldown_cmark::{CodeBlockKind, Event, Parser, Tag, TagEnd};
 
-use super::code::Code;
+use crate::code::Code;
 use crate::runner::Runner;
-use crate::text::pattern;
+use skillcell_format::pattern;
 
-pub(super) fn read(text: &str) -> Code {
+pub(crate) fn read(text: &str) -> Code {
     let mut code = Code::default();
     let mut block: Option<(String, String)> = None;
     // The parser splits a sentence at brackets, which an install line can hold.

@@ -1,9 +1,9 @@
 //! Commands that install a package, or fetch one and run it.
 
-use super::claim::{ANY, Binding, Claim, Index, Search};
-use super::code::Code;
-use super::{Ecosystem, Requirement, sources, tables};
+use crate::claim::{ANY, Binding, Claim, Index, Search};
+use crate::code::Code;
 use crate::runner::{Runner, program_name};
+use crate::{Ecosystem, Requirement, sources, tables};
 
 /// Options whose value is the next word.
 const TAKE_A_VALUE: &[&str] = &[
@@ -75,7 +75,7 @@ const PROSE: &[&str] = &[
 ];
 
 /// Notes what the command installs, and returns the command that it goes on to run, if any.
-pub(super) fn read<'a>(words: &'a [String], code: &mut Code) -> &'a [String] {
+pub(crate) fn read<'a>(words: &'a [String], code: &mut Code) -> &'a [String] {
     let names: Vec<&str> =
         words.iter().take(4).map(|word| program_name(word).trim_start_matches(['!', '%'])).collect();
     let (ecosystem, skip, runs) = match names[..] {
@@ -188,7 +188,7 @@ enum Runs {
 }
 
 /// The words of an install line that stands in a sentence, up to where the sentence goes on.
-pub(super) fn until_prose(mut words: Vec<String>) -> Vec<String> {
+pub(crate) fn until_prose(mut words: Vec<String>) -> Vec<String> {
     let goes_on = words.iter().skip(2).position(|word| PROSE.contains(&word.as_str()));
     words.truncate(goes_on.map_or(words.len(), |at| at + 2));
     if let Some(last) = words.iter().position(|word| word.ends_with(['.', ',', ':'])) {

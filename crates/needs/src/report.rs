@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::claim::Claim;
-use super::{Ecosystem, Entry, Needs, Requirement, tables};
-use crate::environment::how_to_define;
+use crate::claim::Claim;
+use crate::routes::how_to_define;
 use crate::runner::Runner;
+use crate::{Ecosystem, Entry, Needs, Requirement, tables};
 
 /// What a skill needs, and what of it this machine lacks.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -224,7 +224,7 @@ impl Needs {
 }
 
 /// `in_image` is for a remote sandbox, which does not see this machine's programs.
-pub(crate) fn program_hint(program: &str, in_image: bool) -> String {
+pub fn program_hint(program: &str, in_image: bool) -> String {
     match tables::system_package(program) {
         package if in_image => format!(
             "Ask the user to add `{program}` to the sandbox's image, with `skillcell image build --packages {}`.",

@@ -4,12 +4,11 @@ use std::collections::BTreeSet;
 
 use skillcell_format::RelPath;
 
-use super::code::{Code, Import};
-use super::declared::{self, Group};
-use super::resolve::Unit;
-use super::{Ecosystem, Needs, Requirement};
+use crate::code::{Code, Import};
+use crate::declared::{self, Group};
+use crate::resolve::Unit;
 use crate::runner::Runner;
-use crate::snapshot::Snapshot;
+use crate::{Context, Ecosystem, Needs, Requirement};
 
 /// How many files of the workspace are read for one run, and how many paths are tried.
 const MAX_FILES: usize = 64;
@@ -17,24 +16,24 @@ const MAX_PATHS: usize = 6400;
 const SOURCE: &str = "the script";
 
 /// Gives a file of the workspace by its path from the code's own folder.
-pub(super) type Read<'a> = &'a dyn Fn(&str) -> Option<String>;
+pub(crate) type Read<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 impl Needs {
     /// What the code uses of the skill. It never adds a package that the skill does not name, except by
     /// its own PEP 723 block.
-    pub(super) fn foreign(
+    pub(crate) fn foreign(
         &self,
-        snapshot: Option<&Snapshot>,
+        context: Option<Context<'_>>,
         runner: &Runner,
         text: &str,
         read: Read<'_>,
     ) -> Unit {
         let (code, inline) = with_own_files(runner, text, read);
-        let Some(snapshot) = snapshot else {
+        let Some(context) = context else {
             return Unit { inline, bun: code.needs_bun(), ..Unit::default() };
         };
         let scripts = self.scripts.keys().cloned().collect();
-        let resolver = self.resolver(snapshot, &scripts);
+        let resolver = self.resolver(context, &scripts);
         let mut others = Vec::new();
         let mut unit = Unit { inline, ..resolver.unit(&code, None, &mut others) };
         code.installs

@@ -1,7 +1,9 @@
+//! Tests of the whole crate on skills made of junk.
+
 use proptest::prelude::*;
+use skillcell_format::Manifest;
 
 use super::*;
-use crate::cache::Cache;
 
 const FILES: [&str; 8] =
     ["SKILL.md", "a.py", "b.ts", "c.sh", "d/e.mjs", "requirements.txt", "pyproject.toml", "package.json"];
@@ -25,11 +27,13 @@ proptest! {
         for (name, pieces) in FILES.iter().zip(&texts) {
             std::fs::write(folder.join(name), if *name == "SKILL.md" { front } else { "" }.to_owned() + &pieces.concat()).unwrap();
         }
-        let snapshot = Snapshot::take(&Cache::new(root.path()), &folder).unwrap();
-        let needs = Needs::find(&snapshot, &Manifest::parse(front.as_bytes(), "s").unwrap(), &SkillSettings::default());
+        let tree = Tree::scan(&folder).unwrap();
+        let context = Context { tree: &tree, has_program: |name| name == "ls" };
+        let read = |path: &RelPath, _| std::fs::read(folder.join(path)).ok();
+        let needs = Needs::find(context, &read, &Manifest::parse(front.as_bytes(), "s").unwrap(), &Settings::default());
         prop_assert!(needs.all_packages().contains("pyyaml"));
         for script in needs.scripts() {
-            for package in needs.select(Some(&snapshot), Entry::Bundled(script), &[]).packages() {
+            for package in needs.select(Some(context), Entry::Bundled(script), &[]).packages() {
                 let is_plain = !package.starts_with(['-', '.', '/']) && !package.contains("://") && !package.contains(['\n', '\r', '\0']);
                 prop_assert!(is_plain && needs.all_packages().contains(&package), "{package:?}");
             }

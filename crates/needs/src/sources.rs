@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::claim::{ANY, Binding, Claim, Index, Search};
-use super::declared::members;
-use super::{Ecosystem, Requirement, normal_python_name};
-use crate::text::pattern;
+use crate::claim::{ANY, Binding, Claim, Index, Search};
+use crate::declared::members;
+use crate::{Ecosystem, Requirement, normal_python_name};
+use skillcell_format::pattern;
 
 /// What uv's, Poetry's and PDM's settings in a `pyproject.toml` or a script's block say. `packages` are those that it names.
-pub(super) fn in_project(table: &Value, packages: &[Requirement]) -> Vec<Claim> {
+pub(crate) fn in_project(table: &Value, packages: &[Requirement]) -> Vec<Claim> {
     let (uv, poetry) = (&table["tool"]["uv"], &table["tool"]["poetry"]);
     let definitions = [&uv["index"], &poetry["source"], &table["tool"]["pdm"]["source"]];
     let mut search = options_in(uv);
@@ -54,7 +54,7 @@ fn options_in(uv: &Value) -> Search {
 }
 
 /// For `uv.lock`, `poetry.lock` and `pylock.toml`.
-pub(super) fn in_python_lock(lock: &Value) -> Vec<Claim> {
+pub(crate) fn in_python_lock(lock: &Value) -> Vec<Claim> {
     let locked = items(&lock["package"]).chain(items(&lock["packages"])).filter_map(|package| {
         let source = &package["source"];
         let index = if source["type"] == "legacy" {
@@ -68,7 +68,7 @@ pub(super) fn in_python_lock(lock: &Value) -> Vec<Claim> {
 }
 
 /// For `package-lock.json`. A package with a digest is safe from any registry, since npm checks it.
-pub(super) fn in_npm_lock(lock: &Value) -> Vec<Claim> {
+pub(crate) fn in_npm_lock(lock: &Value) -> Vec<Claim> {
     // Only `packages` reaches npm, so the digests of the lock's first format are not checked.
     let is_old = lock["packages"].is_null();
     let entries =
@@ -79,7 +79,7 @@ pub(super) fn in_npm_lock(lock: &Value) -> Vec<Claim> {
 
 /// For the lock files of Bun, Yarn and pnpm, of which only the versions are used. Yarn has a public registry of its own,
 /// so in its file the one that has the packages with no scope counts as public.
-pub(super) fn in_other_node_lock(text: &str) -> Vec<Claim> {
+pub(crate) fn in_other_node_lock(text: &str) -> Vec<Claim> {
     let is_yarns = text.contains("\n  resolved ");
     let unscoped = tarballs(text).find(|(_, package)| is_yarns && !package.starts_with('@'));
     let public = unscoped.map(|(index, _)| index);
@@ -108,7 +108,7 @@ fn pinned<'a>(ecosystem: Ecosystem, packages: impl Iterator<Item = (Index, &'a s
 }
 
 /// What a package manager's own file of settings says. `name` is in lower case.
-pub(super) fn in_settings(name: &str, read: impl Fn() -> Option<String>) -> Vec<Claim> {
+pub(crate) fn in_settings(name: &str, read: impl Fn() -> Option<String>) -> Vec<Claim> {
     let reader: fn(&str) -> Vec<Claim> = match name {
         ".npmrc" | ".yarnrc" => npmrc,
         ".yarnrc.yml" => yarnrc,
@@ -121,7 +121,7 @@ pub(super) fn in_settings(name: &str, read: impl Fn() -> Option<String>) -> Vec<
 }
 
 /// For one scope, or with none for every package.
-pub(super) fn registry(scope: Option<&str>, address: &str) -> Option<Claim> {
+pub(crate) fn registry(scope: Option<&str>, address: &str) -> Option<Claim> {
     let packages = scope.map_or(ANY.into(), |scope| format!("@{}/{ANY}", scope.trim_start_matches('@')));
     Claim::new(Ecosystem::Node, [packages.as_str()], vec![Index::parse(address)], Binding::Replacing)
 }
@@ -169,7 +169,7 @@ fn pip_conf(text: &str) -> Vec<Claim> {
 }
 
 /// The indexes that shell text sets for its install lines, by a variable or with `config set`.
-pub(super) fn in_shell(text: &str, ecosystem: Ecosystem) -> Search {
+pub(crate) fn in_shell(text: &str, ecosystem: Ecosystem) -> Search {
     let setting = match ecosystem {
         Ecosystem::Python => pattern!(
             r#"(?:\bPIP_|\bUV_|config set (?:global|install)\.)([\w-]+)[= ]["']?((?:[\w.-]+=)?(?:\w+://|\$)[^\s"';]+)"#

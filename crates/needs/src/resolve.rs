@@ -3,17 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use skillcell_format::{Lookup, RelPath, Tree};
+use skillcell_format::{Lookup, RelPath};
 
-use super::code::{Code, Import};
-use super::declared::Group;
-use super::requirement::normal_python_name;
-use super::{Ecosystem, Requirement, tables};
+use crate::code::{Code, Import};
+use crate::declared::Group;
+use crate::requirement::normal_python_name;
 use crate::runner::{Runner, program_name};
+use crate::{Context, Ecosystem, Requirement, tables};
 
 /// What one file needs. In each map, the value says whether loading the file fails without it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Unit {
+pub(crate) struct Unit {
     /// By [`Requirement::key`].
     pub packages: BTreeMap<String, bool>,
     pub files: BTreeMap<RelPath, bool>,
@@ -35,8 +35,8 @@ impl Unit {
     }
 }
 
-pub(super) struct Resolver<'a> {
-    pub tree: &'a Tree,
+pub(crate) struct Resolver<'a> {
+    pub context: Context<'a>,
     /// Every script of the skill.
     pub scripts: &'a BTreeSet<RelPath>,
     /// The keys of the packages that the skill or its configuration names.
@@ -84,7 +84,7 @@ impl Resolver<'_> {
             let package = [normal_python_name(program), format!("npm:{program}")]
                 .into_iter()
                 .find(|key| self.named.contains(key));
-            unit.starts_unknown |= package.is_none() && is_unaccounted(program);
+            unit.starts_unknown |= package.is_none() && is_unaccounted(program, self.context);
             package.into_iter().for_each(|key| _ = unit.packages.entry(key).or_default());
         }
         for file in
@@ -192,7 +192,7 @@ impl Resolver<'_> {
     }
 
     fn file(&self, folder: &str, name: &str) -> Option<RelPath> {
-        if let Lookup::File(file) = self.tree.follow(&RelPath::within(folder, name)?) {
+        if let Lookup::File(file) = self.context.tree.follow(&RelPath::within(folder, name)?) {
             Some(file)
         } else {
             None
@@ -224,7 +224,7 @@ fn lookalikes(ecosystem: Ecosystem, module: &str) -> Vec<String> {
         .collect()
 }
 
-fn is_unaccounted(program: &str) -> bool {
+fn is_unaccounted(program: &str, context: Context<'_>) -> bool {
     const BUILT_IN: &[&str] = &[
         ".", ":", "[[", "}", "break", "case", "cd", "continue", "declare", "done", "esac", "eval", "exit",
         "export", "fi", "for", "function", "local", "read", "readonly", "return", "set", "shift", "source",
@@ -234,5 +234,5 @@ fn is_unaccounted(program: &str) -> bool {
     !BUILT_IN.contains(&program)
         && !program.contains(['$', '.'])
         && Runner::for_program(program).is_none()
-        && !crate::host::has_system_program(program)
+        && !(context.has_program)(program)
 }

@@ -6,13 +6,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use skillcell_format::RelPath;
 
-use super::claim::{Claim, Search};
-use super::{Ecosystem, Requirement, sources};
-use crate::text::pattern;
+use crate::claim::{Claim, Search};
+use crate::{Ecosystem, Requirement, sources};
+use skillcell_format::pattern;
 
 /// Packages that were named together.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Group {
+pub(crate) struct Group {
     pub source: String,
     /// The folder whose scripts it speaks for; `None` if it only names packages, as an install line does.
     pub folder: Option<String>,
@@ -33,7 +33,7 @@ pub(super) struct Group {
 }
 
 /// Gives the text of a file of the skill.
-pub(super) type Read<'a> = &'a dyn Fn(&RelPath) -> Option<String>;
+pub(crate) type Read<'a> = &'a dyn Fn(&RelPath) -> Option<String>;
 
 impl Group {
     pub fn named(source: impl ToString, packages: Vec<Requirement>) -> Self {
@@ -75,7 +75,7 @@ impl Group {
         for (name, _) in
             members(&table["tool"]["uv"]["sources"]).filter(|(_, source)| is_from_elsewhere(source))
         {
-            let key = super::normal_python_name(name);
+            let key = crate::normal_python_name(name);
             if self.packages.extract_if(.., |package| package.key() == key).count() > 0 {
                 self.refuse(name);
             }
@@ -98,7 +98,7 @@ impl Group {
 }
 
 /// The groups in `path`; none if it is not a manifest of packages.
-pub(super) fn in_file(path: &RelPath, read: Read<'_>) -> Vec<Group> {
+pub(crate) fn in_file(path: &RelPath, read: Read<'_>) -> Vec<Group> {
     let name = path.file_name().to_lowercase();
     let mut group = Group::speaking_for(path);
     match name.as_str() {
@@ -118,7 +118,7 @@ pub(super) fn in_file(path: &RelPath, read: Read<'_>) -> Vec<Group> {
 }
 
 /// The file that an install line of the instructions names, whatever it is called. It speaks for the whole skill.
-pub(super) fn named_by_instructions(word: &str, read: Read<'_>) -> Option<Group> {
+pub(crate) fn named_by_instructions(word: &str, read: Read<'_>) -> Option<Group> {
     let (path, group) = named_by_command(word, read)?;
     let group = Group { folder: Some(String::new()), ..group };
     // A development list is not for runs, and the usual names are known already.
@@ -127,7 +127,7 @@ pub(super) fn named_by_instructions(word: &str, read: Read<'_>) -> Option<Group>
 }
 
 /// The file of requirements that a word of a command most likely means.
-pub(super) fn named_by_command(word: &str, read: Read<'_>) -> Option<(RelPath, Group)> {
+pub(crate) fn named_by_command(word: &str, read: Read<'_>) -> Option<(RelPath, Group)> {
     let endings = [word].into_iter().chain(word.match_indices('/').map(|(at, _)| &word[at + 1..]));
     let path = endings.filter_map(|path| RelPath::new(path).ok()).find(|path| read(path).is_some())?;
     let mut group = Group::speaking_for(&path);
@@ -177,7 +177,7 @@ fn requirements(
 }
 
 /// The PEP 723 block of a script.
-pub(super) fn inline(source: &str, text: &str) -> Option<Group> {
+pub(crate) fn inline(source: &str, text: &str) -> Option<Group> {
     let mut lines = text.lines().map(str::trim_end).skip_while(|line| *line != "# /// script");
     lines.next()?;
     let block: Vec<&str> =
@@ -342,6 +342,6 @@ fn locked_node<'a>(lock: &'a str, name: &str, range: &str) -> Option<&'a str> {
     Some(shape.captures(lock)?.get(1)?.as_str())
 }
 
-pub(super) fn members(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
+pub(crate) fn members(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
     value.as_object().into_iter().flatten()
 }

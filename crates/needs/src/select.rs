@@ -5,30 +5,29 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use skillcell_format::{RelPath, is_manifest_name};
 
-use super::claim::{ANY, Claim};
-use super::declared::Group;
-use super::resolve::Unit;
-use super::{Ecosystem, Needs, Requirement, tables};
-use crate::environment::Routes;
+use crate::claim::{ANY, Claim};
+use crate::declared::Group;
+use crate::resolve::Unit;
+use crate::routes::Routes;
 use crate::runner::Runner;
-use crate::snapshot::Snapshot;
+use crate::{Context, Ecosystem, Needs, Requirement, tables};
 
 /// Where a run starts.
 #[derive(Clone, Copy)]
-pub(crate) enum Entry<'a> {
+pub enum Entry<'a> {
     Bundled(&'a RelPath),
     /// A workspace script or a command line. `read` gives a file by its path from the code's own folder.
     Foreign {
         runner: &'a Runner,
         text: &'a str,
-        read: super::foreign::Read<'a>,
+        read: crate::foreign::Read<'a>,
     },
     /// Code that is not known yet.
     Anything,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Selection {
+pub struct Selection {
     pub python: Wanted,
     pub node: Wanted,
     pub bun: bool,
@@ -44,7 +43,7 @@ pub(crate) struct Selection {
 
 /// The recipe for one environment.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Wanted {
+pub struct Wanted {
     pub required: BTreeSet<Requirement>,
     /// Left out if they cannot be installed.
     pub optional: BTreeSet<Requirement>,
@@ -96,11 +95,16 @@ impl Selection {
 }
 
 impl Needs {
-    /// `snapshot` is `None` for a command with no skill. `extras` override the skill's own versions.
-    pub fn select(&self, snapshot: Option<&Snapshot>, entry: Entry<'_>, extras: &[Requirement]) -> Selection {
+    /// `context` is `None` for a command with no skill. `extras` override the skill's own versions.
+    pub fn select(
+        &self,
+        context: Option<Context<'_>>,
+        entry: Entry<'_>,
+        extras: &[Requirement],
+    ) -> Selection {
         let start = match entry {
             Entry::Bundled(path) => Unit::starting(path),
-            Entry::Foreign { runner, text, read } => self.foreign(snapshot, runner, text, read),
+            Entry::Foreign { runner, text, read } => self.foreign(context, runner, text, read),
             Entry::Anything => Unit { opaque: true, ..Unit::default() },
         };
         let script = match entry {

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::claim::{ANY, Claim, Search};
-use super::shell::{self, Command};
-use super::{Ecosystem, Requirement, installs, sources, syntax, tables};
+use crate::claim::{ANY, Claim, Search};
 use crate::runner::{Runner, program_name};
-use crate::text::pattern;
+use crate::shell::{self, Command};
+use crate::{Ecosystem, Requirement, installs, sources, syntax, tables};
+use skillcell_format::pattern;
 
 /// How far code inside a command inside code is followed.
 const MAX_NESTING: u8 = 3;
@@ -14,7 +14,7 @@ const MAX_NESTING: u8 = 3;
 const MAX_FILES: usize = 32;
 
 #[derive(Debug, Default)]
-pub(super) struct Code {
+pub(crate) struct Code {
     pub imports: Vec<Import>,
     /// One list for each install line.
     pub installs: Vec<Vec<Requirement>>,
@@ -43,7 +43,7 @@ pub(super) struct Code {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Import {
+pub(crate) struct Import {
     pub ecosystem: Ecosystem,
     /// As written, such as `a.b`, `..c` or `./d.js`.
     pub module: String,

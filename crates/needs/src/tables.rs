@@ -3,10 +3,10 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
 
-use super::{Ecosystem, Requirement};
+use crate::{Ecosystem, Requirement};
 
 /// A library, text that shows a use of it, and the module that the library then loads by itself.
-pub(super) const IMPLIED_MODULES: &[(&str, &str, &str)] = &[
+pub(crate) const IMPLIED_MODULES: &[(&str, &str, &str)] = &[
     ("bs4", "'lxml'", "lxml"),
     ("bs4", "\"lxml\"", "lxml"),
     ("bs4", "html5lib", "html5lib"),
@@ -27,7 +27,7 @@ pub(super) const IMPLIED_MODULES: &[(&str, &str, &str)] = &[
 ];
 
 /// A Python module, and the program that it starts.
-pub(super) const IMPLIED_PROGRAMS: &[(&str, &str)] = &[
+pub(crate) const IMPLIED_PROGRAMS: &[(&str, &str)] = &[
     ("ffmpeg", "ffmpeg"),
     ("git", "git"),
     ("graphviz", "dot"),
@@ -55,7 +55,7 @@ fn lines(table: &'static str) -> impl Iterator<Item = std::str::SplitWhitespace<
     table.lines().filter(|line| !line.starts_with('#')).map(str::split_whitespace)
 }
 
-pub(crate) fn is_standard(ecosystem: Ecosystem, top_module: &str) -> bool {
+pub fn is_standard(ecosystem: Ecosystem, top_module: &str) -> bool {
     match ecosystem {
         Ecosystem::Python => PYTHON_STANDARD.contains(top_module),
         Ecosystem::Node => NODE_STANDARD.contains(top_module),
@@ -63,7 +63,7 @@ pub(crate) fn is_standard(ecosystem: Ecosystem, top_module: &str) -> bool {
 }
 
 /// The minor version of Python 3 that first lacked this standard module.
-pub(crate) fn removed_in(top_module: &str) -> Option<u32> {
+pub fn removed_in(top_module: &str) -> Option<u32> {
     let is_among = |modules: &str| modules.split(' ').any(|module| module == top_module);
     let in_13 = "aifc audioop cgi cgitb chunk crypt imghdr lib2to3 mailcap nntplib pipes sndhdr sunau telnetlib uu xdrlib";
     [("asynchat asyncore distutils imp smtpd", 12), (in_13, 13)]
@@ -71,12 +71,12 @@ pub(crate) fn removed_in(top_module: &str) -> Option<u32> {
         .find_map(|(modules, minor)| is_among(modules).then_some(minor))
 }
 
-pub(crate) fn is_heavy(ecosystem: Ecosystem, name: &str) -> bool {
+pub fn is_heavy(ecosystem: Ecosystem, name: &str) -> bool {
     ecosystem == Ecosystem::Python && HEAVY.contains(name)
 }
 
 /// The packages known to provide a module, the usual one first. The longest dotted prefix decides.
-pub(crate) fn providers(ecosystem: Ecosystem, module: &str) -> Vec<Requirement> {
+pub fn providers(ecosystem: Ecosystem, module: &str) -> Vec<Requirement> {
     let names = match ecosystem {
         Ecosystem::Node => NODE_PACKAGES.get(module).map(|name| vec![*name]),
         Ecosystem::Python => std::iter::successors(Some(module), |module| Some(module.rsplit_once('.')?.0))
@@ -90,13 +90,13 @@ pub(crate) fn providers(ecosystem: Ecosystem, module: &str) -> Vec<Requirement> 
 }
 
 /// The Debian package that usually has this program.
-pub(crate) fn system_package(program: &str) -> Option<&'static str> {
+pub fn system_package(program: &str) -> Option<&'static str> {
     lines(include_str!("tables/programs.txt"))
         .find_map(|mut words| words.next().filter(|_| words.any(|name| name == program)))
 }
 
 /// The main program of a Debian or Homebrew package.
-pub(super) fn program_in(package: &str) -> Option<&'static str> {
+pub(crate) fn program_in(package: &str) -> Option<&'static str> {
     let is_it = |name: &str| {
         name == package || name.strip_prefix(package).is_some_and(|rest| matches!(rest, "-utils" | "-ocr"))
     };

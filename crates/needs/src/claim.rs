@@ -5,20 +5,20 @@
 
 use std::collections::BTreeSet;
 
-use reqwest::Url;
 use serde::{Deserialize, Serialize};
+use url::Url;
 
-use super::{Ecosystem, normal_python_name};
-use crate::text::{some_of, without_credentials};
+use crate::{Ecosystem, normal_python_name};
+use skillcell_format::{some_of, without_credentials};
 
 /// In place of a package's name: every package. After `@scope/`: every package of that scope.
-pub(crate) const ANY: &str = "*";
+pub const ANY: &str = "*";
 
 const MAX_CHARS: usize = 500;
 
 /// A package index, as a skill refers to it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Index {
+pub struct Index {
     pub name: Option<String>,
     /// In the form of [`normal_address`].
     pub address: Option<String>,
@@ -26,7 +26,7 @@ pub(crate) struct Index {
 
 /// How packages depend on the indexes of a [`Claim`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Binding {
+pub enum Binding {
     /// They come from nowhere else. Several indexes are alternatives, as for different platforms.
     Pinned,
     /// The index replaces the default one, for them and for what they depend on.
@@ -37,7 +37,7 @@ pub(crate) enum Binding {
 
 /// A statement that some packages come from certain indexes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Claim {
+pub struct Claim {
     pub ecosystem: Ecosystem,
     /// Normal names, or patterns with [`ANY`].
     pub packages: BTreeSet<String>,
@@ -49,19 +49,19 @@ pub(crate) struct Claim {
 
 /// The indexes that a file or a command names for all of its packages.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Search {
+pub(crate) struct Search {
     indexes: Vec<Index>,
     has_extra: bool,
 }
 
 impl Index {
-    pub(super) fn new(name: Option<&str>, address: Option<&str>) -> Self {
+    pub(crate) fn new(name: Option<&str>, address: Option<&str>) -> Self {
         let name = name.map(|name| name.chars().take(MAX_CHARS).collect());
         Self { name, address: address.map(normal_address) }
     }
 
     /// From an address, or from uv's `NAME=ADDRESS`.
-    pub(super) fn parse(text: &str) -> Self {
+    pub(crate) fn parse(text: &str) -> Self {
         let (name, address) = split_name(text.trim().trim_matches(['"', '\'']));
         Self::new(name, Some(address))
     }
@@ -81,7 +81,7 @@ impl Index {
 
 impl Claim {
     /// `None` if it would say nothing.
-    pub(super) fn new<'a>(
+    pub(crate) fn new<'a>(
         ecosystem: Ecosystem,
         packages: impl IntoIterator<Item = &'a str>,
         mut indexes: Vec<Index>,
@@ -140,13 +140,13 @@ impl Search {
 }
 
 /// All that can stand for a package in a claim, the most exact first.
-pub(crate) fn patterns(package: &str) -> impl Iterator<Item = String> {
+pub fn patterns(package: &str) -> impl Iterator<Item = String> {
     let scope = package.split_once('/').map(|(scope, _)| format!("{scope}/{ANY}"));
     [package.to_owned()].into_iter().chain(scope).chain([ANY.to_owned()])
 }
 
 /// Takes apart uv's `NAME=ADDRESS`, in which the name is optional.
-pub(crate) fn split_name(text: &str) -> (Option<&str>, &str) {
+pub fn split_name(text: &str) -> (Option<&str>, &str) {
     match text.split_once('=') {
         Some((name, address)) if !name.contains([':', '/']) => (Some(name), address),
         _ => (None, text),
@@ -154,7 +154,7 @@ pub(crate) fn split_name(text: &str) -> (Option<&str>, &str) {
 }
 
 /// The same for any spelling of an index's address, and free of credentials.
-pub(crate) fn normal_address(text: &str) -> String {
+pub fn normal_address(text: &str) -> String {
     let text = without_credentials(text.trim());
     let text = Url::parse(&text).map_or(text, String::from);
     let place = text.split(['?', '#']).next().unwrap_or_default();

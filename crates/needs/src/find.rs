@@ -1,0 +1,199 @@
+//! Reads a whole skill, file by file, into its [`Needs`].
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+use skillcell_format::{Lookup, Manifest, RelPath, Tree, decode, is_manifest_name};
+
+use crate::claim::Claim;
+use crate::code::Code;
+use crate::declared::{self, Group, Read};
+use crate::resolve::{Resolver, Unit};
+use crate::runner::Runner;
+use crate::{Context, Needs, Requirement, markdown, vendor};
+
+/// Larger files are bundles or data, and are not read.
+const MAX_FILE_BYTES: u64 = 2 << 20;
+/// Enough of a file to hold its `#!` line.
+const START_BYTES: u64 = 256;
+const CONFIGURATION: &str = "configuration";
+
+/// Gives at most so many bytes from the start of a file of the skill, or `None` if it cannot be read.
+pub type ReadFile<'a> = &'a dyn Fn(&RelPath, u64) -> Option<Vec<u8>>;
+
+/// What the user's configuration adds to a skill's needs.
+#[derive(Debug, Default, Serialize)]
+pub struct Settings {
+    pub packages: Vec<Requirement>,
+    /// Specifiers that the Python interpreter must meet.
+    pub python: Option<String>,
+    pub hosts: BTreeSet<String>,
+    pub secrets: BTreeSet<String>,
+    /// Whether packages come from the user's index, whichever one the skill names.
+    pub use_own_index: bool,
+}
+
+impl Needs {
+    /// Reads a skill. The order of the steps is the order of authority: the first to name a package decides its version.
+    pub fn find(
+        context: Context<'_>,
+        read_file: ReadFile<'_>,
+        manifest: &Manifest,
+        settings: &Settings,
+    ) -> Self {
+        let read = |path: &RelPath| Some(decode(&read_file(path, MAX_FILE_BYTES)?).into_owned());
+        let files = files_to_read(context.tree);
+
+        let mut needs = Self::configured(settings);
+        needs.groups.extend(files.iter().flat_map(|path| declared::in_file(path, &read)));
+        needs.read_frontmatter(manifest);
+
+        let (mut scripts, mut samples) = (Vec::new(), Vec::new());
+        for path in files {
+            if path.extension() == "md" {
+                samples.push((path, needs.read_markdown(path, &read)));
+            } else if let Some(runner) = Runner::of(path, &read_file(path, START_BYTES).unwrap_or_default()) {
+                scripts.push((path, needs.read_script(path, &runner, &read)));
+            }
+        }
+        for (path, code) in scripts.iter().chain(&samples) {
+            needs.note_file_claims(code, path, &read);
+        }
+        needs.resolve_imports(context, &scripts, &samples);
+        needs
+    }
+
+    fn configured(settings: &Settings) -> Self {
+        let packages = Group::named(CONFIGURATION, settings.packages.clone());
+        let mut needs = Self {
+            groups: vec![Group { python: settings.python.clone(), ..packages }],
+            declared_hosts: settings.hosts.clone(),
+            declared_secrets: settings.secrets.clone(),
+            use_own_index: settings.use_own_index,
+            ..Self::default()
+        };
+        let mut code = Code::default();
+        (code.secrets, code.hosts) = (settings.secrets.clone(), settings.hosts.clone());
+        needs.note(&code, CONFIGURATION);
+        needs
+    }
+
+    fn read_frontmatter(&mut self, manifest: &Manifest) {
+        let (stated, required_secrets) = vendor::read(&manifest.frontmatter);
+        self.note(&stated, "SKILL.md frontmatter");
+        self.stand_ins = stated.stand_ins;
+        self.declared_hosts.extend(stated.hosts);
+        self.declared_secrets.extend(required_secrets);
+    }
+
+    fn read_markdown(&mut self, path: &RelPath, read: Read<'_>) -> Code {
+        let mut code = markdown::read(&read(path).unwrap_or_default());
+        // Commands in prose show how to call the scripts, and do not make their needs the prose's.
+        code.mentions.clear();
+        code.hosts.clear();
+        if is_manifest_name(path.as_str()) {
+            for word in BTreeSet::from_iter(&code.requirement_files) {
+                self.groups.extend(declared::named_by_instructions(word, read));
+            }
+        } else {
+            // References speak of old versions and of other people's machines too.
+            for package in code.installs.iter_mut().flatten() {
+                *package = package.bare();
+            }
+            code.programs.clear();
+            code.secrets.clear();
+        }
+        self.note(&code, path.as_str());
+        code
+    }
+
+    fn read_script(&mut self, path: &RelPath, runner: &Runner, read: Read<'_>) -> Code {
+        let text = read(path).unwrap_or_default();
+        let mut code = Code::of(runner, &text);
+        if runner.adapt(&text).is_some() {
+            self.adapted_scripts.push(path.clone());
+        }
+        if let Runner::Other(program, _) = runner {
+            code.programs.insert(program.clone());
+        }
+        self.note(&code, path.as_str());
+        let inline = if *runner == Runner::Python { declared::inline(path.as_str(), &text) } else { None };
+        self.scripts.insert(path.clone(), Unit { inline, ..Unit::default() });
+        code
+    }
+
+    /// Adds what `code` installs, starts and names. Each need keeps the first source that had it.
+    fn note(&mut self, code: &Code, source: &str) {
+        self.groups.extend(code.installs.iter().map(|packages| Group::named(source, packages.clone())));
+        self.claims.extend(code.claims.iter().map(|claim| Claim { source: source.into(), ..claim.clone() }));
+        for (known, found) in [
+            (&mut self.programs, &code.programs),
+            (&mut self.secrets, &code.secrets),
+            (&mut self.hosts, &code.hosts),
+        ] {
+            for name in found {
+                known.entry(name.clone()).or_insert_with(|| source.to_owned());
+            }
+        }
+    }
+
+    /// Where the file cannot be found, the claim stays one for every package.
+    fn note_file_claims(&mut self, code: &Code, source: &RelPath, read: Read<'_>) {
+        for (word, claim) in &code.file_claims {
+            let mut claim = Claim { source: source.to_string(), ..claim.clone() };
+            if let Some((_, file)) = declared::named_by_command(word, read) {
+                claim.packages = file.packages.into_iter().map(|package| package.name).collect();
+            }
+            if !claim.packages.is_empty() {
+                self.claims.push(claim);
+            }
+        }
+    }
+
+    /// This comes last, because an import is looked up among all the scripts and all the packages that were named.
+    fn resolve_imports(
+        &mut self,
+        context: Context<'_>,
+        scripts: &[(&RelPath, Code)],
+        samples: &[(&RelPath, Code)],
+    ) {
+        let paths = self.scripts.keys().cloned().collect();
+        let resolver = self.resolver(context, &paths);
+        for &(path, ref code) in scripts {
+            let unit = self.resolve_file(&resolver, code, path, Some(path));
+            let inline = self.scripts.remove(path).and_then(|unresolved| unresolved.inline);
+            self.scripts.insert(path.clone(), Unit { inline, ..unit });
+        }
+        for &(path, ref code) in samples {
+            let unit = self.resolve_file(&resolver, code, path, None);
+            self.samples.insert(path.clone(), unit);
+        }
+    }
+
+    /// Also adds a group for each package that only an import points to.
+    fn resolve_file(
+        &mut self,
+        resolver: &Resolver<'_>,
+        code: &Code,
+        source: &RelPath,
+        script: Option<&RelPath>,
+    ) -> Unit {
+        let mut inferred = Vec::new();
+        let unit = resolver.unit(code, script, &mut inferred);
+        for package in BTreeSet::from_iter(inferred) {
+            self.groups.push(Group { is_inferred: true, ..Group::named(source, vec![package]) });
+        }
+        unit
+    }
+}
+
+/// The files that are no links and not too large: `SKILL.md` first, other Markdown last, and the shallow before the deep.
+fn files_to_read(tree: &Tree) -> Vec<&RelPath> {
+    let is_real = |path: &RelPath| tree.follow(path) == Lookup::File(path.clone());
+    let readable = tree.files().filter(|(path, size)| *size <= MAX_FILE_BYTES && is_real(path));
+    let mut files: Vec<&RelPath> = readable.map(|(path, _)| path).collect();
+    files.sort_by_key(|path| {
+        (!is_manifest_name(path.as_str()), path.extension() == "md", path.as_str().matches('/').count())
+    });
+    files
+}

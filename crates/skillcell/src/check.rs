@@ -46,7 +46,7 @@ impl Checker {
         let finder =
             Handle::current().block_on(self.environments.finder()).unwrap_or(Finder::here(&self.host));
         let bundle = self.skills.bundle(who, skill)?;
-        let mut unset = bundle.needs.declared.secrets.clone();
+        let mut unset = bundle.declared.secrets.clone();
         if !unset.is_empty() {
             let stored = Handle::current().block_on(self.vault.available_to(who, skill))?;
             unset.retain(|name| !stored.contains_key(name));

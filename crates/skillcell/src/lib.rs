@@ -26,6 +26,8 @@
 
 #![warn(missing_docs)]
 
+use skillcell_needs::{self as needs, runner};
+
 // The modules by layer, from the bottom up. Each uses only those before it, which `tests/layers.rs` checks.
 
 // Plumbing.
@@ -54,10 +56,6 @@ mod egress;
 
 // Plain data.
 mod records;
-
-mod runner;
-
-mod needs;
 
 // Settings, who is acting, and where state is kept.
 mod config;

@@ -123,9 +123,7 @@ impl Authorizer {
         }
         // Nobody is asked about a run that could not start.
         if let Some(bundle) = plan.running_bundle() {
-            self.vault
-                .require(&plan.who, &bundle.skill, &plan.unless_set(&bundle.needs.declared.secrets))
-                .await?;
+            self.vault.require(&plan.who, &bundle.skill, &plan.unless_set(&bundle.declared.secrets)).await?;
         }
         let (held, nothing) = (self.held(plan, mode).await?, Access::default());
         if let Some(once) = self.store.of(&plan.who).take_approval(plan.fingerprint()).await? {
@@ -199,7 +197,7 @@ impl Authorizer {
         let Some(bundle) = &plan.bundle else {
             return Ok((request, FileIndex::default(), Access::default()));
         };
-        let (files, mut wanted) = (bundle.snapshot.index()?, bundle.needs.declared.clone());
+        let (files, mut wanted) = (bundle.snapshot.index()?, bundle.declared.clone());
         request.other_packages = plan.other_packages();
         let last =
             self.store.of(&plan.who).last_grant(bundle.skill.id.clone(), bundle.skill.name.clone()).await?;

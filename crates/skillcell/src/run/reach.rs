@@ -157,7 +157,7 @@ async fn about_secrets(
 /// The skill's secrets that the run lacked, and that its complaints or else its code name.
 fn missed_secrets(authorized: &Authorized<'_>, bundle: &Bundle, result: &RunResult) -> Vec<String> {
     let plan = authorized.plan();
-    let absent = plan.unless_set(&(&bundle.needs.secret_names() - &authorized.access().secrets));
+    let absent = plan.unless_set(&(&bundle.secret_names() - &authorized.access().secrets));
     if absent.is_empty() {
         return Vec::new();
     }

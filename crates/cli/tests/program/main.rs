@@ -32,6 +32,7 @@ mod projects;
 mod protected;
 mod redaction;
 mod registry;
+mod released;
 mod remote;
 mod replicas;
 mod revocation;

@@ -68,6 +68,14 @@ impl Cell {
         self.listed_objects().into_iter().map(|(_, size)| size).collect()
     }
 
+    /// Adds an object behind the program's back.
+    pub fn put_object(&self, name: &str, content: &[u8]) {
+        self.write("object", content);
+        let body =
+            format!("-H 'x-amz-content-sha256: UNSIGNED-PAYLOAD' --data-binary @{}", self.shown("object"));
+        s3(&format!("PUT {body}"), &format!("/{}/{name}", self.store_name()));
+    }
+
     /// Removes the one object of this size behind the program's back.
     pub fn lose_object(&self, size: u64) {
         let (name, _) = self.listed_objects().into_iter().find(|object| object.1 == size).unwrap();
@@ -75,6 +83,7 @@ impl Cell {
     }
 }
 
+/// `method` can be followed by options for curl.
 fn s3(method: &str, rest: &str) -> String {
     let signed = "--aws-sigv4 aws:amz:$AWS_REGION:s3 -u $AWS_ACCESS_KEY_ID:$AWS_SECRET_ACCESS_KEY";
     ask(&format!("curl -sf -X {method} {signed} \"$AWS_ENDPOINT_URL/test{rest}\""))

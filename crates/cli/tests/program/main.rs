@@ -44,6 +44,7 @@ mod serving;
 mod sessions;
 mod stores;
 mod stress;
+mod surface;
 mod surveys;
 mod tenants;
 mod terminal;

@@ -145,7 +145,9 @@ class Handler(http.server.BaseHTTPRequestHandler):
         known = self.headers["Authorization"] in ("Basic " + base64.b64encode(b"me:hunter2").decode(), "Bearer hunter2")
         body = ROUTES.get(self.path, b"") if known else b""
         self.send_response(200 if body else 404 if known else 401)
-        self.send_header("Content-Type", "text/html" if self.path.startswith(("/simple", "/corp")) else "application/json")
+        self.send_header(
+            "Content-Type", "text/html" if self.path.startswith(("/simple", "/corp")) else "application/json"
+        )
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         if self.command == "GET":

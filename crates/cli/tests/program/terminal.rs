@@ -11,7 +11,7 @@ use crate::cell::{Cell, Reply};
 /// Makes the terminal in `argv[1]` the controlling one, and standard error.
 const ADOPT: &str = "import os, sys; os.setsid(); os.dup2(os.open(sys.argv[1], os.O_RDWR), 2); os.execv(sys.argv[2], sys.argv[2:])";
 
-struct Terminal {
+pub struct Terminal {
     keyboard: File,
     _line: File,
     child: Child,
@@ -19,7 +19,7 @@ struct Terminal {
 
 impl Terminal {
     /// Standard input and output stay pipes.
-    fn start(cell: &Cell, args: &[&str]) -> Self {
+    pub fn start(cell: &Cell, args: &[&str]) -> Self {
         let keyboard = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
         pty::unlockpt(&keyboard).unwrap();
         let name = pty::ptsname(&keyboard, Vec::new()).unwrap().into_string().unwrap();
@@ -47,7 +47,7 @@ impl Terminal {
     }
 
     /// The question, and the result of typing `keys` at it.
-    fn answer(mut self, keys: &str) -> (String, Reply) {
+    pub fn answer(mut self, keys: &str) -> (String, Reply) {
         self.child.stdin.take().unwrap().write_all(b"piped").unwrap();
         let question = self.read_until("[N]o: ");
         self.keyboard.write_all(keys.as_bytes()).unwrap();

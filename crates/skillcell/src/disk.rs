@@ -23,6 +23,8 @@ pub(crate) struct Route {
     pub links: Vec<(PathBuf, PathBuf)>,
     /// Free of links. It need not exist.
     pub end: PathBuf,
+    /// The first folder on the way that may not be entered. What lies beyond it is a guess.
+    pub shut: Option<PathBuf>,
 }
 
 impl Route {
@@ -36,7 +38,7 @@ impl Route {
 pub(crate) fn follow(path: &Path) -> Route {
     let parts =
         |path: &Path| path.components().rev().map(|part| PathBuf::from(part.as_os_str())).collect::<Vec<_>>();
-    let mut route = Route { links: Vec::new(), end: PathBuf::new() };
+    let mut route = Route { links: Vec::new(), end: PathBuf::new(), shut: None };
     let mut ahead = parts(path);
     while let Some(part) = ahead.pop() {
         match part.components().next() {
@@ -46,13 +48,19 @@ pub(crate) fn follow(path: &Path) -> Route {
             _ => {
                 route.end.push(part);
                 // The kernel takes no longer path, and follows no more links.
-                if route.end.as_os_str().len() < 4096
-                    && route.links.len() < 40
-                    && let Ok(to) = route.end.read_link()
-                {
-                    ahead.extend(parts(&to));
-                    route.links.push((route.end.clone(), to));
-                    route.end.pop();
+                if route.end.as_os_str().len() >= 4096 || route.links.len() >= 40 {
+                    continue;
+                }
+                match route.end.read_link() {
+                    Ok(to) => {
+                        ahead.extend(parts(&to));
+                        route.links.push((route.end.clone(), to));
+                        route.end.pop();
+                    }
+                    Err(error) if error.kind() == io::ErrorKind::PermissionDenied && route.shut.is_none() => {
+                        route.shut = route.end.parent().map(Path::to_owned);
+                    }
+                    Err(_) => {}
                 }
             }
         }

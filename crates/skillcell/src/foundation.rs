@@ -65,9 +65,9 @@ impl Foundation {
         Self { deployment, ..self.clone() }
     }
 
-    /// Tries PostgreSQL and the bucket, where they are configured.
+    /// Tries the database, unless it has yet to be made, and the bucket if there is one.
     pub async fn check_stores(&self) -> Result<()> {
-        if self.store.is_shared() {
+        if self.store.is_shared() || self.host.state.join("state.db").exists() {
             self.store.ping().await?;
         }
         let Some(bucket) = self.bucket.clone() else { return Ok(()) };

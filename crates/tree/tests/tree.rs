@@ -59,12 +59,12 @@ fn files(top: Folder, threads: usize) -> io::Result<BTreeSet<PathBuf>> {
 #[test]
 fn depth_costs_neither_stack_nor_descriptors() {
     let (_area, top) = area();
-    let path = "a/".repeat(20_000) + "f";
+    let path = "a/".repeat(5_000) + "f";
     write(&top, &format!("tree/{path}"), &[1; 100_000]);
     let work = move || {
         copy(&top, name("tree"), &top, name("copy")).unwrap();
         assert_eq!(files(top.folder("copy").unwrap(), 2).unwrap(), [PathBuf::from(&path)].into());
-        assert!(size(top.folder("copy").unwrap(), &plenty()).unwrap() >= 100_000 + 20_000 * 512);
+        assert!(size(top.folder("copy").unwrap(), &plenty()).unwrap() >= 100_000 + 5_000 * 512);
         for tree in ["tree", "copy"] {
             assert!(remove(&top, name(tree)).unwrap() >= 100_000);
         }

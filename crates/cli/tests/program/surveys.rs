@@ -125,6 +125,30 @@ fn shutting_a_folder_does_not_hide_what_it_holds_from_the_survey() {
 }
 
 #[test]
+fn shutting_a_folder_does_not_unprotect_what_its_links_lead_to() {
+    let cell = with_files(&["node_modules/p/prod", "tools/hooks/a", "conf/prod", "far/hook"]);
+    cell.write("work/.gitignore", "node_modules");
+    cell.link("work/.env", "node_modules/p/prod");
+    cell.link("work/.git/hooks", "../tools/hooks");
+    cell.link("work/tools/hooks/b", "../../far/hook");
+    cell.link("work/app/.env", "../conf/prod");
+    // As a run that is still going, or was killed, would leave them.
+    let shut = ["node_modules/p", ".git", "app", "tools"].map(|folder| format!("work/{folder}")).join(" ");
+    cell.shell(&format!("chmod 0 {shut}"));
+    let attempts =
+        ["cat .env", "cat node_modules/p/prod", "echo >tools/hooks/a", "echo >far/hook", "cat conf/prod"];
+    let lines = attempts.map(|attempt| format!("({attempt}) >/dev/null 2>&1 && echo '{attempt}'\n")).concat();
+    let reply = cell.exec(&format!("chmod 700 node_modules/p .git app tools\n{lines}true"), &[]);
+    cell.shell(&format!("chmod 700 {shut}"));
+    // A tier that cannot reach a protected path to guard it runs nothing.
+    if reply["error"].is_null() {
+        assert_eq!((reply.stdout(), &reply["set_aside"]), ("", &json!([])));
+    } else {
+        assert!(is_root(), "{reply:?}");
+    }
+}
+
+#[test]
 fn an_input_shows_no_env_file_even_in_an_ignored_cache() {
     let cell = with_files(&[]);
     cell.write("given/.gitignore", "target");

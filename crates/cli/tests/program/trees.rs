@@ -53,7 +53,8 @@ fn a_very_deep_tree_is_reported_listed_and_deleted() {
         204
     );
     assert_eq!(server.call(&token, &format!("DELETE /v1/sessions/{session}"), json!({}))["http"], 204);
-    assert_eq!(cell.names_in("state/state/sessions/v1"), [""; 0]);
+    // The server's own tidying may have taken the removal over.
+    wait_until(|| cell.names_in("state/state/sessions/v1").is_empty());
 }
 
 #[test]
@@ -166,4 +167,25 @@ fn a_kill_during_a_put_leaves_the_old_file_and_no_draft() {
     std::io::Write::write_all(&mut pipe, &vec![b'x'; 4 << 20]).unwrap();
     putting.kill().and_then(|()| putting.wait()).unwrap();
     assert_eq!(cell.json(&["session", "files", &session])["files"], json!([{"path": "file", "size": 3}]));
+}
+
+#[test]
+fn a_session_with_more_folders_than_are_compared_reports_only_true_changes() {
+    let (_cell, token, server) = served("");
+    let session = json!({"session_id": server.new_session(&token), "wait_seconds": 300});
+    server
+        .exec(
+            &token,
+            "seq -f d%g 50100 | xargs mkdir; echo >top; touch output/old d{1..200}/old",
+            session.clone(),
+        )
+        .stdout();
+    let run = server.exec(&token, "echo >output/new; mkdir more", session.clone());
+    assert_eq!((run.each("files", "path"), &run["files_truncated"]), (vec!["output/new"], &json!(true)));
+    let listed = server.call(
+        &token,
+        "POST /v1/tools/list_sandbox_files",
+        json!({"session_id": session["session_id"]}),
+    );
+    assert!(["top", "output/new"].iter().all(|path| listed.text("text").contains(&format!("\"{path}\""))));
 }

@@ -20,6 +20,7 @@ use super::set_aside::{is_plain_git, set_aside};
 use super::shields::abridged;
 use super::shortlist::Shortlist;
 use super::survey::{Seen, Survey};
+use crate::disk::follow;
 use crate::records::{FileChange, FileChangeKind};
 use crate::stamp::Stamp;
 use crate::task::locked;
@@ -49,11 +50,10 @@ impl Aftermath {
             planted: Shortlist::new(MAX_LISTED).into(),
             missed: Mutex::default(),
         };
-        let mut routes = Vec::new();
-        if let Err(cause) = inspection.walk().and_then(|()| inspection.clear_routes(&mut routes)) {
+        if let Err(cause) = inspection.walk() {
             inspection.miss(&Trail::TOP, &cause);
         }
-        inspection.sum_up(&routes)
+        inspection.sum_up(&inspection.clear_routes())
     }
 }
 
@@ -92,6 +92,9 @@ impl Inspection<'_> {
 
     fn visit(&self, trail: &Trail, folder: &Folder, scope: &Scope) -> io::Result<Vec<(Trail, Scope)>> {
         let old = self.before.seen(trail);
+        if old.is_none() && self.before.folders.contains_key(trail) {
+            return Ok(Vec::new());
+        }
         let scope = old.map_or(scope, |old| &old.scope);
         let stamp = Stamp::of_status(&folder.own_status()?);
         let mut comparison = Comparison::new(self, trail, folder, old, scope);
@@ -126,7 +129,9 @@ impl Inspection<'_> {
             !is_planted
         });
         comparison.note_the_rest_as_deleted();
-        if let Some(old) = old {
+        if names.is_cut {
+            self.miss(trail, &io::Error::other("it has too many folders"));
+        } else if let Some(old) = old {
             let present: HashSet<&OsStr> = names.folders().collect();
             for name in old.names.folders().filter(|name| !present.contains(name)) {
                 self.before.each_file_under(trail.join(name), |file, _| {
@@ -147,9 +152,11 @@ impl Inspection<'_> {
     /// What was protected cannot have changed, and what the survey had no room for cannot be compared.
     fn folders_to_visit(&self, trail: &Trail, scope: &Scope, names: &Names) -> Vec<(Trail, Scope)> {
         let is_in_git_directory = is_git_directory(trail, names, self.before);
+        let was_cut = self.before.seen(trail).is_some_and(|old| old.names.is_cut);
         let scope_of = |below: &Trail| match self.before.folders.get(below) {
             _ if self.before.shields.on(below).is_some() => None,
             Some(seen) => Some(seen.as_ref()?.scope.clone()),
+            None if was_cut => None,
             None if self.workspace.is_managed() => (!is_unlisted(below.name())).then(Scope::default),
             None => {
                 let folder = Subfolder { trail: below, is_in_git_directory, is_protected: false };
@@ -161,17 +168,19 @@ impl Inspection<'_> {
     }
 
     /// Sets aside the first new step on the way to each watched path, since the rest may be the user's own files.
-    fn clear_routes(&self, cleared: &mut Vec<Trail>) -> io::Result<()> {
-        let shields = &self.before.shields;
+    /// Returns those steps.
+    fn clear_routes(&self) -> Vec<Trail> {
+        let (shields, mut cleared) = (&self.before.shields, Vec::new());
         for (path, shield) in &shields.watched {
-            let mut steps = shields.steps(path, *shield).into_iter().map(|(step, _)| step);
-            if let Some(step) = steps.find(|step| shields.over(step).is_none()) {
-                let path = step.to_path();
-                self.set_aside(&Folder::open(&self.workspace.root)?.parent_of(&path)?.0, &step);
-                cleared.push(step);
+            let mut steps = shields.steps(follow(path), *shield).into_iter().map(|(step, _)| step);
+            let Some(step) = steps.find(|step| shields.over(step).is_none()) else { continue };
+            match Folder::open(&self.workspace.root).and_then(|top| Ok(top.parent_of(&step.to_path())?.0)) {
+                Ok(parent) => self.set_aside(&parent, &step),
+                Err(cause) => self.miss(&step, &cause),
             }
+            cleared.push(step);
         }
-        Ok(())
+        cleared
     }
 
     fn set_aside(&self, parent: &Folder, trail: &Trail) {

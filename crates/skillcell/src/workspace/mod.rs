@@ -12,6 +12,7 @@ mod search;
 mod set_aside;
 mod shields;
 mod shortlist;
+mod shut;
 mod survey;
 
 use std::path::{Path, PathBuf};

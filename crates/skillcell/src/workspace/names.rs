@@ -6,6 +6,7 @@ use std::io;
 use serde::{Deserialize, Serialize};
 use skillcell_tree::{Budget, Entry, Folder, Kind};
 
+use super::OUTPUT;
 use super::protected::could_be_protected;
 
 /// One folder's names, without those of its plain files.
@@ -18,10 +19,13 @@ pub(super) struct Names {
     /// Git takes any folder that has certain names for its own, whatever that folder is called.
     pub looks_like_git: bool,
     pub has_ignore_file: bool,
+    /// Whether some folders are left out for lack of room, which happens only in a managed workspace.
+    pub is_cut: bool,
 }
 
 impl Names {
-    /// Each notable entry spends 1 of `budget`, and each of the others is handed to `plain`.
+    /// Each notable entry spends 1 of `budget`, and each of the others is handed to `plain`. In a user's own folder, a
+    /// budget that runs out is an error.
     pub fn read(
         folder: &Folder,
         is_own: bool,
@@ -38,8 +42,11 @@ impl Names {
             if entry.kind == Kind::Folder
                 || is_own && (entry.kind != Kind::File || could_be_protected(&entry.name))
             {
-                budget.spend(1)?;
-                names.notable.push(entry);
+                match budget.spend(1) {
+                    Err(error) if is_own => return Err(error),
+                    Err(_) if entry.name != OUTPUT => names.is_cut = true,
+                    _ => names.notable.push(entry),
+                }
             } else {
                 plain(entry)?;
             }

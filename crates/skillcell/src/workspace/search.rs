@@ -64,11 +64,8 @@ struct Inherited {
 impl<'a> Search<'a> {
     pub fn new(workspace: &'a Workspace, top: &Folder, purpose: Purpose<'a>) -> Self {
         // A server has many managed workspaces open at once.
-        let (notable, stamp_mib) = match (workspace.is_managed(), purpose) {
-            (true, Purpose::Run) => (25_000, [4, 8]),
-            (true, _) => (5_000, [1, 1]),
-            (false, _) => (1_000_000, [8, 24]),
-        };
+        let (notable, stamp_mib) =
+            if workspace.is_managed() { (50_000, [4, 8]) } else { (1_000_000, [8, 24]) };
         let part = if let Purpose::List(part) = purpose { Trail::of(part) } else { Trail::TOP };
         let mut route: Vec<Trail> = part.ancestors().cloned().collect();
         route.reverse();
@@ -115,9 +112,6 @@ impl<'a> Search<'a> {
         if self.workspace.is_managed() {
             self.is_partial.store(true, Ordering::Relaxed);
             found.folders.push((trail.clone(), None));
-        } else if error.kind() == io::ErrorKind::PermissionDenied && trail.depth() > 0 {
-            // A script could give itself the permission that we lack.
-            found.protected.push((trail.clone(), Shield::Hidden, false));
         } else if trail.depth() > 0 {
             return Err(io::Error::new(error.kind(), format!("{error}, at `{}`", abridged(trail))));
         } else {
@@ -137,7 +131,18 @@ impl<'a> Search<'a> {
         if self.workspace.is_managed() {
             open_up(folder)?;
         }
-        let mut seen = self.read(trail, folder, &here)?;
+        let mut seen = match self.read(trail, folder, &here) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied && trail.depth() > 0 => {
+                if !survey.shields.shut.open(trail, folder)? {
+                    return Ok(Vec::new());
+                }
+                self.read(trail, folder, &here)?
+            }
+            seen => seen?,
+        };
+        if seen.names.is_cut {
+            self.is_partial.store(true, Ordering::Relaxed);
+        }
         let below = match &self.workspace.protection {
             None => self.managed_folders(trail, &here, &seen.names),
             Some(protection) => {

@@ -5,9 +5,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use skillcell_sandbox::Shield;
-use skillcell_tree::Trail;
+use skillcell_tree::{Folder, Trail};
 
-use crate::disk::follow;
+use super::shut::ShutFolders;
+use crate::disk::{Route, follow};
 
 /// A sandbox is told of a protected path by its whole text, which the kernel takes only up to 4,096 bytes.
 pub(super) const MAX_PATH_BYTES: usize = 4_000;
@@ -21,6 +22,7 @@ pub(super) struct Shields {
     shields: HashMap<Trail, Shield>,
     /// Absolute paths whose whole route is protected: the policy's, and protected links.
     pub watched: Vec<(PathBuf, Shield)>,
+    pub shut: ShutFolders,
 }
 
 impl Shields {
@@ -38,9 +40,12 @@ impl Shields {
         trail.ancestors().filter_map(|trail| self.on(trail)).max()
     }
 
-    /// A folder comes before what is in it.
+    /// A folder comes before what is in it. What lies in a hidden folder is left out.
     pub fn sorted(&self) -> BTreeMap<PathBuf, Shield> {
-        self.shields.iter().map(|(trail, shield)| (trail.to_path(), *shield)).collect()
+        let is_covered =
+            |trail: &Trail| trail.ancestors().skip(1).any(|above| self.on(above) == Some(Shield::Hidden));
+        let shown = self.shields.iter().filter(|(trail, _)| !is_covered(trail));
+        shown.map(|(trail, shield)| (trail.to_path(), *shield)).collect()
     }
 
     /// Returns whether it was less protected before.
@@ -66,7 +71,7 @@ impl Shields {
     /// what was less protected before.
     pub fn watch(&mut self, path: &Path, shield: Shield) -> io::Result<Vec<Trail>> {
         let mut newly = Vec::new();
-        for (trail, shield) in self.steps(path, shield) {
+        for (trail, shield) in self.steps(self.open_route(path)?, shield) {
             if self.protect(&trail, shield)? {
                 newly.push(trail);
             }
@@ -75,13 +80,31 @@ impl Shields {
         Ok(newly)
     }
 
-    /// The links on the way along an absolute path, and then its end, as far as they exist and are in the workspace.
-    pub fn steps(&self, path: &Path, shield: Shield) -> Vec<(Trail, Shield)> {
-        let route = follow(path);
+    /// Follows a path, and opens the folders of the workspace that are in its way.
+    fn open_route(&self, path: &Path) -> io::Result<Route> {
+        loop {
+            let route = follow(path);
+            let inside = route.shut.as_ref().and_then(|shut| shut.strip_prefix(&self.root).ok());
+            let Some(inside) = inside else { return Ok(route) };
+            if inside.as_os_str().is_empty() {
+                return Err(io::ErrorKind::PermissionDenied.into());
+            }
+            if !self.shut.open(&Trail::of(inside), &Folder::open(&self.root)?.reach(inside)?)? {
+                return Ok(route);
+            }
+        }
+    }
+
+    /// The links of a route, and then its end, as far as they are in the workspace and may exist.
+    pub fn steps(&self, route: Route, shield: Shield) -> Vec<(Trail, Shield)> {
         let links = route.links.into_iter().map(|(link, _)| (link, Shield::ReadOnly));
         let inside = |(path, shield): (PathBuf, Shield)| {
             let trail = Trail::of(path.strip_prefix(&self.root).ok()?);
-            (trail.depth() > 0 && path.symlink_metadata().is_ok()).then_some((trail, shield))
+            let may_exist = path
+                .symlink_metadata()
+                .err()
+                .is_none_or(|error| error.kind() == io::ErrorKind::PermissionDenied);
+            (trail.depth() > 0 && may_exist).then_some((trail, shield))
         };
         links.chain([(route.end, shield)]).filter_map(inside).collect()
     }

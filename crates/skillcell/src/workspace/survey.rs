@@ -75,17 +75,34 @@ impl Survey {
         Ok(survey)
     }
 
-    /// Searches the top, and then each folder that a protected link leads to. Returns the folders to remember.
+    /// Returns the folders to remember.
     fn search(&mut self, workspace: &Workspace, purpose: Purpose<'_>) -> io::Result<HashSet<Trail>> {
         let top = Folder::open(&workspace.root)?;
-        let (search, mut starts) = (Search::new(workspace, &top, purpose), Vec::new());
+        let searched = self.search_from(&top, workspace, purpose);
+        let (shut, mut to_remember) = (self.shields.shut.shut_again(&top), searched?);
+        for folder in shut {
+            // A script could give itself the permission that we lack.
+            self.shields.protect(&folder, Shield::Hidden)?;
+            to_remember.extend(folder.ancestors().filter(|above| self.remembered.has(above)).cloned());
+        }
+        Ok(to_remember)
+    }
+
+    /// Searches the top, and then each folder that a protected link leads to.
+    fn search_from(
+        &mut self,
+        top: &Folder,
+        workspace: &Workspace,
+        purpose: Purpose<'_>,
+    ) -> io::Result<HashSet<Trail>> {
+        let (search, mut starts) = (Search::new(workspace, top, purpose), Vec::new());
         for (path, shield) in workspace.protection.iter().flat_map(|protection| &protection.watched) {
             starts.extend(self.shields.watch(path, *shield)?);
         }
         starts.push(Trail::TOP);
         let mut to_remember = HashSet::new();
         while let Some(start) = starts.pop() {
-            let Some(folder) = self.open_unsearched(&top, &start)? else { continue };
+            let Some(folder) = self.open_unsearched(top, &start)? else { continue };
             let mut found = search.walk(folder, start, self)?;
             self.folders.extend(found.folders);
             to_remember.extend(found.git_directories);

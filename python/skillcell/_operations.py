@@ -8,7 +8,7 @@ from __future__ import annotations
 import base64
 import json
 import os
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 from urllib.parse import quote
@@ -118,20 +118,13 @@ class Operations:
 
     def _run(self, arguments: Mapping[str, Any], session_id: str | None) -> Steps[RunResult]:
         body = {**arguments, "session_id": (yield from self._session(session_id)), "wait_seconds": 0}
+        return read(RunResult, (yield from self._until_settled(lambda: _run_to_its_end(body))))
+
+    def _until_settled(self, attempt: Callable[[], Steps[dict[str, Any]]]) -> Steps[dict[str, Any]]:
+        """Makes a call, has the approver answer if it needs approval, and makes it again after a yes."""
         while True:
-            result = yield Request("POST", "/v1/runs", body)
-            path = f"/v1/runs/{result['run_id']}"
-            try:
-                while result["status"] == "running":
-                    result = yield Request("GET", path, query={"wait_seconds": 30})
-            except (SkillcellError, GeneratorExit):
-                raise
-            except BaseException:
-                # The caller was interrupted or cancelled.
-                yield Request("DELETE", path)
-                raise
-            if (settled := (yield from self._settle(result))) is not None:
-                return read(RunResult, settled)
+            if (settled := (yield from self._settle((yield from attempt())))) is not None:
+                return settled
 
     def _settle(self, result: dict[str, Any]) -> Steps[dict[str, Any] | None]:
         """`None` if the run has now been approved, and is to be asked for again."""
@@ -237,20 +230,34 @@ class Operations:
             return _fault(InvalidArguments("invalid_arguments", f"A call needs a name and a JSON object: {cause}"))
         if name in WORKSPACE_TOOLS:
             body["session_id"] = yield from self._session(session_id)
-        while True:
-            try:
-                output = yield Request("POST", path, body)
-            except InvalidArguments as error:
-                return _fault(error)
-            result = json.loads(output["text"])
-            settled = (yield from self._settle(result)) if name in WORKSPACE_TOOLS[:2] else result
-            if settled is not None:
-                image = output["image"] and Image(
-                    output["image"]["media_type"], base64.b64decode(output["image"]["data"])
-                )
-                return ToolOutput(
-                    output["text"] if settled is result else json.dumps(settled), output["is_error"], image
-                )
+        output: dict[str, Any] = {}
+
+        def call() -> Steps[dict[str, Any]]:
+            output.update((yield Request("POST", path, body)))
+            return dict(json.loads(output["text"]))
+
+        try:
+            result = yield from (self._until_settled(call) if name in WORKSPACE_TOOLS[:2] else call())
+        except InvalidArguments as error:
+            return _fault(error)
+        image = output["image"] and Image(output["image"]["media_type"], base64.b64decode(output["image"]["data"]))
+        text = output["text"] if result == json.loads(output["text"]) else json.dumps(result)
+        return ToolOutput(text, output["is_error"], image)
+
+
+def _run_to_its_end(body: Mapping[str, Any]) -> Steps[dict[str, Any]]:
+    result: dict[str, Any] = yield Request("POST", "/v1/runs", body)
+    path = f"/v1/runs/{result['run_id']}"
+    try:
+        while result["status"] == "running":
+            result = yield Request("GET", path, query={"wait_seconds": 30})
+    except (SkillcellError, GeneratorExit):
+        raise
+    except BaseException:
+        # The caller was interrupted or cancelled.
+        yield Request("DELETE", path)
+        raise
+    return result
 
 
 def _fault(error: SkillcellError) -> ToolOutput:

@@ -99,7 +99,9 @@ impl Cache {
 
     /// Removes what killed builds and uploads left.
     pub fn sweep_staging(&self) {
-        children(&self.staging()).iter().for_each(|folder| _ = remove_if_idle(folder));
+        for folder in &children(&self.staging()) {
+            _ = remove_if_idle(folder);
+        }
     }
 
     pub fn get(&self, shelf: Shelf, key: &str) -> Result<Option<Lease>> {

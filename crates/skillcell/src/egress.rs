@@ -20,6 +20,7 @@ const CERTIFICATE_VARIABLES: [&str; 8] = [
     "SSL_CERT_FILE",
 ];
 
+/// A run's way out to the network: its proxy, and the certificates that the script must trust.
 pub(crate) struct Egress {
     pub proxy: Arc<Proxy>,
     certificates: String,
@@ -50,9 +51,9 @@ impl Egress {
             spec.mounts.push(Mount::file(CERTIFICATES, &*self.certificates));
             variables.extend(CERTIFICATE_VARIABLES.map(|name| (name, CERTIFICATES)));
         }
-        variables
-            .into_iter()
-            .for_each(|(name, value)| _ = spec.env.entry(name.into()).or_insert_with(|| value.into()));
+        for (name, value) in variables {
+            spec.env.entry(name.into()).or_insert_with(|| value.into());
+        }
     }
 }
 

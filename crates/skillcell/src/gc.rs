@@ -60,19 +60,21 @@ impl GcReport {
         let is_due = |path: &Path, unused| {
             everything || is_remnant(path) || path.metadata().is_ok_and(|found| age(&found) > unused)
         };
-        [Shelf::Images, Shelf::Catalogs, Shelf::Names, Shelf::Indexes]
-            .into_iter()
-            .flat_map(|shelf| cache.records(shelf))
-            .filter(|path| is_due(path, UNUSED))
-            .for_each(|path| _ = fs::remove_file(path));
+        for shelf in [Shelf::Images, Shelf::Catalogs, Shelf::Names, Shelf::Indexes] {
+            for path in cache.records(shelf) {
+                if is_due(&path, UNUSED) {
+                    _ = fs::remove_file(path);
+                }
+            }
+        }
         let mut current: HashSet<OsString> = HashSet::new();
         for path in cache.records(Shelf::Stamps) {
             // By content, since a skill that was only touched or copied back is still the same.
             let digest =
                 |stamp: &LastDigest| Some(FileIndex::of_folder(Path::new(&stamp.folder)).ok()?.digest());
-            match read_record(&path).as_ref().and_then(digest).filter(|_| !everything) {
-                Some(digest) => _ = current.insert(digest.as_str().into()),
-                None => _ = fs::remove_file(path),
+            match read_record(&path).as_ref().and_then(digest) {
+                Some(digest) if !everything => _ = current.insert(digest.as_str().into()),
+                _ => _ = fs::remove_file(path),
             }
         }
         let (mut claimed, mut abandoned) = (HashSet::new(), HashSet::new());

@@ -14,6 +14,7 @@ pub(crate) struct Tokens<'a> {
     at: usize,
 }
 
+/// The marks of JSON text that give it its structure.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum JsonToken {
     Open,

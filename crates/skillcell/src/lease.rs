@@ -13,6 +13,7 @@ use crate::error::{At, Result};
 
 const REMOVED_PREFIX: &str = ".removed";
 
+/// A shared lock on a folder, which keeps `gc` from removing it.
 #[derive(Debug)]
 pub(crate) struct Lease {
     path: PathBuf,

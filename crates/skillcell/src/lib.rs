@@ -6,9 +6,12 @@
 //! # async fn example() -> skillcell::Result<()> {
 //! let runtime = Runtime::builder()
 //!     .skills("examples/skills")
-//!     .approver(|request: &ApprovalRequest| match request.packages.is_empty() {
-//!         true => Answer::Once("It installs nothing.".into()),
-//!         false => Answer::Deny("Packages need a review.".into()),
+//!     .approver(|request: &ApprovalRequest| {
+//!         if request.packages.is_empty() {
+//!             Answer::Once("It installs nothing.".into())
+//!         } else {
+//!             Answer::Deny("Packages need a review.".into())
+//!         }
 //!     })
 //!     .build()?;
 //! let request = RunRequest::script("csv-profile", "scripts/profile.py").args(["input/data.csv"]).input("data.csv");

@@ -17,6 +17,7 @@ use crate::lease::Lease;
 use crate::stamp::has_settled;
 use crate::text::hash;
 
+/// A read-only copy of a skill in the cache, named by its digest. This is what runs.
 #[derive(Debug)]
 pub(crate) struct Snapshot {
     pub digest: Digest,

@@ -6,6 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use skillcell_format::change_time;
 
+/// A file's size, inode and change time. While they stay the same, so does its content.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Stamp {
     pub size: u64,

@@ -24,6 +24,7 @@ pub(super) enum Demand {
     Work,
 }
 
+/// The few fields of a JSON-RPC message that are read before it is admitted.
 #[derive(Deserialize)]
 struct Envelope<'a> {
     #[serde(borrow)]
@@ -32,6 +33,7 @@ struct Envelope<'a> {
     params: Option<Params<'a>>,
 }
 
+/// A tool call's arguments, not yet parsed.
 #[derive(Deserialize)]
 struct Params<'a> {
     #[serde(borrow)]

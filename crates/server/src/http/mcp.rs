@@ -34,6 +34,7 @@ const FILES_BYTES: usize = 40 << 20;
 #[derive(Default)]
 pub(super) struct Conversations(Mutex<HashMap<String, (Arc<Conversation>, Instant)>>);
 
+/// The MCP server that serves one token.
 pub(super) struct Conversation {
     pub server: Server,
     sessions: Arc<LocalSessionManager>,

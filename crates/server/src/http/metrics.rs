@@ -22,6 +22,7 @@ use super::fault::{Fault, Reply};
 
 type Counters = Family<[(&'static str, String); 2], Counter>;
 
+/// The counters and histograms that `/metrics` shows.
 pub(super) struct Metrics {
     registry: Registry,
     requests: Counters,
@@ -58,7 +59,9 @@ impl Metrics {
         let duration_ms = result.and_then(|result| result.duration_ms);
         tracing::info!(tenant, status, duration_ms, run_id = result.map(|result| &*result.run_id), "run");
         self.runs.get_or_create(&[("tenant", tenant.into()), ("status", status)]).inc();
-        duration_ms.into_iter().for_each(|time| self.run_seconds.observe(time as f64 / 1000.0));
+        if let Some(time) = duration_ms {
+            self.run_seconds.observe(time as f64 / 1000.0);
+        }
     }
 }
 

@@ -36,6 +36,7 @@ const TIDY_EVERY: Duration = Duration::from_secs(60);
 /// How long replies get to be sent once the runs have ended.
 const LAST_REPLIES: Duration = Duration::from_secs(3);
 
+/// How the HTTP server is to behave.
 pub struct Options {
     /// Names by which the server may be called, besides `localhost` and addresses.
     pub hosts: Vec<String>,
@@ -46,6 +47,7 @@ pub struct Options {
     pub private: bool,
 }
 
+/// What every request handler shares.
 struct App {
     service: Service,
     options: Options,

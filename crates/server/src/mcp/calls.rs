@@ -36,6 +36,7 @@ pub(crate) enum Asking {
     Anywhere,
 }
 
+/// Carries out a client's tool calls, and puts the questions that they raise to its user.
 pub(super) struct Calls {
     pub toolbox: Arc<Toolbox>,
     wait: Duration,
@@ -47,6 +48,7 @@ pub(super) struct Calls {
     showing: Mutex<HashMap<String, (Answered, usize)>>,
 }
 
+/// A question that was sent to the client and is not answered yet.
 struct Issued {
     /// Stands for the call that raised it.
     mark: String,

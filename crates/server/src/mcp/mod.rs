@@ -68,6 +68,7 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) 
         .map_err(|cause| ErrorData::internal_error(cause.to_string(), None))
 }
 
+/// The MCP server of one client.
 #[derive(Clone)]
 pub(crate) struct Server {
     runtime: Runtime,

@@ -20,6 +20,7 @@ const PARSE_ERROR: i32 = -32700;
 const INVALID_REQUEST: i32 = -32600;
 const EXAMPLE: &str = r#"{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"search_skills","arguments":{"query":"pdf"}}}"#;
 
+/// MCP's transport over standard input and output.
 pub(super) struct Stdio {
     incoming: mpsc::Receiver<ClientJsonRpcMessage>,
     has_asked: Arc<AtomicBool>,
@@ -79,6 +80,9 @@ fn read(line: &[u8]) -> Result<ClientJsonRpcMessage, Option<Value>> {
         ));
     }
     let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii();
+    if line.is_empty() {
+        return Err(None);
+    }
     count_json_values(line).map_err(|error| {
         complaint(
             outer_id(line),
@@ -86,10 +90,8 @@ fn read(line: &[u8]) -> Result<ClientJsonRpcMessage, Option<Value>> {
             format!("too_large: {}", error.message.trim_end_matches('.')),
         )
     })?;
-    let value: Value = serde_json::from_slice(line).map_err(|cause| {
-        complaint(outer_id(line), PARSE_ERROR, format!("The line is not JSON: {cause}"))
-            .filter(|_| !line.is_empty())
-    })?;
+    let value: Value = serde_json::from_slice(line)
+        .map_err(|cause| complaint(outer_id(line), PARSE_ERROR, format!("The line is not JSON: {cause}")))?;
     let id = Some(value["id"].clone()).filter(|id| id.is_string() || id.is_number()).unwrap_or_default();
     // Neither a notification nor an answer is ever answered, or two programs could complain at each other for ever.
     let is_notification = value["method"].is_string() && value.get("id").is_none();
@@ -98,10 +100,11 @@ fn read(line: &[u8]) -> Result<ClientJsonRpcMessage, Option<Value>> {
     let message = ClientJsonRpcMessage::deserialize(&value)
         .ok()
         .filter(|message| is_notification || !matches!(message, JsonRpcMessage::Notification(_)));
-    message.ok_or_else(|| {
-        complaint(id, INVALID_REQUEST, "The line is not one JSON-RPC 2.0 request".into())
-            .filter(|_| !is_notification && !is_answer)
-    })
+    match message {
+        Some(message) => Ok(message),
+        None if is_notification || is_answer => Err(None),
+        None => Err(complaint(id, INVALID_REQUEST, "The line is not one JSON-RPC 2.0 request".into())),
+    }
 }
 
 /// The id of a line that cannot be parsed, if it stands before or after all that is nested. Without it, a

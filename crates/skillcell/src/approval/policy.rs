@@ -11,6 +11,7 @@ pub(crate) struct Subject<'a> {
     pub work: Work<'a>,
 }
 
+/// What a run would do, as far as the rules tell kinds of work apart.
 #[derive(Clone, Copy)]
 pub(crate) enum Work<'a> {
     /// A bundled script, with a test of whether the script part of a rule means it.
@@ -21,6 +22,7 @@ pub(crate) enum Work<'a> {
     Nothing,
 }
 
+/// The mode that the rules give a run, and the rule that gave it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Verdict<'a> {
     pub mode: Mode,

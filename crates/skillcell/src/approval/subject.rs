@@ -53,7 +53,7 @@ impl Plan {
         let Job { variables, memory_mib, stdin_hash, .. } = &self.job;
         let script = if let Action::Workspace { text, .. } = &self.action { text } else { "" };
         // In a user's own folder, a client that restarts has a new session, and still the same request.
-        let session = self.job.session.as_ref().filter(|_| self.folder().is_none());
+        let session = if self.folder().is_some() { None } else { self.job.session.as_ref() };
         hash(
             serde_json::json!([self.request(), variables, memory_mib, stdin_hash, self.cwd, script, session])
                 .to_string(),

@@ -25,6 +25,7 @@ const FORMAT: u8 = 1;
 const LARGE: usize = 50;
 const TRUSTED_FOR: Duration = Duration::from_secs(300);
 
+/// A cached list of where each skill is, so that one can be found without a scan.
 pub(crate) struct Index<'a> {
     file: PathBuf,
     roots: &'a [Root],
@@ -40,6 +41,7 @@ struct Note<'a> {
     skills: Vec<Entry<'a>>,
 }
 
+/// One skill in the index.
 #[derive(Serialize, Deserialize)]
 struct Entry<'a> {
     name: &'a [u8],
@@ -78,12 +80,11 @@ impl<'a> Index<'a> {
 
     /// `started` is when the scan began, since 1970. Without the note, the next caller only has to scan.
     pub fn write(&self, catalog: &Catalog, started: Duration) {
+        if catalog.skills.len() < LARGE {
+            return drop(std::fs::remove_file(&self.file));
+        }
         let folders = self.roots.iter().map(|root| &root.path).chain(&catalog.trail.shelves);
-        let found = Vec::from_iter(
-            folders
-                .filter(|_| catalog.skills.len() >= LARGE)
-                .map(|folder| (bytes(folder), folder.metadata().ok())),
-        );
+        let found = Vec::from_iter(folders.map(|folder| (bytes(folder), folder.metadata().ok())));
         let is_fresh =
             |found: &std::fs::Metadata| !has_settled(skillcell_format::change_time(found), started);
         if found.is_empty() || found.iter().flat_map(|(_, found)| found).any(is_fresh) {
@@ -114,7 +115,9 @@ impl<'a> Index<'a> {
         let is_same = |(folder, was): &(&[u8], Option<Stamp>)| {
             path(folder).metadata().ok().as_ref().map(Stamp::of) == *was
         };
-        note.shelves.iter().all(is_same).then_some(())?;
+        if !note.shelves.iter().all(is_same) {
+            return None;
+        }
         let mut trail = Trail::default();
         if let Some(workspace) = workspace {
             trail.links.extend(
@@ -144,7 +147,9 @@ impl<'a> Index<'a> {
             real: follow(path(entry.path)).end,
             folder: path(entry.folder).into(),
         };
-        (found.real.parent() == Some(&found.folder)).then_some(())?;
+        if found.real.parent() != Some(&found.folder) {
+            return None;
+        }
         let skill = Skill::read(found, if entry.is_users { Origin::User } else { Origin::Project }).ok()?;
         let skills = vec![Skill { shadowed: entry.is_shadowed, ..skill }];
         (skills[0].id.as_bytes() == entry.id && skills[0].name.as_bytes() == entry.name).then_some(Catalog {

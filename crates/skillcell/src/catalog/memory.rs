@@ -13,6 +13,7 @@ use crate::stamp::Stamp;
 #[derive(Default)]
 pub(crate) struct Memory(HashMap<OsString, Box<Known>>);
 
+/// A skill that an earlier scan read, and its manifest's stamp at that time.
 struct Known {
     stamp: Stamp,
     skill: Skill,

@@ -248,9 +248,9 @@ impl Catalog {
 
     /// Adds skills that take their names from any others.
     pub(crate) fn put_first(&mut self, skills: Vec<Skill>) {
-        self.skills
-            .iter_mut()
-            .for_each(|other| other.shadowed |= skills.iter().any(|skill| skill.name == other.name));
+        for other in &mut self.skills {
+            other.shadowed |= skills.iter().any(|skill| skill.name == other.name);
+        }
         self.skills.splice(..0, skills);
     }
 

@@ -9,6 +9,7 @@ use crate::records::Origin;
 
 const USUAL: [&str; 2] = [".agents/skills", ".claude/skills"];
 
+/// A folder that is searched for skills.
 #[derive(Clone, Debug)]
 pub(crate) struct Root {
     pub path: PathBuf,

@@ -132,7 +132,9 @@ fn read_ahead(skills: &[&Skill]) {
         for share in unread.chunks(unread.len().div_ceil(threads).max(1)).filter(|share| share.len() > 100) {
             _ = std::thread::Builder::new().spawn_scoped(scope, move || {
                 let mut reader = Reader::new();
-                share.iter().for_each(|skill| _ = skill.terms.get_or_init(|| reader.skill(skill)));
+                for skill in share {
+                    _ = skill.terms.get_or_init(|| reader.skill(skill));
+                }
             });
         }
     });
@@ -166,9 +168,9 @@ impl Catalog {
                 .filter_map(|(place, terms)| Some((place, terms.frequency(term)?)))
                 .collect();
             let rarity = ((skills.len() as f32 + 1.0) / (holders.len() as f32 + 0.5)).ln();
-            holders.iter().for_each(|(place, frequency)| {
+            for (place, frequency) in &holders {
                 scores[*place] += weight * rarity * frequency / (frequency + SATURATION)
-            });
+            }
         }
         let mut ranked: Vec<(f32, &Skill)> =
             scores.into_iter().zip(skills).filter(|(score, _)| *score > 0.0).collect();

@@ -12,6 +12,7 @@ const MAX_DEPTH: usize = 8;
 const NEVER: [&str; 6] = [".git", "node_modules", ".venv", "__pycache__", ".trash", "__MACOSX"];
 const NOT_INSIDE_A_SKILL: [&str; 6] = ["assets", "examples", "templates", "tests", "fixtures", "evals"];
 
+/// A manifest that a scan came upon.
 pub(super) struct Found {
     /// The manifest, by the way it was reached.
     pub path: PathBuf,
@@ -83,14 +84,19 @@ pub(super) fn walk(
             }
             // A link to another skill's manifest is that skill.
             let named_alike = real.file_name().and_then(|name| name.to_str()).is_some_and(is_manifest_name);
-            let home = real.parent().filter(|_| named_alike).unwrap_or(&folder.real).to_owned();
+            let home = match real.parent() {
+                Some(parent) if named_alike => parent.to_owned(),
+                _ => folder.real.clone(),
+            };
             found.push((
                 (folder.hidden, folder.linked || kind.is_symlink()),
                 Found { path: folder.path.join(name), real, folder: home },
             ));
         }
         let inside_skill = folder.inside_skill || manifest.is_some();
-        shelves.extend((!inside_skill && folder.depth > 0).then(|| folder.path.clone()));
+        if !inside_skill && folder.depth > 0 {
+            shelves.push(folder.path.clone());
+        }
         for (name, kind) in items.iter().filter(|(_, kind)| !kind.is_file() && folder.depth < MAX_DEPTH) {
             let text = name.to_string_lossy();
             if NEVER.contains(&&*text) || (inside_skill && NOT_INSIDE_A_SKILL.contains(&&*text)) {

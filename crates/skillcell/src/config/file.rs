@@ -18,6 +18,7 @@ use crate::records::{Rules, secret_name};
 const VERSION: u32 = 1;
 const MAX_BYTES: u64 = 1 << 20;
 
+/// One `skillcell.toml`, as it is written.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct File {
@@ -38,6 +39,7 @@ pub(super) struct File {
     pub skills: BTreeMap<String, SkillSettings>,
 }
 
+/// The values of the setting `backend`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum BackendName {
@@ -61,6 +63,7 @@ pub(crate) enum Isolation {
     Landlock,
 }
 
+/// The table `[limits]`, as it is written.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Limits {
@@ -78,6 +81,7 @@ pub(super) struct Limits {
     pub queued_runs: Option<NonZeroU32>,
 }
 
+/// The table `[quotas]`, as it is written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Quotas {

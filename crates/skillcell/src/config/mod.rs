@@ -19,6 +19,7 @@ use crate::records::{Mode, Origin, Rules};
 
 pub(crate) const FILE_NAME: &str = "skillcell.toml";
 
+/// The approval rules of the user, and those of projects, which can only tighten them.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Policy {
     pub user: Rules,
@@ -26,6 +27,7 @@ pub(crate) struct Policy {
     pub projects: Vec<Rules>,
 }
 
+/// The settings in force, merged from the defaults and every file.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Config {
     /// The user's file, which need not exist.
@@ -50,6 +52,7 @@ pub(crate) struct Config {
     pub skills: Vec<(Origin, BTreeMap<String, SkillSettings>)>,
 }
 
+/// The limits in force for runs and sessions.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
     pub timeout_seconds: u32,
@@ -102,7 +105,7 @@ impl Limits {
             memory_bytes: Some(u64::from(memory_mib.unwrap_or(self.memory_mib)) << 20),
             processes: Some(self.processes.into()),
             disk_bytes: Some(u64::from(self.disk_mib) << 20),
-            cpus: Some(self.cpus as usize).filter(|_| self.cpus != u32::MAX),
+            cpus: if self.cpus == u32::MAX { None } else { Some(self.cpus as usize) },
         }
     }
 }
@@ -176,12 +179,19 @@ impl Config {
                 Some(other) if other != self.isolation => ignored.push("isolation"),
                 _ => {}
             }
-            ignored
-                .extend((file.quotas != Default::default() || !file.tenants.is_empty()).then_some("quotas"));
+            if file.quotas != Default::default() || !file.tenants.is_empty() {
+                ignored.push("quotas");
+            }
             ignored.extend(file.uv.map(|_| "uv"));
-            ignored.extend((file.container != Default::default()).then_some("container"));
-            ignored.extend((file.e2b != Default::default()).then_some("e2b"));
-            ignored.extend((file.kubernetes != Default::default()).then_some("kubernetes"));
+            if file.container != Default::default() {
+                ignored.push("container");
+            }
+            if file.e2b != Default::default() {
+                ignored.push("e2b");
+            }
+            if file.kubernetes != Default::default() {
+                ignored.push("kubernetes");
+            }
             ignored
                 .extend(file.database.map(|_| "database").into_iter().chain(file.storage.map(|_| "storage")));
             if file.approval.rules.values().chain(&file.approval.default).any(|mode| *mode == Mode::Allow) {

@@ -48,6 +48,7 @@ pub(crate) struct Record {
     pub left_out: Vec<(Requirement, String)>,
 }
 
+/// A built set of packages in the cache, held so that `gc` leaves it.
 pub(super) struct Environment {
     pub lease: Lease,
     pub record: Record,
@@ -128,13 +129,12 @@ impl Builder<'_> {
                 return self.remember(environment).map(Some);
             }
         }
+        if recipes.iter().all(|recipe| recipe.wanted.packages().next().is_none()) {
+            return Ok(None);
+        }
         let built =
             self.snapshot.map(|snapshot| children(&snapshot.beside("environments"))).unwrap_or_default();
-        for key in built
-            .iter()
-            .filter_map(|marker| marker.file_name()?.to_str())
-            .filter(|_| recipes.iter().any(|recipe| recipe.wanted.packages().next().is_some()))
-        {
+        for key in built.iter().filter_map(|marker| marker.file_name()?.to_str()) {
             if let Some(environment) =
                 open(key)?.filter(|found| recipes.iter().any(|recipe| found.record.includes(recipe)))
             {
@@ -146,14 +146,15 @@ impl Builder<'_> {
 
     /// Marks the environment as this skill's, for [`Builder::find`] and for `gc`.
     fn remember(&self, environment: Environment) -> Result<Environment> {
-        let marker = self
-            .snapshot
-            .filter(|_| self.shared)
-            .map(|snapshot| snapshot.beside("environments").join(environment.record.key()));
-        marker
-            .filter(|marker| !marker.exists())
-            .map_or(Ok(()), |marker| write_record(&marker, &()))
-            .map(|()| environment)
+        if self.shared
+            && let Some(snapshot) = self.snapshot
+        {
+            let marker = snapshot.beside("environments").join(environment.record.key());
+            if !marker.exists() {
+                write_record(&marker, &())?;
+            }
+        }
+        Ok(environment)
     }
 
     /// Waits for any other build of the same packages. Look again after this: it may have made them.

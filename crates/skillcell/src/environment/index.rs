@@ -51,17 +51,23 @@ fn fetching(host: &Host) -> Spec {
     let mut spec = Spec::new([""; 0]);
     spec.network = Network::Host;
     for name in PROXIES.iter().flat_map(|name| [name.to_string(), name.to_lowercase()]) {
-        host.variable(&name).into_iter().for_each(|value| spec.set(&name, value));
+        if let Some(value) = host.variable(&name) {
+            spec.set(&name, value);
+        }
     }
     for name in CERTIFICATES {
-        host.variable(name).into_iter().for_each(|paths| pass_paths(&mut spec, name, paths));
+        if let Some(paths) = host.variable(name) {
+            pass_paths(&mut spec, name, paths);
+        }
     }
     spec
 }
 
 fn pass_paths(spec: &mut Spec, name: &str, paths: &str) {
     spec.set(name, paths);
-    paths.split(':').for_each(|path| _ = show(spec, path));
+    for path in paths.split(':') {
+        show(spec, path);
+    }
 }
 
 /// Mounts a location if it is a local one. False if it is local and does not exist.
@@ -91,6 +97,24 @@ fn config_home(host: &Host) -> Option<PathBuf> {
 /// A sandbox for uv, and the content of its configuration file. uv's settings win over pip's.
 pub(super) fn for_python(host: &Host) -> (Spec, Table) {
     let mut spec = fetching(host);
+    let mut config = uv_settings(host);
+    pass_uv_variables(host, &mut spec);
+    let pip = pip_settings(host);
+    add_pip_indexes(&pip, &spec, &mut config);
+    pass_connection_settings(host, &pip, &mut spec);
+
+    // pip passes over a folder of wheels that does not exist, where uv would stop.
+    if let Some(Value::Array(locations)) = config.get_mut("find-links") {
+        locations.retain(|location| location.as_str().is_some_and(|location| show(&mut spec, location)));
+    }
+    for location in addresses(&config) {
+        show(&mut spec, location);
+    }
+    (spec, config)
+}
+
+/// What the user's `uv.toml` files say about indexes.
+fn uv_settings(host: &Host) -> Table {
     let mut config = Table::new();
     let user = config_home(host).map(|folder| folder.join("uv/uv.toml"));
     let files = host
@@ -106,16 +130,23 @@ pub(super) fn for_python(host: &Host) -> (Spec, Table) {
                 .map(|(key, value)| (key.clone(), value.clone())),
         );
     }
+    config
+}
+
+fn pass_uv_variables(host: &Host, spec: &mut Spec) {
     for (name, value) in host.variables.iter().filter_map(|(name, value)| name.to_str().zip(value.to_str())) {
         if UV_VARIABLES.iter().any(|start| name.starts_with(start)) {
             spec.set(name, value);
             if !name.ends_with("_PASSWORD") {
-                value.split([' ', ',', '=']).for_each(|location| _ = show(&mut spec, location));
+                for location in value.split([' ', ',', '=']) {
+                    show(spec, location);
+                }
             }
         }
     }
+}
 
-    let pip = pip_settings(host);
+fn add_pip_indexes(pip: impl Fn(&str) -> Option<String>, spec: &Spec, config: &mut Table) {
     let list = |text: &str| text.split_whitespace().map(Value::from).collect::<Vec<_>>();
     // An explicit index serves only the packages that are tied to it, and leaves the others to pip's.
     let is_general = |index: &Value| index.get("explicit") != Some(&true.into());
@@ -129,37 +160,39 @@ pub(super) fn for_python(host: &Host) -> (Spec, Table) {
         ("find-links", "find-links"),
         ("trusted-host", "allow-insecure-host"),
     ] {
-        let Some(text) = pip(pip_key).filter(|_| !(uv_has_index && key.contains("index"))) else { continue };
+        if uv_has_index && key.contains("index") {
+            continue;
+        }
+        let Some(text) = pip(pip_key) else { continue };
         config.entry(key).or_insert(match key {
             "index-url" => text.into(),
             "no-index" => matches!(&*text.to_lowercase(), "1" | "true" | "yes" | "on").into(),
             _ => list(&text).into(),
         });
     }
-    for proxy in pip("proxy").iter() {
-        PROXIES[..2].iter().for_each(|name| spec.set(*name, proxy));
+}
+
+/// Passes on the user's proxy, certificates and `.netrc`.
+fn pass_connection_settings(host: &Host, pip: impl Fn(&str) -> Option<String>, spec: &mut Spec) {
+    if let Some(proxy) = pip("proxy") {
+        for name in &PROXIES[..2] {
+            spec.set(*name, &proxy);
+        }
     }
     let system =
         SYSTEM_CERTIFICATES.iter().find(|path| Path::new(path).exists()).map(|path| path.to_string());
     let inherited = host.variable("SSL_CERT_FILE").or(host.variable("REQUESTS_CA_BUNDLE")).map(String::from);
-    pip("cert")
-        .or(inherited)
-        .or(system)
-        .into_iter()
-        .for_each(|path| pass_paths(&mut spec, "SSL_CERT_FILE", &path));
-    pip("client-cert").into_iter().for_each(|path| pass_paths(&mut spec, "SSL_CLIENT_CERT", &path));
+    if let Some(path) = pip("cert").or(inherited).or(system) {
+        pass_paths(spec, "SSL_CERT_FILE", &path);
+    }
+    if let Some(path) = pip("client-cert") {
+        pass_paths(spec, "SSL_CLIENT_CERT", &path);
+    }
     let netrc =
         host.variable("NETRC").map(PathBuf::from).or_else(|| Some(host.home.as_ref()?.join(".netrc")));
-    spec.mounts.extend(
-        netrc.filter(|path| path.is_file()).map(|path| Mount::read_only(path, format!("{HOME}/.netrc"))),
-    );
-
-    // pip passes over a folder of wheels that does not exist, where uv would stop.
-    if let Some(Value::Array(locations)) = config.get_mut("find-links") {
-        locations.retain(|location| location.as_str().is_some_and(|location| show(&mut spec, location)));
+    if let Some(path) = netrc.filter(|path| path.is_file()) {
+        spec.mounts.push(Mount::read_only(path, format!("{HOME}/.netrc")));
     }
-    addresses(&config).into_iter().for_each(|location| _ = show(&mut spec, location));
-    (spec, config)
 }
 
 /// A Python index that the user has defined.
@@ -233,12 +266,9 @@ fn pip_settings(host: &Host) -> impl Fn(&str) -> Option<String> {
         enabled_indented_mutiline_value: true,
         ..Default::default()
     };
-    let files: Vec<ini::Ini> = named
-        .into_iter()
-        .chain(usual)
-        .filter(|_| !switched_off)
-        .filter_map(|path| ini::Ini::load_from_file_opt(path, options()).ok())
-        .collect();
+    let paths = if switched_off { Vec::new() } else { Vec::from_iter(named.into_iter().chain(usual)) };
+    let files: Vec<ini::Ini> =
+        paths.into_iter().filter_map(|path| ini::Ini::load_from_file_opt(path, options()).ok()).collect();
     move |key| {
         let spellings = [key.to_owned(), key.replace('-', "_")];
         let in_section = |section| {

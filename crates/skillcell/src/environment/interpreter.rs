@@ -38,6 +38,7 @@ pub(crate) struct Program {
     links: Vec<(PathBuf, PathBuf)>,
 }
 
+/// A Python interpreter that a run could use.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Python {
     pub program: Program,
@@ -85,8 +86,11 @@ impl<'a> Finder<'a> {
             let is_new = |minor: &u32| {
                 found.iter().all(|known| known.minor < *minor || !newest_only && known.minor > *minor)
             };
-            let version =
-                folder.parent().filter(|_| !on_path).and_then(|version| version.file_name()?.to_str());
+            let version = if on_path {
+                None
+            } else {
+                folder.parent().and_then(|version| version.file_name()?.to_str())
+            };
             let named = version.and_then(|name| {
                 name.trim_start_matches("cpython-").strip_prefix("3.")?.split('.').next()?.parse().ok()
             });
@@ -144,14 +148,12 @@ impl<'a> Finder<'a> {
         };
         let managers = move || own.iter().chain(MANAGERS);
         let mut seen = std::collections::HashSet::new();
-        let on_path = self.host.program_folders().flat_map(move |folder| {
-            match folder.parent().filter(|_| folder.ends_with("shims")) {
-                Some(root) => managers()
-                    .filter(|(.., inside)| !inside.is_empty())
-                    .flat_map(|(.., inside)| managed(root.to_owned(), inside))
-                    .collect(),
-                None => vec![(folder, true)],
-            }
+        let on_path = self.host.program_folders().flat_map(move |folder| match folder.parent() {
+            Some(root) if folder.ends_with("shims") => managers()
+                .filter(|(.., inside)| !inside.is_empty())
+                .flat_map(|(.., inside)| managed(root.to_owned(), inside))
+                .collect(),
+            _ => vec![(folder, true)],
         });
         let in_home = |usual: &str| self.host.home.as_ref().map(|home| home.join(usual));
         let installed = managers().flat_map(move |(variable, usual, inside)| {
@@ -282,14 +284,17 @@ impl Python {
 
     /// If the patch version cannot be told from its files, any patch version of it may meet the specifiers.
     pub fn meets(&self, specifiers: &pep440_rs::VersionSpecifiers) -> bool {
-        let header = std::fs::read_to_string(
-            self.program.prefix().join(format!("include/python3.{}/patchlevel.h", self.minor)),
-        );
-        let patch = header.ok().filter(|_| self.is_here).and_then(|text| {
-            text.lines().find_map(|line| line.strip_prefix("#define PY_MICRO_VERSION")?.trim().parse().ok())
-        });
-        patch
+        self.patch()
             .map_or(0..=40, |patch| patch..=patch)
             .any(|patch| specifiers.contains(&pep440_rs::Version::new([3, self.minor.into(), patch])))
+    }
+
+    fn patch(&self) -> Option<u64> {
+        if !self.is_here {
+            return None;
+        }
+        let header = self.program.prefix().join(format!("include/python3.{}/patchlevel.h", self.minor));
+        let text = std::fs::read_to_string(header).ok()?;
+        text.lines().find_map(|line| line.strip_prefix("#define PY_MICRO_VERSION")?.trim().parse().ok())
     }
 }

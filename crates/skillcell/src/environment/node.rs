@@ -173,6 +173,7 @@ fn versions_only(lock: Value) -> Value {
     json!({"lockfileVersion": 3, "packages": packages.map(|(path, package)| (path.clone(), strip(package).into())).collect::<Map<_, _>>()})
 }
 
+/// One installation of Node packages, in a sandbox.
 struct Npm<'a> {
     builder: &'a Builder<'a>,
     spec: Spec,

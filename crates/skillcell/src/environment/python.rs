@@ -199,7 +199,9 @@ pub(super) async fn install_wheels(
         &builder.inside(&staged.path().join("files/bin/python")),
         &wheels.option(),
     ]);
-    command.extend((!install).then(|| "--dry-run".to_owned()));
+    if !install {
+        command.push("--dry-run".to_owned());
+    }
     command.push("--requirement".into());
     match wheels
         .uv
@@ -227,6 +229,7 @@ pub(super) async fn install_wheels(
     }
 }
 
+/// One installation of Python packages, which may try several interpreters.
 struct PythonInstaller<'a> {
     pythons: &'a [Python],
     pins: Vec<Requirement>,

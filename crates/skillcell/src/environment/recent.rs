@@ -16,6 +16,7 @@ const SEARCH_EVERY: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub(super) struct Recent(Mutex<Option<Found>>);
 
+/// The interpreters that were found last, and when.
 #[derive(Clone)]
 pub(super) struct Found {
     pub python: Option<Python>,

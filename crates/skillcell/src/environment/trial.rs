@@ -30,6 +30,7 @@ for module in sys.argv[1:]:
         pass
 ";
 
+/// What to change so that a package which fails to import will work.
 pub(super) enum Remedy {
     OlderPython,
     /// A dependency in all but name.

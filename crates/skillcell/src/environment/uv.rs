@@ -29,6 +29,7 @@ sys.path += [site.getusersitepackages(), *site.getsitepackages()]
 runpy.run_module('pip', run_name='__main__', alter_sys=True)
 ";
 
+/// The program uv, set up to run in a sandbox with the user's indexes.
 pub(super) struct Uv<'a> {
     pub builder: &'a Builder<'a>,
     /// Reaches the index, and has uv and its cache.
@@ -109,7 +110,9 @@ impl<'a> Uv<'a> {
         let mut config = self.config.clone();
         config.extend(job.config.clone());
         let mut spec = self.spec.clone();
-        job.folders.iter().for_each(|folder| self.builder.lend(&mut spec, folder));
+        for folder in job.folders {
+            self.builder.lend(&mut spec, folder);
+        }
         spec.mounts.extend(job.python.program.mounts(&self.builder.environments.host));
         spec.mounts.extend([
             Mount::file("/skillcell/uv.toml", config.to_string()),
@@ -125,7 +128,9 @@ impl<'a> Uv<'a> {
             argv.push(PROJECT.into());
         }
         argv.push("--only-binary=:all:".into());
-        argv.extend((!pins.is_empty()).then(|| "--constraint=/skillcell/constraints.txt".to_owned()));
+        if !pins.is_empty() {
+            argv.push("--constraint=/skillcell/constraints.txt".to_owned());
+        }
         self.builder.step(spec, argv).await
     }
 }

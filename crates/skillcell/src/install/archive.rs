@@ -69,6 +69,7 @@ impl<R: Read> Read for Metered<'_, R> {
     }
 }
 
+/// The files that have come out of an archive so far.
 struct Unpacked<'a> {
     area: &'a Path,
     listing: Listing,
@@ -219,7 +220,7 @@ mod tests {
             damage in prop::collection::vec((any::<prop::sample::Index>(), prop::sample::select(&b"./\\\0\xff7L2"[..])), 0..6),
         ) {
             let (mut bytes, folder) = (sound(is_zip), tempfile::tempdir().unwrap());
-            damage.iter().for_each(|(place, byte)| *place.get_mut(&mut bytes) = *byte);
+            for (place, byte) in &damage { *place.get_mut(&mut bytes) = *byte; }
             // A tar header with a wrong checksum would be refused unread.
             for block in bytes.chunks_exact_mut(512).filter(|block| !is_zip && block[257..].starts_with(b"ustar")) {
                 let mut header = tar::Header::from_byte_slice(block).clone();

@@ -16,11 +16,13 @@ use crate::text::without_credentials;
 /// Progress is reported each time that this much more has come.
 const STEP_BYTES: u64 = 8 << 20;
 
+/// Fetches files over HTTPS, up to a size.
 pub(super) struct Downloader<'a> {
     client: Client,
     progress: &'a dyn Fn(&str),
 }
 
+/// A finished download.
 pub(super) struct Downloaded {
     /// After redirects.
     pub url: Url,

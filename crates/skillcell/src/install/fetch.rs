@@ -31,6 +31,7 @@ pub(super) struct Offer {
     pub is_minor: bool,
 }
 
+/// A source whose list of files is at hand, and from which skills can be written.
 pub(super) struct Fetched<'a> {
     pub source: Source,
     pub commit: Option<String>,
@@ -187,22 +188,20 @@ impl<'a> Fetched<'a> {
                 }
             }
         }
-        match offers.iter().any(|offer| !offer.is_minor) {
-            true => Ok(offers),
-            false if first_fault.is_none() && !self.source.path.is_empty() => {
-                let hint = nearest(
-                    &self.source.path,
-                    self.listing.manifests().map(|(path, _)| path.folder()),
-                    "It has no SKILL.md at all.",
-                );
-                Err(Error::new(
-                    ErrorCode::SkillNotFound,
-                    format!("There is no skill under `{}` in it.", self.source.path),
-                    hint,
-                ))
-            }
-            false => Err(first_fault.unwrap_or_else(|| invalid("it holds no skill, as it has no SKILL.md"))),
+        if offers.iter().any(|offer| !offer.is_minor) {
+            return Ok(offers);
         }
+        Err(first_fault.unwrap_or_else(|| self.no_skill()))
+    }
+
+    fn no_skill(&self) -> Error {
+        let path = &self.source.path;
+        if path.is_empty() {
+            return invalid("it holds no skill, as it has no SKILL.md");
+        }
+        let folders = self.listing.manifests().map(|(path, _)| path.folder());
+        let hint = nearest(path, folders, "It has no SKILL.md at all.");
+        Error::new(ErrorCode::SkillNotFound, format!("There is no skill under `{path}` in it."), hint)
     }
 
     /// With no names, the only skill, or all of them if that is asked for.
@@ -294,7 +293,9 @@ impl<'a> Fetched<'a> {
             {
                 notes.push(format!("`{path}` is in Git LFS, and only its pointer was installed."));
             }
-            notes.extend((!folded.insert(fold(path.as_str()))).then(|| format!("`{path}` differs from another path only in letter case, which macOS and Windows cannot hold.")));
+            if !folded.insert(fold(path.as_str())) {
+                notes.push(format!("`{path}` differs from another path only in letter case, which macOS and Windows cannot hold."));
+            }
         }
         for (path, node) in &skill.0 {
             if let Node::Link(target) = node {

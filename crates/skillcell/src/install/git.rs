@@ -30,6 +30,7 @@ const FOREIGN: [&str; 7] = [
     "GIT_WORK_TREE",
 ];
 
+/// A temporary clone of a git repository.
 pub(super) struct Repository {
     host: Arc<Host>,
     area: PathBuf,
@@ -92,7 +93,9 @@ impl Repository {
         ] {
             command.args(["-c", setting]);
         }
-        FOREIGN.iter().for_each(|name| _ = command.env_remove(name));
+        for name in &FOREIGN {
+            _ = command.env_remove(name);
+        }
         // One of its messages is looked for.
         command.env("LC_ALL", "C");
         let lines = self.area.join("input");

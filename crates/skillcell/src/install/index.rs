@@ -16,6 +16,7 @@ use crate::error::{At, Error, ErrorCode, Result};
 
 const MAX_INDEX_BYTES: u64 = 16 << 20;
 
+/// One skill that a site's index offers.
 #[derive(Deserialize)]
 pub(super) struct Entry {
     pub name: String,
@@ -27,6 +28,7 @@ pub(super) struct Entry {
     files: Vec<Value>,
 }
 
+/// A site's list of skills.
 pub(super) struct Index {
     pub entries: Vec<Entry>,
     url: Url,
@@ -62,12 +64,17 @@ impl Index {
                 .ok_or_else(|| invalid(format_args!("the index has no SHA-256 digest for `{address}`")))?;
             let downloaded = downloader.get(url.as_str(), to, room)?;
             room -= downloaded.bytes;
-            downloaded.sha256.eq_ignore_ascii_case(digest).then_some(()).ok_or_else(|| {
+            if !downloaded.sha256.eq_ignore_ascii_case(digest) {
                 let message = format!(
                     "Nothing was installed: `{address}` does not have the digest that the index gives."
                 );
-                Error::new(ErrorCode::DigestMismatch, message, "Try again later, or tell the site's owner.")
-            })
+                return Err(Error::new(
+                    ErrorCode::DigestMismatch,
+                    message,
+                    "Try again later, or tell the site's owner.",
+                ));
+            }
+            Ok(())
         };
         if let Some(address) = &entry.url {
             get(address, entry.digest.as_deref(), &area.join("download"))?;

@@ -14,12 +14,14 @@ use crate::error::{At, Error, ErrorCode, Result};
 pub(super) const MAX_LISTED: usize = 1_000_000;
 const MAX_PATH_BYTES: usize = 1024;
 
+/// A file or a link in a source.
 #[derive(Clone, Debug)]
 pub(super) enum Node {
     File { content: Content, executable: bool },
     Link(String),
 }
 
+/// Where a file's bytes are: on the disk, or in a git object.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Content {
     Local(PathBuf),
@@ -27,6 +29,7 @@ pub(super) enum Content {
     Object(String),
 }
 
+/// Every file and link of a source, by path.
 #[derive(Debug, Default)]
 pub(super) struct Listing(pub BTreeMap<RelPath, Node>);
 

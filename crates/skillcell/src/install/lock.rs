@@ -14,6 +14,7 @@ pub(super) const FILE_NAME: &str = "skillcell.lock";
 const VERSION: i64 = 1;
 const HEADING: &str = "# Written by skillcell. Commit it; `skillcell sync --frozen` installs exactly this.\n";
 
+/// The content of `skillcell.lock`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Lock {
@@ -23,6 +24,7 @@ pub(super) struct Lock {
     pub skills: BTreeMap<String, Entry>,
 }
 
+/// Where one installed skill came from, and which version of it is pinned.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Entry {

@@ -152,7 +152,9 @@ impl Installer {
                     .skills
                     .get(&name)
                     .filter(|entry| entry.source != source && ready.report.digest != entry.digest);
-                if let Some(other) = other.filter(|_| !work.installer.force) {
+                if !work.installer.force
+                    && let Some(other) = other
+                {
                     let message = format!("Another `{name}` is installed already, from {}.", other.source);
                     return Err(Error::arguments(
                         message,
@@ -346,14 +348,14 @@ pub(crate) fn unpack(cache: &Cache, archive: &Path, to: &Path) -> Result<(String
 
 fn require_lock(place: &Place) -> Result<()> {
     let path = &place.site.lock_path;
-    let absent = || {
-        Error::new(
-            ErrorCode::InvalidConfig,
-            format!("There is no {}.", path.display()),
-            "`skillcell add SOURCE` makes one; `--global` means the user's own.",
-        )
-    };
-    path.exists().then_some(()).ok_or_else(absent)
+    if path.exists() {
+        return Ok(());
+    }
+    Err(Error::new(
+        ErrorCode::InvalidConfig,
+        format!("There is no {}.", path.display()),
+        "`skillcell add SOURCE` makes one; `--global` means the user's own.",
+    ))
 }
 
 fn unpinned(name: &str) -> Error {

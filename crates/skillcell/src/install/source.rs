@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Error, Result};
 use crate::text::{pattern, without_credentials};
 
+/// The kinds of place that skills are installed from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Kind {
@@ -16,6 +17,7 @@ pub(super) enum Kind {
     Index,
 }
 
+/// A place that skills are installed from, as parsed from what the user typed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Source {
     pub kind: Kind,
@@ -94,15 +96,15 @@ impl Source {
         }
         let short =
             pattern!(r"^(?:github:|github\.com/)?([A-Za-z0-9][\w-]*/[\w.-]+)(?:/([^@]*))?(?:@(.+))?$");
-        match short.captures(text).filter(|_| !has_archive_name(text)) {
-            Some(parts) => Ok(Self {
+        match short.captures(text) {
+            Some(parts) if !has_archive_name(text) => Ok(Self {
                 path: parts.get(2).map(|path| path.as_str().into()).unwrap_or_default(),
                 ..git(
                     &format!("https://github.com/{}", &parts[1]),
                     parts.get(3).map(|reference| reference.as_str()),
                 )
             }),
-            None => Err(Error::arguments(
+            _ => Err(Error::arguments(
                 format!(
                     "`{}` is not a file or folder here, nor a repository or URL.",
                     without_credentials(text)

@@ -15,6 +15,7 @@ use crate::catalog::Skill;
 use crate::error::{Error, ErrorCode, Result};
 use crate::text::without_credentials;
 
+/// One command of the installer, at work on one folder of skills.
 pub(super) struct Work<'a> {
     pub installer: &'a Installer,
     pub place: Place,
@@ -81,7 +82,7 @@ impl<'a> Work<'a> {
         if matches!(entry.kind, Kind::Folder | Kind::Archive) && !source.is_web() {
             source.location = self.place.site.top.join(&entry.source).to_string_lossy().into();
         }
-        let commit = entry.commit.clone().filter(|_| as_pinned);
+        let commit = if as_pinned { entry.commit.clone() } else { None };
         let (source, commit, fetched) =
             match self.last.take().filter(|last| (&last.0, &last.1) == (&source, &commit)) {
                 Some(last) => last,
@@ -100,7 +101,7 @@ impl<'a> Work<'a> {
             .filter(is_named)
             .find(in_place)
             .or(offers.iter().find(is_named))
-            .or(offers.iter().filter(|_| !entry.path.is_empty()).find(in_place));
+            .or(offers.iter().find(|offer| !entry.path.is_empty() && in_place(offer)));
         let gone = || {
             Error::new(
                 ErrorCode::SkillNotFound,
@@ -117,8 +118,9 @@ impl<'a> Work<'a> {
     /// How a source is written in the lock.
     pub fn spelling(&self, source: &Source) -> String {
         let (path, top) = (Path::new(&source.location), &self.place.site.top);
-        let Some(real) = path.canonicalize().ok().filter(|_| path.is_absolute()) else {
-            return without_credentials(&source.location);
+        let real = match path.canonicalize() {
+            Ok(real) if path.is_absolute() => real,
+            _ => return without_credentials(&source.location),
         };
         // A teammate may have a neighbour of the project in the same place, but nothing further away.
         let near = top
@@ -233,7 +235,12 @@ impl<'a> Work<'a> {
 
     /// Looks at the installed files as late as it can, since fetching takes time.
     pub fn clear(&self, ready: &mut Ready) -> Result<()> {
-        match self.edits(&ready.report.name).filter(|_| ready.report.status != InstallStatus::Unchanged) {
+        let edits = if ready.report.status == InstallStatus::Unchanged {
+            None
+        } else {
+            self.edits(&ready.report.name)
+        };
+        match edits {
             Some((error, _)) if !self.installer.force => return Err(error),
             edits => ready.is_forced = edits.is_some(),
         }
@@ -274,9 +281,10 @@ impl<'a> Work<'a> {
     /// Removes what we installed and the lock has since dropped, unless it holds anything of the user's.
     pub fn prune(&mut self) -> Result<Vec<InstallReport>> {
         let mut reports = Vec::new();
-        for name in
-            self.unlocked().into_iter().filter(|_| self.place.site.lock_path.exists()).collect::<Vec<_>>()
-        {
+        if !self.place.site.lock_path.exists() {
+            return Ok(reports);
+        }
+        for name in self.unlocked() {
             if self.place.last_installed(&name).is_some() {
                 let is_ours = self.edits(&name).is_none() && !self.place.has_users_files(&name);
                 reports.push(
@@ -324,11 +332,10 @@ impl<'a> Work<'a> {
         let mut reports = Vec::new();
         for (name, entry) in entries {
             reports.push(step(self, &name, &entry).unwrap_or_else(|error| {
-                let edits = self.edits(&name).filter(|_| error.code == ErrorCode::LocalChanges);
-                let status = if error.code == ErrorCode::LocalChanges {
-                    InstallStatus::Modified
+                let (status, edits) = if error.code == ErrorCode::LocalChanges {
+                    (InstallStatus::Modified, self.edits(&name))
                 } else {
-                    InstallStatus::Failed
+                    (InstallStatus::Failed, None)
                 };
                 InstallReport {
                     changes: edits.and_then(|(_, changes)| changes),

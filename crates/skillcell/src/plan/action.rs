@@ -72,8 +72,7 @@ impl Action {
                 let is_own = workspace.is_some_and(|workspace| {
                     workspace.resolve(&argv[0]).is_ok_and(|real| workspace.root.join(real).exists())
                 });
-                if let Some(start) = bundle.filter(|_| !is_own).and_then(|bundle| start_of(&argv[0], bundle))
-                {
+                if !is_own && let Some(start) = bundle.and_then(|bundle| start_of(&argv[0], bundle)) {
                     argv.splice(..1, start);
                 }
                 Ok(Self::Command { argv, line })
@@ -201,17 +200,18 @@ fn fill_placeholders(text: &str, bundle: &Bundle) -> String {
 
 /// The command for the bundled script that `word` is a path to, from the skill or from a folder above it.
 fn start_of(word: &str, bundle: &Bundle) -> Option<Vec<String>> {
+    if !word.contains('/') {
+        return None;
+    }
     let inside = bundle.inside();
-    let path = word
+    let mut paths = word
         .rsplit_once(&format!("{}/", bundle.folder_name()))
         .map(|(_, path)| path)
         .into_iter()
         .chain([word]);
-    let script = path.filter(|_| word.contains('/')).find_map(|path| {
-        match bundle.snapshot.tree.follow(&RelPath::new(path).ok()?) {
-            Lookup::File(script) => Some(script),
-            _ => None,
-        }
+    let script = paths.find_map(|path| match bundle.snapshot.tree.follow(&RelPath::new(path).ok()?) {
+        Lookup::File(script) => Some(script),
+        _ => None,
     })?;
     let mut command = Runner::of(&script, &bundle.snapshot.read(&script, 256).ok()?)?.command();
     command.push(format!("{inside}/{script}"));
@@ -234,7 +234,10 @@ fn direct_starts(line: &str, bundle: &Bundle) -> String {
         let word = ["$SKILL_DIR", "${SKILL_DIR}"]
             .iter()
             .fold(command.words[0].clone(), |word, variable| word.replace(variable, &bundle.inside()));
-        if let Some(start) = start_of(&word, bundle).filter(|_| quote(&word) == word && !word.contains('=')) {
+        if quote(&word) == word
+            && !word.contains('=')
+            && let Some(start) = start_of(&word, bundle)
+        {
             let start = start.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ");
             let own = if word.starts_with('/') { "false".into() } else { format!("[ -e {word} ]") };
             functions.insert(

@@ -68,7 +68,9 @@ pub(crate) struct RecentOutput {
 impl RecentOutput {
     pub fn push(&mut self, is_error: bool, text: String) {
         let (Self { chunks, total, .. }, length) = (self, text.len());
-        chunks.extend((length > 0).then_some((*total, is_error, text)));
+        if length > 0 {
+            chunks.push_back((*total, is_error, text));
+        }
         *total += length;
         while chunks.len() > 4096 || chunks.len() > 1 && chunks[0].0 + KEPT_BYTES < *total {
             chunks.pop_front();

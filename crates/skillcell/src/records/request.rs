@@ -164,9 +164,9 @@ impl ApprovalRequest {
     /// For the audit trail. Standard input is data, and stays out of it.
     pub(crate) fn to_event(&self) -> serde_json::Value {
         let mut event = serde_json::json!(self);
-        event.as_object_mut().into_iter().for_each(|fields| {
+        if let Some(fields) = event.as_object_mut() {
             fields.retain(|name, _| !["stdin", "changes", "configured"].contains(&&**name))
-        });
+        }
         event
     }
 

@@ -173,8 +173,9 @@ impl Run {
         }
         // Without a plan there is nothing to show, and planning is quick.
         let so_far = self.so_far.wait_for(Option::is_some).await.ok().and_then(|result| result.clone());
-        let Some(mut result) = so_far.filter(|_| !self.has_ended()) else {
-            return self.ended().await;
+        let mut result = match so_far {
+            Some(result) if !self.has_ended() => result,
+            _ => return self.ended().await,
         };
         result.status = RunStatus::Running;
         let step = self.step.borrow().clone();

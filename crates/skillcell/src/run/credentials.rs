@@ -70,6 +70,8 @@ impl Credentials {
             .iter()
             .map(|(name, value)| (&**name, &**value))
             .chain([("NODE_USE_ENV_PROXY", "1")]);
-        variables.for_each(|(name, value)| _ = spec.env.entry(name.into()).or_insert_with(|| value.into()));
+        for (name, value) in variables {
+            spec.env.entry(name.into()).or_insert_with(|| value.into());
+        }
     }
 }

@@ -107,13 +107,12 @@ fn missing_program(plan: &Plan, toolchain: &Toolchain, text: &str) -> Option<Str
     if text.contains("playwright install") {
         return Some("Playwright's own browsers are not in a sandbox. Launch the system's Chromium with `executable_path=\"/usr/bin/chromium\"`.".into());
     }
-    if let Some(found) =
-        pattern!(r"(?m)(?:can't open file|Cannot find module|Module not found) .(/[^'\x22]+)")
-            .captures(text)
-            .filter(|_| plan.bundle.is_some())
+    if let Some(bundle) = &plan.bundle
+        && let Some(found) =
+            pattern!(r"(?m)(?:can't open file|Cannot find module|Module not found) .(/[^'\x22]+)")
+                .captures(text)
     {
-        let scripts =
-            plan.bundle.iter().flat_map(|bundle| bundle.needs.scripts()).map(|script| script.as_str());
+        let scripts = bundle.needs.scripts().map(|script| script.as_str());
         return Some(
             format!(
                 "There is no {}. The skill's files are under $SKILL_DIR. {}",
@@ -130,13 +129,18 @@ fn missing_program(plan: &Plan, toolchain: &Toolchain, text: &str) -> Option<Str
     let found = shape.captures_iter(text).last()?;
     let program = found.iter().skip(1).flatten().next()?.as_str();
     // Python says the same of a missing file as of a missing program.
-    (found.get(3).is_none() || text.contains("_execute_child") || tables::system_package(program).is_some())
-        .then(|| match plan.job.variables.contains_key("PATH") {
-            true => format!(
-                "`{program}` is not on the PATH that this run sets. Add its folder, or leave PATH out."
-            ),
-            false => program_hint(program, toolchain.is_remote),
-        })
+    let may_be_file = found.get(3).is_some()
+        && !text.contains("_execute_child")
+        && tables::system_package(program).is_none();
+    if may_be_file {
+        return None;
+    }
+    if plan.job.variables.contains_key("PATH") {
+        return Some(format!(
+            "`{program}` is not on the PATH that this run sets. Add its folder, or leave PATH out."
+        ));
+    }
+    Some(program_hint(program, toolchain.is_remote))
 }
 
 fn old_interpreter(_: &Plan, toolchain: &Toolchain, text: &str) -> Option<String> {

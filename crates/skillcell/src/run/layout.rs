@@ -68,7 +68,9 @@ pub(super) fn spec(
     }
     // These start a thread for each of the host's processors, which on a large machine passes the process limit.
     let threads = crate::host::processors().min(16).to_string();
-    ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"].into_iter().for_each(|name| spec.set(name, &threads));
+    for name in ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"] {
+        spec.set(name, &threads);
+    }
     spec.env.extend(plan.job.variables.clone());
     credentials.add_to(&mut spec);
     spec
@@ -98,7 +100,9 @@ fn add_workspace(spec: &mut Spec, plan: &Plan, folders: &Folders<'_>) {
     } else {
         let is_taken = is_system_path(root)
             || RESERVED.iter().any(|own| root.starts_with(own) || Path::new(own).starts_with(root));
-        spec.mounts.extend((!is_taken).then(|| Mount::Alias { of: INSIDE.into(), target: root.clone() }));
+        if !is_taken {
+            spec.mounts.push(Mount::Alias { of: INSIDE.into(), target: root.clone() });
+        }
         for (input, hidden) in plan.job.inputs.iter().zip(&folders.hidden_in_inputs) {
             let target = Path::new(OUTSIDE_INPUT).join(input.file_name().unwrap_or_default());
             let guards = hidden.iter().map(|path| Guard { path: path.into(), shield: Shield::Hidden });
@@ -109,11 +113,17 @@ fn add_workspace(spec: &mut Spec, plan: &Plan, folders: &Folders<'_>) {
                 guards: guards.collect(),
             });
         }
-        spec.mounts.extend(plan.job.inputs.is_empty().then(|| Mount::link(OUTSIDE_INPUT, "/var/empty")));
+        if plan.job.inputs.is_empty() {
+            spec.mounts.push(Mount::link(OUTSIDE_INPUT, "/var/empty"));
+        }
         (OUTSIDE_INPUT.into(), INSIDE.into())
     };
-    ["SKILL_INPUT_DIR", "WEKNORA_SESSION_INPUT_DIR"].into_iter().for_each(|name| spec.set(name, &input));
-    ["SKILL_OUTPUT_DIR", "WEKNORA_SKILL_OUTPUT_DIR"].into_iter().for_each(|name| spec.set(name, &output));
+    for name in ["SKILL_INPUT_DIR", "WEKNORA_SESSION_INPUT_DIR"] {
+        spec.set(name, &input);
+    }
+    for name in ["SKILL_OUTPUT_DIR", "WEKNORA_SKILL_OUTPUT_DIR"] {
+        spec.set(name, &output);
+    }
     // A user whose folder is /tmp itself has it in place of the private one.
     spec.set("TMPDIR", if root == Path::new("/tmp") { "/var/tmp" } else { "/tmp" });
     if let Action::Workspace { script, runner: runner @ Runner::Bash, text } = &plan.action {
@@ -141,7 +151,9 @@ fn add_skill(spec: &mut Spec, bundle: &Bundle, copy: Option<&Path>) {
     spec.mounts.extend(packages.map(|(package, folder)| {
         Mount::link(format!("/skills/node_modules/{package}"), format!("{inside}/{folder}"))
     }));
-    SKILL_VARIABLES.into_iter().for_each(|name| spec.set(name, &inside));
+    for name in SKILL_VARIABLES {
+        spec.set(name, &inside);
+    }
 }
 
 /// A shim is there only if what it stands for is, so that a script's own test for a program stays true.

@@ -81,9 +81,9 @@ pub(super) fn apply(spec: &mut Spec, workspace: &Workspace) -> Result<()> {
             ));
         }
         let found = workspace.root.join(&path);
-        spec.mounts.extend(
-            (found.exists() && !found.is_dir()).then(|| Mount::file(Path::new(INSIDE).join(&path), "")),
-        );
+        if found.exists() && !found.is_dir() {
+            spec.mounts.push(Mount::file(Path::new(INSIDE).join(&path), ""));
+        }
     }
     Ok(())
 }

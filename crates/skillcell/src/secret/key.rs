@@ -24,6 +24,7 @@ const VERSION: u8 = 1;
 /// Long enough for a person to unlock the keyring.
 const KEYRING_PATIENCE: Duration = Duration::from_secs(60);
 
+/// The key that encrypts stored secrets.
 pub(super) struct Key {
     cipher: LessSafeKey,
     pub source: KeySource,

@@ -19,6 +19,7 @@ use crate::host::Host;
 
 const PATIENCE: Duration = Duration::from_secs(20);
 
+/// A bucket of a service that speaks the S3 protocol.
 pub(super) struct S3 {
     url: String,
     objects: Arc<dyn ObjectStore>,

@@ -13,6 +13,7 @@ const COLUMNS: &str = "digest, scope, skill_id, skill_name, packages, granted_at
 /// About the size of a grant without its files.
 const BYTES: &str = "200 + octet_length(packages) + octet_length(hosts) + octet_length(secrets)";
 
+/// A grant as it is stored.
 #[derive(Clone, Debug)]
 pub(crate) struct GrantRow {
     pub digest: String,

@@ -40,6 +40,7 @@ pub(crate) struct Store {
     flushes: bool,
 }
 
+/// The database behind a store.
 #[derive(Clone)]
 enum Database {
     Sqlite(Arc<sqlite::Sqlite>, Arc<Turns>),

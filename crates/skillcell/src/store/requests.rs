@@ -16,6 +16,7 @@ const MAX_WAITING_BYTES: i64 = 32 << 20;
 const COLUMNS: &str = "id, request, scope, approved_once, expires_at";
 const WAITING: &str = "tenant = ? AND id = ? AND expires_at > ? AND approved_once = 0";
 
+/// A request for approval as it is stored.
 #[derive(Clone, Debug)]
 pub(crate) struct RequestRow {
     pub id: String,

@@ -10,6 +10,7 @@ const COLUMNS: &str = "id, server, request_hash, outcome, progress";
 const FORGOTTEN_AT_ONCE: i64 = 200;
 const GOING: &str = "tenant = ?1 AND id = ?2 AND server IS NOT NULL";
 
+/// A server's record of a run, which any replica can read.
 pub(crate) struct RunRow {
     pub id: String,
     /// `None` once it has ended.

@@ -9,6 +9,7 @@ use crate::records::KeySource;
 
 const COLUMNS: &str = r#""user", skill, name, hosts, key_source, sealed, set_at"#;
 
+/// An encrypted secret as it is stored.
 #[derive(Clone, Debug)]
 pub(crate) struct SecretRow {
     pub user: String,

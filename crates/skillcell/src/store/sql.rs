@@ -23,6 +23,7 @@ pub(super) fn page_end<K>(sized: Vec<(K, i64)>, limit: u32) -> Option<(K, bool)>
     Some((last, false))
 }
 
+/// A database's failure, and whether trying again may help.
 #[derive(Debug)]
 pub(super) struct Fault {
     pub cause: String,
@@ -45,6 +46,7 @@ pub(super) enum Value {
     Bytes(Vec<u8>),
 }
 
+/// A value that can be bound to a query.
 pub(super) trait Param {
     fn value(&self) -> Value;
 }

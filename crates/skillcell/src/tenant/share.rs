@@ -58,6 +58,7 @@ impl Budget {
 #[derive(Clone)]
 pub struct Share(Option<Arc<Limited>>);
 
+/// What one tenant is using of each budget.
 struct Limited {
     turns: Arc<Semaphore>,
     parsing: Mutex<()>,

@@ -35,6 +35,7 @@ pub struct ToolDefinition {
     pub open_world: bool,
 }
 
+/// The tools that a model is given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Tool {
     SearchSkills,
@@ -49,6 +50,7 @@ pub(super) enum Tool {
     EditSandboxFile,
 }
 
+/// The type of a tool's parameter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
     Text,
@@ -57,6 +59,7 @@ pub(super) enum Kind {
     Words,
 }
 
+/// One parameter of a tool.
 #[derive(Clone, Copy)]
 pub(super) struct Parameter {
     pub name: &'static str,
@@ -65,6 +68,7 @@ pub(super) struct Parameter {
     about: &'static str,
 }
 
+/// A tool's name, description and parameters.
 pub(super) struct Spec {
     pub tool: Tool,
     pub name: &'static str,
@@ -280,9 +284,9 @@ pub(super) fn with_catalog(text: &str, catalog: &Catalog) -> String {
             ))
         )
     };
-    let lengths =
-        [usize::MAX, 400, 200, 120, 80, SHORTEST_SUMMARY].into_iter().filter(|_| count * 10 < MAX_TEXT_BYTES);
-    let mut described = lengths.map(|most| {
+    let lengths: &[usize] =
+        if count * 10 < MAX_TEXT_BYTES { &[usize::MAX, 400, 200, 120, 80, SHORTEST_SUMMARY] } else { &[] };
+    let mut described = lengths.iter().copied().map(|most| {
         let heading = if most == usize::MAX {
             "Skills:"
         } else {

@@ -80,9 +80,9 @@ pub(super) fn edit(workspace: &Workspace, arguments: &Arguments) -> Result<ToolO
     let has_crlf = text.contains("\r\n")
         && !arguments.required("old_string").contains('\r')
         && text.matches("\r\n").count() == text.matches('\n').count();
-    let [old, new] = ["old_string", "new_string"].map(|name| match has_crlf {
-        true => arguments.required(name).replace("\r\n", "\n").replace('\n', "\r\n"),
-        false => arguments.required(name).to_owned(),
+    let [old, new] = ["old_string", "new_string"].map(|name| {
+        let given = arguments.required(name);
+        if has_crlf { given.replace("\r\n", "\n").replace('\n', "\r\n") } else { given.to_owned() }
     });
     let count = if old.is_empty() { 0 } else { text.matches(&old).count() };
     if count == 0 {

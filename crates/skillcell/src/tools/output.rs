@@ -60,7 +60,9 @@ impl ToolOutput {
             result.stderr_truncated |= result.stderr.as_mut().is_some_and(|text| shorten(text, most));
             // The model knows its own arguments.
             result.args.truncate(50);
-            result.args.iter_mut().chain(&mut result.notes).for_each(|text| _ = shorten(text, most / 50));
+            for text in result.args.iter_mut().chain(&mut result.notes) {
+                shorten(text, most / 50);
+            }
             result.files_truncated |= result.files.len() > most / 100;
             result.files.truncate(most / 100);
             result.notes.truncate(20);
@@ -100,7 +102,9 @@ impl ToolOutput {
 impl From<Error> for ToolOutput {
     fn from(mut error: Error) -> Self {
         // Either can quote a long argument.
-        [&mut error.message].into_iter().chain(&mut error.hint).for_each(|text| _ = shorten(text, 4000));
+        for text in [&mut error.message].into_iter().chain(&mut error.hint) {
+            shorten(text, 4000);
+        }
         Self { is_error: true, ..Self::of(&json!({ "error": error })) }
     }
 }

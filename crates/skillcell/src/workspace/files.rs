@@ -26,7 +26,8 @@ impl Workspace {
     /// `path` from the top of the workspace, whether it was given so or as an absolute path into it.
     pub fn relative<'a>(&self, path: &'a str) -> &'a str {
         let inside = Path::new(path).strip_prefix(INSIDE).ok();
-        let on_host = Path::new(path).strip_prefix(&self.root).ok().filter(|_| self.protection.is_some());
+        let on_host =
+            if self.protection.is_some() { Path::new(path).strip_prefix(&self.root).ok() } else { None };
         // On a host whose own folder is under /workspace, the longer of the two is meant.
         on_host.or(inside).and_then(Path::to_str).unwrap_or(path)
     }

@@ -104,7 +104,9 @@ impl SortedWalk<'_> {
             let entry = entry?;
             let (is_folder, is_unlisted) = (entry.kind == Kind::Folder, is_unlisted(&entry.name));
             let mut name = entry.name.into_vec();
-            name.extend(is_folder.then_some(b'/'));
+            if is_folder {
+                name.push(b'/');
+            }
             let is_due = name.as_slice() > after || is_folder && after.starts_with(&name);
             if !is_due || is_folder && is_unlisted {
                 continue;

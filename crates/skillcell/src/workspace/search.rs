@@ -292,7 +292,9 @@ impl<'a> Files<'a> {
         if !self.is_whole {
             self.search.is_partial.store(true, Ordering::Relaxed);
             if self.search.purpose == Purpose::Run {
-                self.allowances.iter().zip(self.spent).for_each(|(allowance, spent)| allowance.refund(spent));
+                for (allowance, spent) in self.allowances.iter().zip(self.spent) {
+                    allowance.refund(spent);
+                }
                 return None;
             }
         }

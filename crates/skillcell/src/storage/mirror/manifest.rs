@@ -15,6 +15,7 @@ const FORMAT: u8 = 1;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Manifest(pub BTreeMap<OsString, Item>);
 
+/// A folder, link or file of a session in the bucket.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Item {
     Folder {
@@ -100,9 +101,9 @@ impl Manifest {
             let is_folder =
                 |above: &&OsStr| self.0.get(*above).is_none_or(|item| matches!(item, Item::Folder { .. }));
             if above.iter().all(is_folder) {
-                above.into_iter().for_each(|folder| {
+                for folder in above {
                     _ = self.0.entry(folder.into()).or_insert(Item::Folder { mode: 0o755 })
-                });
+                }
             } else {
                 self.0.remove(&path);
             }

@@ -32,6 +32,7 @@ const INDEX: &str = "index";
 /// Leased by all who have the session open.
 const USERS: &str = "users";
 
+/// Keeps a session's local folder and its copy in the bucket the same.
 #[derive(Clone)]
 pub(crate) struct Mirror {
     pub bucket: Arc<dyn Bucket>,
@@ -119,7 +120,9 @@ impl Local {
         if let Some((entry, mut content)) = held {
             let mut draft = self.folder.draft(path.as_os_str(), &entry)?;
             let stamp = io::copy(&mut content, &mut draft).and_then(|_| draft.place(&entry))?;
-            self.index.stamps.extend(was_saved.then(|| (path.into(), stamp)));
+            if was_saved {
+                self.index.stamps.insert(path.into(), stamp);
+            }
         } else {
             written.retain(|_, entry| entry.shape != Shape::Folder);
             self.index.stamps.retain(|path, _| !written.contains_key(path) && !removed.contains(path));

@@ -27,7 +27,9 @@ pub(super) fn pool(url: &str, password: Option<&str>) -> Outcome<(Pool, String)>
     }
     let (url, authority) = split_tls(url.trim());
     let mut config: Config = url.parse()?;
-    if let Some(password) = password.filter(|_| config.get_password().is_none()) {
+    if config.get_password().is_none()
+        && let Some(password) = password
+    {
         config.password(password);
     }
     config.connect_timeout(SILENCE).tcp_user_timeout(SILENCE).keepalives_idle(SILENCE);

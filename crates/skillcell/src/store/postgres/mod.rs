@@ -23,6 +23,7 @@ const PATIENCE: Duration = Duration::from_secs(20);
 const BEGIN: &str =
     "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '10s'";
 
+/// A pool of connections to the PostgreSQL database that replicas share.
 pub(super) struct Postgres {
     pool: Pool,
     turns: Turns,
@@ -114,11 +115,10 @@ impl Postgres {
     }
 
     fn failed(&self, fault: Fault) -> Error {
-        let hint = match fault.cause.contains("certificate") {
-            true => "Name the authority of PostgreSQL's certificate with `sslrootcert=FILE` in its URL.",
-            false => {
-                "Check that PostgreSQL is up, and `database` in skillcell.toml or SKILLCELL_DATABASE_URL."
-            }
+        let hint = if fault.cause.contains("certificate") {
+            "Name the authority of PostgreSQL's certificate with `sslrootcert=FILE` in its URL."
+        } else {
+            "Check that PostgreSQL is up, and `database` in skillcell.toml or SKILLCELL_DATABASE_URL."
         };
         Error::new(
             ErrorCode::StorageFailed,

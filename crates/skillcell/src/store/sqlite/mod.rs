@@ -23,6 +23,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// it into the database, with two flushes, would cost this one.
 const SMALL_LOG_BYTES: u64 = 512 << 10;
 
+/// The state database in a local file.
 pub(super) struct Sqlite {
     path: PathBuf,
     /// Opened by the first query, so that commands with no need of state make none.
@@ -61,7 +62,9 @@ impl Sqlite {
 
 impl Drop for Sqlite {
     fn drop(&mut self) {
-        if let Some(connection) = locked(&self.connection).take().filter(|_| *self.is_hurried.get_mut()) {
+        if *self.is_hurried.get_mut()
+            && let Some(connection) = locked(&self.connection).take()
+        {
             let is_small =
                 self.path.with_extension("db-wal").metadata().is_ok_and(|log| log.len() < SMALL_LOG_BYTES);
             _ = connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, is_small);

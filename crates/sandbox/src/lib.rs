@@ -28,7 +28,7 @@ pub use capture::Captured;
 pub use local::{Accounting, LocalBackend, fork_early};
 pub use machine::{Executable, Machine};
 pub use mask::Masks;
-pub use proxy::{Block, BoundSecret, Fate, HostRule, Outside, Proxy};
+pub use proxy::{Block, BoundSecret, ConnectionOutcome, HostRule, Outside, Proxy};
 pub use spec::{Access, Guard, Limits, Mount, Network, Reuse, Shield, Spec};
 pub use supervisor::{Ending, Outcome, Supervision, supervise};
 pub use system::is_system_path;

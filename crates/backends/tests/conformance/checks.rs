@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use skillcell_sandbox::{
-    Access, Block, Ending, Fate, Guard, Limit, Mount, Network, Outside, PROXY_PORT, Proxy, Shield,
-    Supervision, supervise,
+    Access, Block, ConnectionOutcome, Ending, Guard, Limit, Mount, Network, Outside, PROXY_PORT, Proxy,
+    Shield, Supervision, supervise,
 };
 
 use crate::fixture::Fixture;
@@ -197,7 +197,10 @@ pub async fn a_granted_host_opens_nothing_else(fixture: &mut Fixture) {
         (&direct("127.0.0.2"), "ECONNREFUSED"),
     ];
     fixture.expect_with(&cases, how).await;
-    assert_eq!(proxy.fates(), [(open, Fate::Reached), (shut, Fate::Blocked(Block::Ungranted))]);
+    assert_eq!(
+        proxy.connections(),
+        [(open, ConnectionOutcome::Reached), (shut, ConnectionOutcome::Blocked(Block::Ungranted))]
+    );
     same_port.set_nonblocking(true).unwrap();
     assert!(same_port.accept().is_err());
 }
@@ -209,7 +212,7 @@ pub async fn the_proxy_reaches_the_programs_own_servers(fixture: &mut Fixture) {
         tunnel("localhost:8000", 200)
     );
     fixture.expect_with(&[(&tunnel("localhost:8000", 403), "ok"), (&served, "ok")], how).await;
-    assert_eq!(proxy.fates(), []);
+    assert_eq!(proxy.connections(), []);
 }
 
 pub async fn host_processes_are_out_of_reach(fixture: &mut Fixture) {

@@ -18,7 +18,7 @@ use tokio_util::sync::DropGuard;
 use super::route::{Connection, Use, Way};
 use super::rule::Target;
 use super::swap::{self, BoundSecret};
-use super::{BUFFER_BYTES, Body, Fate, MAX_SECRET_COPY_BYTES, Run};
+use super::{BUFFER_BYTES, Body, ConnectionOutcome, MAX_SECRET_COPY_BYTES, Run};
 use crate::Stream;
 
 const TLS_HANDSHAKE: u8 = 0x16;
@@ -109,14 +109,14 @@ impl Client {
             _ => self.forward(request, (target.clone(), purpose)).await,
         };
         let is_open = self.run.proxy.was_reached(&target);
-        answered.or_else(|fate| match fate {
+        answered.or_else(|outcome| match outcome {
             // To a script that waits for its own server to come up, any reply would look like that server's.
-            Fate::Blocked(_) | Fate::Failed(_)
+            ConnectionOutcome::Blocked(_) | ConnectionOutcome::Failed(_)
                 if target.is_loopback() && !is_open && purpose != Use::Tunnel =>
             {
                 Err(io::ErrorKind::ConnectionRefused.into())
             }
-            Fate::Failed(cause) => {
+            ConnectionOutcome::Failed(cause) => {
                 self.run.proxy.remark(&target, &cause);
                 Ok(say(
                     StatusCode::BAD_GATEWAY,
@@ -131,7 +131,7 @@ impl Client {
         self: Arc<Self>,
         request: Request<Incoming>,
         target: Target,
-    ) -> Result<Response<Body>, Fate> {
+    ) -> Result<Response<Body>, ConnectionOutcome> {
         let connection = self.run.open(&target, Use::Tunnel).await?;
         self.run.clone().spawn(async move {
             let inner = TokioIo::new(hyper::upgrade::on(request).await.map_err(io::Error::other)?);
@@ -213,7 +213,7 @@ impl Client {
     }
 
     /// The last request's, if it is still open and goes to the same place.
-    async fn upstream(&self, to: &(Target, Use)) -> Result<Upstream, Fate> {
+    async fn upstream(&self, to: &(Target, Use)) -> Result<Upstream, ConnectionOutcome> {
         if let Some(mut upstream) = self.upstream.lock().await.take().filter(|upstream| upstream.to == *to)
             && upstream.sender.ready().await.is_ok()
         {
@@ -226,7 +226,7 @@ impl Client {
         &self,
         mut request: Request<Incoming>,
         to: (Target, Use),
-    ) -> Result<Response<Body>, Fate> {
+    ) -> Result<Response<Body>, ConnectionOutcome> {
         let (mut upstream, (target, purpose)) = (self.upstream(&to).await?, to);
         let is_websocket = request
             .headers()
@@ -277,7 +277,7 @@ impl Client {
         if let Way::Relayed(credential) = &upstream.way {
             // The company's proxy could repeat the request, with its credential, in its own reply.
             if head.method == Method::TRACE {
-                return Err(Fate::Failed("TRACE is not passed to the company's proxy".into()));
+                return Err(ConnectionOutcome::Failed("TRACE is not passed to the company's proxy".into()));
             }
             credential
                 .iter()
@@ -293,7 +293,7 @@ impl Client {
             upstream.sender.send_request(Request::from_parts(head, body)).await.map_err(io::Error::other)?;
         *self.upstream.lock().await = Some(upstream);
         if is_relayed && reply.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED {
-            return Err(Fate::Failed("the company's proxy refused your credentials".into()));
+            return Err(ConnectionOutcome::Failed("the company's proxy refused your credentials".into()));
         }
         let is_masked = !secrets.is_empty() || is_relayed && reply.status().as_u16() >= 400;
         let upgrade = upgrade.filter(|_| reply.status() == StatusCode::SWITCHING_PROTOCOLS);

@@ -54,19 +54,19 @@ pub struct Outside {
 
 /// What came of the attempts to reach one host.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum ConnectionOutcome {
     Reached,
     Blocked(Block),
     Failed(String),
 }
 
-impl From<io::Error> for Fate {
+impl From<io::Error> for ConnectionOutcome {
     fn from(cause: io::Error) -> Self {
         Self::Failed(cause.to_string())
     }
 }
 
-type Fates = BTreeMap<Target, (Fate, Option<String>)>;
+type Attempts = BTreeMap<Target, (ConnectionOutcome, Option<String>)>;
 
 pub struct Proxy {
     hosts: Vec<HostRule>,
@@ -78,7 +78,7 @@ pub struct Proxy {
     roots: OnceLock<Roots>,
     authority: Option<Authority>,
     /// Each with what else is worth knowing.
-    fates: Mutex<Fates>,
+    connections: Mutex<Attempts>,
 }
 
 impl Proxy {
@@ -94,7 +94,7 @@ impl Proxy {
                 .build(),
             certificate_files: outside.certificate_files,
             roots: OnceLock::new(),
-            fates: Mutex::default(),
+            connections: Mutex::default(),
             hosts,
             secrets,
             masks,
@@ -107,13 +107,17 @@ impl Proxy {
     }
 
     /// Each host that was tried, as `host:port`.
-    pub fn fates(&self) -> Vec<(String, Fate)> {
-        self.recorded().iter().map(|(target, (fate, _))| (target.to_string(), fate.clone())).collect()
+    pub fn connections(&self) -> Vec<(String, ConnectionOutcome)> {
+        self.recorded().iter().map(|(target, (outcome, _))| (target.to_string(), outcome.clone())).collect()
     }
 
     /// What went wrong with hosts that were reached.
     pub fn remarks(&self) -> Vec<(String, String)> {
-        let reached = self.recorded().clone().into_iter().filter(|(_, (fate, _))| *fate == Fate::Reached);
+        let reached = self
+            .recorded()
+            .clone()
+            .into_iter()
+            .filter(|(_, (outcome, _))| *outcome == ConnectionOutcome::Reached);
         reached.filter_map(|(target, (_, remark))| Some((target.to_string(), remark?))).collect()
     }
 
@@ -143,28 +147,30 @@ impl Proxy {
         }
     }
 
-    fn recorded(&self) -> MutexGuard<'_, Fates> {
-        crate::locked(&self.fates)
+    fn recorded(&self) -> MutexGuard<'_, Attempts> {
+        crate::locked(&self.connections)
     }
 
     fn was_reached(&self, target: &Target) -> bool {
-        matches!(self.recorded().get(target), Some((Fate::Reached, _)))
+        matches!(self.recorded().get(target), Some((ConnectionOutcome::Reached, _)))
     }
 
     fn has_room_for(&self, target: &Target) -> bool {
         self.was_reached(target)
-            || self.recorded().values().filter(|(fate, _)| *fate == Fate::Reached).count() < MAX_REACHED
+            || self.recorded().values().filter(|(outcome, _)| *outcome == ConnectionOutcome::Reached).count()
+                < MAX_REACHED
     }
 
     /// Nothing that comes later can hide that a host was reached.
-    fn record(&self, target: &Target, fate: Fate) {
-        let mut fates = self.recorded();
-        let has_room = fate == Fate::Reached
-            || fates.values().filter(|(fate, _)| *fate != Fate::Reached).count() < MAX_MISSED;
-        match fates.get_mut(target) {
-            Some((Fate::Reached, _)) => {}
-            Some((known, _)) => *known = fate,
-            None if has_room => _ = fates.insert(target.clone(), (fate, None)),
+    fn record(&self, target: &Target, outcome: ConnectionOutcome) {
+        let mut connections = self.recorded();
+        let has_room = outcome == ConnectionOutcome::Reached
+            || connections.values().filter(|(outcome, _)| *outcome != ConnectionOutcome::Reached).count()
+                < MAX_MISSED;
+        match connections.get_mut(target) {
+            Some((ConnectionOutcome::Reached, _)) => {}
+            Some((known, _)) => *known = outcome,
+            None if has_room => _ = connections.insert(target.clone(), (outcome, None)),
             None => {}
         }
     }
@@ -177,7 +183,8 @@ impl Proxy {
 
     /// For a port that turned out to be the script's own.
     fn forget(&self, target: &Target) {
-        self.recorded().retain(|known, (fate, _)| known != target || *fate == Fate::Reached);
+        self.recorded()
+            .retain(|known, (outcome, _)| known != target || *outcome == ConnectionOutcome::Reached);
     }
 }
 

@@ -15,7 +15,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::rule::{self, Block, Target};
-use super::{BUFFER_BYTES, Fate, Run};
+use super::{BUFFER_BYTES, ConnectionOutcome, Run};
 use crate::{PROXY_PORT, Stream};
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -53,37 +53,42 @@ pub(super) enum Way {
 
 impl Run {
     /// Records what came of it.
-    pub(super) async fn open(&self, target: &Target, purpose: Use) -> Result<Connection, Fate> {
+    pub(super) async fn open(&self, target: &Target, purpose: Use) -> Result<Connection, ConnectionOutcome> {
         if !self.proxy.has_room_for(target) {
-            return Err(Fate::Failed("this run has reached too many hosts to record another".into()));
+            return Err(ConnectionOutcome::Failed(
+                "this run has reached too many hosts to record another".into(),
+            ));
         }
         let opened = match timeout(PATIENCE, self.route(target, purpose)).await {
-            Ok(Err(fate)) if target.is_loopback() && target.port != PROXY_PORT && purpose != Use::Https => {
+            Ok(Err(outcome))
+                if target.is_loopback() && target.port != PROXY_PORT && purpose != Use::Https =>
+            {
                 let inside = self.gateway.dial(target.port).await;
-                inside.map(|stream| Connection { stream, way: Way::Inside }).ok_or(fate)
+                inside.map(|stream| Connection { stream, way: Way::Inside }).ok_or(outcome)
             }
             Ok(opened) => opened,
-            Err(_) => Err(Fate::Failed("it did not answer in time".into())),
+            Err(_) => Err(ConnectionOutcome::Failed("it did not answer in time".into())),
         };
         match &opened {
             Ok(Connection { way: Way::Inside, .. }) => self.proxy.forget(target),
-            Ok(_) => self.proxy.record(target, Fate::Reached),
-            Err(fate) => self.proxy.record(target, fate.clone()),
+            Ok(_) => self.proxy.record(target, ConnectionOutcome::Reached),
+            Err(outcome) => self.proxy.record(target, outcome.clone()),
         }
         opened
     }
 
-    async fn route(&self, target: &Target, purpose: Use) -> Result<Connection, Fate> {
+    async fn route(&self, target: &Target, purpose: Use) -> Result<Connection, ConnectionOutcome> {
         let scheme = if purpose == Use::Http { "http" } else { "https" };
         let address = format!("{scheme}://{target}/").parse::<Uri>().ok().filter(|_| !target.is_loopback());
         let company = address.and_then(|address| self.proxy.company.intercept(&address));
         let addresses = self.resolve(target, company.is_some()).await?;
-        let admitted = rule::admit(&self.proxy.hosts, target, &addresses).map_err(Fate::Blocked)?;
+        let admitted =
+            rule::admit(&self.proxy.hosts, target, &addresses).map_err(ConnectionOutcome::Blocked)?;
         let Connection { stream, way } = match company {
             Some(company) => self
                 .through(&company, target, purpose)
                 .await
-                .map_err(|cause| Fate::Failed(format!("the company's proxy failed: {cause}")))?,
+                .map_err(|cause| ConnectionOutcome::Failed(format!("the company's proxy failed: {cause}")))?,
             None => {
                 let stream = first_of(admitted).await?;
                 let is_loopback = stream.peer_addr()?.ip().is_loopback();
@@ -98,12 +103,12 @@ impl Run {
         Ok(Connection { stream, way })
     }
 
-    async fn resolve(&self, target: &Target, has_company: bool) -> Result<Vec<IpAddr>, Fate> {
+    async fn resolve(&self, target: &Target, has_company: bool) -> Result<Vec<IpAddr>, ConnectionOutcome> {
         if let Some(addresses) = target.known_addresses() {
             return Ok(addresses);
         }
         if !rule::may_resolve(&self.proxy.hosts, target) {
-            return Err(Fate::Blocked(Block::Ungranted));
+            return Err(ConnectionOutcome::Blocked(Block::Ungranted));
         }
         // Outside the resolver's time, or a script could make its lookups look unanswered and so go unchecked.
         let permit = self.lookups.clone().acquire_owned().await.map_err(io::Error::other)?;

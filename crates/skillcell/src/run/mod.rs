@@ -17,7 +17,7 @@ mod supplies;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::{Value, json};
-use skillcell_sandbox::{Fate, Masks, Network, Spec};
+use skillcell_sandbox::{ConnectionOutcome, Masks, Network, Spec};
 
 pub use self::background::{News, Run};
 pub(crate) use self::background::{Relay, Standing};
@@ -145,11 +145,11 @@ impl Runtime {
         result.approved = true;
         io.publish(&result);
         let executed = self.execute_while_authorized(authorized, &mut supplies, io, &mut result).await;
-        let tried = supplies.fates().into_iter().map(|(host, fate)| {
+        let tried = supplies.connections().into_iter().map(|(host, fate)| {
             json!({"host": host, "result": match fate {
-                Fate::Reached => "reached",
-                Fate::Blocked(_) => "blocked",
-                Fate::Failed(_) => "failed",
+                ConnectionOutcome::Reached => "reached",
+                ConnectionOutcome::Blocked(_) => "blocked",
+                ConnectionOutcome::Failed(_) => "failed",
             }})
         });
         let ended = json!({

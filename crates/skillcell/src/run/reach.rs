@@ -1,6 +1,6 @@
 //! What a run could not reach or was not given, and how a person can change that.
 
-use skillcell_sandbox::{Block, Fate};
+use skillcell_sandbox::{Block, ConnectionOutcome};
 
 use super::supplies::Supplies;
 use super::{Action, RunResult, RunStatus};
@@ -23,12 +23,12 @@ const CALLS_HOME: [&str; 5] = [
 ];
 
 impl Supplies {
-    pub fn fates(&self) -> Vec<(String, Fate)> {
-        let mask = |(host, fate): (String, Fate)| match host.rsplit_once(':') {
+    pub fn connections(&self) -> Vec<(String, ConnectionOutcome)> {
+        let mask = |(host, fate): (String, ConnectionOutcome)| match host.rsplit_once(':') {
             Some((name, port)) => (format!("{}:{port}", self.host_masks.text(name)), fate),
             None => (host, fate),
         };
-        self.egress.proxy.fates().into_iter().map(mask).collect()
+        self.egress.proxy.connections().into_iter().map(mask).collect()
     }
 }
 
@@ -40,25 +40,27 @@ pub(super) async fn explain(
     result: &mut RunResult,
 ) -> Result<()> {
     let (mut hints, mut wanted) = (Vec::new(), Vec::new());
-    for (host, fate) in supplies.fates() {
-        result.blocked_hosts.extend(matches!(fate, Fate::Blocked(_)).then(|| host.clone()));
+    for (host, fate) in supplies.connections() {
+        result.blocked_hosts.extend(matches!(fate, ConnectionOutcome::Blocked(_)).then(|| host.clone()));
         let note = match fate {
-            Fate::Reached => continue,
-            Fate::Blocked(_)
+            ConnectionOutcome::Reached => continue,
+            ConnectionOutcome::Blocked(_)
                 if result.status == RunStatus::Success
                     && CALLS_HOME.iter().any(|home| host.starts_with(&format!("{home}:"))) =>
             {
                 continue;
             }
-            Fate::Failed(cause) => format!("{host} is granted, but could not be reached: {cause}."),
-            Fate::Blocked(Block::Forbidden) => {
+            ConnectionOutcome::Failed(cause) => {
+                format!("{host} is granted, but could not be reached: {cause}.")
+            }
+            ConnectionOutcome::Blocked(Block::Forbidden) => {
                 format!("{host} is or leads to a link-local or metadata address, which can never be granted.")
             }
-            Fate::Blocked(Block::Private(address)) => {
+            ConnectionOutcome::Blocked(Block::Private(address)) => {
                 wanted.push(address.to_string());
                 format!("{host} leads to {address}, a private address, which needs a grant of its own.")
             }
-            Fate::Blocked(Block::Ungranted) => {
+            ConnectionOutcome::Blocked(Block::Ungranted) => {
                 wanted.push(host);
                 continue;
             }

@@ -4,13 +4,27 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+use secrecy::{ExposeSecret, SecretSlice};
 
 /// What is escaped in a part of a URL.
 pub(crate) const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// Byte strings to find, the longest first, each with what takes its place.
 #[derive(Clone, Default)]
-pub struct Masks(Arc<Vec<(Vec<u8>, Vec<u8>)>>);
+pub struct Masks(Arc<Vec<Mask>>);
+
+/// One byte string and its replacement. Either can be the secret, since the proxy swaps in both directions.
+#[derive(Clone)]
+struct Mask {
+    value: SecretSlice<u8>,
+    replacement: SecretSlice<u8>,
+}
+
+impl Mask {
+    fn value(&self) -> &[u8] {
+        self.value.expose_secret()
+    }
+}
 
 impl Masks {
     /// Adds a value as it is, and as programs commonly print it: in a URL, in JSON and in base64.
@@ -33,15 +47,18 @@ impl Masks {
             &escaped.replace("%20", "+"),
             &BASE64_STANDARD_NO_PAD.encode(value),
         ];
-        forms.into_iter().for_each(|form| self.add_exactly(form.as_bytes(), replacement.as_bytes()));
+        for form in forms {
+            self.add_exactly(form.as_bytes(), replacement.as_bytes());
+        }
     }
 
     pub(crate) fn add_exactly(&mut self, value: &[u8], replacement: &[u8]) {
-        let pairs = Arc::make_mut(&mut self.0);
-        if !value.is_empty() && pairs.iter().all(|(known, _)| known != value) {
-            pairs.insert(
-                pairs.partition_point(|(known, _)| known.len() > value.len()),
-                (value.into(), replacement.into()),
+        let masks = Arc::make_mut(&mut self.0);
+        if !value.is_empty() && masks.iter().all(|known| known.value() != value) {
+            let place = masks.partition_point(|known| known.value().len() > value.len());
+            masks.insert(
+                place,
+                Mask { value: value.to_vec().into(), replacement: replacement.to_vec().into() },
             );
         }
     }
@@ -60,7 +77,9 @@ impl Masks {
 
     pub(crate) fn stream(&self) -> Masker {
         let mut starts = [false; 256];
-        self.0.iter().for_each(|(value, _)| starts[usize::from(value[0])] = true);
+        for mask in self.0.iter() {
+            starts[usize::from(mask.value()[0])] = true;
+        }
         Masker { masks: self.clone(), starts, held: Vec::new() }
     }
 }
@@ -80,12 +99,12 @@ impl Masker {
             masked.extend(&rest[..at]);
             rest = &rest[at..];
             let could_be = |value: &[u8]| rest.starts_with(value) || !is_last && value.starts_with(rest);
-            let (length, replacement) = match self.masks.0.iter().find(|(value, _)| could_be(value)) {
-                Some((value, _)) if value.len() > rest.len() => {
+            let (length, replacement) = match self.masks.0.iter().find(|mask| could_be(mask.value())) {
+                Some(mask) if mask.value().len() > rest.len() => {
                     self.held = rest.into();
                     return masked;
                 }
-                Some((value, replacement)) => (value.len(), &replacement[..]),
+                Some(mask) => (mask.value().len(), mask.replacement.expose_secret()),
                 None => (1, &rest[..1]),
             };
             masked.extend(replacement);
@@ -120,7 +139,8 @@ mod tests {
         #[test]
         fn chunks_make_no_difference(text in "[abc]{0,60}", one in "[abc]{1,5}", other in "[abc]{1,5}", size in 1..9_usize) {
             let mut masks = Masks::default();
-            [&one, &other].iter().for_each(|value| masks.add_exactly(value.as_bytes(), b"#"));
+            masks.add_exactly(one.as_bytes(), b"#");
+            masks.add_exactly(other.as_bytes(), b"#");
             let mut masker = masks.stream();
             let mut streamed: Vec<u8> = text.as_bytes().chunks(size).flat_map(|chunk| masker.push(chunk, false)).collect();
             streamed.extend(masker.push(&[], true));

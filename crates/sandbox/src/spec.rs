@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Spec {
     /// The program, looked up on the `PATH` in `env`, and its arguments.
     pub argv: Vec<String>,
@@ -24,6 +25,16 @@ pub struct Spec {
     pub lifetime: Option<Duration>,
     /// Without it, no other run ever gets the same sandbox.
     pub reuse: Option<Reuse>,
+}
+
+/// Leaves out the arguments, the variables and the mounted files, any of which can hold a secret.
+impl fmt::Debug for Spec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Spec")
+            .field("network", &self.network)
+            .field("limits", &self.limits)
+            .finish_non_exhaustive()
+    }
 }
 
 /// A backend whose sandboxes are costly may give one to later runs for which this is equal.

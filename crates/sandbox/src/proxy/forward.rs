@@ -11,6 +11,7 @@ use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
+use secrecy::ExposeSecret;
 use tokio::io::{AsyncBufReadExt, BufReader, copy_bidirectional};
 use tokio::sync::{Mutex, OwnedSemaphorePermit};
 use tokio_util::sync::DropGuard;
@@ -192,7 +193,8 @@ impl Client {
 
     /// A request holds the secrets that were put into it, and may have its own copy of every mask.
     fn reserve_copies(&self, added: usize) -> io::Result<OwnedSemaphorePermit> {
-        let masked: usize = self.run.proxy.secrets.iter().map(|secret| secret.value.len()).sum();
+        let masked: usize =
+            self.run.proxy.secrets.iter().map(|secret| secret.value.expose_secret().len()).sum();
         // A mask has up to seven forms, some of them longer than its value.
         let bytes = u32::try_from((added + masked) * 8).unwrap_or(u32::MAX).min(MAX_SECRET_COPY_BYTES as u32);
         let reserved = self.run.secret_copies.clone().try_acquire_many_owned(bytes);

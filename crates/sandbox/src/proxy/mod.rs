@@ -17,6 +17,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
 use hyper_util::client::proxy::matcher::Matcher;
+use secrecy::ExposeSecret;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
@@ -84,7 +85,9 @@ pub struct Proxy {
 impl Proxy {
     pub fn new(hosts: Vec<HostRule>, secrets: Vec<BoundSecret>, outside: Outside) -> io::Result<Self> {
         let mut masks = Masks::default();
-        secrets.iter().for_each(|secret| masks.add(&secret.value, &secret.placeholder));
+        for secret in &secrets {
+            masks.add(secret.value.expose_secret(), &secret.placeholder);
+        }
         Ok(Self {
             authority: (!secrets.is_empty()).then(Authority::new).transpose().map_err(io::Error::other)?,
             company: Matcher::builder()

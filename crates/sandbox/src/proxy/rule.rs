@@ -172,7 +172,7 @@ impl HostRule {
     pub fn is_open_ended(&self) -> bool {
         match &self.pattern {
             Pattern::Any => true,
-            Pattern::Below(end) => end.matches('.').count() < 2 && end != ".localhost",
+            Pattern::Below(end) => end != ".localhost" && is_public_suffix(&end[1..]),
             Pattern::Range(range) => Reach::of_range(*range) == Reach::Public && range.prefix_len() < 16,
             Pattern::Name(_) => false,
         }
@@ -210,6 +210,13 @@ impl HostRule {
                 _ => false,
             }
     }
+}
+
+/// Whether anyone can register a name directly below this one, as below `com`, `co.uk` or `github.io`.
+fn is_public_suffix(name: &str) -> bool {
+    // The list has wildcard entries, which only a name below this one matches.
+    let below = format!("any.{name}");
+    !name.contains('.') || psl::suffix_str(&below).is_none_or(|suffix| suffix.len() >= name.len())
 }
 
 /// Why a target is out of reach.
@@ -300,6 +307,21 @@ mod tests {
             ("a.example 0.0.0.0/0", "a.example", "::ffff:169.254.169.254", "Err(Forbidden)"),
         ] {
             assert_eq!(verdict(rules, target, resolved), expected, "{rules} for {target}");
+        }
+    }
+
+    #[test]
+    fn a_wildcard_is_open_ended_where_anyone_can_register_a_name() {
+        let is_open_ended = |rule: &str| rule.parse::<HostRule>().unwrap().is_open_ended();
+        for rule in
+            ["*", "*.com", "*.corp", "*.co.uk", "*.CO.UK.:443", "*.github.io", "*.compute.amazonaws.com"]
+        {
+            assert!(is_open_ended(rule), "{rule}");
+        }
+        for rule in
+            ["github.io", "*.example.com", "*.example.co.uk", "*.me.github.io", "*.a.corp", "*.localhost"]
+        {
+            assert!(!is_open_ended(rule), "{rule}");
         }
     }
 

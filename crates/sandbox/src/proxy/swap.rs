@@ -13,6 +13,7 @@ use hyper::header::{self, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{Response, StatusCode};
 use percent_encoding::percent_encode;
+use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::{Body, HostRule};
@@ -27,9 +28,16 @@ const PIECE_BYTES: usize = 4096;
 /// A secret that stays outside the sandbox.
 pub struct BoundSecret {
     /// Made of letters, digits and dashes, so that no encoding changes it.
-    pub placeholder: String,
-    pub value: String,
-    pub hosts: Vec<HostRule>,
+    pub(super) placeholder: String,
+    pub(super) value: SecretString,
+    pub(super) hosts: Vec<HostRule>,
+}
+
+impl BoundSecret {
+    /// The sandbox sees `placeholder`, and requests to `hosts` get `value` in its place.
+    pub fn new(placeholder: String, value: impl Into<SecretString>, hosts: Vec<HostRule>) -> Self {
+        Self { placeholder, value: value.into(), hosts }
+    }
 }
 
 /// Adds to `masks` any new form that a secret takes. Fails if one cannot be in a header. Returns about how
@@ -41,6 +49,7 @@ pub(super) fn into_request(
 ) -> io::Result<usize> {
     let (mut plain, mut escaped) = (Masks::default(), Masks::default());
     for BoundSecret { placeholder, value, .. } in secrets {
+        let value = value.expose_secret();
         plain.add_exactly(placeholder.as_bytes(), value.as_bytes());
         escaped.add_exactly(
             placeholder.as_bytes(),
@@ -51,7 +60,7 @@ pub(super) fn into_request(
     let mut count = |text: &[u8]| {
         let text = String::from_utf8_lossy(text);
         for secret in secrets {
-            added += text.matches(&secret.placeholder).count() * secret.value.len();
+            added += text.matches(&secret.placeholder).count() * secret.value.expose_secret().len();
         }
         if added > MAX_SWAPPED_BYTES {
             return Err(io::Error::other("the request's headers are too large to put so long a secret into"));

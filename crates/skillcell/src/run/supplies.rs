@@ -48,7 +48,7 @@ impl Supplies {
             } else {
                 let placeholder = secret::placeholder()?;
                 variables.insert(name, placeholder.clone());
-                bound.push(BoundSecret { placeholder, value, hosts });
+                bound.push(BoundSecret::new(placeholder, value, hosts));
             }
         }
         let outside = egress::outside(|name| runtime.host.variable(name));

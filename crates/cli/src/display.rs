@@ -41,7 +41,7 @@ impl Display {
 }
 
 /// JSON escapes only the first block of control characters; this does the second, to the same value.
-fn terminal_safe(json: &str) -> String {
+pub fn terminal_safe(json: &str) -> String {
     let mut safe = String::with_capacity(json.len());
     for c in json.chars() {
         if c.is_control() { safe.push_str(&format!("\\u{:04x}", c as u32)) } else { safe.push(c) }

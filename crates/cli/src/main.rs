@@ -11,6 +11,7 @@ mod image;
 mod input;
 mod install;
 mod log;
+mod logging;
 mod machine;
 mod mcp;
 mod run;
@@ -61,6 +62,7 @@ fn start(cli: Cli, display: Display) -> Result<i32> {
         Command::Run { .. } | Command::Exec { .. } => skillcell::internal::fork_early(),
         _ => {}
     }
+    logging::start(&cli.command)?;
     let runtime = runtime(cli.global, &cli.command)?;
     // A shared server has a log for them.
     if !matches!(&cli.command, Command::Serve(options) if !options.private) {

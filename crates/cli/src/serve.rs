@@ -1,5 +1,6 @@
 //! `serve`.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use rustix::process::{self, Resource, Rlimit};
@@ -22,35 +23,12 @@ pub async fn serve(runtime: &Runtime, options: Serve, display: Display) -> Resul
     };
     let listener = TcpListener::bind(&options.listen).await.map_err(cannot_listen)?;
     let address = listener.local_addr().map_err(cannot_listen)?;
-    // Each run and each connection takes several descriptors.
-    let files = process::getrlimit(Resource::Nofile);
-    _ = process::setrlimit(
-        Resource::Nofile,
-        Rlimit { current: files.current.max(Some(files.maximum.unwrap_or(u64::MAX).min(65_536))), ..files },
-    );
+    allow_more_files();
     let stop = crate::signals::interruption();
     if options.private {
         end_with_parent(stop.clone());
     } else {
-        tracing_subscriber::fmt()
-            .json()
-            .flatten_event(true)
-            .with_target(false)
-            .with_writer(std::io::stderr)
-            .with_max_level(tracing::Level::INFO)
-            .init();
-        runtime.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
-        if let Some(problem) = runtime.doctor().await.problem {
-            tracing::warn!(hint = problem.hint, "scripts cannot run: {problem}");
-        }
-        if !address.ip().is_loopback() {
-            tracing::warn!("this server has no TLS, so put a proxy that has in front of it");
-        }
-        if internal::tokens(runtime).await?.is_empty() {
-            tracing::warn!(
-                "there is no token yet; make one with `skillcell token create --tenant NAME --role admin`"
-            );
-        }
+        warn_of_problems(runtime, address).await?;
     }
     let url = format!("http://{address}");
     let ready = |token: Option<String>| {
@@ -66,6 +44,32 @@ pub async fn serve(runtime: &Runtime, options: Serve, display: Display) -> Resul
         stop,
     )
     .await
+}
+
+/// Each run and each connection takes several descriptors.
+fn allow_more_files() {
+    let files = process::getrlimit(Resource::Nofile);
+    let current = files.current.max(Some(files.maximum.unwrap_or(u64::MAX).min(65_536)));
+    _ = process::setrlimit(Resource::Nofile, Rlimit { current, ..files });
+}
+
+/// Logs what an operator should put right before the server is used.
+async fn warn_of_problems(runtime: &Runtime, address: SocketAddr) -> Result<()> {
+    for warning in runtime.warnings() {
+        tracing::warn!("{warning}");
+    }
+    if let Some(problem) = runtime.doctor().await.problem {
+        tracing::warn!(hint = problem.hint, "scripts cannot run: {problem}");
+    }
+    if !address.ip().is_loopback() {
+        tracing::warn!("this server has no TLS, so put a proxy that has in front of it");
+    }
+    if internal::tokens(runtime).await?.is_empty() {
+        tracing::warn!(
+            "there is no token yet; make one with `skillcell token create --tenant NAME --role admin`"
+        );
+    }
+    Ok(())
 }
 
 /// The parent's end of our input closes with it, unless a fork of it still holds that open.

@@ -1,5 +1,6 @@
 //! Time-outs, output caps, cancellation and the classification of an exit, for every backend.
 
+use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -7,10 +8,12 @@ use std::time::{Duration, Instant};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
+use tracing::{Instrument, debug, debug_span};
 
 use crate::capture::Capture;
 use crate::{
-    Backend, Captured, Error, Exit, Guarantee, Limit, Masks, Network, Process, Proxy, Reader, Spec, Writer,
+    Backend, Captured, Control, Error, Exit, Gateway, Guarantee, Limit, Masks, Network, Process, Proxy,
+    Reader, Spec, Writer,
 };
 
 /// How long a killed tree gets to disappear, and its pipes to empty.
@@ -72,25 +75,60 @@ pub enum Ending {
     Cancelled,
 }
 
+impl Ending {
+    /// Whether the program was stopped before it could end by itself.
+    fn is_stopped(self) -> bool {
+        matches!(self, Self::TimedOut | Self::Cancelled)
+    }
+}
+
 /// Runs `spec` to its end, or refuses if the backend cannot enforce all of it.
 pub async fn supervise(backend: &dyn Backend, spec: &Spec, how: Supervision) -> Result<Outcome, Error> {
-    if let Some(missing) = needed(spec).find(|needed| !backend.guarantees().contains(needed)) {
-        return Err(Error {
-            cause: format!("this backend does not guarantee {missing:?}"),
-            fix: "Choose another backend.".into(),
-        });
-    }
+    let supervised = async {
+        let outcome = start_and_watch(backend, spec, how).await;
+        match &outcome {
+            Ok(Outcome { ending, duration, .. }) => debug!(?ending, ?duration, "the run ended"),
+            // The cause can quote an engine or a guest, so only the caller gets it.
+            Err(error) => debug!(hint = error.fix, "the sandbox failed"),
+        }
+        outcome
+    };
+    supervised.instrument(debug_span!("sandbox")).await
+}
+
+async fn start_and_watch(backend: &dyn Backend, spec: &Spec, mut how: Supervision) -> Result<Outcome, Error> {
+    check_guarantees(backend, spec)?;
     let spec = &Spec { lifetime: Some(how.timeout.saturating_add(LATE)), ..spec.clone() };
+    debug!(network = ?spec.network, limits = ?spec.limits, mounts = spec.mounts.len(), timeout = ?how.timeout, "starting a sandbox");
     let started = Instant::now();
-    let (mut out, mut err) = (Capture::new(how.output_bytes), Capture::new(how.output_bytes));
-    let Process { isolation, stdin, stdout, stderr, gateway, mut control } = tokio::select! {
-        process = backend.start(spec) => process?,
+    let process = tokio::select! {
+        process = backend.start(spec).instrument(debug_span!("start")) => process?,
         () = async { how.cancel.cancelled().await; sleep(GRACE).await } => {
-            let (stdout, stderr, duration) = (out.finish(), err.finish(), started.elapsed());
+            let [stdout, stderr] = [(); 2].map(|()| Capture::new(how.output_bytes).finish());
+            let duration = started.elapsed();
             return Ok(Outcome { isolation: None, ending: Ending::Cancelled, stdout, stderr, duration, lost_output: None });
         }
     };
-    how.started.into_iter().for_each(|started| started(isolation));
+    debug!(isolation = process.isolation, "the sandbox is up");
+    if let Some(tell) = how.started.take() {
+        tell(process.isolation);
+    }
+    watch(process, how, started).await
+}
+
+fn check_guarantees(backend: &dyn Backend, spec: &Spec) -> Result<(), Error> {
+    match needed(spec).find(|needed| !backend.guarantees().contains(needed)) {
+        Some(missing) => {
+            Err(Error::new(format!("this backend does not guarantee {missing:?}"), "Choose another backend."))
+        }
+        None => Ok(()),
+    }
+}
+
+/// Carries the program's streams and connections until it ends or has to be stopped.
+async fn watch(process: Process, how: Supervision, started: Instant) -> Result<Outcome, Error> {
+    let Process { isolation, stdin, stdout, stderr, gateway, mut control } = process;
+    let (mut out, mut err) = (Capture::new(how.output_bytes), Capture::new(how.output_bytes));
     let lost = OnceLock::new();
     let (ending, duration) = {
         let mut feed = pin!(feed(how.stdin, stdin));
@@ -98,59 +136,65 @@ pub async fn supervise(backend: &dyn Backend, spec: &Spec, how: Supervision) -> 
             tokio::join!(
                 pump(stdout, &how.masks, &mut out, how.stdout, &lost),
                 pump(stderr, &how.masks, &mut err, how.stderr, &lost)
-            )
+            );
         });
-        let mut serve = pin!(async {
-            if let Some((proxy, gateway)) = how.proxy.zip(gateway) {
-                proxy.serve(gateway).await;
-            }
-            std::future::pending().await
-        });
+        let mut serve = pin!(serve_proxy(how.proxy, gateway));
         let mut deadline = pin!(sleep(how.timeout));
         let (mut fed, mut drained) = (false, false);
-        let mut ending = loop {
+        let ending = loop {
             tokio::select! {
                 exit = control.wait() => break ending_of(exit?),
                 () = &mut deadline => break Ending::TimedOut,
                 () = how.cancel.cancelled() => break Ending::Cancelled,
-                never = &mut serve => break never,
+                never = &mut serve => match never {},
                 () = &mut feed, if !fed => fed = true,
-                _ = &mut drain, if !drained => drained = true,
+                () = &mut drain, if !drained => drained = true,
             }
         };
         let duration = started.elapsed();
-        if matches!(ending, Ending::TimedOut | Ending::Cancelled) {
-            control.kill().await;
-            // If we were stopped, it may have ended by itself long ago.
-            if let Ok(Ok(exit)) = timeout(GRACE, control.wait()).await
-                && ending == Ending::TimedOut
-                && exit != Exit::KILLED
-            {
-                ending = ending_of(exit);
-            }
-        }
-        let stopped = matches!(ending, Ending::TimedOut | Ending::Cancelled);
-        // No writer is left, so only a slow reader, such as a pager, can hold this up. It may, after a
-        // run that ended by itself.
+        let ending = if ending.is_stopped() { stop(&mut *control, ending).await } else { ending };
         if !drained {
-            tokio::select! {
-                biased;
-                _ = drain => {}
-                () = sleep(GRACE), if stopped => {}
-                () = how.cancel.cancelled(), if !stopped => {}
-            }
+            drain_rest(drain, ending, &how.cancel).await;
         }
         (ending, duration)
     };
-    let ending = control.finish().await?.map_or(ending, Ending::Exceeded);
+    let exceeded = control.finish().instrument(debug_span!("finish")).await?;
     Ok(Outcome {
         isolation: Some(isolation),
-        ending,
+        ending: exceeded.map_or(ending, Ending::Exceeded),
         stdout: out.finish(),
         stderr: err.finish(),
         duration,
         lost_output: lost.into_inner(),
     })
+}
+
+async fn serve_proxy(proxy: Option<Arc<Proxy>>, gateway: Option<Box<dyn Gateway>>) -> Infallible {
+    if let Some((proxy, gateway)) = proxy.zip(gateway) {
+        proxy.serve(gateway).await;
+    }
+    std::future::pending().await
+}
+
+/// Kills the program, and returns how it really ended.
+async fn stop(control: &mut dyn Control, reason: Ending) -> Ending {
+    debug!(?reason, "killing the program");
+    control.kill().await;
+    match timeout(GRACE, control.wait()).await {
+        // If we were suspended, it may have ended by itself long ago.
+        Ok(Ok(exit)) if reason == Ending::TimedOut && exit != Exit::KILLED => ending_of(exit),
+        _ => reason,
+    }
+}
+
+/// No writer is left, so only a slow reader, such as a pager, can hold this up. It may, after a run that ended by itself.
+async fn drain_rest(drain: impl Future<Output = ()>, ending: Ending, cancel: &CancellationToken) {
+    tokio::select! {
+        biased;
+        () = drain => {}
+        () = sleep(GRACE), if ending.is_stopped() => {}
+        () = cancel.cancelled(), if !ending.is_stopped() => {}
+    }
 }
 
 fn ending_of(exit: Exit) -> Ending {

@@ -46,7 +46,10 @@ impl Kubernetes {
                 json!({"metadata": {"resourceVersion": pod.resource_version(), "labels": labels}}),
             );
             match self.pods().await?.patch_metadata(&pod.name_any(), &Default::default(), &change).await {
-                Ok(_) => return Ok(Some(pod.name_any())),
+                Ok(_) => {
+                    tracing::debug!("claimed a warm pod");
+                    return Ok(Some(pod.name_any()));
+                }
                 Err(error) if matches!(super::status(&error), Some(404 | 409)) => {}
                 Err(error) => return Err(super::failed("claim a pod", &error)),
             }

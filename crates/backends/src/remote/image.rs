@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use skillcell_sandbox::{Error, Limits, Machine, Probe, Tier};
+use tracing::{Instrument, debug, debug_span};
 
 use super::Remote;
 use crate::wire::{Description, Request, VERSION};
@@ -34,7 +35,7 @@ impl Remote {
         let stored = fs::read(self.record_of(&name)).ok().and_then(|bytes| postcard::from_bytes(&bytes).ok());
         let image = match stored {
             Some(image) => image,
-            None => self.examine(name).await?,
+            None => self.examine(name).instrument(debug_span!("try_image")).await?,
         };
         Ok(known.insert((Arc::new(image), Instant::now())).0.clone())
     }
@@ -59,6 +60,7 @@ impl Remote {
         let (tier, can_lift) = (self.common.tier, self.engine.can_allow_namespaces());
         let mut image = self.try_out(&name, can_lift && tier == Some(Tier::Namespaces)).await?;
         if image.is_err() && can_lift && tier.is_none() {
+            debug!("no tier starts under the engine's filters, so they are lifted");
             image = self.try_out(&name, true).await?;
         }
         let image = image.map_err(|refusal| {

@@ -2,6 +2,7 @@
 
 mod connection;
 mod image;
+mod logged;
 mod process;
 mod sandbox;
 
@@ -14,8 +15,10 @@ use skillcell_sandbox::{
     supervise,
 };
 use tokio::sync::Mutex;
+use tracing::{Instrument, debug, debug_span};
 
 use self::image::Image;
+use self::logged::Logged;
 use crate::{Common, Engine, Order};
 
 pub struct Remote {
@@ -29,7 +32,7 @@ pub struct Remote {
 impl Remote {
     /// The engine is not called until something needs it.
     pub fn new(engine: impl Engine + 'static, common: Common) -> Self {
-        Self { engine: Arc::new(engine), common, image: Mutex::default(), swept: Mutex::default() }
+        Self { engine: Arc::new(Logged(engine)), common, image: Mutex::default(), swept: Mutex::default() }
     }
 }
 
@@ -71,8 +74,10 @@ impl Backend for Remote {
         if spec.network == Network::Host {
             return Err(Error::new("a remote sandbox cannot have this machine's network", "Use the proxy."));
         }
-        let binds = process::survey(spec).await?;
-        let (sandbox, connection) = self.acquire(spec, &*self.image().await?).await?;
+        let binds = process::survey(spec).instrument(debug_span!("list_folders")).await?;
+        let image = self.image().await?;
+        debug!(tier = image.probe.tier.name(), why = "the image's trial started with it", "expecting a tier");
+        let (sandbox, connection) = self.acquire(spec, &image).instrument(debug_span!("acquire")).await?;
         process::start(sandbox, connection, spec, binds, self.common.tier).await
     }
 

@@ -11,6 +11,7 @@ use skillcell_sandbox::{
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::task::JoinHandle;
+use tracing::{Instrument, debug, debug_span};
 
 use super::connection::Connection;
 use super::sandbox::Sandbox;
@@ -69,28 +70,10 @@ pub(super) async fn start(
     sandbox: Sandbox,
     mut connection: Connection,
     spec: &Spec,
-    mut binds: Vec<Bind>,
+    binds: Vec<Bind>,
     tier: Option<Tier>,
 ) -> Result<Process, Error> {
-    let mut theirs = Spec { reuse: None, ..spec.clone() };
-    let sources = theirs
-        .mounts
-        .iter_mut()
-        .filter_map(|mount| if let Mount::Bind { source, .. } = mount { Some(source) } else { None });
-    sources.zip(&binds).for_each(|(source, bind)| source.clone_from(&bind.name));
-    let set_up = async {
-        let (mut wire, streams) = connection.streams().await?;
-        blocking(move || {
-            wire.send(&Request::Run(theirs.into(), tier))?;
-            for (bind, holdings) in binds.iter_mut().zip(wire.receive::<Vec<Option<Holdings>>>()?) {
-                let Some(holdings) = holdings else { continue };
-                let listing = bind.listing.take().map_or_else(|| bind.folder.list(), Ok)?;
-                sync::send(&mut wire, &mut bind.folder, bind.listing.insert(listing), &holdings)?;
-            }
-            Ok(wire.receive::<Result<(), Error>>()?.map(|()| (wire, streams, binds)))
-        })
-        .await
-    };
+    let set_up = send_run(&mut connection, spec, binds, tier).instrument(debug_span!("send_folders"));
     let set_up = match set_up.await {
         Ok(set_up) => set_up,
         Err(cause) => Err(Error::new(
@@ -124,6 +107,41 @@ pub(super) async fn start(
         gateway,
         control,
     })
+}
+
+/// Sends the spec and whatever the guest lacks of its folders. The inner error is the guest's.
+async fn send_run(
+    connection: &mut Connection,
+    spec: &Spec,
+    mut binds: Vec<Bind>,
+    tier: Option<Tier>,
+) -> io::Result<Result<(Wire, [Stream; 3], Vec<Bind>), Error>> {
+    let request = Request::Run(spec_for_guest(spec, &binds).into(), tier);
+    let (mut wire, streams) = connection.streams().await?;
+    blocking(move || {
+        wire.send(&request)?;
+        for (bind, holdings) in binds.iter_mut().zip(wire.receive::<Vec<Option<Holdings>>>()?) {
+            let Some(holdings) = holdings else { continue };
+            let listing = bind.listing.take().map_or_else(|| bind.folder.list(), Ok)?;
+            debug!(access = ?bind.access, entries = listing.len(), bytes = sync::bytes_in(&listing), entries_there = holdings.len(), "syncing a folder");
+            sync::send(&mut wire, &mut bind.folder, bind.listing.insert(listing), &holdings)?;
+        }
+        Ok(wire.receive::<Result<(), Error>>()?.map(|()| (wire, streams, binds)))
+    })
+    .await
+}
+
+/// The spec with the guest's name for each folder in place of the host's path.
+fn spec_for_guest(spec: &Spec, binds: &[Bind]) -> Spec {
+    let mut theirs = Spec { reuse: None, ..spec.clone() };
+    let sources = theirs
+        .mounts
+        .iter_mut()
+        .filter_map(|mount| if let Mount::Bind { source, .. } = mount { Some(source) } else { None });
+    for (source, bind) in sources.zip(binds) {
+        source.clone_from(&bind.name);
+    }
+    theirs
 }
 
 type Ended = io::Result<(Wire, Result<Exit, Error>)>;
@@ -160,7 +178,10 @@ impl Control for Going {
                 format!("it was lost during the run: {}", connection.explain(&cause).await),
                 "The workspace is as it was before the run. Run it again, which makes a new sandbox if need be.",
             )),
-            Ok((wire, exit)) => match blocking(move || take_back(wire, &binds, room)).await {
+            Ok((wire, exit)) => match blocking(move || take_back(wire, &binds, room))
+                .instrument(debug_span!("receive_folders"))
+                .await
+            {
                 Ok(None) => exit.map(|_| None),
                 Err(cause) if cause.kind() == io::ErrorKind::QuotaExceeded => Ok(Some(Limit::Disk)),
                 Ok(Some(cause)) => Err(incomplete(&cause)),
@@ -185,6 +206,11 @@ fn take_back(mut wire: Wire, binds: &[(PathBuf, Vec<Guard>)], mut room: u64) -> 
     let (mut stamps, mut failure) = (Vec::new(), None);
     for (source, guards) in binds {
         let received = sync::receive(&mut wire, &mut Folder::open(source, guards)?, &mut room)?;
+        debug!(
+            entries = received.pairs.len(),
+            is_complete = received.failure.is_none(),
+            "received a folder's changes"
+        );
         stamps.push(received.pairs);
         failure = failure.or(received.failure);
     }

@@ -8,6 +8,7 @@ use futures_util::future::join_all;
 use skillcell_sandbox::{Error, Limits, Spec};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
+use tracing::{Instrument, debug};
 
 use super::Remote;
 use super::connection::Connection;
@@ -109,6 +110,7 @@ impl Remote {
         if order.is_reused
             && let Some(kept) = self.reuse(&order).await?
         {
+            debug!("reusing the session's sandbox");
             return Ok(kept);
         }
         let (mut sandbox, connection) = self.create(order).await?;
@@ -170,20 +172,15 @@ impl Remote {
     }
 
     pub(super) async fn create(&self, order: Order) -> Result<(Sandbox, Connection), Error> {
-        let is_due = {
-            let mut swept = self.swept.lock().await;
-            swept.is_none_or(|at| at.elapsed() > SWEEP_EVERY).then(|| *swept = Some(Instant::now())).is_some()
-        };
-        if is_due {
-            self.reap().await;
-        }
+        self.reap_if_due().await;
         // Another run of the session can take the new one first.
         for _ in 0..8 {
             let (engine, wanted) = (self.engine.clone(), order.clone());
             // It goes on if this run is cancelled, so that what it makes has someone to remove it.
-            let made = tokio::spawn(async move {
+            let make = async move {
                 engine.create(&wanted).await.map(|id| (id.clone(), Sandbox::new(&engine, id, &wanted)))
-            });
+            };
+            let made = tokio::spawn(make.in_current_span());
             let (id, mut sandbox) =
                 made.await.map_err(|cause| Error::new(cause.to_string(), "Run it again."))??;
             match patiently(|| self.take(&id, &order.labels)).await {
@@ -197,6 +194,15 @@ impl Remote {
             }
         }
         Err(Error::new("each new sandbox ended at once", crate::engine::REBUILD))
+    }
+
+    async fn reap_if_due(&self) {
+        let mut swept = self.swept.lock().await;
+        if swept.is_none_or(|at| at.elapsed() > SWEEP_EVERY) {
+            *swept = Some(Instant::now());
+            drop(swept);
+            self.reap().await;
+        }
     }
 
     pub(super) async fn reap(&self) {
@@ -230,7 +236,10 @@ impl Remote {
 async fn patiently<T, F: Future<Output = Result<T, Error>>>(attempt: impl Fn() -> F) -> Result<T, Error> {
     for pause in PAUSES {
         match attempt().await {
-            Err(_) => sleep(pause).await,
+            Err(_) => {
+                debug!(?pause, "trying again");
+                sleep(pause).await;
+            }
             done => return done,
         }
     }

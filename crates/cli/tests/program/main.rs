@@ -20,6 +20,7 @@ mod installing;
 mod interpreters;
 mod limits;
 mod loading;
+mod logging;
 mod lookup;
 mod mcp;
 mod mcp_approval;

@@ -17,6 +17,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf, pipe};
 use tokio::task::JoinHandle;
+use tracing::{Instrument, debug, debug_span, trace};
 
 use self::gateway::{Line, LocalGateway};
 pub use self::nursery::fork_early;
@@ -119,10 +120,17 @@ impl LocalBackend {
         let launched = self.launch(spec, first).await.map_err(diagnose::lost)?;
         self.lacks_namespaces.store(launched.as_ref().is_err_and(Failure::is_refusal), Ordering::Relaxed);
         match launched {
-            Ok(started) => Ok((started, None)),
+            Ok(started) => {
+                let why = if self.tier.is_some() { "it is configured" } else { "it is the strongest" };
+                debug!(tier = first.name(), why, "chose a tier");
+                Ok((started, None))
+            }
             Err(refusal) if self.tier.is_none() && refusal.is_refusal() => {
                 match self.launch(spec, Tier::Landlock).await.map_err(diagnose::lost)? {
-                    Ok(started) => Ok((started, Some(refusal))),
+                    Ok(started) => {
+                        debug!(tier = started.tier.name(), why = "namespaces were refused", "chose a tier");
+                        Ok((started, Some(refusal)))
+                    }
                     Err(second) => Err(diagnose::refused_twice(&refusal, &second)),
                 }
             }
@@ -131,6 +139,15 @@ impl LocalBackend {
     }
 
     async fn launch(&self, spec: &Spec, tier: Tier) -> io::Result<Result<Started, Failure>> {
+        let span = debug_span!("launch", tier = tier.name());
+        let launched = self.launch_spare_or_new(spec, tier).instrument(span).await?;
+        if let Err(failure) = &launched {
+            debug!(tier = tier.name(), step = failure.step, cause = failure.cause, "a set-up step failed");
+        }
+        Ok(launched)
+    }
+
+    async fn launch_spare_or_new(&self, spec: &Spec, tier: Tier) -> io::Result<Result<Started, Failure>> {
         let base = Base::of(spec, tier, self.accounting);
         let spare =
             crate::locked(&self.spare).take_if(|spare| spare.base == base || spare.base.user != base.user);
@@ -139,6 +156,7 @@ impl LocalBackend {
             && is_silent(&waiting.socket)
             && let Some(launched) = set_off(waiting, spec, tier).await?
         {
+            debug!("used a launcher that was made ahead");
             return Ok(launched);
         }
         set_off(self.nursery.launcher(&base, false)?, spec, tier)
@@ -164,6 +182,7 @@ async fn set_off(
     let (reports, mut lifeline) = UnixStream::from_std(socket)?.into_split();
     // A launcher that fails before it reads this still reports why.
     _ = lifeline.write_all(&protocol::frame(spec)?).await;
+    trace!("sent the spec to the launcher");
     let streams = (
         pipe::Sender::from_owned_fd(streams.0.into())?,
         pipe::Receiver::from_owned_fd(streams.1.into())?,
@@ -173,10 +192,14 @@ async fn set_off(
     let Some(listener) = line.receive().await? else {
         return match launcher.next().await? {
             Report::Failed(failure) => Ok(Some(Err(failure))),
-            Report::Stale => Ok(None),
+            Report::Stale => {
+                debug!("the launcher was out of date");
+                Ok(None)
+            }
             Report::Ended(..) => Err(io::Error::other("it ended before it started")),
         };
     };
+    trace!(has_proxy = listener.is_some(), "the launcher has built the sandbox");
     let gateway = listener.map(|listener| LocalGateway::new(listener, line)).transpose()?;
     Ok(Some(Ok(Started { tier, streams, gateway, launcher })))
 }
@@ -197,8 +220,15 @@ impl Launcher {
 
     async fn report(&mut self) -> Result<(Exit, Enforced), Error> {
         match self.next().await.map_err(diagnose::lost)? {
-            Report::Ended(exit, enforced) => Ok((exit, enforced)),
-            Report::Failed(failure) => Err(diagnose::refused(&failure)),
+            Report::Ended(exit, enforced) => {
+                let Enforced { landlock_abi, cgroup_version } = enforced;
+                debug!(?exit, landlock_abi, cgroup_version, "the launcher reported");
+                Ok((exit, enforced))
+            }
+            Report::Failed(failure) => {
+                debug!(step = failure.step, cause = failure.cause, "a set-up step failed");
+                Err(diagnose::refused(&failure))
+            }
             Report::Stale => Err(diagnose::lost(io::Error::other("it gave up"))),
         }
     }

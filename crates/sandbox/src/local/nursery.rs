@@ -59,6 +59,7 @@ impl Nursery {
 }
 
 fn start(user: (u32, u32)) -> io::Result<Running> {
+    tracing::debug!("starting the process that forks launchers");
     let (ours, theirs) = UnixStream::pair()?;
     // With no `pre_exec` hook this is a `posix_spawn`, whose cost does not grow with our memory.
     #[expect(clippy::disallowed_methods, reason = "it starts this same program as the launcher")]

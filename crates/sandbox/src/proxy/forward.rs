@@ -8,19 +8,22 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::client::conn::http1::SendRequest;
 use hyper::header::{self, HeaderMap, HeaderValue};
+use hyper::http::request::Parts;
 use hyper::service::service_fn;
+use hyper::upgrade::OnUpgrade;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use secrecy::ExposeSecret;
 use tokio::io::{AsyncBufReadExt, BufReader, copy_bidirectional};
 use tokio::sync::{Mutex, OwnedSemaphorePermit};
 use tokio_util::sync::DropGuard;
+use tracing::debug;
 
 use super::route::{Connection, Use, Way};
 use super::rule::Target;
 use super::swap::{self, BoundSecret};
 use super::{BUFFER_BYTES, Body, ConnectionOutcome, MAX_SECRET_COPY_BYTES, Run};
-use crate::Stream;
+use crate::{Masks, Stream};
 
 const TLS_HANDSHAKE: u8 = 0x16;
 /// The longest name that DNS has, with a final dot. Each host that is tried is recorded.
@@ -64,9 +67,11 @@ fn say(status: StatusCode, text: String) -> Response<Body> {
 
 /// An upgrade is asked of the next hop too.
 fn strip_per_hop(headers: &mut HeaderMap, is_upgrade: bool) {
-    let protocol = headers.get(header::UPGRADE).cloned().filter(|_| is_upgrade);
-    PER_HOP.iter().for_each(|name| _ = headers.remove(*name));
-    if let Some(protocol) = protocol {
+    let protocol = headers.get(header::UPGRADE).cloned();
+    for name in PER_HOP {
+        headers.remove(name);
+    }
+    if is_upgrade && let Some(protocol) = protocol {
         headers
             .extend([(header::UPGRADE, protocol), (header::CONNECTION, HeaderValue::from_static("Upgrade"))]);
     }
@@ -149,8 +154,8 @@ impl Client {
         target: Target,
     ) -> io::Result<()> {
         let (mut inner, mut outer) = (BufReader::new(inner), BufReader::new(stream));
-        let authority =
-            self.run.proxy.authority.as_ref().filter(|_| !self.secrets_for(&target, &way).is_empty());
+        let has_secrets = !self.secrets_for(&target, &way).is_empty();
+        let authority = if has_secrets { self.run.proxy.authority.as_ref() } else { None };
         let purpose = tokio::select! {
             biased;
             () = async {}, if authority.is_none() => Use::Tunnel,
@@ -161,7 +166,7 @@ impl Client {
             },
             _ = outer.fill_buf() => Use::Tunnel,
         };
-        let Some(authority) = authority.filter(|_| purpose != Use::Tunnel) else {
+        let (Some(authority), Use::Http | Use::Https) = (authority, purpose) else {
             return copy_bidirectional(&mut inner, &mut outer).await.map(drop);
         };
         let (mut inner, mut outer): (Stream, io::Result<Stream>) = (Box::new(inner), Ok(Box::new(outer)));
@@ -237,22 +242,9 @@ impl Client {
         let upgrade = is_websocket.then(|| hyper::upgrade::on(&mut request));
         let (mut head, body) = request.into_parts();
         strip_per_hop(&mut head.headers, is_websocket);
-
-        let usual_port = if purpose == Use::Https { 443 } else { 80 };
-        let is_target = |host: &HeaderValue| {
-            host.as_bytes().try_into().ok().and_then(|host| Target::of(&host, usual_port)).as_ref()
-                == Some(&target)
-        };
-        let names_target = matches!(head.headers.get_all(header::HOST).iter().collect::<Vec<_>>()[..], [host] if is_target(host) && !host.as_bytes().contains(&b'@'));
-        let authority = target.to_string().trim_end_matches(&format!(":{usual_port}")).to_owned();
-        if !names_target {
-            head.headers.insert(header::HOST, authority.parse().map_err(io::Error::other)?);
-        }
-        let path = format!(
-            "{}{}",
-            head.uri.path(),
-            head.uri.query().map(|query| format!("?{query}")).unwrap_or_default()
-        );
+        let is_for_target = correct_host(&mut head.headers, &target, purpose)?;
+        let query = head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+        let path = format!("{}{query}", head.uri.path());
         head.uri = path.parse().map_err(io::Error::other)?;
 
         let secrets = self.secrets_for(&target, &upstream.way);
@@ -260,34 +252,19 @@ impl Client {
         if !secrets.is_empty() {
             head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
             if purpose == Use::Http && upstream.way != (Way::Direct { is_loopback: true }) {
+                debug!("kept secrets out of a request that is not encrypted");
                 self.run.proxy.remark(
                     &target,
                     "secrets were not put into its requests, because they were not encrypted; use https",
                 );
-            } else if names_target && head.method != Method::TRACE {
-                let added = swap::into_request(&mut head, &secrets, &mut masks)?;
-                copies = Some(self.reserve_copies(added)?);
-                if secrets.iter().any(|secret| head.uri.path().contains(&secret.placeholder)) {
-                    self.run.proxy.remark(
-                        &target,
-                        "a secret is not put into a URL's path, only into headers and the query",
-                    );
-                }
+            } else if is_for_target && head.method != Method::TRACE {
+                copies = Some(self.put_secrets_in(&mut head, &target, &secrets, &mut masks)?);
             }
         }
         let is_relayed = matches!(upstream.way, Way::Relayed(_));
         if let Way::Relayed(credential) = &upstream.way {
-            // The company's proxy could repeat the request, with its credential, in its own reply.
-            if head.method == Method::TRACE {
-                return Err(ConnectionOutcome::Failed("TRACE is not passed to the company's proxy".into()));
-            }
-            credential
-                .iter()
-                .filter_map(|value| value.to_str().ok()?.split(' ').nth(1))
-                .for_each(|token| masks.add(token, "hidden"));
-            head.uri = format!("http://{authority}{path}").parse().map_err(io::Error::other)?;
-            head.headers
-                .extend(credential.clone().map(|credential| (header::PROXY_AUTHORIZATION, credential)));
+            let url = format!("http://{}{path}", authority_of(&target, purpose));
+            address_to_company(&mut head, &url, credential.as_ref(), &mut masks)?;
         }
 
         let is_head = head.method == Method::HEAD;
@@ -298,16 +275,81 @@ impl Client {
             return Err(ConnectionOutcome::Failed("the company's proxy refused your credentials".into()));
         }
         let is_masked = !secrets.is_empty() || is_relayed && reply.status().as_u16() >= 400;
-        let upgrade = upgrade.filter(|_| reply.status() == StatusCode::SWITCHING_PROTOCOLS);
-        strip_per_hop(reply.headers_mut(), upgrade.is_some());
-        if let Some(inner) = upgrade {
-            let (outer, permit) = (hyper::upgrade::on(&mut reply), self.permit.clone());
-            self.run.spawn(async move {
-                let (_permit, (inner, outer)) =
-                    (permit, tokio::try_join!(inner, outer).map_err(io::Error::other)?);
-                copy_bidirectional(&mut TokioIo::new(inner), &mut TokioIo::new(outer)).await
-            });
+        let is_upgraded = is_websocket && reply.status() == StatusCode::SWITCHING_PROTOCOLS;
+        strip_per_hop(reply.headers_mut(), is_upgraded);
+        if is_upgraded && let Some(inner) = upgrade {
+            self.join_upgraded(inner, hyper::upgrade::on(&mut reply));
         }
         Ok(if is_masked { swap::out_of_reply(reply, &masks, is_head, copies)? } else { reply.map(pass) })
     }
+
+    /// Returns the request's share of the memory for copies of secrets.
+    fn put_secrets_in(
+        &self,
+        head: &mut Parts,
+        target: &Target,
+        secrets: &[&BoundSecret],
+        masks: &mut Masks,
+    ) -> io::Result<OwnedSemaphorePermit> {
+        let added = swap::into_request(head, secrets, masks)?;
+        let copies = self.reserve_copies(added)?;
+        debug!(has_placeholder = added > 0, "swapped placeholders for secrets");
+        if secrets.iter().any(|secret| head.uri.path().contains(&secret.placeholder)) {
+            self.run
+                .proxy
+                .remark(target, "a secret is not put into a URL's path, only into headers and the query");
+        }
+        Ok(copies)
+    }
+
+    /// Copies a WebSocket's bytes both ways, once both sides have switched to it.
+    fn join_upgraded(&self, inner: OnUpgrade, outer: OnUpgrade) {
+        let permit = self.permit.clone();
+        self.run.spawn(async move {
+            let _permit = permit;
+            let (inner, outer) = tokio::try_join!(inner, outer).map_err(io::Error::other)?;
+            copy_bidirectional(&mut TokioIo::new(inner), &mut TokioIo::new(outer)).await
+        });
+    }
+}
+
+fn usual_port(purpose: Use) -> u16 {
+    if purpose == Use::Https { 443 } else { 80 }
+}
+
+/// The target as a URL or a `Host` header has it.
+fn authority_of(target: &Target, purpose: Use) -> String {
+    target.to_string().trim_end_matches(&format!(":{}", usual_port(purpose))).to_owned()
+}
+
+/// Makes the `Host` header name the target, and returns whether the script had written it so.
+fn correct_host(headers: &mut HeaderMap, target: &Target, purpose: Use) -> io::Result<bool> {
+    let is_target = |host: &HeaderValue| {
+        let named = host.as_bytes().try_into().ok().and_then(|host| Target::of(&host, usual_port(purpose)));
+        named.as_ref() == Some(target) && !host.as_bytes().contains(&b'@')
+    };
+    let was_correct = matches!(Vec::from_iter(headers.get_all(header::HOST))[..], [host] if is_target(host));
+    if !was_correct {
+        headers.insert(header::HOST, authority_of(target, purpose).parse().map_err(io::Error::other)?);
+    }
+    Ok(was_correct)
+}
+
+/// Gives a request the whole URL and the credential that the company's proxy wants.
+fn address_to_company(
+    head: &mut Parts,
+    url: &str,
+    credential: Option<&HeaderValue>,
+    masks: &mut Masks,
+) -> Result<(), ConnectionOutcome> {
+    // The company's proxy could repeat the request, with its credential, in its own reply.
+    if head.method == Method::TRACE {
+        return Err(ConnectionOutcome::Failed("TRACE is not passed to the company's proxy".into()));
+    }
+    if let Some(token) = credential.and_then(|value| value.to_str().ok()?.split(' ').nth(1)) {
+        masks.add(token, "hidden");
+    }
+    head.uri = url.parse().map_err(io::Error::other)?;
+    head.headers.extend(credential.map(|credential| (header::PROXY_AUTHORIZATION, credential.clone())));
+    Ok(())
 }

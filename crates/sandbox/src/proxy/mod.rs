@@ -20,6 +20,7 @@ use hyper_util::client::proxy::matcher::Matcher;
 use secrecy::ExposeSecret;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
+use tracing::{Instrument, debug};
 
 use self::forward::Client;
 use self::rule::Target;
@@ -59,6 +60,19 @@ pub enum ConnectionOutcome {
     Reached,
     Blocked(Block),
     Failed(String),
+}
+
+impl ConnectionOutcome {
+    /// For the log. It leaves out the cause of a failure, which can quote the host's name.
+    fn summary(&self) -> &'static str {
+        match self {
+            Self::Reached => "reached",
+            Self::Blocked(Block::Ungranted) => "blocked: not granted",
+            Self::Blocked(Block::Private(_)) => "blocked: leads to a private address",
+            Self::Blocked(Block::Forbidden) => "blocked: can never be granted",
+            Self::Failed(_) => "failed",
+        }
+    }
 }
 
 impl From<io::Error> for ConnectionOutcome {
@@ -126,6 +140,7 @@ impl Proxy {
 
     /// Never returns. Dropping it closes every connection.
     pub(crate) async fn serve(self: Arc<Self>, gateway: Box<dyn Gateway>) {
+        debug!(granted_hosts = self.hosts.len(), bound_secrets = self.secrets.len(), "the proxy is serving");
         let run = Arc::new(Run {
             proxy: self,
             gateway,
@@ -152,6 +167,11 @@ impl Proxy {
 
     fn recorded(&self) -> MutexGuard<'_, Attempts> {
         crate::locked(&self.connections)
+    }
+
+    /// The grant that covers `target`. The log shows this and never the name, in which a script can put a secret.
+    fn grant_for(&self, target: &Target) -> String {
+        self.hosts.iter().find(|rule| rule.matches(target)).map_or_else(|| "none".into(), ToString::to_string)
     }
 
     fn was_reached(&self, target: &Target) -> bool {
@@ -203,6 +223,6 @@ struct Run {
 impl Run {
     /// A connection's failure is its client's to notice.
     fn spawn<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) {
-        tokio::spawn(self.ended.clone().run_until_cancelled_owned(work));
+        tokio::spawn(self.ended.clone().run_until_cancelled_owned(work).in_current_span());
     }
 }

@@ -13,6 +13,7 @@ use tokio::net::{TcpStream, lookup_host};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
+use tracing::{Instrument, debug, debug_span};
 
 use super::rule::{self, Block, Target};
 use super::{BUFFER_BYTES, ConnectionOutcome, Run};
@@ -26,7 +27,7 @@ const HEAD_START: Duration = Duration::from_millis(250);
 /// Of each family. Each that is tried holds a socket.
 const MAX_ADDRESSES: usize = 4;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Use {
     Tunnel,
     Https,
@@ -51,9 +52,32 @@ pub(super) enum Way {
     Inside,
 }
 
+impl Way {
+    /// For the log, which must not get the credential.
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Direct { .. } => "direct",
+            Self::Tunnelled | Self::Relayed(_) => "through the company's proxy",
+            Self::Inside => "back into the sandbox",
+        }
+    }
+}
+
 impl Run {
-    /// Records what came of it.
+    /// Connects to `target` if that is allowed, and records what came of it.
     pub(super) async fn open(&self, target: &Target, purpose: Use) -> Result<Connection, ConnectionOutcome> {
+        let span = debug_span!("connect", grant = self.proxy.grant_for(target), port = target.port, ?purpose);
+        let opened = self.open_and_record(target, purpose).instrument(span.clone()).await;
+        match &opened {
+            Ok(Connection { way, .. }) => {
+                debug!(parent: &span, outcome = "reached", way = way.name(), "the proxy decided")
+            }
+            Err(outcome) => debug!(parent: &span, outcome = outcome.summary(), "the proxy decided"),
+        }
+        opened
+    }
+
+    async fn open_and_record(&self, target: &Target, purpose: Use) -> Result<Connection, ConnectionOutcome> {
         if !self.proxy.has_room_for(target) {
             return Err(ConnectionOutcome::Failed(
                 "this run has reached too many hosts to record another".into(),
@@ -79,8 +103,10 @@ impl Run {
 
     async fn route(&self, target: &Target, purpose: Use) -> Result<Connection, ConnectionOutcome> {
         let scheme = if purpose == Use::Http { "http" } else { "https" };
-        let address = format!("{scheme}://{target}/").parse::<Uri>().ok().filter(|_| !target.is_loopback());
-        let company = address.and_then(|address| self.proxy.company.intercept(&address));
+        let company = match format!("{scheme}://{target}/").parse::<Uri>() {
+            Ok(address) if !target.is_loopback() => self.proxy.company.intercept(&address),
+            _ => None,
+        };
         let addresses = self.resolve(target, company.is_some()).await?;
         let admitted =
             rule::admit(&self.proxy.hosts, target, &addresses).map_err(ConnectionOutcome::Blocked)?;
@@ -112,13 +138,15 @@ impl Run {
         }
         // Outside the resolver's time, or a script could make its lookups look unanswered and so go unchecked.
         let permit = self.lookups.clone().acquire_owned().await.map_err(io::Error::other)?;
-        let lookup = look_up(target.name(), permit);
-        match has_company {
-            true => {
-                Ok(timeout(RESOLVER_PATIENCE, lookup).await.ok().and_then(Result::ok).unwrap_or_default())
-            }
-            false => Ok(lookup.await?),
+        let lookup = look_up(target.name(), permit).instrument(debug_span!("resolve"));
+        if has_company {
+            return Ok(timeout(RESOLVER_PATIENCE, lookup)
+                .await
+                .ok()
+                .and_then(Result::ok)
+                .unwrap_or_default());
         }
+        Ok(lookup.await?)
     }
 
     /// It is given the name, by which such proxies filter, and so resolves it once more.
@@ -146,10 +174,10 @@ impl Run {
             .await
             .map_err(io::Error::other)?;
         self.spawn(connection.with_upgrades());
-        let request = Request::connect(target.to_string()).header(HOST, target.to_string());
-        let request = credential
-            .into_iter()
-            .fold(request, |request, credential| request.header(PROXY_AUTHORIZATION, credential));
+        let mut request = Request::connect(target.to_string()).header(HOST, target.to_string());
+        if let Some(credential) = credential {
+            request = request.header(PROXY_AUTHORIZATION, credential);
+        }
         let request = request.body(Empty::<bytes::Bytes>::new()).map_err(io::Error::other)?;
         let reply = sender.send_request(request).await.map_err(io::Error::other)?;
         if !reply.status().is_success() {

@@ -66,7 +66,10 @@ pub(crate) fn strictly(text: &str) -> Option<Fields> {
     let text = text.replace("\r\n", "\n");
     let (yaml, _) = split(&text, &mut Vec::new()).ok()?;
     let is_fenced = text.starts_with("---\n") && matches!(text[4 + yaml.len()..].lines().next(), Some("---"));
-    parse(yaml, DuplicateKeyPolicy::Error).ok()?.filter(|_| is_fenced && !yaml.lines().any(is_ambiguous))
+    if !is_fenced || yaml.lines().any(is_ambiguous) {
+        return None;
+    }
+    parse(yaml, DuplicateKeyPolicy::Error).ok()?
 }
 
 /// Whether YAML 1.1, which many parsers still follow, reads the line's value as a date, a truth value or

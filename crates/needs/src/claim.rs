@@ -119,7 +119,9 @@ impl Search {
         let is_default = matches!(&*option, "i" | "index-url" | "default-index" | "registry");
         let is_index = is_default || matches!(&*option, "f" | "find-links" | "extra-index-url" | "index");
         if is_index {
-            value.split_whitespace().for_each(|address| self.add(Index::parse(address), is_default));
+            for address in value.split_whitespace() {
+                self.add(Index::parse(address), is_default);
+            }
         }
         is_index
     }

@@ -73,9 +73,13 @@ impl Code {
             Runner::Node | Runner::Bun => syntax::javascript(text, self),
             Runner::Bash => {
                 let secret = pattern!(r"\$\{?([A-Z][A-Z0-9_]+)");
-                secret.captures_iter(text).for_each(|found| self.note_variable(&found[1]));
+                for found in secret.captures_iter(text) {
+                    self.note_variable(&found[1]);
+                }
                 let (installs, files) = (self.installs.len(), self.requirement_files.len());
-                shell::commands(text).iter().for_each(|command| self.note_command(command));
+                for command in shell::commands(text) {
+                    self.note_command(&command);
+                }
                 self.note_index_settings(text, installs, files);
             }
             Runner::Other(..) => {}
@@ -138,55 +142,63 @@ impl Code {
         if tables::system_package(program).is_some() && Runner::for_program(program).is_none() {
             self.programs.insert(program.to_owned());
         }
-        words.iter().for_each(|word| self.note_addresses(word));
+        for word in words {
+            self.note_addresses(word);
+        }
         // Text that only prints a command does not start it.
         if matches!(program, "echo" | "printf") {
-            return arguments.iter().for_each(|word| self.note_advice(word));
+            for word in arguments {
+                self.note_advice(word);
+            }
+            return;
         }
         for inner in words.iter().filter_map(|word| word.split_once("$(")) {
             self.read(&Runner::Bash, inner.1);
         }
-        let is_script = |word: &&String| {
-            word.rsplit_once('.').is_some_and(|(_, end)| Runner::for_extension(end).is_some())
-        };
         let before = self.mentions.len();
-        self.mentions.extend(
-            words
-                .iter()
-                .filter(is_script)
-                .chain([first].into_iter().filter(|word| word.contains('/')))
-                .cloned(),
-        );
-        let Some(runner) = Runner::for_program(program) else {
-            // Such as `cat > script.py <<EOF`, which a later command runs.
-            if let Some(input) = command.input.as_ref().filter(|input| {
-                matches!(program, "cat" | "tee") && (input.contains("import ") || input.contains("require("))
-            }) {
-                let javascript = pattern!(r#"require\(|from ['"]"#).is_match(input);
-                self.read(if javascript { &Runner::Node } else { &Runner::Python }, input);
-            }
-            return;
+        self.mentions.extend(words.iter().filter(|word| has_script_extension(word)).cloned());
+        if first.contains('/') {
+            self.mentions.insert(first.clone());
+        }
+        let names_script = self.mentions.len() > before;
+        match (Runner::for_program(program), command.input.as_deref()) {
+            (Some(runner), input) => self.note_interpreter(&runner, arguments, input, names_script),
+            (None, Some(input)) if matches!(program, "cat" | "tee") => self.note_written_file(input),
+            (None, _) => {}
+        }
+    }
+
+    /// Follows the code that an interpreter is given: as a module, inline, as a script, or on its input.
+    fn note_interpreter(
+        &mut self,
+        runner: &Runner,
+        arguments: &[String],
+        input: Option<&str>,
+        names_script: bool,
+    ) {
+        let is_other_option = |word: &&String| {
+            word.starts_with('-') && !["-c", "-e", "-p", "--eval", "-m"].contains(&word.as_str())
         };
-        let after = |flags: &[&str]| {
-            arguments
-                .iter()
-                .skip_while(|word| word.starts_with('-') && !flags.contains(&word.as_str()))
-                .collect::<Vec<_>>()
-        };
-        match after(&["-c", "-e", "-p", "--eval", "-m"])[..] {
-            [flag, module, ..] if flag == "-m" && runner == Runner::Python => {
+        match Vec::from_iter(arguments.iter().skip_while(is_other_option))[..] {
+            [flag, module, ..] if flag == "-m" && *runner == Runner::Python => {
                 self.import(Ecosystem::Python, module.clone(), false)
             }
-            [flag, inline, ..] if flag.starts_with('-') && (runner != Runner::Bash || flag == "-c") => {
-                self.read(&runner, inline)
+            [flag, inline, ..] if flag.starts_with('-') && (*runner != Runner::Bash || flag == "-c") => {
+                self.read(runner, inline)
             }
-            [script, ..] if self.mentions.len() == before && command.input.is_none() => {
-                _ = self.mentions.insert(script.clone())
-            }
-            _ => match &command.input {
-                Some(input) => self.read(&runner, input),
-                None => self.opaque |= self.mentions.len() == before,
+            [script, ..] if !names_script && input.is_none() => _ = self.mentions.insert(script.clone()),
+            _ => match input {
+                Some(input) => self.read(runner, input),
+                None => self.opaque |= !names_script,
             },
+        }
+    }
+
+    /// For text such as that of `cat > script.py <<EOF`, which a later command runs.
+    fn note_written_file(&mut self, text: &str) {
+        if text.contains("import ") || text.contains("require(") {
+            let is_javascript = pattern!(r#"require\(|from ['"]"#).is_match(text);
+            self.read(if is_javascript { &Runner::Node } else { &Runner::Python }, text);
         }
     }
 
@@ -209,13 +221,11 @@ impl Code {
     }
 
     pub fn note_addresses(&mut self, word: &str) {
-        let Some(found) = word
-            .starts_with("http")
-            .then(|| pattern!(r"^https?://([a-z0-9-]+(\.[a-z0-9-]+)+(:\d+)?)(/|\?|$)").captures(word))
-            .flatten()
-        else {
+        if !word.starts_with("http") {
             return;
-        };
+        }
+        let address = pattern!(r"^https?://([a-z0-9-]+(\.[a-z0-9-]+)+(:\d+)?)(/|\?|$)");
+        let Some(found) = address.captures(word) else { return };
         // These name examples and XML namespaces, which nobody fetches.
         if !pattern!(
             r"(^|\.)(example\.(com|org|net)|w3\.org|purl\.org|schema\.org|json-schema\.org)$|^schemas\."
@@ -225,4 +235,8 @@ impl Code {
             self.hosts.insert(found[1].to_owned());
         }
     }
+}
+
+pub(crate) fn has_script_extension(word: &str) -> bool {
+    word.rsplit_once('.').is_some_and(|(_, end)| Runner::for_extension(end).is_some())
 }

@@ -83,11 +83,9 @@ impl Group {
     }
 
     fn add_python(&mut self, list: &Value) {
-        list.as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(Value::as_str)
-            .for_each(|text| self.add(Ecosystem::Python, text));
+        for text in list.as_array().into_iter().flatten().filter_map(Value::as_str) {
+            self.add(Ecosystem::Python, text);
+        }
     }
 
     fn unreadable(mut self, cause: impl ToString) -> Self {
@@ -107,7 +105,9 @@ pub(crate) fn in_file(path: &RelPath, read: Read<'_>) -> Vec<Group> {
         _ if name.starts_with("requirements") && name.ends_with(".txt") => {
             group.add_requirements(path, read);
             // Such as `requirements-dev.txt`.
-            group.folder = group.folder.filter(|_| name == "requirements.txt");
+            if name != "requirements.txt" {
+                group.folder = None;
+            }
             vec![group]
         }
         _ => {
@@ -120,10 +120,11 @@ pub(crate) fn in_file(path: &RelPath, read: Read<'_>) -> Vec<Group> {
 /// The file that an install line of the instructions names, whatever it is called. It speaks for the whole skill.
 pub(crate) fn named_by_instructions(word: &str, read: Read<'_>) -> Option<Group> {
     let (path, group) = named_by_command(word, read)?;
-    let group = Group { folder: Some(String::new()), ..group };
     // A development list is not for runs, and the usual names are known already.
-    Some(group)
-        .filter(|_| !matches!(path.folder(), "" | "scripts") || !path.file_name().starts_with("requirements"))
+    if matches!(path.folder(), "" | "scripts") && path.file_name().starts_with("requirements") {
+        return None;
+    }
+    Some(Group { folder: Some(String::new()), ..group })
 }
 
 /// The file of requirements that a word of a command most likely means.
@@ -214,7 +215,9 @@ fn pyproject(path: &RelPath, read: Read<'_>) -> Vec<Group> {
             .map(|text| format!("`{text}` is not a range of Python versions")),
     );
     for lists in [&table["project"]["optional-dependencies"], &table["dependency-groups"]] {
-        members(lists).for_each(|(_, list)| optional.add_python(list));
+        for (_, list) in members(lists) {
+            optional.add_python(list);
+        }
     }
     for (name, wanted) in
         members(&table["tool"]["poetry"]["dependencies"]).filter(|(name, _)| *name != "python")
@@ -234,7 +237,8 @@ fn pyproject(path: &RelPath, read: Read<'_>) -> Vec<Group> {
             ),
         );
     }
-    [&mut main, &mut optional].into_iter().for_each(|group| group.heed_sources(&table));
+    main.heed_sources(&table);
+    optional.heed_sources(&table);
     main.claim(sources::in_project(&table, &[&main.packages[..], &optional.packages].concat()), path);
     if let Some((path, text)) =
         first_beside(path, &["uv.lock", "poetry.lock", "pdm.lock", "pylock.toml"], read)
@@ -314,9 +318,11 @@ fn package_json(path: &RelPath, read: Read<'_>) -> Vec<Group> {
             members(&package[section]).map(|(name, range)| (name, range.as_str().unwrap_or_default()))
         {
             let folder = range.strip_prefix("file:").or(range.strip_prefix("link:")).and_then(beside);
-            match folder.filter(|_| Requirement::parse(Ecosystem::Node, name).is_ok()) {
-                Some(folder) => _ = main.local.insert(name.clone(), folder),
-                None => {
+            match folder {
+                Some(folder) if Requirement::parse(Ecosystem::Node, name).is_ok() => {
+                    main.local.insert(name.clone(), folder);
+                }
+                _ => {
                     let range = locked_node(&other_lock, name, range).unwrap_or(if range.is_empty() {
                         "*"
                     } else {
@@ -332,13 +338,14 @@ fn package_json(path: &RelPath, read: Read<'_>) -> Vec<Group> {
 }
 
 fn locked_node<'a>(lock: &'a str, name: &str, range: &str) -> Option<&'a str> {
+    if lock.is_empty() {
+        return None;
+    }
     let (name, range) = (regex_lite::escape(name), regex_lite::escape(range));
     let bun = format!(r#""{name}": \["{name}@"#);
     let yarn = format!(r#"(?m:^|[ "]){name}@(?:npm:)?{range}(?:[",].*)?:\s+version:? "?"#);
     let pnpm = format!(r"[ ']{name}'?:\s+specifier: .*\s+version: ");
-    let shape = regex_lite::Regex::new(&format!(r"(?:{bun}|{yarn}|{pnpm})(\d[\w.+-]*)"))
-        .ok()
-        .filter(|_| !lock.is_empty())?;
+    let shape = regex_lite::Regex::new(&format!(r"(?:{bun}|{yarn}|{pnpm})(\d[\w.+-]*)")).ok()?;
     Some(shape.captures(lock)?.get(1)?.as_str())
 }
 

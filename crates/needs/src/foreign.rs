@@ -8,7 +8,7 @@ use crate::code::{Code, Import};
 use crate::declared::{self, Group};
 use crate::resolve::Unit;
 use crate::runner::Runner;
-use crate::{Context, Ecosystem, Needs, Requirement};
+use crate::{Context, Ecosystem, Needs};
 
 /// How many files of the workspace are read for one run, and how many paths are tried.
 const MAX_FILES: usize = 64;
@@ -36,11 +36,9 @@ impl Needs {
         let resolver = self.resolver(context, &scripts);
         let mut others = Vec::new();
         let mut unit = Unit { inline, ..resolver.unit(&code, None, &mut others) };
-        code.installs
-            .iter()
-            .flatten()
-            .map(Requirement::key)
-            .for_each(|key| _ = unit.packages.entry(key).or_default());
+        for package in code.installs.iter().flatten() {
+            unit.packages.entry(package.key()).or_default();
+        }
         unit.packages.retain(|key, _| resolver.named.contains(key));
         let is_unwritten =
             code.imports.is_empty() && code.mentions.iter().any(|word| resolver.mentioned(word).is_empty());
@@ -58,7 +56,7 @@ impl Needs {
 /// The code together with what it loads from the workspace, which comes before the skill and any package.
 fn with_own_files(runner: &Runner, text: &str, read: Read<'_>) -> (Code, Option<Group>) {
     let mut code = Code::of(runner, text);
-    let mut inline = declared::inline(SOURCE, text).filter(|_| *runner == Runner::Python);
+    let mut inline = if *runner == Runner::Python { declared::inline(SOURCE, text) } else { None };
     let (mut tried, mut own, mut folders) =
         (BTreeSet::new(), BTreeSet::new(), BTreeSet::from([String::new()]));
     while own.len() < MAX_FILES && tried.len() < MAX_PATHS {
@@ -78,8 +76,9 @@ fn with_own_files(runner: &Runner, text: &str, read: Read<'_>) -> (Code, Option<
             .ok()
             .and_then(|path| Runner::of(&path, text.as_bytes()))
         {
-            inline =
-                inline.or_else(|| declared::inline(SOURCE, &text).filter(|_| code.mentions.contains(&name)));
+            if inline.is_none() && code.mentions.contains(&name) {
+                inline = declared::inline(SOURCE, &text);
+            }
             code.read(&runner, &text);
         }
         folders.extend(path.rsplit_once('/').map(|(folder, _)| format!("{folder}/")));

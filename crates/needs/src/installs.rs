@@ -78,7 +78,28 @@ const PROSE: &[&str] = &[
 pub(crate) fn read<'a>(words: &'a [String], code: &mut Code) -> &'a [String] {
     let names: Vec<&str> =
         words.iter().take(4).map(|word| program_name(word).trim_start_matches(['!', '%'])).collect();
-    let (ecosystem, skip, runs) = match names[..] {
+    if let ["apt" | "apt-get" | "brew" | "dnf", ..] = names[..]
+        && names.contains(&"install")
+    {
+        code.programs.extend(words.iter().filter_map(|word| tables::program_in(word)).map(Into::into));
+        return &[];
+    }
+    let Some((ecosystem, skip, runs)) = installer(&names) else { return words };
+    let files = code.requirement_files.len();
+    let (packages, rest) = read_arguments(&words[skip..], ecosystem, runs, &mut code.requirement_files);
+    note_indexes(&words[skip..words.len() - rest.len()], ecosystem, &packages, files, code);
+    if runs != Runs::Nothing {
+        code.started.extend(packages.iter().map(|package| package.name.clone()));
+    }
+    if !packages.is_empty() {
+        code.installs.push(packages);
+    }
+    rest
+}
+
+/// Knows an installer by a command's first words. The number says how many of them come before its arguments.
+fn installer(names: &[&str]) -> Option<(Ecosystem, usize, Runs)> {
+    Some(match names {
         ["pip" | "pip3" | "pipx", "install", ..] | ["uv" | "poetry", "add", ..] => {
             (Ecosystem::Python, 2, Runs::Nothing)
         }
@@ -91,58 +112,53 @@ pub(crate) fn read<'a>(words: &'a [String], code: &mut Code) -> &'a [String] {
         ["uvx", ..] => (Ecosystem::Python, 1, Runs::Package),
         ["pipx", "run", ..] => (Ecosystem::Python, 2, Runs::Package),
         ["npx" | "bunx", ..] => (Ecosystem::Node, 1, Runs::Package),
-        ["apt" | "apt-get" | "brew" | "dnf", ..] if names.contains(&"install") => {
-            code.programs.extend(words.iter().filter_map(|word| tables::program_in(word)).map(Into::into));
-            return &[];
-        }
-        _ => return words,
-    };
-    let mut packages = Vec::new();
-    let mut add = |word: &str| {
-        let word = if ecosystem == Ecosystem::Python {
-            word.trim_end_matches("@latest").replace('@', "==")
-        } else {
-            word.into()
-        };
-        packages.extend(
-            Requirement::parse(ecosystem, &word)
-                .ok()
-                .filter(|package| !PROSE.contains(&&*package.name) && !package.is_standard_module()),
-        );
-    };
-    let files = code.requirement_files.len();
-    let (mut rest, mut named) = (&words[skip..], false);
+        _ => return None,
+    })
+}
+
+/// Returns the packages among an installer's arguments, and the command that follows them.
+fn read_arguments<'a>(
+    mut rest: &'a [String],
+    ecosystem: Ecosystem,
+    runs: Runs,
+    requirement_files: &mut Vec<String>,
+) -> (Vec<Requirement>, &'a [String]) {
+    let (mut packages, mut named) = (Vec::new(), false);
     while let Some((word, after)) = rest.split_first() {
-        let (option, attached) =
-            word.split_once('=').map_or((word.as_str(), None), |(option, value)| (option, Some(value)));
         if !word.starts_with('-') && runs != Runs::Nothing {
             // TypeScript runners are all served by Bun.
-            if runs == Runs::Package
-                && !named
-                && Runner::for_program(word.split('@').next().unwrap_or_default()).is_none()
-            {
-                add(word);
+            let is_runner = Runner::for_program(word.split('@').next().unwrap_or_default()).is_some();
+            if runs == Runs::Package && !named && !is_runner {
+                packages.extend(package_in(word, ecosystem));
             }
             break;
         }
-        let takes_next =
-            attached.is_none() && (TAKE_A_VALUE.contains(&option) || NAME_A_PACKAGE.contains(&option));
+        let (option, attached) =
+            word.split_once('=').map_or((word.as_str(), None), |(option, value)| (option, Some(value)));
+        let value = attached.or(after.first().map(String::as_str));
         if NAME_A_PACKAGE.contains(&option) && (option != "-p" || ecosystem == Ecosystem::Node) {
             named |= option != "--with";
-            attached.or(after.first().map(String::as_str)).into_iter().for_each(&mut add);
+            packages.extend(value.and_then(|value| package_in(value, ecosystem)));
         } else if matches!(option, "-r" | "--requirement" | "--with-requirements") {
-            code.requirement_files.extend(attached.map(String::from).or(after.first().cloned()));
+            requirement_files.extend(value.map(String::from));
         } else if !word.starts_with('-') {
-            add(word);
+            packages.extend(package_in(word, ecosystem));
         }
+        let takes_next =
+            attached.is_none() && (TAKE_A_VALUE.contains(&option) || NAME_A_PACKAGE.contains(&option));
         rest = after.get(usize::from(takes_next)..).unwrap_or_default();
     }
-    note_indexes(&words[skip..words.len() - rest.len()], ecosystem, &packages, files, code);
-    if runs != Runs::Nothing {
-        code.started.extend(packages.iter().map(|package| package.name.clone()));
-    }
-    code.installs.extend(Some(packages).filter(|packages| !packages.is_empty()));
-    rest
+    (packages, rest)
+}
+
+/// The package that a word names, unless it is prose or a standard module.
+fn package_in(word: &str, ecosystem: Ecosystem) -> Option<Requirement> {
+    let word = match ecosystem {
+        Ecosystem::Python => &word.trim_end_matches("@latest").replace('@', "=="),
+        Ecosystem::Node => word,
+    };
+    let package = Requirement::parse(ecosystem, word).ok();
+    package.filter(|package| !PROSE.contains(&&*package.name) && !package.is_standard_module())
 }
 
 /// Notes the indexes among a command's `arguments`. Its files of requirements start at `files` in the code's list.

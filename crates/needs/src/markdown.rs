@@ -19,7 +19,9 @@ pub(crate) fn read(text: &str) -> Code {
             }
             (Event::Text(text), Some((_, body))) => body.push_str(&text),
             (Event::End(TagEnd::CodeBlock), block) => {
-                block.take().into_iter().for_each(|(language, body)| sample(&language, &body, &mut code))
+                if let Some((language, body)) = block.take() {
+                    sample(&language, &body, &mut code);
+                }
             }
             (Event::Code(line), None)
                 if line.contains("install") || line.starts_with(['u', 'n', 'b']) && line.contains(' ') =>

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
+use skillcell_format::RelPath;
 
 use crate::claim::Claim;
 use crate::routes::how_to_define;
@@ -77,6 +78,8 @@ pub enum MissingKind {
 }
 
 impl Needs {
+    /// Reports what the skill needs, and what of it is missing.
+    ///
     /// `lacks` says how to install a program that a sandbox would not find. `unset` holds secrets, each with its hint.
     /// `is_met` says whether the user has defined the indexes of a claim.
     pub fn check(
@@ -86,49 +89,60 @@ impl Needs {
         unset: Vec<(String, String)>,
         is_met: impl Fn(&Claim) -> bool,
     ) -> NeedsReport {
-        let mut check = NeedsReport::default();
-        let mut seen = BTreeSet::new();
-        for group in self.all_groups() {
-            for package in group.packages.iter().filter(|package| seen.insert(package.key())) {
-                let list = if package.ecosystem == Ecosystem::Python {
-                    &mut check.python_packages
-                } else {
-                    &mut check.node_packages
-                };
-                list.push(Need {
-                    name: package.name.clone(),
-                    source: group.source.clone(),
-                    requirement: Some(package.text()),
-                });
-            }
-            check.missing.extend(group.refused.iter().map(|line| {
-                Missing {
-                    name: line.clone(),
-                    source: group.source.clone(),
-                    kind: MissingKind::Requirement,
-                    optional: line.starts_with("`--"),
-                    hint:
-                        "It is ignored. Add what it stands for by name, in skillcell.toml or with `--with`."
-                            .into(),
-                }
-            }));
+        let (python_packages, node_packages) = self.packages_to_report();
+        let programs = self.programs_to_report(&lacks, python_packages.iter().chain(&node_packages));
+
+        let mut missing = Vec::from_iter(self.refused_lines());
+        missing.extend(self.undefined_indexes(is_met));
+        missing.extend(programs.iter().filter_map(|(name, source)| {
+            let (hint, name, source) = (lacks(name)?, name.clone(), source.clone());
+            Some(Missing { name, source, kind: MissingKind::Program, optional: false, hint })
+        }));
+        missing.extend(unset.into_iter().map(|(name, hint)| {
+            let source = self.secrets.get(&name).cloned().unwrap_or_default();
+            Missing { name, source, kind: MissingKind::Secret, optional: false, hint }
+        }));
+        missing.extend(self.unknown_modules(skill));
+
+        NeedsReport {
+            python_packages,
+            node_packages,
+            programs: list(&programs),
+            secrets: list(&self.secrets),
+            hosts: list(&self.hosts),
+            ready: missing.iter().all(|missing| missing.optional),
+            missing,
         }
-        check.missing.extend(self.undefined_indexes(is_met));
-        if let Some((path, _)) =
-            self.scripts.iter().find(|(_, unit)| unit.bun && seen.insert("npm:bun".into()))
-        {
-            check.node_packages.push(Need {
-                name: "bun".into(),
-                source: path.to_string(),
-                requirement: Some("bun".into()),
-            });
-        }
-        let list = |found: &BTreeMap<String, String>| {
-            found
-                .iter()
-                .map(|(name, source)| Need { name: name.clone(), source: source.clone(), requirement: None })
-                .collect::<Vec<_>>()
+    }
+
+    /// The Python and the Node packages by name, each as the group with the most authority has it.
+    fn packages_to_report(&self) -> (Vec<Need>, Vec<Need>) {
+        let (mut python, mut node) = (BTreeMap::new(), BTreeMap::new());
+        let need = |name: &str, source: &str, text| Need {
+            name: name.into(),
+            source: source.into(),
+            requirement: Some(text),
         };
+        for group in self.all_groups() {
+            for package in &group.packages {
+                let known = if package.ecosystem == Ecosystem::Python { &mut python } else { &mut node };
+                known
+                    .entry(&*package.name)
+                    .or_insert_with(|| need(&package.name, &group.source, package.text()));
+            }
+        }
+        if let Some((path, _)) = self.scripts.iter().find(|(_, unit)| unit.bun) {
+            node.entry("bun").or_insert_with(|| need("bun", path.as_str(), "bun".into()));
+        }
+        (python.into_values().collect(), node.into_values().collect())
+    }
+
+    /// The programs that the system has to supply, each with its source. Where a stand-in is at hand, that is named.
+    fn programs_to_report<'a>(
+        &self,
+        lacks: &impl Fn(&str) -> Option<String>,
+        packages: impl Iterator<Item = &'a Need>,
+    ) -> BTreeMap<String, String> {
         let at_hand = |name: &String| {
             let mut choices = [name].into_iter().chain(self.stand_ins.get(name)?);
             choices.find(|choice| lacks(choice).is_none()).cloned()
@@ -147,43 +161,52 @@ impl Needs {
             programs.entry(program.into()).or_insert_with(|| script.to_string());
         }
         // These come with an environment.
-        let is_supplied = |name: &str| {
-            matches!(name, "pip" | "pip3" | "uv" | "uvx" | "npx" | "bun")
-                || seen.contains(name)
-                || seen.contains(&format!("npm:{name}"))
-        };
-        programs.retain(|name, _| !is_supplied(name));
-        (check.programs, check.secrets, check.hosts) =
-            (list(&programs), list(&self.secrets), list(&self.hosts));
-        check.missing.extend(programs.into_iter().filter_map(|(name, source)| {
-            Some(Missing { hint: lacks(&name)?, kind: MissingKind::Program, optional: false, name, source })
-        }));
+        for name in packages.map(|package| &*package.name).chain(["pip", "pip3", "uv", "uvx", "npx", "bun"]) {
+            programs.remove(name);
+        }
+        programs
+    }
 
-        check.missing.extend(unset.into_iter().map(|(name, hint)| {
-            let source = self.secrets.get(&name).cloned().unwrap_or_default();
-            Missing { name, source, kind: MissingKind::Secret, optional: false, hint }
-        }));
-
-        let units = self
-            .scripts
-            .iter()
-            .map(|script| (script, true))
-            .chain(self.samples.iter().map(|sample| (sample, false)));
-        let mut unknown: Vec<_> = units
-            .flat_map(|((path, unit), is_script)| {
-                unit.unknown.iter().map(move |(module, required)| (!(is_script && *required), module, path))
+    /// The lines of manifests that name something other than a registry package.
+    fn refused_lines(&self) -> impl Iterator<Item = Missing> {
+        const HINT: &str =
+            "It is ignored. Add what it stands for by name, in skillcell.toml or with `--with`.";
+        self.all_groups().flat_map(|group| {
+            group.refused.iter().map(|line| Missing {
+                name: line.clone(),
+                source: group.source.clone(),
+                kind: MissingKind::Requirement,
+                optional: line.starts_with("`--"),
+                hint: HINT.into(),
             })
-            .collect();
+        })
+    }
+
+    /// The imports that no known package provides, with those that a script cannot do without first.
+    fn unknown_modules(&self, skill: &str) -> Vec<Missing> {
+        let mut unknown = Vec::new();
+        for (units, are_scripts) in [(&self.scripts, true), (&self.samples, false)] {
+            for (path, unit) in units {
+                unknown.extend(
+                    unit.unknown.iter().map(|(module, required)| (!(are_scripts && *required), module, path)),
+                );
+            }
+        }
         unknown.sort_by_key(|(optional, ..)| *optional);
-        check.missing.extend(unknown.into_iter().filter(|(_, module, _)| seen.insert(format!("import {module}"))).map(|(optional, module, path)| {
-            let (key, name) = module.strip_prefix("npm:").map_or(("python_packages", module.as_str()), |name| ("node_packages", name));
-            let hint = format!("No known package provides it. If you know which does, add that to `{key}` under [skills.{}] in skillcell.toml, or pass `--with`.", toml_key(skill));
+        let mut seen = BTreeSet::new();
+        unknown.retain(|(_, module, _)| seen.insert(*module));
+        let describe = |(optional, module, path): (bool, &String, &RelPath)| {
+            let (key, name) = match module.strip_prefix("npm:") {
+                Some(name) => ("node_packages", name),
+                None => ("python_packages", module.as_str()),
+            };
+            let hint = format!(
+                "No known package provides it. If you know which does, add that to `{key}` under [skills.{}] in skillcell.toml, or pass `--with`.",
+                toml_key(skill)
+            );
             Missing { name: name.into(), source: path.to_string(), kind: MissingKind::Module, optional, hint }
-        }));
-        check.python_packages.sort_by(|a, b| a.name.cmp(&b.name));
-        check.node_packages.sort_by(|a, b| a.name.cmp(&b.name));
-        check.ready = check.missing.iter().all(|missing| missing.optional);
-        check
+        };
+        unknown.into_iter().map(describe).collect()
     }
 
     /// A claim is optional if it is not a manifest's, and keeps no script from starting.
@@ -223,7 +246,15 @@ impl Needs {
     }
 }
 
-/// `in_image` is for a remote sandbox, which does not see this machine's programs.
+/// `found` has the source of each name.
+fn list(found: &BTreeMap<String, String>) -> Vec<Need> {
+    found
+        .iter()
+        .map(|(name, source)| Need { name: name.clone(), source: source.clone(), requirement: None })
+        .collect()
+}
+
+/// Says how to install a program. `in_image` is for a remote sandbox, which does not see this machine's programs.
 pub fn program_hint(program: &str, in_image: bool) -> String {
     match tables::system_package(program) {
         package if in_image => format!(

@@ -38,10 +38,10 @@ impl Requirement {
         };
         let is_archive =
             [".whl", ".zip", ".gz", ".tgz", ".tar", ".txt"].iter().any(|end| text.ends_with(end));
-        let (name, detail) = parsed
-            .filter(|_| !is_archive && text.len() < 400)
-            .ok_or_else(|| format!("`{text}` is not a package's name with an optional version"))?;
-        Ok(Self { ecosystem, name, detail })
+        match parsed {
+            Some((name, detail)) if !is_archive && text.len() < 400 => Ok(Self { ecosystem, name, detail }),
+            _ => Err(format!("`{text}` is not a package's name with an optional version")),
+        }
     }
 
     /// Reads the form that `Display` writes.

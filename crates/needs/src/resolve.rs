@@ -58,7 +58,9 @@ impl Resolver<'_> {
         for import in &code.imports {
             let Some((top, files)) = self.locate(import, path, code.edits_path) else { continue };
             if !files.is_empty() {
-                files.into_iter().for_each(|file| *unit.files.entry(file).or_default() |= import.required);
+                for file in files {
+                    *unit.files.entry(file).or_default() |= import.required;
+                }
                 continue;
             }
             let module = if import.ecosystem == Ecosystem::Python { &import.module } else { top };
@@ -85,7 +87,9 @@ impl Resolver<'_> {
                 .into_iter()
                 .find(|key| self.named.contains(key));
             unit.starts_unknown |= package.is_none() && is_unaccounted(program, self.context);
-            package.into_iter().for_each(|key| _ = unit.packages.entry(key).or_default());
+            if let Some(key) = package {
+                unit.packages.entry(key).or_default();
+            }
         }
         for file in
             code.mentions.iter().flat_map(|word| self.mentioned(word)).filter(|file| Some(*file) != path)
@@ -124,48 +128,50 @@ impl Resolver<'_> {
                         .collect(),
                 )
             }
-            Ecosystem::Python => {
-                let top = module
-                    .split('.')
-                    .next()
-                    .filter(|top| is_identifier(top) && !tables::is_standard(Ecosystem::Python, top))?;
-                let own = std::iter::successors(Some(folder), |folder| {
-                    (!folder.is_empty()).then(|| folder.rsplit_once('/').map_or("", |(above, _)| above))
-                });
-                let elsewhere = anywhere || tables::providers(Ecosystem::Python, module).is_empty();
-                let far = self.scripts.iter().filter(|_| elsewhere).filter_map(|script| {
-                    let at = format!("/{script}").find(&format!("/{top}"))?;
-                    script.as_str().get(..at)
-                });
-                let mut choices =
-                    own.chain(["scripts", "src"]).chain(far).map(|base| self.python_files(base, module));
-                Some((
-                    top,
-                    choices.find(|files| files.iter().any(|file| Some(file) != path)).unwrap_or_default(),
-                ))
-            }
+            Ecosystem::Python => self.locate_python(module, path, anywhere),
             Ecosystem::Node if module.starts_with('.') => {
                 found(self.node_file(folder, module).into_iter().collect())
             }
-            Ecosystem::Node => {
-                let end = module
-                    .match_indices('/')
-                    .nth(usize::from(module.starts_with('@')))
-                    .map_or(module.len(), |(at, _)| at);
-                let top = Some(&module[..end]).filter(|top| {
-                    !tables::is_standard(Ecosystem::Node, top)
-                        && Requirement::parse(Ecosystem::Node, top).is_ok()
-                })?;
-                let inside = |folder: &RelPath| {
-                    self.scripts
-                        .iter()
-                        .filter(|script| script.as_str().starts_with(&format!("{folder}/")))
-                        .cloned()
-                        .collect()
-                };
-                Some((top, self.local.get(top).map(inside).unwrap_or_default()))
-            }
+            Ecosystem::Node => self.locate_node(module),
         }
+    }
+
+    /// For an absolute import. It looks beside and above the script, in the usual folders, and then everywhere.
+    fn locate_python<'i>(
+        &self,
+        module: &'i str,
+        path: Option<&RelPath>,
+        anywhere: bool,
+    ) -> Option<(&'i str, Vec<RelPath>)> {
+        let top = module.split('.').next()?;
+        if !is_identifier(top) || tables::is_standard(Ecosystem::Python, top) {
+            return None;
+        }
+        let own = std::iter::successors(Some(path.map_or("", RelPath::folder)), |folder| {
+            (!folder.is_empty()).then(|| folder.rsplit_once('/').map_or("", |(above, _)| above))
+        });
+        let may_be_elsewhere = anywhere || tables::providers(Ecosystem::Python, module).is_empty();
+        let others = if may_be_elsewhere { self.scripts } else { &BTreeSet::new() };
+        let far = others.iter().filter_map(|script| {
+            let at = format!("/{script}").find(&format!("/{top}"))?;
+            script.as_str().get(..at)
+        });
+        let mut choices =
+            own.chain(["scripts", "src"]).chain(far).map(|base| self.python_files(base, module));
+        let files = choices.find(|files| files.iter().any(|file| Some(file) != path));
+        Some((top, files.unwrap_or_default()))
+    }
+
+    /// For an import by a package's name, which may be that of a folder of the skill.
+    fn locate_node<'i>(&self, module: &'i str) -> Option<(&'i str, Vec<RelPath>)> {
+        let end = module.match_indices('/').nth(usize::from(module.starts_with('@')));
+        let top = end.map_or(module, |(at, _)| &module[..at]);
+        if tables::is_standard(Ecosystem::Node, top) || Requirement::parse(Ecosystem::Node, top).is_err() {
+            return None;
+        }
+        let Some(folder) = self.local.get(top) else { return Some((top, Vec::new())) };
+        let inside = self.scripts.iter().filter(|script| script.as_str().starts_with(&format!("{folder}/")));
+        Some((top, inside.cloned().collect()))
     }
 
     /// Importing `a.b` loads each package on the way too.

@@ -94,6 +94,57 @@ impl Selection {
     }
 }
 
+/// The code that one run can reach, and the declarations that hold for it.
+struct Scope<'a> {
+    units: Vec<&'a Unit>,
+    /// What the caller, the configuration and the script's own block ask for, in that order.
+    explicit: Vec<&'a Group>,
+    /// The nearest first. A script with a block of its own has none.
+    manifests: Vec<&'a Group>,
+    own_block: Option<&'a Group>,
+    is_bundled: bool,
+}
+
+impl Scope<'_> {
+    /// The PEP 723 blocks of all the code.
+    fn blocks(&self) -> impl Iterator<Item = &Group> {
+        self.units.iter().filter_map(|unit| unit.inline.as_ref())
+    }
+
+    /// Adds the versions of Python, npm's lock, and the versions that hold for indirect packages.
+    fn add_constraints(&self, selection: &mut Selection) {
+        for group in self.explicit.iter().chain(&self.manifests) {
+            selection.python.python.extend(group.python.clone());
+            selection.node.npm_lock = selection.node.npm_lock.take().or_else(|| group.npm_lock.clone());
+        }
+        // Only the nearest manifest's versions bind, since two may disagree.
+        let has_python =
+            |group: &&&Group| group.packages.iter().any(|package| package.ecosystem == Ecosystem::Python);
+        let Some(nearest) = self.manifests.iter().find(has_python) else { return };
+        let stronger = self.explicit.iter().copied().chain(self.blocks());
+        let overridden: BTreeSet<String> =
+            stronger.flat_map(|group| &group.packages).map(Requirement::key).collect();
+        let pins = nearest.packages.iter().chain(&nearest.pins).filter(|pin| {
+            !overridden.contains(&pin.key()) && !pin.detail.starts_with('[') && !pin.detail.is_empty()
+        });
+        selection.python.pins.extend(pins.cloned());
+    }
+
+    fn add_refusals(&self, selection: &mut Selection) {
+        if let Some(block) = self.own_block {
+            selection.refused.extend(block.refused.clone());
+        }
+        for group in &self.manifests {
+            selection.ignored.extend(group.refused.iter().map(|line| (line.clone(), group.source.clone())));
+        }
+    }
+}
+
+/// Whether this very group is in the list. An equal one from elsewhere does not count.
+fn is_among(group: &Group, groups: &[&Group]) -> bool {
+    groups.iter().any(|other| std::ptr::eq(*other, group))
+}
+
 impl Needs {
     /// `context` is `None` for a command with no skill. `extras` override the skill's own versions.
     pub fn select(
@@ -126,7 +177,18 @@ impl Needs {
             }
             None => self.choose(&start, None, extras),
         };
-        // A script that is started on the way keeps its own versions, in an environment of its own if need be.
+        self.set_apart(&mut selection, &start, script, extras);
+        selection
+    }
+
+    /// A script that is started on the way keeps its own versions, in an environment of its own if need be.
+    fn set_apart(
+        &self,
+        selection: &mut Selection,
+        start: &Unit,
+        script: Option<&RelPath>,
+        extras: &[Requirement],
+    ) {
         let declares = |path: &RelPath, unit: &Unit| {
             unit.inline.is_some()
                 || self
@@ -135,7 +197,7 @@ impl Needs {
                     .any(|group| group.folder.as_deref() == Some(path.folder()))
         };
         for (path, _) in
-            self.reach(&start).1.into_iter().filter(|(path, unit)| {
+            self.reach(start).1.into_iter().filter(|(path, unit)| {
                 Some(*path) != script && path.extension() == "py" && declares(path, unit)
             })
         {
@@ -147,52 +209,64 @@ impl Needs {
                 selection.apart.insert(path.clone(), own);
             }
         }
-        selection
     }
 
     /// `script` is the bundled script that `start` starts, if it is one.
     fn choose(&self, start: &Unit, script: Option<&RelPath>, extras: &[Requirement]) -> Selection {
-        let (used, reached) = self.reach(start);
-        let units: Vec<&Unit> = [start].into_iter().chain(reached.into_values()).collect();
-        let (folder, own_unit) =
-            (script.map(RelPath::folder), script.map_or(Some(start), |script| self.scripts.get(script)));
-        let own = own_unit.and_then(|unit| unit.inline.as_ref());
-        let unexplained = units.iter().any(|unit| !unit.unknown.is_empty() || unit.starts_unknown);
+        let (mut keys, reached) = self.reach(start);
+        let own_unit = script.map_or(Some(start), |script| self.scripts.get(script));
+        let own_block = own_unit.and_then(|unit| unit.inline.as_ref());
+        let (folder, extras) = (script.map(RelPath::folder), Group::named("", extras.to_vec()));
+        let scope = Scope {
+            units: [start].into_iter().chain(reached.into_values()).collect(),
+            explicit: [&extras].into_iter().chain(self.groups.first()).chain(own_block).collect(),
+            manifests: if own_block.is_some() { Vec::new() } else { self.manifests(folder) },
+            own_block,
+            is_bundled: script.is_some(),
+        };
+        keys.extend(
+            scope.explicit.iter().flat_map(|group| &group.packages).map(|package| (package.key(), true)),
+        );
+        for key in self.likely_packages(&scope, &keys) {
+            keys.entry(key).or_default();
+        }
+
+        let mut selection = Selection {
+            bun: keys.remove("npm:bun").is_some() || scope.units.iter().any(|unit| unit.bun),
+            has_extras: !extras.packages.is_empty() || start.inline.is_some(),
+            ..Selection::default()
+        };
+        self.add_with_versions(&mut selection, &scope, &keys);
+        scope.add_constraints(&mut selection);
+        scope.add_refusals(&mut selection);
+        if let Some(minor) = own_unit.and_then(|unit| unit.python_below) {
+            selection.python.python.insert(format!("<3.{minor}"));
+        }
+        let in_force = Vec::from_iter(scope.blocks().chain(scope.manifests.iter().copied()));
+        selection.python.claims = self.claims_for(&selection.python, &in_force);
+        selection.node.claims = self.claims_for(&selection.node, &in_force);
+        selection
+    }
+
+    /// The keys of packages that the run may need besides those that it is known to use.
+    fn likely_packages(&self, scope: &Scope<'_>, used: &BTreeMap<String, bool>) -> Vec<String> {
+        let unexplained = scope.units.iter().any(|unit| !unit.unknown.is_empty() || unit.starts_unknown);
         // Where the code cannot be followed, it could reach any script.
-        let lend = own.is_none() && units.iter().any(|unit| unit.opaque);
-
-        let extras = Group::named("", extras.to_vec());
-        let explicit: Vec<&Group> = [&extras].into_iter().chain(self.groups.first()).chain(own).collect();
-        let manifests = if own.is_some() { Vec::new() } else { self.manifests(folder) };
-        let nearby = units.iter().filter_map(|unit| unit.inline.as_ref());
-        let authority: Vec<&Group> = explicit
-            .iter()
-            .copied()
-            .chain(nearby)
-            .chain(manifests.iter().copied())
-            .chain(self.all_groups())
-            .collect();
-
-        let mut keys = used;
-        keys.extend(explicit.iter().flat_map(|group| &group.packages).map(|package| (package.key(), true)));
-        let imported: BTreeSet<&String> = self
-            .scripts
-            .values()
-            .chain(self.samples.values())
-            .flat_map(|unit| unit.packages.keys())
-            .collect();
+        let lend = scope.own_block.is_none() && scope.units.iter().any(|unit| unit.opaque);
+        let all_units = self.scripts.values().chain(self.samples.values());
+        let imported: BTreeSet<&String> = all_units.flat_map(|unit| unit.packages.keys()).collect();
         let mut likely = Vec::new();
-        for group in self.groups.iter() {
-            let declared = manifests.iter().any(|manifest| std::ptr::eq(*manifest, group));
+        for group in &self.groups {
+            let declared = is_among(group, &scope.manifests);
             let is_central =
                 group.folder.is_some() || !group.source.ends_with(".md") || is_manifest_name(&group.source);
-            let is_lent = folder.is_none() && declared || lend && is_central;
+            let is_lent = !scope.is_bundled && declared || lend && is_central;
             // A package that nothing imports is a plug-in, a program, or a module under a name that we do not know.
             let goes_along = declared
                 || unexplained && is_central
                 || is_central
                     && group.folder.is_none()
-                    && group.packages.iter().any(|package| keys.contains_key(&package.key()));
+                    && group.packages.iter().any(|package| used.contains_key(&package.key()));
             let wanted = group
                 .packages
                 .iter()
@@ -200,22 +274,21 @@ impl Needs {
                 .map(Requirement::key);
             likely.extend(wanted.filter(|key| is_lent || goes_along && !imported.contains(key)));
         }
-        likely.into_iter().for_each(|key| _ = keys.entry(key).or_default());
+        likely
+    }
 
-        let mut selection = Selection {
-            bun: keys.remove("npm:bun").is_some() || units.iter().any(|unit| unit.bun),
-            has_extras: !extras.packages.is_empty() || start.inline.is_some(),
-            ..Selection::default()
-        };
-        for (key, required) in &keys {
-            let Some(group) =
-                authority.iter().find(|group| group.packages.iter().any(|package| package.key() == *key))
-            else {
+    /// Adds each package as the group with the most authority names it. The value says whether it is required.
+    fn add_with_versions(&self, selection: &mut Selection, scope: &Scope<'_>, keys: &BTreeMap<String, bool>) {
+        let in_force =
+            scope.explicit.iter().copied().chain(scope.blocks()).chain(scope.manifests.iter().copied());
+        let authority: Vec<&Group> = in_force.chain(self.all_groups()).collect();
+        for (key, required) in keys {
+            let is_it = |package: &Requirement| package.key() == *key;
+            let Some(group) = authority.iter().find(|group| group.packages.iter().any(is_it)) else {
                 continue;
             };
-            let is_binding =
-                group.folder.is_some() || explicit.iter().any(|explicit| std::ptr::eq(*explicit, *group));
-            for package in group.packages.iter().filter(|package| package.key() == *key) {
+            let is_binding = group.folder.is_some() || is_among(group, &scope.explicit);
+            for package in group.packages.iter().filter(|package| is_it(package)) {
                 // A version in prose is worth a try, but the script does not stand or fall by it.
                 let loosely = !is_binding && package.ecosystem == Ecosystem::Python;
                 selection.add(package, *required && !loosely);
@@ -224,43 +297,6 @@ impl Needs {
                 }
             }
         }
-        let blocks = units.iter().filter_map(|unit| unit.inline.as_ref());
-        let overridden: BTreeSet<String> = explicit
-            .iter()
-            .copied()
-            .chain(blocks)
-            .flat_map(|group| &group.packages)
-            .map(Requirement::key)
-            .collect();
-        for group in explicit.iter().chain(&manifests) {
-            selection.python.python.extend(group.python.clone());
-            selection.node.npm_lock = selection.node.npm_lock.take().or_else(|| group.npm_lock.clone());
-        }
-        selection
-            .python
-            .python
-            .extend(own_unit.and_then(|unit| unit.python_below).map(|minor| format!("<3.{minor}")));
-        selection.refused.extend(own.iter().flat_map(|group| group.refused.clone()));
-        selection.ignored.extend(
-            manifests
-                .iter()
-                .flat_map(|group| group.refused.iter().map(|line| (line.clone(), group.source.clone()))),
-        );
-        // Only the nearest manifest's versions bind, since two may disagree.
-        if let Some(nearest) = manifests
-            .iter()
-            .find(|group| group.packages.iter().any(|package| package.ecosystem == Ecosystem::Python))
-        {
-            let pins = nearest.packages.iter().chain(&nearest.pins).filter(|pin| {
-                !overridden.contains(&pin.key()) && !pin.detail.starts_with('[') && !pin.detail.is_empty()
-            });
-            selection.python.pins.extend(pins.cloned());
-        }
-        let blocks = units.iter().filter_map(|unit| unit.inline.as_ref());
-        let in_force = Vec::from_iter(blocks.chain(manifests));
-        selection.python.claims = self.claims_for(&selection.python, &in_force);
-        selection.node.claims = self.claims_for(&selection.node, &in_force);
-        selection
     }
 
     /// The claims of the blocks and manifests in force hold for every package, direct or not. Those of install lines hold
@@ -281,8 +317,7 @@ impl Needs {
         };
         let mut claims = Vec::from_iter(in_force.iter().flat_map(|group| &group.claims).cloned());
         claims.extend(self.claims.iter().map(|claim| narrow(claim, &|_| true)));
-        for group in self.all_groups().filter(|group| !in_force.iter().any(|own| std::ptr::eq(*own, *group)))
-        {
+        for group in self.all_groups().filter(|group| !is_among(group, in_force)) {
             // Settings for every package mean those of the manifests beside them.
             let is_beside = |package: &Requirement| {
                 self.groups.iter().any(|other| other.folder == group.folder && names(other, package))
@@ -317,14 +352,13 @@ impl Needs {
         let mut seen = BTreeSet::new();
         let mut ahead = vec![(start, true)];
         while let Some((unit, always)) = ahead.pop() {
-            unit.packages
-                .iter()
-                .for_each(|(key, required)| *used.entry(key.clone()).or_default() |= always && *required);
+            for (key, required) in &unit.packages {
+                *used.entry(key.clone()).or_default() |= always && *required;
+            }
             // A script that another starts brings what its own block declares.
-            unit.inline
-                .iter()
-                .flat_map(|group| &group.packages)
-                .for_each(|package| _ = used.entry(package.key()).or_default());
+            for package in unit.inline.iter().flat_map(|group| &group.packages) {
+                used.entry(package.key()).or_default();
+            }
             let files = unit
                 .files
                 .iter()

@@ -48,7 +48,9 @@ pub(crate) fn in_project(table: &Value, packages: &[Requirement]) -> Vec<Claim> 
 fn options_in(uv: &Value) -> Search {
     let mut search = Search::default();
     for (option, value) in members(uv).chain(members(&uv["pip"])) {
-        items(value).filter_map(Value::as_str).for_each(|address| _ = search.note(option, address));
+        for address in items(value).filter_map(Value::as_str) {
+            search.note(option, address);
+        }
     }
     search
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use tree_sitter::{Language, Node, ParseOptions, Parser, Tree};
 
 use crate::Ecosystem;
-use crate::code::Code;
+use crate::code::{Code, has_script_extension};
 use crate::runner::{Runner, program_name};
 use crate::shell::Command;
 use skillcell_format::pattern;
@@ -27,13 +27,22 @@ pub(crate) fn python(text: &str, code: &mut Code) {
             .children_by_field_name("name", &mut cursor)
             .map(|name| at.text(name.child_by_field_name("name").unwrap_or(name)));
         match node.kind() {
-            "import_statement" => names.for_each(|name| import(name.into())),
+            "import_statement" => {
+                for name in names {
+                    import(name.into());
+                }
+            }
             // Each name may be a module of its own, as in `from google import genai`.
             "import_from_statement" => {
                 let from = at.field(node, "module_name");
                 let dot = if from.ends_with('.') { "" } else { "." };
                 let modules: Vec<String> = names.map(|name| format!("{from}{dot}{name}")).collect();
-                if modules.is_empty() { import(from.into()) } else { modules.into_iter().for_each(import) }
+                if modules.is_empty() {
+                    import(from.into());
+                }
+                for module in modules {
+                    import(module);
+                }
             }
             "if_statement" => return !at.field(node, "condition").ends_with("TYPE_CHECKING"),
             "call" => match (at.field(node, "function"), at.first_argument(node)) {
@@ -78,11 +87,10 @@ pub(crate) fn javascript(text: &str, code: &mut Code) {
         match node.kind() {
             "import_statement" | "export_statement" | "import_require_clause" => {
                 let only_types = node.child(1).is_some_and(|word| word.kind() == "type");
-                node.child_by_field_name("source")
-                    .filter(|_| !only_types)
-                    .and_then(|source| at.literal(source))
-                    .into_iter()
-                    .for_each(import);
+                let source = node.child_by_field_name("source").and_then(|source| at.literal(source));
+                if !only_types && let Some(module) = source {
+                    import(module);
+                }
             }
             "call_expression" => match (at.field(node, "function"), at.first_argument(node)) {
                 (function, module)
@@ -123,10 +131,10 @@ pub fn javascript_fault(text: &str) -> Option<usize> {
             line = line.or(is_here.then(|| node.start_position().row + 1));
             node.has_error()
         });
-        line.filter(|_| is_whole)
+        if is_whole { line } else { None }
     };
-    first(tree_sitter_typescript::LANGUAGE_TYPESCRIPT.into())
-        .filter(|_| first(tree_sitter_typescript::LANGUAGE_TSX.into()).is_some())
+    let line = first(tree_sitter_typescript::LANGUAGE_TYPESCRIPT.into())?;
+    first(tree_sitter_typescript::LANGUAGE_TSX.into()).and(Some(line))
 }
 
 /// A call that starts a program, given as one line or as a list of words.
@@ -136,7 +144,9 @@ fn note_start(call: Node<'_>, at: Place<'_>, code: &mut Code) {
         return;
     };
     let line = at.literal(first);
-    line.into_iter().for_each(|line| code.read(&Runner::Bash, line));
+    if let Some(line) = line {
+        code.read(&Runner::Bash, line);
+    }
     let program =
         line.or_else(|| at.literal(first.named_child(0)?)).and_then(|line| line.split_whitespace().next());
     let is_plain = |program: &&str| {
@@ -154,9 +164,9 @@ fn note_text(node: Node<'_>, at: Place<'_>, starts_programs: bool, code: &mut Co
             if text.len() < 200 && !text.contains(char::is_whitespace) {
                 code.note_addresses(text);
                 code.note_variable(text);
-                let is_script =
-                    text.rsplit_once('.').is_some_and(|(_, end)| Runner::for_extension(end).is_some());
-                code.mentions.extend((starts_programs && is_script).then(|| text.to_owned()));
+                if starts_programs && has_script_extension(text) {
+                    code.mentions.insert(text.to_owned());
+                }
             }
         }
         // Such as `[sys.executable, "-m", "pip", "install", "a"]`, often kept in a variable first.

@@ -91,8 +91,10 @@ pub fn providers(ecosystem: Ecosystem, module: &str) -> Vec<Requirement> {
 
 /// The Debian package that usually has this program.
 pub fn system_package(program: &str) -> Option<&'static str> {
-    lines(include_str!("tables/programs.txt"))
-        .find_map(|mut words| words.next().filter(|_| words.any(|name| name == program)))
+    lines(include_str!("tables/programs.txt")).find_map(|mut words| {
+        let package = words.next()?;
+        words.any(|name| name == program).then_some(package)
+    })
 }
 
 /// The main program of a Debian or Homebrew package.

@@ -23,7 +23,9 @@ pub(crate) fn read(frontmatter: &Map<String, Value>) -> (Code, Vec<String>) {
     for fields in [&top, &metadata].into_iter().chain(&vendors) {
         let mut listed = fields["required_environment_variables"].clone();
         code.secrets.extend(names(&listed).into_iter().chain(names(&fields["primaryEnv"])));
-        listed.as_array_mut().into_iter().for_each(|items| items.retain(|item| item["optional"] != true));
+        if let Some(items) = listed.as_array_mut() {
+            items.retain(|item| item["optional"] != true);
+        }
         required.extend(names(&listed));
         add(Ecosystem::Python, names(&fields["dependencies"]));
         for needs in [&fields["requires"], &fields["prerequisites"]] {

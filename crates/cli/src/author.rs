@@ -64,7 +64,11 @@ fn render(problem: &ValidationProblem, file: &str) -> String {
 
 pub async fn pack(runtime: &Runtime, skill: &str, output: Option<PathBuf>, display: Display) -> Result<()> {
     let packed = runtime.pack(skill, output).await?;
-    packed.notes.iter().filter(|_| !display.json).for_each(|text| note("warning", text));
+    if !display.json {
+        for text in &packed.notes {
+            note("warning", text);
+        }
+    }
     display.show(&packed, || {
         format!("Wrote {}. Files: {}. Digest: {}\n", packed.path.display(), packed.files, packed.digest)
     })

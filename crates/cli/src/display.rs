@@ -20,12 +20,10 @@ pub struct Display {
 impl Display {
     /// Prints `value` as JSON, or else the text that `for_people` makes.
     pub fn show(self, value: &impl Serialize, for_people: impl FnOnce() -> String) -> Result<()> {
-        let text = match self.json {
-            true => {
-                terminal_safe(&serde_json::to_string(value).map_err(|cause| cannot_write(cause.into()))?)
-                    + "\n"
-            }
-            false => printable_text(&for_people()).into_owned(),
+        let text = if self.json {
+            terminal_safe(&serde_json::to_string(value).map_err(|cause| cannot_write(cause.into()))?) + "\n"
+        } else {
+            printable_text(&for_people()).into_owned()
         };
         copy_out(text.as_bytes())
     }
@@ -35,7 +33,9 @@ impl Display {
             _ = self.show(&serde_json::json!({ "error": error }), String::new);
         } else {
             note("error", &error.message);
-            error.hint.iter().for_each(|hint| note("hint", hint));
+            if let Some(hint) = &error.hint {
+                note("hint", hint);
+            }
         }
     }
 }

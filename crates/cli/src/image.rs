@@ -9,7 +9,7 @@ use crate::display::Display;
 
 pub async fn manage(runtime: &Runtime, command: Image, display: Display) -> Result<()> {
     let Image::Build { base, packages, source, program, tag } = command;
-    let own = || std::env::current_exe().ok().filter(|_| cfg!(target_os = "linux"));
+    let own = || if cfg!(target_os = "linux") { std::env::current_exe().ok() } else { None };
     let origin = source
         .map(Origin::Source)
         .or_else(|| program.or_else(own).map(Origin::Program))

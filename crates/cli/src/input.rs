@@ -54,7 +54,10 @@ impl Input {
             .read(true)
             .custom_flags(rustix::fs::OFlags::NONBLOCK.bits() as i32)
             .open("/dev/tty");
-        keyboard.and_then(Receiver::from_file_unchecked).into_iter().fold(request, RunRequest::stdin_from)
+        match keyboard.and_then(Receiver::from_file_unchecked) {
+            Ok(keyboard) => request.stdin_from(keyboard),
+            Err(_) => request,
+        }
     }
 }
 
@@ -70,7 +73,9 @@ impl AsyncRead for Input {
             Some(rest) => buffer.put_slice(&rest[..rest.len().min(buffer.remaining())]),
             None => {
                 ready!(Pin::new(stdin).poll_read(context, buffer))?;
-                kept.iter_mut().for_each(|kept| kept.extend(&buffer.filled()[before..]));
+                if let Some(kept) = kept {
+                    kept.extend(&buffer.filled()[before..]);
+                }
                 kept.take_if(|kept| kept.len() > MAX_KEPT_BYTES);
             }
         }

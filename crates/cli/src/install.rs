@@ -24,8 +24,12 @@ pub fn installer(runtime: &Runtime, place: Place, display: Display) -> Installer
 pub async fn add(runtime: &Runtime, options: Add, display: Display) -> Result<i32> {
     let installer = installer(runtime, options.place, display);
     let mut request = options.skill.into_iter().fold(AddRequest::new(options.source), AddRequest::skill);
-    request = options.reference.into_iter().fold(request, AddRequest::reference);
-    request = options.path.into_iter().fold(request, AddRequest::path);
+    if let Some(reference) = options.reference {
+        request = request.reference(reference);
+    }
+    if let Some(path) = options.path {
+        request = request.path(path);
+    }
     if options.list {
         let skills = installer.available(request).await?;
         let rows =
@@ -38,7 +42,9 @@ pub async fn add(runtime: &Runtime, options: Add, display: Display) -> Result<i3
 pub fn report(skills: Vec<InstallReport>, display: Display) -> Result<i32> {
     let errors: Vec<_> = skills.iter().filter_map(|skill| skill.error.as_ref()).collect();
     let mut summary = json!({ "skills": skills });
-    errors.first().into_iter().for_each(|error| summary["error"] = json!(error));
+    if let Some(error) = errors.first() {
+        summary["error"] = json!(error);
+    }
     display.show(&summary, || {
         if skills.is_empty() {
             "The lock has no skills.\n".into()
@@ -47,8 +53,12 @@ pub fn report(skills: Vec<InstallReport>, display: Display) -> Result<i32> {
         }
     })?;
     if !display.json {
-        skills.iter().flat_map(|skill| &skill.notes).for_each(|text| note("note", text));
-        errors.iter().for_each(|error| display.error(error));
+        for text in skills.iter().flat_map(|skill| &skill.notes) {
+            note("note", text);
+        }
+        for error in &errors {
+            display.error(error);
+        }
     }
     Ok(i32::from(!errors.is_empty()))
 }
@@ -69,7 +79,9 @@ fn describe(skill: &InstallReport) -> String {
     };
     let mut text = printable_line(&format!("{}: {status}", skill.name)).into_owned() + "\n";
     text.extend(skill.changes.iter().map(changes));
-    if let Some(check) = skill.needs.as_ref().filter(|_| skill.status == InstallStatus::Installed) {
+    if let Some(check) = &skill.needs
+        && skill.status == InstallStatus::Installed
+    {
         text.extend(needs(check).lines().filter(|line| !line.is_empty()).map(|line| format!("  {line}\n")));
     }
     text

@@ -23,14 +23,7 @@ pub async fn show(runtime: &Runtime, options: Log, display: Display) -> Result<i
         })?;
         return Ok(i32::from(!verification.ok));
     }
-    let mut filter = options.skill.into_iter().fold(AuditFilter::default(), AuditFilter::skill);
-    filter = options.run.iter().fold(filter, AuditFilter::run);
-    filter = options.kind.into_iter().fold(filter, AuditFilter::kind);
-    filter = options.status.into_iter().fold(filter, AuditFilter::status);
-    filter = options.since.into_iter().fold(filter, AuditFilter::since);
-    let mut events = runtime
-        .audit_events(if options.limit == 0 { filter } else { filter.limit(options.limit.saturating_add(1)) })
-        .await?;
+    let mut events = runtime.audit_events(filter(&options)).await?;
     let truncated = options.limit > 0 && events.len() > options.limit as usize;
     events.drain(..usize::from(truncated));
     if truncated && !display.json {
@@ -42,6 +35,30 @@ pub async fn show(runtime: &Runtime, options: Log, display: Display) -> Result<i
         None => table(events.iter().map(in_brief), true),
     })?;
     Ok(0)
+}
+
+/// It asks for one event more than the limit, to tell whether any are left out.
+fn filter(options: &Log) -> AuditFilter {
+    let mut filter = AuditFilter::default();
+    if let Some(skill) = &options.skill {
+        filter = filter.skill(skill);
+    }
+    if let Some(run) = &options.run {
+        filter = filter.run(run);
+    }
+    if let Some(kind) = options.kind {
+        filter = filter.kind(kind);
+    }
+    if let Some(status) = &options.status {
+        filter = filter.status(status);
+    }
+    if let Some(since) = options.since {
+        filter = filter.since(since);
+    }
+    if options.limit > 0 {
+        filter = filter.limit(options.limit.saturating_add(1));
+    }
+    filter
 }
 
 fn words(value: &Value) -> String {

@@ -66,7 +66,9 @@ fn start(cli: Cli, display: Display) -> Result<i32> {
     let runtime = runtime(cli.global, &cli.command)?;
     // A shared server has a log for them.
     if !matches!(&cli.command, Command::Serve(options) if !options.private) {
-        runtime.warnings().iter().for_each(|warning| note("warning", warning));
+        for warning in runtime.warnings() {
+            note("warning", warning);
+        }
     }
     let mut threads = if matches!(cli.command, Command::Serve(_)) {
         Builder::new_multi_thread()

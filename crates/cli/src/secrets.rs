@@ -18,65 +18,76 @@ pub async fn manage(runtime: &Runtime, command: args::Secret, display: Display) 
             Err(unusable("other programs can see arguments, so a value is never taken as one"))
         }
         args::Secret::Set { name, skill, host, unbound, .. } => {
-            let value = read_value(&name)?;
-            let is_short = value.len() < SHORT_BYTES;
-            let secret = skill.iter().fold(Secret::new(name, value), Secret::skill);
-            let secret = if unbound { secret.unbound() } else { secret };
-            let stored = runtime.set_secret(host.into_iter().fold(secret, Secret::host)).await?;
-            display.show(&json!({ "secret": stored }), || match stored.hosts.join(", ") {
-                hosts if hosts.is_empty() => {
-                    format!("Stored {}. Bundled scripts that are granted it see its value.\n", stored.name)
-                }
-                hosts => format!(
-                    "Stored {}. It stays out of the sandbox, and goes only to {hosts}.\n",
-                    stored.name
-                ),
-            })?;
-            if !display.json {
-                let hosts: String = stored.hosts.iter().map(|host| format!(" --host '{host}'")).collect();
-                let skill = skill.as_deref().unwrap_or("SKILL");
-                note(
-                    "hint",
-                    &format!(
-                        "Unless it is granted or configured already: `skillcell approve {skill} --secret {}{hosts}`.",
-                        stored.name
-                    ),
-                );
-                if is_short {
-                    note(
-                        "warning",
-                        "The value is short. Wherever the same text appears in a script's output, it is masked.",
-                    );
-                }
-            }
-            Ok(())
+            set(runtime, name, skill, host, unbound, display).await
         }
-        args::Secret::List => {
-            let secrets = runtime.secrets().await?;
-            display.show(&json!({ "secrets": secrets }), || {
-                let rows = secrets.iter().map(|secret| {
-                    let skill = secret.skill_name.as_deref().unwrap_or("(any)").into();
-                    [
-                        secret.name.clone(),
-                        skill,
-                        when(secret.set_at),
-                        secret.key_source.clone(),
-                        secret.hosts.join(", "),
-                    ]
-                });
-                let head = ["NAME", "SKILL", "SET", "KEY IN", "BOUND TO"].map(String::from);
-                if secrets.is_empty() {
-                    "No secrets.\n".into()
-                } else {
-                    table([head].into_iter().chain(rows), false)
-                }
-            })
-        }
+        args::Secret::List => list(runtime, display).await,
         args::Secret::Rm { name, skill } => {
             let removed = runtime.remove_secret(&name, skill.as_deref()).await?;
             display.show(&json!({ "removed": removed }), || format!("Removed {}.\n", removed.name))
         }
     }
+}
+
+async fn set(
+    runtime: &Runtime,
+    name: String,
+    skill: Option<String>,
+    hosts: Vec<String>,
+    unbound: bool,
+    display: Display,
+) -> Result<()> {
+    let value = read_value(&name)?;
+    let is_short = value.len() < SHORT_BYTES;
+    let mut secret = Secret::new(name, value);
+    if let Some(skill) = &skill {
+        secret = secret.skill(skill);
+    }
+    if unbound {
+        secret = secret.unbound();
+    }
+    let stored = runtime.set_secret(hosts.into_iter().fold(secret, Secret::host)).await?;
+    let (name, hosts) = (&stored.name, &stored.hosts);
+    display.show(&json!({ "secret": stored }), || {
+        if hosts.is_empty() {
+            format!("Stored {name}. Bundled scripts that are granted it see its value.\n")
+        } else {
+            format!("Stored {name}. It stays out of the sandbox, and goes only to {}.\n", hosts.join(", "))
+        }
+    })?;
+    if display.json {
+        return Ok(());
+    }
+    let hosts: String = hosts.iter().map(|host| format!(" --host '{host}'")).collect();
+    let approve = format!("skillcell approve {} --secret {name}{hosts}", skill.as_deref().unwrap_or("SKILL"));
+    note("hint", &format!("Unless it is granted or configured already: `{approve}`."));
+    if is_short {
+        note(
+            "warning",
+            "The value is short. Wherever the same text appears in a script's output, it is masked.",
+        );
+    }
+    Ok(())
+}
+
+async fn list(runtime: &Runtime, display: Display) -> Result<()> {
+    let secrets = runtime.secrets().await?;
+    display.show(&json!({ "secrets": secrets }), || {
+        if secrets.is_empty() {
+            return "No secrets.\n".into();
+        }
+        let rows = secrets.iter().map(|secret| {
+            let skill = secret.skill_name.as_deref().unwrap_or("(any)").into();
+            [
+                secret.name.clone(),
+                skill,
+                when(secret.set_at),
+                secret.key_source.clone(),
+                secret.hosts.join(", "),
+            ]
+        });
+        let head = ["NAME", "SKILL", "SET", "KEY IN", "BOUND TO"].map(String::from);
+        table([head].into_iter().chain(rows), false)
+    })
 }
 
 fn unusable(problem: impl std::fmt::Display) -> Error {

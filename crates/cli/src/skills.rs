@@ -9,7 +9,9 @@ use crate::display::{self, Display, cannot_write, copy_out, note, table};
 
 pub fn one_line(text: &str) -> String {
     let mut line = String::with_capacity(text.len() + 1);
-    text.split_whitespace().for_each(|word| line.extend([word, " "]));
+    for word in text.split_whitespace() {
+        line.extend([word, " "]);
+    }
     line.pop();
     line
 }

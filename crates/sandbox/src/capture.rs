@@ -57,7 +57,7 @@ mod tests {
         #[test]
         fn a_cut_keeps_both_ends_on_character_boundaries(text in "[aé中😀]{0,40}", cap in 0..80_usize, chunk in 1..50_usize) {
             let mut capture = Capture::new(cap);
-            text.as_bytes().chunks(chunk).for_each(|bytes| capture.push(bytes));
+            for bytes in text.as_bytes().chunks(chunk) { capture.push(bytes); }
             let captured = capture.finish();
             prop_assert_eq!(captured.truncated, text.len() > cap);
             match captured.text.split('\n').collect::<Vec<_>>()[..] {

@@ -87,52 +87,54 @@ impl Envd {
             Ok::<_, Fault>((events, json!({"pid": first["start"]["pid"]})))
         };
         let late = |_| Error::new("the sandbox does not answer", "Run it again later.");
-        let (mut events, process) = tokio::time::timeout(PATIENCE, started).await.map_err(late)??;
+        let (events, process) = tokio::time::timeout(PATIENCE, started).await.map_err(late)??;
 
-        let (attached, Far { mut input, mut output, complain }) = Attached::pair();
-        tokio::spawn(async move {
-            let mut said = Vec::new();
-            let read = async {
-                loop {
-                    let event = events.next().await?;
-                    let bytes = |stream| {
-                        BASE64_STANDARD
-                            .decode(event["data"][stream].as_str().unwrap_or_default())
-                            .unwrap_or_default()
-                    };
-                    said.extend(bytes("stderr").iter().take(4096 - said.len()));
-                    output.write_all(&bytes("stdout")).await.map_err(|_| String::new())?;
-                }
-            };
-            // One call at a time keeps the order. A call is not repeated, since it may have been carried out.
-            let write = async {
-                while let Ok(bytes @ [_, ..]) = input.fill_buf().await {
-                    let (length, body) = (
-                        bytes.len(),
-                        json!({"process": process, "input": {"stdin": BASE64_STANDARD.encode(bytes)}}),
-                    );
-                    match self.call("SendInput", body).await {
-                        Ok(()) => input.consume(length),
-                        Err(Fault::Passing(error)) => return Err(error.cause),
-                        // The process has ended, and its last events say why.
-                        Err(Fault::Gone) => std::future::pending().await,
-                    }
-                }
-                Ok(())
-            };
-            let ended: Result<(), String> = tokio::select! {
-                ended = read => ended,
-                ended = write => ended,
-            };
-            drop(output);
-            _ = complain.send(
-                format!("{} {}", String::from_utf8_lossy(&said), ended.err().unwrap_or_default())
-                    .trim()
-                    .into(),
-            );
-            self.call("CloseStdin", json!({ "process": process })).await
-        });
+        let (attached, far) = Attached::pair();
+        tokio::spawn(self.relay(events, process, far));
         Ok(attached)
+    }
+
+    /// Carries the guest's streams until either side ends, and then says why.
+    async fn relay(self, mut events: Events, process: Value, far: Far) -> Result<(), Fault> {
+        let Far { mut input, mut output, complain } = far;
+        let mut said = Vec::new();
+        let read = async {
+            loop {
+                let event = events.next().await?;
+                let bytes = |stream| {
+                    BASE64_STANDARD
+                        .decode(event["data"][stream].as_str().unwrap_or_default())
+                        .unwrap_or_default()
+                };
+                said.extend(bytes("stderr").iter().take(4096 - said.len()));
+                output.write_all(&bytes("stdout")).await.map_err(|_| String::new())?;
+            }
+        };
+        // One call at a time keeps the order. A call is not repeated, since it may have been carried out.
+        let write = async {
+            while let Ok(bytes @ [_, ..]) = input.fill_buf().await {
+                let (length, body) = (
+                    bytes.len(),
+                    json!({"process": process, "input": {"stdin": BASE64_STANDARD.encode(bytes)}}),
+                );
+                match self.call("SendInput", body).await {
+                    Ok(()) => input.consume(length),
+                    Err(Fault::Passing(error)) => return Err(error.cause),
+                    // The process has ended, and its last events say why.
+                    Err(Fault::Gone) => std::future::pending().await,
+                }
+            }
+            Ok(())
+        };
+        let ended: Result<(), String> = tokio::select! {
+            ended = read => ended,
+            ended = write => ended,
+        };
+        drop(output);
+        _ = complain.send(
+            format!("{} {}", String::from_utf8_lossy(&said), ended.err().unwrap_or_default()).trim().into(),
+        );
+        self.call("CloseStdin", json!({ "process": process })).await
     }
 }
 

@@ -46,11 +46,9 @@ async fn serve(home: PathBuf) -> io::Result<()> {
     let mut streams: [Option<Stream>; Kind::Connection as usize] = Default::default();
     while streams.iter().any(Option::is_none) {
         let (kind, stream) = timeout(SILENCE, link.accept()).await??;
-        streams
-            .get_mut(usize::from(kind))
-            .into_iter()
-            .zip([stream])
-            .for_each(|(place, stream)| *place = Some(stream));
+        if let Some(place) = streams.get_mut(usize::from(kind)) {
+            *place = Some(stream);
+        }
     }
     let [Some(control), Some(stdin), Some(stdout), Some(stderr), Some(pulse)] = streams else {
         return Ok(());

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::{Event, Pod};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Status;
 use kube::api::{AttachParams, ListParams};
 use kube::client::UpgradeConnectionError;
 use kube::{Api, Client, ResourceExt};
@@ -219,18 +220,7 @@ impl Engine for Kubernetes {
                 () = write => {}
             }
             drop((stdin, output));
-            let ending = timeout(Duration::from_millis(500), ending)
-                .await
-                .ok()
-                .flatten()
-                .and_then(|status| status.message);
-            let ending = ending.map(|said| {
-                if said.ends_with("code 137") {
-                    "the pod was deleted, evicted or out of memory".into()
-                } else {
-                    said
-                }
-            });
+            let ending = why_it_ended(ending).await;
             drop(process);
             complain.send(
                 format!("{} {}", String::from_utf8_lossy(&said), ending.unwrap_or_default()).trim().into(),
@@ -249,4 +239,14 @@ impl Engine for Kubernetes {
             _ => Ok(()),
         }
     }
+}
+
+/// What the cluster says of the guest's end, if it says so soon.
+async fn why_it_ended(status: impl Future<Output = Option<Status>>) -> Option<String> {
+    let said = timeout(Duration::from_millis(500), status).await.ok()??.message?;
+    Some(if said.ends_with("code 137") {
+        "the pod was deleted, evicted or out of memory".into()
+    } else {
+        said
+    })
 }

@@ -16,7 +16,9 @@ const REQUESTS: [(&str, &str); 2] = [("cpu", "20m"), ("memory", "64Mi")];
 /// It meets the restricted Pod Security level, and holds no credential of the cluster's.
 pub(super) fn spec(settings: &KubernetesSettings, order: &Order) -> Value {
     let mut requests = json!(std::collections::BTreeMap::from(REQUESTS));
-    settings.requests.iter().for_each(|(name, amount)| requests[name] = json!(amount));
+    for (name, amount) in &settings.requests {
+        requests[name] = json!(amount);
+    }
     let mut limits = json!(settings.limits);
     let memory = order.limits.memory_bytes.map(|bytes| ("memory", format!("{}Mi", bytes >> 20)));
     for (name, amount) in memory.into_iter().chain(order.limits.cpus.map(|cpus| ("cpu", cpus.to_string()))) {
@@ -68,7 +70,10 @@ pub(super) fn age(pod: &Pod) -> Duration {
 
 /// One that has been starting for longer than anyone waits was left by a process that died.
 pub(super) fn state(settings: &KubernetesSettings, pod: &Pod) -> State {
-    let status = pod.status.as_ref().filter(|_| pod.metadata.deletion_timestamp.is_none());
+    if pod.metadata.deletion_timestamp.is_some() {
+        return State::Ended;
+    }
+    let status = pod.status.as_ref();
     let has_stopped = status
         .iter()
         .flat_map(|status| status.container_statuses.iter().flatten())

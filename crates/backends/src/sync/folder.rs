@@ -92,9 +92,9 @@ impl Folder {
     /// `path` may be a file.
     pub fn open(path: &Path, guards: &[Guard]) -> io::Result<Self> {
         let path = path.canonicalize()?;
-        let (top, only) = match path.parent().zip(path.file_name()).filter(|_| !path.is_dir()) {
-            Some((parent, name)) => (parent, Some(name.to_owned())),
-            None => (&*path, None),
+        let (top, only) = match path.parent().zip(path.file_name()) {
+            Some((parent, name)) if !path.is_dir() => (parent, Some(name.to_owned())),
+            _ => (&*path, None),
         };
         let top = Dir::open(top)?;
         let guarded = ids(&top, guards)?;
@@ -165,8 +165,10 @@ impl Folder {
         check_depth(path.as_ref())?;
         let is_plain = parts.all(|part| !matches!(part, b"" | b"." | b".."));
         let is_ours = self.only.as_ref().is_none_or(|only| only == path);
-        let place = Path::new(path).parent().zip(Path::new(path).file_name()).filter(|_| is_plain && is_ours);
-        let (above, name) = place.ok_or_else(|| io::Error::other("it is not a path in the folder"))?;
+        let (above, name) = match Path::new(path).parent().zip(Path::new(path).file_name()) {
+            Some(place) if is_plain && is_ours => place,
+            _ => return Err(io::Error::other("it is not a path in the folder")),
+        };
         let check = |parent: &Dir, name: &OsStr| {
             let may_be_guarded = is_change && !self.guarded.is_empty();
             if may_be_guarded && parent.status(name)?.is_some_and(|found| self.guarded.contains(&found.id()))

@@ -36,7 +36,8 @@ fn contents(top: &Path) -> Vec<(OsString, Option<Vec<u8>>, Option<std::path::Pat
     let paths = Folder::open(top, &[]).unwrap().list().unwrap().into_keys();
     let describe = |path: OsString| {
         let link = top.join(&path).read_link().ok();
-        (path.clone(), fs::read(top.join(path)).ok().filter(|_| link.is_none()), link)
+        let content = if link.is_none() { fs::read(top.join(&path)).ok() } else { None };
+        (path, content, link)
     };
     paths.map(describe).collect()
 }
@@ -53,8 +54,11 @@ proptest! {
     fn no_changes_reach_outside_or_past_a_guard(changes in prop::collection::vec((paths(), paths(), 0..4), 0..30)) {
         let root = tempfile::tempdir().unwrap();
         let (work, out) = (root.path().join("work"), root.path().join("out"));
-        [&out, &work.join("a/hooks")].iter().for_each(|folder| fs::create_dir_all(folder).unwrap());
-        [out.join("a"), work.join("key"), work.join("a/hooks/a")].iter().for_each(|file| fs::write(file, "kept").unwrap());
+        fs::create_dir_all(&out).unwrap();
+        fs::create_dir_all(work.join("a/hooks")).unwrap();
+        for file in [out.join("a"), work.join("key"), work.join("a/hooks/a")] {
+            fs::write(file, "kept").unwrap();
+        }
         symlink("../out", work.join("link")).unwrap();
         let guards = [("a/hooks", Shield::ReadOnly), ("key", Shield::Hidden)].map(|(path, shield)| Guard { path: path.into(), shield });
         let kept = || (contents(&out), contents(&work.join("a/hooks")), fs::read(work.join("key")).unwrap(), fs::read_dir(&root).unwrap().count());
@@ -100,8 +104,10 @@ proptest! {
 fn a_file_arrives_whole_or_not_at_all_and_never_sets_a_user_id() {
     let root = tempfile::tempdir().unwrap();
     let mut folder = Folder::open(root.path(), &[]).unwrap();
-    let error =
-        exchange(&mut folder, 8, |wire| ["a", "b"].into_iter().for_each(|path| put(wire, path, file())));
+    let error = exchange(&mut folder, 8, |wire| {
+        put(wire, "a", file());
+        put(wire, "b", file());
+    });
     assert_eq!(error.err().map(|error| error.kind()), Some(io::ErrorKind::QuotaExceeded));
     assert_eq!(contents(root.path()), [("a".into(), Some(b"evil".into()), None)]);
     assert_eq!(root.path().join("a").metadata().unwrap().mode() & 0o7777, 0o777);
@@ -111,7 +117,9 @@ fn a_file_arrives_whole_or_not_at_all_and_never_sets_a_user_id() {
 fn what_is_hidden_is_never_sent() {
     let [from, to] = [(); 2].map(|()| tempfile::tempdir().unwrap());
     fs::create_dir(from.path().join("state")).unwrap();
-    ["key", "state/db"].iter().for_each(|path| fs::write(from.path().join(path), "private").unwrap());
+    for path in ["key", "state/db"] {
+        fs::write(from.path().join(path), "private").unwrap();
+    }
     let guards = ["key", "state"].map(|path| Guard { path: path.into(), shield: Shield::Hidden });
     let mut folder = Folder::open(from.path(), &guards).unwrap();
     let ours = folder.list().unwrap();

@@ -9,10 +9,12 @@ pub fn named<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, String> {
 
 /// In seconds since 1970. A date alone is in UTC.
 pub fn moment(text: &str) -> Result<i64, &'static str> {
-    let ago = span(text)
-        .ok()
-        .filter(|_| text.ends_with(char::is_alphabetic))
-        .map(|seconds| Timestamp::now().as_second() - i64::from(seconds));
+    let ago = match span(text) {
+        Ok(seconds) if text.ends_with(char::is_alphabetic) => {
+            Some(Timestamp::now().as_second() - i64::from(seconds))
+        }
+        _ => None,
+    };
     let exact = || text.parse().or_else(|_| format!("{text}T00:00Z").parse()).ok().map(Timestamp::as_second);
     ago.or_else(exact).ok_or("write it as 30m, 12h, 7d, 2026-01-31 or 2026-01-31T08:00Z")
 }

@@ -72,9 +72,9 @@ mod tests {
             (Reach::Private, "127.0.0.1 127.9.9.9 10.1.2.3 172.31.0.1 192.168.0.1 100.64.0.1 ::1 fd12::1"),
             (Reach::Forbidden, "169.254.169.254 0.0.0.0 100.100.100.200 224.0.0.1 :: fe80::1 fd00:ec2::254"),
         ] {
-            addresses
-                .split(' ')
-                .for_each(|address| assert_eq!(Reach::of(address.parse().unwrap()), reach, "{address}"));
+            for address in addresses.split(' ') {
+                assert_eq!(Reach::of(address.parse().unwrap()), reach, "{address}");
+            }
         }
     }
 

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use flate2::write::MultiGzDecoder;
 use http_body_util::BodyExt;
 use hyper::body::{Frame, Incoming};
-use hyper::header::{self, HeaderValue};
+use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{Response, StatusCode};
 use percent_encoding::percent_encode;
@@ -105,14 +105,7 @@ pub(super) fn out_of_reply(
 ) -> io::Result<Response<Body>> {
     let (mut head, body) = reply.into_parts();
     head.extensions.remove::<hyper::ext::ReasonPhrase>();
-    let mut bytes = 0;
-    for value in head.headers.values_mut() {
-        *value = HeaderValue::from_bytes(&masks.bytes(value.as_bytes())).map_err(io::Error::other)?;
-        bytes += value.len();
-        if bytes > MAX_SWAPPED_BYTES {
-            return Err(io::Error::other("its reply's headers are too large once the secrets are taken out"));
-        }
-    }
+    mask_headers(&mut head.headers, masks)?;
     if is_head
         || matches!(
             head.status,
@@ -122,22 +115,7 @@ pub(super) fn out_of_reply(
         return Ok(Response::from_parts(head, super::forward::pass(body)));
     }
     head.headers.remove(header::CONTENT_LENGTH);
-    let encodings: Vec<_> = head
-        .headers
-        .get_all(header::CONTENT_ENCODING)
-        .iter()
-        .map(|name| name.as_bytes().to_ascii_lowercase())
-        .collect();
-    head.headers.remove(header::CONTENT_ENCODING);
-    let gzip = match &encodings.concat()[..] {
-        b"" | b"identity" => None,
-        b"gzip" => Some(MultiGzDecoder::new(Vec::new())),
-        _ => {
-            return Err(io::Error::other(
-                "its reply is compressed in a way that cannot be searched for secrets",
-            ));
-        }
-    };
+    let gzip = take_encoding(&mut head.headers)?;
     Ok(Response::from_parts(
         head,
         Masked {
@@ -150,6 +128,33 @@ pub(super) fn out_of_reply(
         }
         .boxed(),
     ))
+}
+
+fn mask_headers(headers: &mut HeaderMap, masks: &Masks) -> io::Result<()> {
+    let mut bytes = 0;
+    for value in headers.values_mut() {
+        *value = HeaderValue::from_bytes(&masks.bytes(value.as_bytes())).map_err(io::Error::other)?;
+        bytes += value.len();
+        if bytes > MAX_SWAPPED_BYTES {
+            return Err(io::Error::other("its reply's headers are too large once the secrets are taken out"));
+        }
+    }
+    Ok(())
+}
+
+/// Removes the `Content-Encoding` header, and returns the decoder that the body needs.
+fn take_encoding(headers: &mut HeaderMap) -> io::Result<Option<MultiGzDecoder<Vec<u8>>>> {
+    let encodings: Vec<_> = headers
+        .get_all(header::CONTENT_ENCODING)
+        .iter()
+        .map(|name| name.as_bytes().to_ascii_lowercase())
+        .collect();
+    headers.remove(header::CONTENT_ENCODING);
+    match &encodings.concat()[..] {
+        b"" | b"identity" => Ok(None),
+        b"gzip" => Ok(Some(MultiGzDecoder::new(Vec::new()))),
+        _ => Err(io::Error::other("its reply is compressed in a way that cannot be searched for secrets")),
+    }
 }
 
 struct Masked {

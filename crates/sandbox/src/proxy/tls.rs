@@ -56,7 +56,9 @@ impl Roots {
             authority.map(|authority| authority.issuer.der()).into_iter().chain(&self.certificates)
         {
             text += "-----BEGIN CERTIFICATE-----\n";
-            certificate.chunks(48).for_each(|line| text.extend([&BASE64_STANDARD.encode(line), "\n"]));
+            for line in certificate.chunks(48) {
+                text.extend([&BASE64_STANDARD.encode(line), "\n"]);
+            }
             text += "-----END CERTIFICATE-----\n";
         }
         text

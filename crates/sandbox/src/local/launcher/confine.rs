@@ -54,8 +54,9 @@ fn limit(limits: &Limits, tier: Tier) -> io::Result<()> {
     };
     set(Resource::Core, 0)?;
     // Without a user namespace, or before Linux 5.14, this would count all the user's processes.
-    if let Some(processes) =
-        limits.process_ceiling().filter(|_| tier == Tier::Namespaces && kernel_version() >= (5, 14))
+    if let Some(processes) = limits.process_ceiling()
+        && tier == Tier::Namespaces
+        && kernel_version() >= (5, 14)
     {
         set(Resource::Nproc, processes)?;
     }
@@ -65,7 +66,9 @@ fn limit(limits: &Limits, tier: Tier) -> io::Result<()> {
         // Starting from the processor that the scheduler chose spreads concurrent runs.
         let first = allowed.iter().position(|cpu| *cpu == thread::sched_getcpu()).unwrap_or_default();
         let mut chosen = CpuSet::new();
-        allowed.iter().cycle().skip(first).take(count.min(allowed.len())).for_each(|cpu| chosen.set(*cpu));
+        for cpu in allowed.iter().cycle().skip(first).take(count.min(allowed.len())) {
+            chosen.set(*cpu);
+        }
         thread::sched_setaffinity(None, &chosen)?;
     }
     Ok(())

@@ -36,7 +36,9 @@ pub fn fork_nursery() -> io::Result<UnixStream> {
         strings[..name.len()].copy_from_slice(name);
         // If the last byte is not NUL, the kernel shows only the first string, and so not the length of the rest.
         strings[variables - arguments - 1] = b' ';
-        temporary.into_iter().for_each(|folder| std::env::set_var("TMPDIR", folder));
+        if let Some(folder) = temporary {
+            std::env::set_var("TMPDIR", folder);
+        }
         for (from, to) in [(theirs.as_raw_fd(), 0), (nowhere.as_raw_fd(), 1), (nowhere.as_raw_fd(), 2)] {
             check(libc::dup2(from, to).into()).unwrap_or_else(|_| exit(1));
         }

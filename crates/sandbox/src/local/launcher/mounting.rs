@@ -91,9 +91,10 @@ pub(super) fn make(root: &OwnedFd, path: &Path, folder: bool) -> io::Result<Owne
         return Ok(found);
     }
     let (parent, name) = make_parent(root, path)?;
-    let made = match folder {
-        true => rustix::fs::mkdirat(&parent, name, Mode::from_raw_mode(0o755)),
-        false => rustix::fs::mknodat(&parent, name, FileType::RegularFile, Mode::from_raw_mode(0o644), 0),
+    let made = if folder {
+        rustix::fs::mkdirat(&parent, name, Mode::from_raw_mode(0o755))
+    } else {
+        rustix::fs::mknodat(&parent, name, FileType::RegularFile, Mode::from_raw_mode(0o644), 0)
     };
     match made {
         Ok(()) | Err(Errno::EXIST) => Ok(find(root, path)?.ok_or(Errno::NOENT)?),

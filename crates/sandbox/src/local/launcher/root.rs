@@ -109,7 +109,8 @@ impl Root {
     fn add_proc(&self, real_root: bool) -> io::Result<()> {
         let proc = mnt::fresh("proc", &[], READ_ONLY)?;
         self.place(&proc, Path::new("/proc"))?;
-        for name in HOST_FACTS.iter().chain(ROOT_HOST_FACTS.iter().filter(|_| real_root)) {
+        let only_for_root = if real_root { &ROOT_HOST_FACTS[..] } else { &[] };
+        for name in HOST_FACTS.iter().chain(only_for_root) {
             if let Some(file) = mnt::find_exactly(&proc, Path::new(name))? {
                 mnt::attach(&mnt::copy(CWD, "/dev/null", DEVICE)?, &file)?;
             }
@@ -170,9 +171,10 @@ impl Root {
 
     /// An empty folder, or for anything else a device on a mount where devices cannot be opened.
     fn blank(&self, like: &OwnedFd) -> io::Result<OwnedFd> {
-        match mnt::is_folder(like)? {
-            true => mnt::copy(&self.top, EMPTY.trim_start_matches('/'), READ_ONLY),
-            false => mnt::copy(CWD, "/dev/null", READ_ONLY),
+        if mnt::is_folder(like)? {
+            mnt::copy(&self.top, EMPTY.trim_start_matches('/'), READ_ONLY)
+        } else {
+            mnt::copy(CWD, "/dev/null", READ_ONLY)
         }
     }
 

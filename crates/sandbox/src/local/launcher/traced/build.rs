@@ -92,13 +92,14 @@ impl Builder<'_> {
         let found = self.reach(path, Last::Follow)?;
         if !found.exists() {
             let (parent, name) = new_entry(&found)?;
-            match folder {
-                true => rustix::fs::mkdirat(parent, name, Mode::from_raw_mode(0o755)),
-                false => {
-                    rustix::fs::mknodat(parent, name, FileType::RegularFile, Mode::from_raw_mode(0o644), 0)
-                }
+            let made = if folder {
+                rustix::fs::mkdirat(parent, name, Mode::from_raw_mode(0o755))
+            } else {
+                rustix::fs::mknodat(parent, name, FileType::RegularFile, Mode::from_raw_mode(0o644), 0)
+            };
+            if made != Err(Errno::EXIST) {
+                made?;
             }
-            .or_else(|errno| if errno == Errno::EXIST { Ok(()) } else { Err(errno) })?;
         }
         Ok(found.guest)
     }
@@ -127,9 +128,10 @@ impl Builder<'_> {
 
     /// Hides a system path. Later mounts can still be placed below a hidden folder.
     fn cover(&mut self, path: &Path) -> io::Result<()> {
-        match path.is_dir() {
-            true => self.own_folder(path, Kind::Own),
-            false => self.place("/dev/null".into(), path, Kind::Shut).map(drop),
+        if path.is_dir() {
+            self.own_folder(path, Kind::Own)
+        } else {
+            self.place("/dev/null".into(), path, Kind::Shut).map(drop)
         }
     }
 

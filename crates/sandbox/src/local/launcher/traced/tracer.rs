@@ -234,7 +234,9 @@ impl Tree for Tracer {
     }
 
     fn end(&mut self) {
-        self.threads.drain().for_each(|(id, _)| kill(id));
+        for (id, _) in self.threads.drain() {
+            kill(id);
+        }
         // A thread that we have not met yet stops before it does anything.
         while let Ok(Some((pid, status))) = process::wait(ALL) {
             if status.stopped() {

@@ -164,7 +164,9 @@ impl View {
                 Ok(Link::To(_)) if links == 40 => return Err(Errno::LOOP),
                 Ok(Link::To(target)) => {
                     links += 1;
-                    parts(&target).rev().for_each(|part| ahead.push_front(part));
+                    for part in parts(&target).rev() {
+                        ahead.push_front(part);
+                    }
                     guest = if target.has_root() { "/".into() } else { found.guest };
                     guest.pop();
                 }
@@ -193,9 +195,8 @@ impl View {
             Err(Errno::INVAL) => Ok(Link::Not),
             Ok(_) if in_proc && found.guest.ends_with("root") => Ok(Link::To("/".into())),
             Ok(target) if in_proc && found.guest != Path::new("/proc/mounts") => {
-                let named = self
-                    .guest_of(&target)
-                    .filter(|_| !target.as_os_str().as_bytes().ends_with(b" (deleted)"));
+                let is_deleted = target.as_os_str().as_bytes().ends_with(b" (deleted)");
+                let named = if is_deleted { None } else { self.guest_of(&target) };
                 Ok(named.map_or(Link::Nameless(target), Link::To))
             }
             target => target.map(Link::To),
@@ -235,9 +236,10 @@ fn is_shown_in_proc(guest: &Path, task: Option<&Task>) -> bool {
 
 impl Found<'_> {
     pub(super) fn pin(&self) -> Result<OwnedFd> {
-        match self.is_nameless {
-            true => rustix::fs::open(&self.host, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()),
-            false => pin(&self.host, if self.as_folder { OFlags::DIRECTORY } else { OFlags::empty() }),
+        if self.is_nameless {
+            rustix::fs::open(&self.host, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+        } else {
+            pin(&self.host, if self.as_folder { OFlags::DIRECTORY } else { OFlags::empty() })
         }
     }
 

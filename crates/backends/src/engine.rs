@@ -1,4 +1,4 @@
-//! The little that differs between engines.
+//! The interface to an engine: Docker or Podman, Kubernetes, or E2B.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -12,9 +12,10 @@ use tokio::sync::oneshot;
 pub(crate) const PROGRAM: &str = "/usr/local/bin/skillcell";
 pub(crate) const REBUILD: &str = "Build the image with this skillcell: `skillcell image build`.";
 
-/// Names and values are of lower-case letters, digits and hyphens.
+/// The labels by which a sandbox is found again. Names and values are of lower-case letters, digits and hyphens.
 pub type Labels = BTreeMap<String, String>;
 
+/// A service that makes, lists and removes sandboxes, and starts the guest in one.
 #[async_trait]
 pub trait Engine: Send + Sync {
     /// As a result's `isolation` shows it.
@@ -47,6 +48,7 @@ pub trait Engine: Send + Sync {
     async fn remove(&self, id: &str) -> Result<(), Error>;
 }
 
+/// A request to an engine for a new sandbox.
 #[derive(Clone, Debug)]
 pub struct Order {
     pub labels: Labels,
@@ -62,12 +64,14 @@ pub struct Order {
 /// The label that says whose a sandbox is.
 pub(crate) const OWNER: &str = "skillcell-owner";
 
+/// One sandbox in an engine's listing.
 #[derive(Clone, Debug)]
 pub struct Listed {
     pub id: String,
     pub state: State,
 }
 
+/// Where a sandbox is in its life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
     Starting,
@@ -115,6 +119,7 @@ pub fn causes(error: &dyn std::error::Error) -> String {
     text
 }
 
+/// Why the guest could not be reached in a sandbox.
 #[derive(Debug)]
 pub enum Fault {
     /// The sandbox no longer exists, so another can take its place.

@@ -10,6 +10,7 @@ use skillcell_sandbox::Tier;
 /// Under `localhost`, no engine ever pulls it from a stranger.
 const IMAGE: &str = concat!("localhost/skillcell:", env!("CARGO_PKG_VERSION"));
 
+/// The settings that every remote backend has.
 #[derive(Clone, Debug)]
 pub struct Common {
     /// Marks our sandboxes. No other's are ever touched.
@@ -24,6 +25,7 @@ pub struct Common {
     pub takes_turns: bool,
 }
 
+/// The `[container]` table of the configuration.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ContainerSettings {
@@ -38,6 +40,7 @@ impl Default for ContainerSettings {
     }
 }
 
+/// The `[e2b]` table of the configuration.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct E2bSettings {
@@ -61,6 +64,7 @@ impl Default for E2bSettings {
     }
 }
 
+/// The `[kubernetes]` table of the configuration.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct KubernetesSettings {

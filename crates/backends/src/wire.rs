@@ -36,6 +36,7 @@ pub(crate) const SILENCE: Duration = Duration::from_secs(45);
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
 const MAX_STREAMS: usize = 512;
 
+/// The guest's first message.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Hello {
     pub version: String,
@@ -47,6 +48,7 @@ pub(crate) struct Hello {
     pub interpreters: String,
 }
 
+/// What a backend asks of the guest.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
     /// Answered with a `Result` of a [`Description`].
@@ -55,12 +57,14 @@ pub(crate) enum Request {
     Run(Box<Spec>, Option<Tier>),
 }
 
+/// The guest's answer to [`Request::Describe`].
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Description {
     pub machine: Machine,
     pub probe: Probe,
 }
 
+/// What one stream of a [`Link`] carries.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
     Control,
@@ -73,6 +77,7 @@ pub(crate) enum Kind {
     Connection,
 }
 
+/// A request for a new stream, as the place to send it.
 type Opening = oneshot::Sender<yamux::Stream>;
 
 /// Many streams over one connection, each with its own flow control. Dropping it ends them all.
@@ -143,6 +148,7 @@ pub(crate) fn malformed(what: impl std::fmt::Display) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, what.to_string())
 }
 
+/// A blocking stream that a [`Wire`] can use.
 pub(crate) trait Channel: Read + Write + Send {}
 
 impl<T: Read + Write + Send> Channel for T {}

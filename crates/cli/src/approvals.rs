@@ -1,4 +1,4 @@
-//! `approve` and `approvals`.
+//! The `approve` and `approvals` commands, which give, list and revoke grants.
 
 use serde_json::json;
 use skillcell::{Access, Answer, GrantPlace, Result, Runtime};

@@ -7,6 +7,7 @@ use std::os::fd::AsFd;
 use rustix::termios::{self, LocalModes};
 use skillcell::{Answer, ApprovalRequest, Approver, async_trait};
 
+/// The approver that asks the person at the terminal.
 pub struct Person;
 
 #[async_trait]

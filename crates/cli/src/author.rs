@@ -1,4 +1,4 @@
-//! `new`, `validate`, `pack` and `completions`.
+//! The commands for a skill's author, `new`, `validate` and `pack`, and also `completions`.
 
 use std::path::PathBuf;
 

@@ -12,6 +12,7 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 /// A cell wider than this does not push the other rows' columns out.
 const WIDEST_ALIGNED: usize = 48;
 
+/// Prints results and errors, as text or as JSON.
 #[derive(Clone, Copy)]
 pub struct Display {
     pub json: bool,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use clap::Parser;
 
+// The options of `guest`.
 #[derive(Parser)]
 struct Guest {
     #[arg(long)]

@@ -1,4 +1,4 @@
-//! `image`.
+//! The `image` command, which builds the image for remote sandboxes.
 
 use serde_json::json;
 use skillcell::{Error, ErrorCode, Result, Runtime};

@@ -16,13 +16,14 @@ use crate::ask;
 /// Of piped input, how much is kept to be given again.
 const MAX_KEPT_BYTES: usize = 4 << 20;
 
-/// Each clone reads piped input from its start.
+/// A run's standard input, which can be read again. Each clone reads piped input from its start.
 #[derive(Clone)]
 pub struct Input {
     source: Arc<Mutex<Source>>,
     position: usize,
 }
 
+/// The real standard input, with what has been read of it.
 struct Source {
     stdin: Stdin,
     /// `None` once there has been too much.

@@ -1,4 +1,4 @@
-//! `add`, `sync`, `update`, `remove` and `verify`.
+//! The commands that manage installed skills: `add`, `sync`, `update`, `remove` and `verify`.
 
 use serde_json::json;
 use skillcell::{AddRequest, InstallReport, InstallStatus, Installer, Result, Runtime, VersionDiff};

@@ -1,4 +1,4 @@
-//! `log`.
+//! The `log` command, which shows and verifies the audit trail.
 
 use serde_json::{Value, json};
 use skillcell::{AuditEvent, AuditEventKind, AuditFilter, Result, Runtime};

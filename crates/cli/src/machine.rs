@@ -1,4 +1,4 @@
-//! `doctor` and `gc`.
+//! The commands that look after this machine: `doctor` and `gc`.
 
 use skillcell::{DoctorFinding, Result, Runtime};
 

@@ -1,4 +1,4 @@
-//! `mcp`.
+//! The `mcp` command, which serves skills to an agent on standard input and output.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! `secret`.
+//! The `secret` commands, which store, list and remove secrets.
 
 use std::io::{self, IsTerminal, Read};
 

@@ -1,4 +1,4 @@
-//! `serve`.
+//! The `serve` command, which starts the HTTP server.
 
 use std::net::SocketAddr;
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! The `session` commands.
+//! The `session` commands, which manage the workspaces that skillcell keeps between runs.
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};

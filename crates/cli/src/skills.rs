@@ -1,4 +1,4 @@
-//! `list`, `search`, `prompt`, `show`, `read` and `check`.
+//! The commands that find and read skills: `list`, `search`, `prompt`, `show`, `read` and `check`.
 
 use std::io::{self, IsTerminal, Seek, SeekFrom};
 

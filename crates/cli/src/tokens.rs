@@ -1,4 +1,4 @@
-//! `token`.
+//! The `token` commands, which make, list and revoke a server's tokens.
 
 use serde_json::json;
 use skillcell::{Result, Runtime, internal};

@@ -9,7 +9,8 @@ use sha2::{Digest as _, Sha256};
 
 use crate::{Entry, MAX_SKILL_BYTES, RelPath, Tree, TreeError};
 
-/// `v1-` and 64 hexadecimal digits; safe as a file name and in a URL.
+/// The hash that identifies a skill's content. It is `v1-` and 64 hexadecimal digits, so it is safe as a file name
+/// and in a URL.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Digest(String);

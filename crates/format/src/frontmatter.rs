@@ -5,6 +5,7 @@ use serde_saphyr::{Budget, DuplicateKeyPolicy, Error as YamlError, NonFiniteFloa
 
 use crate::{MAX_FRONTMATTER_BYTES, MAX_FRONTMATTER_DEPTH, ManifestError};
 
+/// The frontmatter's values, by key.
 pub(crate) type Fields = Map<String, Value>;
 
 /// Splits LF-ended text into frontmatter and body at the first closing fence.
@@ -127,6 +128,7 @@ fn exceeds_limit(error: &YamlError) -> bool {
     }
 }
 
+/// One field's key and text, before they are read as YAML.
 struct RawField<'a> {
     key: &'a str,
     /// Everything after the colon, with the lines that continue it.

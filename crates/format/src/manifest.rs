@@ -10,6 +10,7 @@ use unicode_normalization::UnicodeNormalization;
 use crate::frontmatter::{self, Fields};
 use crate::{MAX_MANIFEST_BYTES, lint};
 
+/// A skill's `SKILL.md`, parsed into its fields and its instructions.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Manifest {
     /// In NFC, and never empty.
@@ -22,6 +23,7 @@ pub struct Manifest {
     pub warnings: Vec<String>,
 }
 
+/// Why a `SKILL.md` cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum ManifestError {
     #[error("it does not start with frontmatter between two `---` lines")]

@@ -11,6 +11,7 @@ use crate::frontmatter::{self, Fields};
 use crate::standard::yaml as quoted;
 use crate::{Manifest, lint};
 
+/// One way in which a `SKILL.md` departs from the standard.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fault {
     /// From 1.
@@ -25,7 +26,7 @@ pub struct Fault {
 #[derive(Default)]
 struct Faults(Vec<(Fault, Option<Edit>)>);
 
-/// Lines are counted from 0.
+/// A range of lines, and the text that replaces them. Lines are counted from 0.
 type Edit = (Range<usize>, String);
 
 impl Faults {

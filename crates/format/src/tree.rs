@@ -18,6 +18,7 @@ pub fn is_left_out(name: &str) -> bool {
     matches!(name, ".git" | ".venv" | "node_modules" | "__pycache__" | ".DS_Store" | ".env")
 }
 
+/// What is at one path of a skill.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Entry {
     File {
@@ -32,6 +33,7 @@ pub enum Entry {
     Unreadable(String),
 }
 
+/// Why a skill's files cannot be listed or read.
 #[derive(Debug, thiserror::Error)]
 pub enum TreeError {
     #[error("{0}")]
@@ -51,6 +53,7 @@ pub enum Lookup {
     Missing,
 }
 
+/// The listing of a skill's files, folders and links.
 #[derive(Clone, Debug)]
 pub struct Tree {
     root: PathBuf,

@@ -13,6 +13,7 @@ const MAX_NESTING: u8 = 3;
 /// How many files of requirements one command is taken to name.
 const MAX_FILES: usize = 32;
 
+/// What one piece of code imports, installs, starts and names.
 #[derive(Debug, Default)]
 pub(crate) struct Code {
     pub imports: Vec<Import>,
@@ -42,6 +43,7 @@ pub(crate) struct Code {
     nesting: u8,
 }
 
+/// One import of a module.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Import {
     pub ecosystem: Ecosystem,

@@ -1,4 +1,4 @@
-//! Files and blocks whose purpose is to declare packages.
+//! Reads the files that declare packages: `requirements.txt`, `pyproject.toml`, `package.json` and PEP 723 blocks.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,4 +1,4 @@
-//! Commands that install a package, or fetch one and run it.
+//! Reads shell commands that install a package, or fetch one and run it.
 
 use crate::claim::{ANY, Binding, Claim, Index, Search};
 use crate::code::Code;
@@ -194,6 +194,7 @@ fn note_indexes(
     code.claim_files(&search, files);
 }
 
+/// What an installer runs once it has installed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Runs {
     Nothing,

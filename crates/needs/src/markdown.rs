@@ -1,4 +1,4 @@
-//! The code samples and install lines in a skill's prose.
+//! Reads the code samples and install lines in a skill's Markdown.
 
 use pulldown_cmark::{CodeBlockKind, Event, Parser, Tag, TagEnd};
 

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use skillcell_format::pattern;
 
+/// The language whose registry a package comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Ecosystem {
     Python,
@@ -20,6 +21,7 @@ impl Ecosystem {
     }
 }
 
+/// A package to install, by its name and an optional version.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Requirement {
     pub ecosystem: Ecosystem,

@@ -35,6 +35,7 @@ impl Unit {
     }
 }
 
+/// Decides which file or package each import of a skill means.
 pub(crate) struct Resolver<'a> {
     pub context: Context<'a>,
     /// Every script of the skill.

@@ -2,6 +2,7 @@
 
 use skillcell_format::RelPath;
 
+/// The interpreter that runs a script.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Runner {
     Python,

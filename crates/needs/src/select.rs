@@ -12,7 +12,7 @@ use crate::routes::Routes;
 use crate::runner::Runner;
 use crate::{Context, Ecosystem, Needs, Requirement, tables};
 
-/// Where a run starts.
+/// The code that a run starts with.
 #[derive(Clone, Copy)]
 pub enum Entry<'a> {
     Bundled(&'a RelPath),
@@ -26,6 +26,7 @@ pub enum Entry<'a> {
     Anything,
 }
 
+/// The packages that one run gets.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Selection {
     pub python: Wanted,
@@ -41,7 +42,7 @@ pub struct Selection {
     pub has_extras: bool,
 }
 
-/// The recipe for one environment.
+/// The packages and versions that one environment is built from.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Wanted {
     pub required: BTreeSet<Requirement>,

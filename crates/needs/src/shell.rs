@@ -10,6 +10,7 @@ const PRELUDES: &[&str] = &[
     "time", "while",
 ];
 
+/// One simple command of a shell line.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Command {
     /// The program and its arguments, unquoted, with variables left as they are.
@@ -62,6 +63,7 @@ pub fn commands(text: &str) -> Vec<Command> {
     lexer.commands
 }
 
+/// What the next word of a command is.
 #[derive(Clone, Copy)]
 enum Role {
     Argument,
@@ -69,6 +71,7 @@ enum Role {
     Delimiter,
 }
 
+/// The commands that have been read, and the one that is being read.
 struct Lexer {
     commands: Vec<Command>,
     words: Vec<String>,

@@ -187,6 +187,7 @@ fn note_text(node: Node<'_>, at: Place<'_>, starts_programs: bool, code: &mut Co
     }
 }
 
+/// Where a node of the syntax tree stands in its file.
 #[derive(Clone, Copy)]
 struct Place<'a> {
     source: &'a str,

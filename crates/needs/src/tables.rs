@@ -36,6 +36,7 @@ pub(crate) const IMPLIED_PROGRAMS: &[(&str, &str)] = &[
     ("pytesseract", "tesseract"),
 ];
 
+/// A set of names that is read from a table when it is first used.
 type Words = LazyLock<HashSet<&'static str>>;
 
 static PYTHON_STANDARD: Words =

@@ -1,4 +1,4 @@
-//! Needs that a manifest states in the fields of one vendor or another.
+//! Reads the needs that `SKILL.md` states in the frontmatter fields of particular agents.
 
 use serde_json::{Map, Value};
 

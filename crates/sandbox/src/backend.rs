@@ -8,9 +8,12 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::{Machine, Spec};
 
+/// Any stream of bytes that can be read.
 pub type Reader = Box<dyn AsyncRead + Send + Unpin>;
+/// Any stream of bytes that can be written.
 pub type Writer = Box<dyn AsyncWrite + Send + Unpin>;
 
+/// A kind of sandbox that programs can be started in.
 #[async_trait]
 pub trait Backend: Send + Sync {
     /// What holds for every sandbox that [`Backend::start`] returns.
@@ -78,6 +81,7 @@ impl Guarantee {
     };
 }
 
+/// What a trial launch found out about a backend.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Probe {
     pub isolation: String,
@@ -88,6 +92,7 @@ pub struct Probe {
     pub refusal: Option<Error>,
 }
 
+/// One protection, and whether it is enforced here.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Finding {
     pub name: String,
@@ -95,6 +100,7 @@ pub struct Finding {
     pub detail: String,
 }
 
+/// A program that is running in a sandbox, with its streams.
 pub struct Process {
     /// The kind of boundary, for people and logs. Decisions use [`Backend::guarantees`].
     pub isolation: &'static str,
@@ -106,10 +112,12 @@ pub struct Process {
     pub control: Box<dyn Control>,
 }
 
+/// A stream that can be both read and written.
 pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 
+/// One connection, of any kind.
 pub type Stream = Box<dyn Duplex>;
 
 /// A sandbox's loopback, as the proxy reaches it.
@@ -122,7 +130,7 @@ pub trait Gateway: Send + Sync {
     async fn dial(&self, port: u16) -> Option<Stream>;
 }
 
-/// Dropping this ends the whole process tree.
+/// The handle by which a running program is awaited or killed. Dropping this ends the whole process tree.
 #[async_trait]
 pub trait Control: Send {
     /// Returns once no process of the tree is left. Safe to cancel and call again.
@@ -137,6 +145,7 @@ pub trait Control: Send {
     }
 }
 
+/// How a program ended, as its sandbox reports it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Exit {
     /// As a shell reports it: 128 plus the number for a signal.
@@ -151,6 +160,7 @@ impl Exit {
     pub const KILLED: Self = Self::Code(137);
 }
 
+/// A resource that a run can use too much of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Limit {
     Memory,

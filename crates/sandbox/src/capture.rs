@@ -2,12 +2,14 @@
 
 use std::collections::VecDeque;
 
+/// The text that was kept of an output stream.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Captured {
     pub text: String,
     pub truncated: bool,
 }
 
+/// The start and the end of an output stream that is still being written.
 pub(crate) struct Capture {
     cap: usize,
     head: Vec<u8>,

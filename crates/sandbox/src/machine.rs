@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{SYSTEM_PATH, is_system_path};
 
+/// The processor and the programs of the place where scripts run.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Machine {
     /// As Rust names it.
@@ -17,6 +18,7 @@ pub struct Machine {
     pub programs: BTreeMap<String, Executable>,
 }
 
+/// One program's file.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Executable {
     /// With no links in it.

@@ -84,6 +84,7 @@ impl Masks {
     }
 }
 
+/// Applies [`Masks`] to one stream, chunk by chunk.
 pub(crate) struct Masker {
     masks: Masks,
     starts: [bool; 256],

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+/// A program to run in a sandbox, with all that it may see and use.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Spec {
     /// The program, looked up on the `PATH` in `env`, and its arguments.
@@ -37,7 +38,8 @@ impl fmt::Debug for Spec {
     }
 }
 
-/// A backend whose sandboxes are costly may give one to later runs for which this is equal.
+/// Says which runs may share a sandbox. A backend whose sandboxes are costly may give one to later runs for which
+/// this is equal.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reuse {
     pub session: String,
@@ -77,6 +79,7 @@ impl Spec {
     }
 }
 
+/// A file, folder or link that is put into a sandbox.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Mount {
     /// A host file or folder.
@@ -115,6 +118,7 @@ impl Mount {
     }
 }
 
+/// Whether a program may change a mounted file or folder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Access {
     ReadOnly,
@@ -131,6 +135,7 @@ pub struct Guard {
     pub shield: Shield,
 }
 
+/// How a guarded path is protected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Shield {
     ReadOnly,
@@ -138,6 +143,7 @@ pub enum Shield {
     Hidden,
 }
 
+/// What a sandbox can connect to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Network {
     /// A private loopback interface only.
@@ -148,7 +154,7 @@ pub enum Network {
     Host,
 }
 
-/// Each limit covers the whole process tree; `None` is no limit.
+/// The most that a run may use. Each limit covers the whole process tree; `None` is no limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Limits {
     pub memory_bytes: Option<u64>,

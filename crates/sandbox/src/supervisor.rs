@@ -21,6 +21,7 @@ const GRACE: Duration = Duration::from_secs(2);
 /// How long after a time-out the sandbox stops waiting for us, as after Ctrl-Z.
 const LATE: Duration = Duration::from_millis(500);
 
+/// How [`supervise`] feeds, watches and stops a program.
 pub struct Supervision {
     /// Followed by end of file.
     pub stdin: Option<Reader>,
@@ -55,6 +56,7 @@ impl Supervision {
     }
 }
 
+/// What came of a supervised run.
 #[derive(Clone, Debug)]
 pub struct Outcome {
     /// `None` if it was cancelled before a sandbox was up.
@@ -67,6 +69,7 @@ pub struct Outcome {
     pub lost_output: Option<String>,
 }
 
+/// Why a run ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
     Exited(i32),

@@ -18,6 +18,7 @@ const COMPILING: &str = "FROM ${RUST} AS program";
 /// What of a checkout that stage needs.
 const SOURCES: [&str; 4] = ["Cargo.toml", "Cargo.lock", "crates", "deploy"];
 
+/// What the sandbox image is built from.
 pub struct ImageRecipe {
     pub origin: Origin,
     /// The Dockerfile's arguments, as names and values.

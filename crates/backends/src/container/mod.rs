@@ -25,6 +25,7 @@ const USER: &str = "1000:1000";
 /// A container that has not started by then was left by a process that died.
 const START_WITHIN: Duration = Duration::from_secs(120);
 
+/// The engine that makes each sandbox a Docker or Podman container.
 pub struct Containers {
     settings: ContainerSettings,
     docker: OnceLock<Docker>,

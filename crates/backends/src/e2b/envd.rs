@@ -14,6 +14,7 @@ use crate::{Attached, Far, Fault, causes};
 const PORT: &str = "49983";
 const MAX_FRAME_BYTES: usize = 16 << 20;
 
+/// A client of the daemon in one E2B sandbox.
 pub(super) struct Envd {
     client: Client,
     url: String,
@@ -138,7 +139,8 @@ impl Envd {
     }
 }
 
-/// Each frame is a byte of flags, a length, and JSON.
+/// The stream in which the daemon reports a process's output and its end. Each frame is a byte of flags, a length,
+/// and JSON.
 struct Events {
     response: Response,
     unread: Vec<u8>,

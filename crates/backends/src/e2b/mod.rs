@@ -21,12 +21,14 @@ const DOMAIN: &str = "e2b.app";
 const FIRST_LEASE_SECONDS: u64 = 60;
 const PATIENCE: Duration = Duration::from_secs(90);
 
+/// The engine that gets each sandbox from an E2B service.
 pub struct E2b {
     settings: E2bSettings,
     key: Option<String>,
     client: OnceLock<Client>,
 }
 
+/// A sandbox as the service describes it.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Sandbox {

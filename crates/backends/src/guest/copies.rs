@@ -15,6 +15,7 @@ const FILES: &str = "files";
 /// Written last, so a fixed copy that has one is whole.
 const INDEX: &str = "index";
 
+/// The guest's copy of one host folder.
 pub(super) struct Copy {
     place: PathBuf,
     access: Access,

@@ -1,5 +1,5 @@
-//! A sandbox serves one run at a time, and ends itself when none has come for too long. So it goes even if no
-//! skillcell is left to remove it.
+//! Tracks whether a sandbox is in use. A sandbox serves one run at a time, and ends itself when none has come for too
+//! long. So it goes even if no skillcell is left to remove it.
 
 use std::fs::{File, TryLockError};
 use std::io;
@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 use rustix::process::{WaitOptions, wait};
 use tokio::signal::unix::{SignalKind, signal};
 
-/// A lock on a file, whose time says when it was last used.
+/// A run's hold on the sandbox. A lock on a file, whose time says when it was last used.
 pub(super) struct Lease(File);
 
 impl Lease {

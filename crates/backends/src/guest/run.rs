@@ -18,6 +18,7 @@ use crate::wire::{Kind, Link, Wire};
 /// As many as the proxy serves at once. Further ones wait.
 const MAX_CONNECTIONS: usize = 128;
 
+/// The guest's side of one run.
 pub(super) struct Run<'a> {
     pub backend: LocalBackend,
     pub link: Arc<Link>,

@@ -26,6 +26,7 @@ use crate::{Attached, Engine, Fault, KubernetesSettings, Labels, Listed, Order, 
 const CHECK: &str = "Check the cluster, and [kubernetes] in skillcell.toml.";
 const PATIENCE: Duration = Duration::from_secs(30);
 
+/// The engine that makes each sandbox a pod.
 pub struct Kubernetes {
     settings: KubernetesSettings,
     program: Box<plugin::Program>,

@@ -1,4 +1,4 @@
-//! What a sandbox's pod is, and how it stands.
+//! Defines a sandbox's pod, and reads its state.
 
 use std::time::{Duration, UNIX_EPOCH};
 

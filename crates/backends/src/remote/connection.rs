@@ -1,4 +1,4 @@
-//! A guest that has said hello.
+//! Opens the connection to a sandbox's guest, and keeps it alive.
 
 use std::io;
 use std::sync::Arc;
@@ -14,6 +14,7 @@ use crate::engine::{PROGRAM, REBUILD};
 use crate::wire::{Hello, Kind, Link, PULSE, SILENCE, VERSION, Wire};
 use crate::{Attached, Engine, Fault};
 
+/// The connection to the guest in one sandbox.
 pub(super) struct Connection {
     pub interpreters: String,
     pub link: Arc<Link>,

@@ -16,6 +16,7 @@ use crate::{blocking, name_for};
 /// How long the engine's word for its image is good.
 const TRUSTED_FOR: Duration = Duration::from_secs(10);
 
+/// What a trial sandbox found out about an image.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Image {
     pub name: String,

@@ -21,6 +21,7 @@ use self::image::Image;
 use self::logged::Logged;
 use crate::{Common, Engine, Order};
 
+/// The backend that runs programs in an [`Engine`]'s sandboxes.
 pub struct Remote {
     engine: Arc<dyn Engine>,
     common: Common,

@@ -22,6 +22,7 @@ use crate::{blocking, name_for};
 /// Of a folder that is not fixed.
 const MAX_FOLDER_BYTES: u64 = 8 << 30;
 
+/// A host folder that is to be copied into the sandbox.
 pub(super) struct Bind {
     source: PathBuf,
     guards: Vec<Guard>,
@@ -144,8 +145,10 @@ fn spec_for_guest(spec: &Spec, binds: &[Bind]) -> Spec {
     theirs
 }
 
+/// The guest's report of the program's end, with the stream on which the files come back.
 type Ended = io::Result<(Wire, Result<Exit, Error>)>;
 
+/// The [`Control`] of a program that runs in a remote sandbox.
 struct Going {
     sandbox: Sandbox,
     connection: Connection,
@@ -219,6 +222,7 @@ fn take_back(mut wire: Wire, binds: &[(PathBuf, Vec<Guard>)], mut room: u64) -> 
     Ok(failure)
 }
 
+/// The [`Gateway`] of a remote sandbox, which carries connections over the link to its guest.
 struct Tunnel(Arc<Link>);
 
 #[async_trait]

@@ -28,7 +28,7 @@ const PAUSES: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(1
 const OWN_MEMORY: u64 = 256 << 20;
 const OWN_PROCESSES: u64 = 64;
 
-/// One that a run has.
+/// A sandbox that a run is using. Its lease is renewed until it is given up or dropped.
 pub(super) struct Sandbox {
     pub engine: Arc<dyn Engine>,
     id: Option<String>,

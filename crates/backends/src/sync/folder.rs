@@ -33,6 +33,7 @@ struct Tally {
     bytes: Budget,
 }
 
+/// One side's folder of a sync, or its single file.
 pub struct Folder {
     top: Arc<Dir>,
     /// If it stands for one file, that file's name.

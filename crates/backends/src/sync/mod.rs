@@ -20,15 +20,16 @@ use crate::wire::{Wire, malformed};
 pub(crate) const MAX_ENTRIES: usize = 500_000;
 const CHUNK_BYTES: u64 = 256 << 10;
 
-/// Differs whenever an entry does.
+/// A number that changes whenever an entry does.
 pub type Stamp = u64;
-/// By relative path, so that a folder comes before what is in it.
+/// A folder's entries by relative path, so that a folder comes before what is in it.
 pub type Listing = BTreeMap<OsString, Entry>;
 /// What the other side has, with our stamp for it if it is as we had it.
 pub(crate) type Holdings = BTreeMap<OsString, Option<Stamp>>;
 /// For each entry that was put, the sender's stamp and the receiver's.
 pub(crate) type Pairs = BTreeMap<OsString, (Stamp, Stamp)>;
 
+/// One file, folder or link in a [`Listing`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
     pub shape: Shape,
@@ -36,6 +37,7 @@ pub struct Entry {
     pub stamp: Stamp,
 }
 
+/// What kind of thing an [`Entry`] is.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Shape {
     Folder,
@@ -48,6 +50,7 @@ pub enum Shape {
     Blank,
 }
 
+/// One message of a sync.
 #[derive(Serialize, Deserialize)]
 enum Change {
     Remove(OsString),
@@ -94,6 +97,7 @@ pub(crate) fn send(
     wire.send(&Change::End)
 }
 
+/// What came of receiving a folder's changes.
 pub(crate) struct Received {
     pub pairs: Pairs,
     /// The first change that could not be made. The others still were.

@@ -1,3 +1,5 @@
+//! Tests that a sync makes two folders alike, and that a sender cannot reach outside the folder.
+
 use std::fs;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::os::unix::net::UnixStream;

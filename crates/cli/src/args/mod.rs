@@ -1,4 +1,4 @@
-//! The command line.
+//! The grammar of the command line. A doc comment here becomes help text, so other comments are plain ones.
 
 mod values;
 
@@ -49,6 +49,7 @@ impl Cli {
     }
 }
 
+// The options that every command takes.
 #[derive(Args)]
 #[command(next_help_heading = GLOBAL_HEADING)]
 pub struct Global {
@@ -66,6 +67,7 @@ pub struct Global {
 }
 
 // Only the arguments of the command that is given are built.
+// The program's commands.
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub enum Command {
@@ -244,6 +246,7 @@ const EXEC_USAGE: &str =
     "skillcell exec [OPTIONS] -c <LINE>\n       skillcell exec [OPTIONS] -- <PROGRAM>...";
 const RUN_HELP: &str = "Exit codes: the script's own; 124 time-out; 125 skillcell's error; 126 denied or approval required; 130 interrupted; 137 limit exceeded.";
 
+// The options that `run` and `exec` share.
 #[derive(Args, Clone)]
 pub struct RunOptions {
     /// Work in this folder, not the current one
@@ -279,6 +282,7 @@ fn assignment(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("write it as NAME=VALUE")
 }
 
+// The options of `mcp`.
 #[derive(Args)]
 pub struct Mcp {
     /// Offer this skill, and no others; repeatable
@@ -298,6 +302,7 @@ pub struct Mcp {
     pub wait: u32,
 }
 
+// The options of `approve`.
 #[derive(Args)]
 pub struct Approve {
     /// Its name or id
@@ -320,6 +325,7 @@ pub struct Approve {
     pub once: bool,
 }
 
+// The commands under `approvals`.
 #[derive(Subcommand)]
 pub enum Approvals {
     /// List grants and pending requests
@@ -335,6 +341,7 @@ pub enum Approvals {
     },
 }
 
+// The commands under `session`.
 #[derive(Subcommand)]
 pub enum Session {
     /// Start a session, and print its id
@@ -374,6 +381,7 @@ pub enum Session {
     },
 }
 
+// The commands under `secret`.
 #[derive(Subcommand)]
 pub enum Secret {
     /// Store a secret; its value comes from standard input or a hidden prompt
@@ -405,6 +413,7 @@ pub enum Secret {
     },
 }
 
+// The options of `log`.
 #[derive(Args)]
 pub struct Log {
     /// Check that no event has been changed or removed
@@ -440,6 +449,7 @@ const ADD_HELP: &str = "Sources:
   ./folder, skill.zip, .skill, .tar.gz       here or at a URL
   https://example.com                        a site with /.well-known/agent-skills/index.json";
 
+// The options of `add`.
 #[derive(Args)]
 pub struct Add {
     /// One of the sources below
@@ -463,6 +473,7 @@ pub struct Add {
     pub place: Place,
 }
 
+// The options that say where skills are installed, and whether edited ones are replaced.
 #[derive(Args, Default)]
 pub struct Place {
     /// Use your own ~/.agents/skills, not the project's
@@ -473,6 +484,7 @@ pub struct Place {
     pub force: bool,
 }
 
+// The options of `serve`.
 #[derive(Args)]
 pub struct Serve {
     /// Where to listen; port 0 takes a free one
@@ -492,6 +504,7 @@ pub struct Serve {
     pub private: bool,
 }
 
+// The commands under `image`.
 #[derive(Subcommand)]
 pub enum Image {
     /// Build it on the container engine
@@ -514,6 +527,7 @@ pub enum Image {
     },
 }
 
+// The commands under `token`.
 #[derive(Subcommand)]
 pub enum Token {
     /// Make a token, and print it this once

@@ -1,4 +1,4 @@
-//! The values of options.
+//! Parses the values of options, such as dates and lengths of time.
 
 use jiff::Timestamp;
 

@@ -1,5 +1,5 @@
-//! Our end of a sandbox's loopback: a listener that was made inside and handed out, and a line on which
-//! the sandbox's first process connects to other ports there for us.
+//! Connects the proxy to a local sandbox's loopback. The listener is made inside and handed out, and the sandbox's
+//! first process connects to other ports there for us.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -13,7 +13,7 @@ use tokio::sync::Mutex;
 use super::protocol;
 use crate::{Gateway, Stream};
 
-/// Carries short messages, each with at most one descriptor.
+/// The socket on which a launcher hands out descriptors, at most one in each message.
 pub(super) struct Line(UnixStream);
 
 impl Line {
@@ -35,6 +35,7 @@ impl Line {
     }
 }
 
+/// The [`Gateway`] of a local sandbox.
 pub(super) struct LocalGateway {
     listener: UnixStream,
     /// With the number of replies that are owed to calls that were dropped.

@@ -26,6 +26,7 @@ pub use self::protocol::Accounting;
 use self::protocol::{Base, Enforced, Failure, Report};
 use crate::{Backend, Control, Error, Exit, Gateway, Guarantee, Limits, Network, Probe, Process, Spec, Tier};
 
+/// The backend that runs programs on this machine.
 pub struct LocalBackend {
     accounting: Accounting,
     tier: Option<Tier>,
@@ -94,6 +95,7 @@ impl Backend for LocalBackend {
     }
 }
 
+/// A local sandbox that is up.
 struct Started {
     tier: Tier,
     streams: (pipe::Sender, pipe::Receiver, pipe::Receiver),
@@ -204,7 +206,7 @@ async fn set_off(
     Ok(Some(Ok(Started { tier, streams, gateway, launcher })))
 }
 
-/// It reports first, and tears the sandbox down afterwards.
+/// Our connection to the launcher of one sandbox. The launcher reports first, and tears the sandbox down afterwards.
 struct Launcher {
     reports: Lines<BufReader<OwnedReadHalf>>,
     /// The sandbox ends when this closes, which the kernel sees to if we are killed.

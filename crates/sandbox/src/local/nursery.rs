@@ -12,9 +12,11 @@ use super::gateway::Line;
 use super::launcher;
 use super::protocol::{self, Base};
 
+/// The process that forks launchers. It is started when it is first needed.
 #[derive(Default)]
 pub(super) struct Nursery(Mutex<Option<Running>>);
 
+/// A nursery's process, and the socket to it.
 struct Running {
     socket: UnixStream,
     user: (u32, u32),

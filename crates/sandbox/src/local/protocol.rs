@@ -56,6 +56,7 @@ pub enum Accounting {
     Watchdog,
 }
 
+/// A launcher's last message.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Report {
     Ended(Exit, Enforced),
@@ -64,6 +65,7 @@ pub(super) enum Report {
     Stale,
 }
 
+/// Which of the kernel's optional protections a run had.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Enforced {
     /// 0 if the kernel has no usable Landlock.
@@ -71,6 +73,7 @@ pub(super) struct Enforced {
     pub cgroup_version: Option<u8>,
 }
 
+/// A set-up step that failed in the launcher.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Failure {
     /// Completes "could not …".

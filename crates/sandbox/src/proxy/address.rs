@@ -20,7 +20,7 @@ fn ranges(list: &str) -> Vec<IpNet> {
     list.split_whitespace().map(|range| range.parse().expect("a constant range")).collect()
 }
 
-/// From the widest reach to none.
+/// Whether an address is public, private or forbidden, in order from the most open.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reach {
     Public,

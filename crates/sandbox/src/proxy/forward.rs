@@ -38,6 +38,7 @@ const PER_HOP: [&str; 7] = [
     "upgrade",
 ];
 
+/// One connection from the sandbox to the proxy.
 pub(super) struct Client {
     run: Arc<Run>,
     /// Set inside a tunnel, where requests go nowhere else.
@@ -47,6 +48,7 @@ pub(super) struct Client {
     permit: Arc<OwnedSemaphorePermit>,
 }
 
+/// An HTTP connection from the proxy to a host, which is kept for the next request.
 struct Upstream {
     to: (Target, Use),
     sender: SendRequest<Incoming>,

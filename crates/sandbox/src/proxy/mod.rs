@@ -29,6 +29,7 @@ pub use self::swap::BoundSecret;
 use self::tls::{Authority, Roots};
 use crate::{Gateway, Masks};
 
+/// The body of a reply to the sandbox.
 type Body = http_body_util::combinators::BoxBody<bytes::Bytes, io::Error>;
 
 /// Further connections wait.
@@ -81,8 +82,10 @@ impl From<io::Error> for ConnectionOutcome {
     }
 }
 
+/// The hosts that were tried, each with its outcome and any remark.
 type Attempts = BTreeMap<Target, (ConnectionOutcome, Option<String>)>;
 
+/// One run's proxy: what it may reach, its bound secrets, and the record of what it tried.
 pub struct Proxy {
     hosts: Vec<HostRule>,
     secrets: Vec<BoundSecret>,
@@ -211,7 +214,7 @@ impl Proxy {
     }
 }
 
-/// A proxy at work.
+/// What the connections of a proxy share while it is serving.
 struct Run {
     proxy: Arc<Proxy>,
     gateway: Box<dyn Gateway>,

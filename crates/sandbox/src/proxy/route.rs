@@ -27,6 +27,7 @@ const HEAD_START: Duration = Duration::from_millis(250);
 /// Of each family. Each that is tried holds a socket.
 const MAX_ADDRESSES: usize = 4;
 
+/// What a connection is wanted for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Use {
     Tunnel,
@@ -34,11 +35,13 @@ pub(super) enum Use {
     Http,
 }
 
+/// An open connection towards a target.
 pub(super) struct Connection {
     pub stream: Stream,
     pub way: Way,
 }
 
+/// The route that a connection takes.
 #[derive(Clone, PartialEq, Eq)]
 pub(super) enum Way {
     Direct {

@@ -11,6 +11,7 @@ use super::address::Reach;
 
 const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 
+/// A host's name or its IP address.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Host {
     /// In lower case, with no dot at the end.
@@ -94,13 +95,15 @@ fn split_port(text: &str) -> Option<(&str, Option<u16>)> {
     }
 }
 
-/// A name, `*.name`, `*`, an address or a CIDR range; with a port, or else for every port.
+/// The hosts that one grant opens. It is a name, `*.name`, `*`, an address or a CIDR range; with a port, or else for
+/// every port.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct HostRule {
     pattern: Pattern,
     port: Option<u16>,
 }
 
+/// The part of a [`HostRule`] that says which hosts it covers.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Pattern {
     Any,

@@ -157,6 +157,7 @@ fn take_encoding(headers: &mut HeaderMap) -> io::Result<Option<MultiGzDecoder<Ve
     }
 }
 
+/// A reply's body, with the secrets taken out as it streams.
 struct Masked {
     body: Incoming,
     gzip: Option<MultiGzDecoder<Vec<u8>>>,

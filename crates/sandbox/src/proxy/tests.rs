@@ -1,3 +1,5 @@
+//! Tests that no spelling of a request gets past the proxy's rules.
+
 use proptest::prelude::*;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 

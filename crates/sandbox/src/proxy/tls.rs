@@ -20,6 +20,7 @@ use crate::Stream;
 
 const HTTP_1: &[u8] = b"http/1.1";
 
+/// The certificates that the proxy trusts when it connects to a host.
 pub(super) struct Roots {
     certificates: Vec<CertificateDer<'static>>,
     connector: TlsConnector,
@@ -65,7 +66,7 @@ impl Roots {
     }
 }
 
-/// Made for one run. Its key is never written anywhere.
+/// The certificate authority that lets the proxy read one run's HTTPS requests. Its key is never written anywhere.
 pub(super) struct Authority {
     issuer: CertifiedIssuer<'static, KeyPair>,
     /// One certificate for each host that was reached, however many connections go there.

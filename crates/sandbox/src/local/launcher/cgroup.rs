@@ -16,6 +16,7 @@ use crate::{Limit, Limits};
 const MOUNT: &str = "/sys/fs/cgroup";
 const PREFIX: &str = "skillcell-";
 
+/// The cgroups that count and limit one run's memory and processes.
 pub(super) enum Cgroup {
     V1 { memory: Group, pids: Group },
     V2(Group),
@@ -89,7 +90,8 @@ impl Cgroup {
     }
 }
 
-/// Held by descriptor, since the sandbox's root has no `/sys`. Removed when dropped.
+/// One cgroup's folder, which is removed when this is dropped. It is held by descriptor, since the sandbox's root has
+/// no `/sys`.
 pub(super) struct Group {
     parent: OwnedFd,
     folder: OwnedFd,

@@ -17,6 +17,7 @@ use super::procfs::{Processes, folders_of, nameless_files};
 /// What an empty file or folder counts as.
 const ENTRY_BYTES: u64 = 4096;
 
+/// Tells whether a run has passed its disk limit.
 pub(super) struct DiskMeter {
     limit: u64,
     folders: Vec<PathBuf>,

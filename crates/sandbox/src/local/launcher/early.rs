@@ -1,5 +1,5 @@
-//! A nursery that is forked, not executed. That saves loading the program again, but only a program that has no second
-//! thread yet can do it.
+//! Starts the nursery, the process that forks launchers, by a fork of this one. That saves loading the program again,
+//! but only a program that has no second thread yet can do it.
 
 use std::fs::{self, File};
 use std::io;

@@ -1,5 +1,5 @@
-//! Landlock. With namespaces it is a second wall behind the mounts; without them, the only one that the
-//! kernel keeps around files.
+//! Restricts file access with Landlock. With namespaces it is a second wall behind the mounts; without them, the only
+//! one that the kernel keeps around files.
 
 use std::io;
 use std::path::PathBuf;

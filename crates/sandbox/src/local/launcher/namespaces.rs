@@ -1,5 +1,5 @@
-//! The stronger tier. Its first process is PID 1 of new namespaces: when that exits, the kernel kills
-//! whatever is left.
+//! The stronger tier, which confines a program with Linux namespaces. Its first process is their PID 1: when that
+//! exits, the kernel kills whatever is left.
 
 use std::io::Write;
 use std::net::{Ipv4Addr, SocketAddrV4};
@@ -140,6 +140,7 @@ fn listen() -> io::Result<OwnedFd> {
     Ok(socket)
 }
 
+/// The program's processes, as PID 1 of their namespace holds them.
 struct Namespace {
     child: Pid,
 }

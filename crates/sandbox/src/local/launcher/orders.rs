@@ -1,4 +1,5 @@
-//! Waits for the run. A spare sandbox holds a copy of the machine's mounts, so it gives up as soon as that is out of date.
+//! Lets a launcher wait for the spec of its run. A spare sandbox holds a copy of the machine's mounts, so it gives up
+//! as soon as that is out of date.
 
 use std::fs::File;
 use std::io;
@@ -12,6 +13,7 @@ use crate::local::protocol;
 
 const PATIENCE: Timespec = Timespec { tv_sec: 600, tv_nsec: 0 };
 
+/// The socket on which a launcher waits for its run.
 pub(super) struct Orders<'a> {
     socket: &'a UnixStream,
     /// For a spare one, the machine's table of mounts.

@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-/// Each tier has its own way to tell which processes are the program's.
+/// Lists the program's processes. Each tier has its own way to tell which processes are the program's.
 pub(super) trait Processes {
     fn processes(&mut self) -> io::Result<Vec<i32>>;
 }

@@ -41,6 +41,7 @@ pub(super) fn unless_in_the_way(error: io::Error) -> io::Result<()> {
     Errno::from_io_error(&error).filter(|errno| in_the_way.contains(errno)).map(drop).ok_or(error)
 }
 
+/// The sandbox's root file system, while it is being built.
 pub(super) struct Root {
     top: OwnedFd,
     /// How many files have been made to go over others.

@@ -12,6 +12,7 @@ use skillcell_tree::Folder;
 /// No traced program can name a path with this in it, so none reaches another's through a workspace.
 pub(super) const PREFIX: &str = ".skillcell-sandbox-";
 
+/// The host folder that holds one sandbox's private files on the Landlock tier.
 pub(super) struct Scratch {
     path: PathBuf,
     /// Locked for as long as a launcher lives.

@@ -71,6 +71,7 @@ const MODE_SETTERS: &[(c_long, u8)] = &[
     (libc::SYS_open, 2),
 ];
 
+/// Seccomp conditions, by the number of the system call.
 pub(super) type Rules = BTreeMap<i64, Vec<SeccompRule>>;
 /// Rules, and the `SECCOMP_RET` value for a call that matches one. The first part that matches decides.
 pub(super) type Part = (Rules, u32);

@@ -9,6 +9,7 @@ use crate::local::protocol::Base;
 use crate::system::{NOT_PROGRAMS, PROGRAMS, SETTINGS, VERSIONED};
 use crate::{HOME, Mount, Network, SYSTEM_PATH, Tier, is_system_path};
 
+/// The system's files that a sandbox is shown, and those among them that are hidden.
 #[derive(Default)]
 pub(super) struct System {
     pub mounts: Vec<Mount>,
@@ -18,7 +19,7 @@ pub(super) struct System {
     seen: Vec<(PathBuf, Option<Identity>)>,
 }
 
-/// Device, inode and change time.
+/// What tells whether a file has been replaced: its device, inode and change time.
 type Identity = (u64, u64, i64, i64);
 
 fn identity(path: &Path) -> Option<Identity> {

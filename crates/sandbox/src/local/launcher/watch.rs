@@ -29,7 +29,7 @@ pub(super) trait Tree: Processes {
     fn end(&mut self);
 }
 
-/// What the first process is given.
+/// All that the sandbox's first process needs to start and watch the program.
 pub(super) struct Charge<'a> {
     pub socket: &'a UnixStream,
     pub base: &'a Base,

@@ -14,6 +14,7 @@ use crate::{Limit, Limits};
 
 const INTERVAL: Duration = Duration::from_millis(25);
 
+/// Checks a run's memory, processes and disk at intervals.
 pub(super) struct Watchdog<'a> {
     limits: Limits,
     tier: Tier,

@@ -43,6 +43,7 @@ impl View {
     }
 }
 
+/// A [`View`] that is being built.
 struct Builder<'a> {
     view: View,
     scratch: &'a Path,

@@ -46,6 +46,7 @@ pub(super) const RELINKING: &[c_long] = &[
     libc::SYS_rename, libc::SYS_renameat, libc::SYS_renameat2,
 ];
 
+/// The tracer's answer to a system call.
 pub(super) enum Verdict {
     /// The call is not made, and returns this.
     Return(i64),
@@ -56,7 +57,7 @@ pub(super) enum Verdict {
 
 pub(super) const DONE: Verdict = Verdict::Return(0);
 
-/// Another call, made in its place.
+/// A system call that is made in place of the program's own.
 pub(super) struct Replacement {
     pub number: c_long,
     pub arguments: Vec<Argument>,
@@ -67,6 +68,7 @@ pub(super) struct Replacement {
     pub after: After,
 }
 
+/// One argument of a [`Replacement`].
 #[derive(Clone, Copy)]
 pub(super) enum Argument {
     Value(u64),

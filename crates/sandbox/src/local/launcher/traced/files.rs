@@ -59,12 +59,14 @@ impl At {
     }
 }
 
+/// The unit in which a call gives a file's times.
 pub(super) enum Times {
     Seconds,
     Microseconds,
     Nanoseconds,
 }
 
+/// Answers one thread's system calls on files.
 pub(super) struct Files<'a> {
     pub view: &'a View,
     pub task: &'a Task,

@@ -38,7 +38,7 @@ pub(super) enum After {
     Accepted(Socket, [u64; 2]),
 }
 
-/// The addresses that the program is told.
+/// The addresses that the program is told one of its sockets has.
 #[derive(Clone)]
 pub(super) struct Socket {
     own: Vec<u8>,
@@ -46,6 +46,7 @@ pub(super) struct Socket {
     bound_to: Option<PathBuf>,
 }
 
+/// Answers the program's system calls on sockets.
 pub(super) struct Sockets {
     folder: PathBuf,
     network: Network,

@@ -63,6 +63,7 @@ pub(super) fn is_ours(id: i32) -> bool {
     id > 0 && field(&status(id), "TracerPid:") == u64::from(std::process::id())
 }
 
+/// The processor's registers of a stopped thread.
 #[derive(Clone, Copy)]
 pub(super) struct Registers(user_regs_struct);
 
@@ -118,6 +119,7 @@ impl Registers {
     }
 }
 
+/// A traced thread that is stopped in a system call.
 pub(super) struct Task {
     pub thread: i32,
     pub process: i32,

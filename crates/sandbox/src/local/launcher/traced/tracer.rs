@@ -28,6 +28,7 @@ const AT_A_CALL: i32 = libc::SIGTRAP | 0x80;
 /// Threads too.
 const ALL: WaitOptions = WaitOptions::from_bits_retain(libc::__WALL as u32);
 
+/// What the tracer expects of a thread's next stop.
 enum Phase {
     /// It stops only where the filter says so.
     Running,
@@ -40,11 +41,13 @@ enum Phase {
     Sealing(Box<Registers>),
 }
 
+/// What the tracer knows of one thread.
 struct Thread {
     process: i32,
     phase: Phase,
 }
 
+/// Stops the program at each traced system call, and decides it.
 pub(super) struct Tracer {
     view: View,
     sockets: Sockets,

@@ -30,6 +30,7 @@ const PROC_ENTRIES: [&str; 11] = [
 /// At any depth in `/proc`.
 const NOT_PROC_ENTRIES: [&str; 4] = ["map_files", "mem", "net", "ns"];
 
+/// What the program may do in a [`Place`].
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
     ReadOnly,
@@ -42,6 +43,7 @@ pub(super) enum Kind {
     Shut,
 }
 
+/// A host path, and where the program sees it. It stands in for a mount.
 #[derive(Clone)]
 pub(super) struct Place {
     pub guest: PathBuf,
@@ -52,7 +54,8 @@ pub(super) struct Place {
     pub is_guard: bool,
 }
 
-/// Like mounts, a later place covers an earlier one. The first is the root.
+/// The file system as the program sees it, as a list of places. Like mounts, a later place covers an earlier one. The
+/// first is the root.
 pub(super) struct View(pub Vec<Place>);
 
 /// What to do if a path's last part is a link.
@@ -76,6 +79,7 @@ pub(super) struct Found<'a> {
     pub is_nameless: bool,
 }
 
+/// Whether a path is a symbolic link, and where it leads.
 pub(super) enum Link {
     To(PathBuf),
     Nameless(PathBuf),

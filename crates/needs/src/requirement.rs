@@ -1,5 +1,8 @@
 //! A package by registry name, with an optional version. Anything else that an installer would accept,
 //! such as a URL, a path or an option, is refused here, so none can reach one.
+//!
+//! Grants and locks hold the text that is made here, so it must never change. `pep508_rs` is not used, because it
+//! reorders versions, rewrites markers and extras, and panics on `a[b-]`.
 
 use std::fmt;
 

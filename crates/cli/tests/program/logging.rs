@@ -87,7 +87,6 @@ fn a_wrong_setting_is_refused_with_the_word_that_is_wrong() {
         assert_eq!(refused.code(), "invalid_config");
         refused.assert_says("error", word);
     }
-    cell.variables.remove("SKILLCELL_LOG");
 }
 
 #[test]

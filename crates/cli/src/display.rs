@@ -12,6 +12,7 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 /// A cell wider than this does not push the other rows' columns out.
 const WIDEST_ALIGNED: usize = 48;
 
+/// Prints results and errors, as text or as JSON.
 #[derive(Clone, Copy)]
 pub struct Display {
     pub json: bool,
@@ -20,12 +21,10 @@ pub struct Display {
 impl Display {
     /// Prints `value` as JSON, or else the text that `for_people` makes.
     pub fn show(self, value: &impl Serialize, for_people: impl FnOnce() -> String) -> Result<()> {
-        let text = match self.json {
-            true => {
-                terminal_safe(&serde_json::to_string(value).map_err(|cause| cannot_write(cause.into()))?)
-                    + "\n"
-            }
-            false => printable_text(&for_people()).into_owned(),
+        let text = if self.json {
+            terminal_safe(&serde_json::to_string(value).map_err(|cause| cannot_write(cause.into()))?) + "\n"
+        } else {
+            printable_text(&for_people()).into_owned()
         };
         copy_out(text.as_bytes())
     }
@@ -35,13 +34,15 @@ impl Display {
             _ = self.show(&serde_json::json!({ "error": error }), String::new);
         } else {
             note("error", &error.message);
-            error.hint.iter().for_each(|hint| note("hint", hint));
+            if let Some(hint) = &error.hint {
+                note("hint", hint);
+            }
         }
     }
 }
 
 /// JSON escapes only the first block of control characters; this does the second, to the same value.
-fn terminal_safe(json: &str) -> String {
+pub fn terminal_safe(json: &str) -> String {
     let mut safe = String::with_capacity(json.len());
     for c in json.chars() {
         if c.is_control() { safe.push_str(&format!("\\u{:04x}", c as u32)) } else { safe.push(c) }

@@ -16,13 +16,14 @@ use crate::ask;
 /// Of piped input, how much is kept to be given again.
 const MAX_KEPT_BYTES: usize = 4 << 20;
 
-/// Each clone reads piped input from its start.
+/// A run's standard input, which can be read again. Each clone reads piped input from its start.
 #[derive(Clone)]
 pub struct Input {
     source: Arc<Mutex<Source>>,
     position: usize,
 }
 
+/// The real standard input, with what has been read of it.
 struct Source {
     stdin: Stdin,
     /// `None` once there has been too much.
@@ -54,7 +55,10 @@ impl Input {
             .read(true)
             .custom_flags(rustix::fs::OFlags::NONBLOCK.bits() as i32)
             .open("/dev/tty");
-        keyboard.and_then(Receiver::from_file_unchecked).into_iter().fold(request, RunRequest::stdin_from)
+        match keyboard.and_then(Receiver::from_file_unchecked) {
+            Ok(keyboard) => request.stdin_from(keyboard),
+            Err(_) => request,
+        }
     }
 }
 
@@ -70,7 +74,9 @@ impl AsyncRead for Input {
             Some(rest) => buffer.put_slice(&rest[..rest.len().min(buffer.remaining())]),
             None => {
                 ready!(Pin::new(stdin).poll_read(context, buffer))?;
-                kept.iter_mut().for_each(|kept| kept.extend(&buffer.filled()[before..]));
+                if let Some(kept) = kept {
+                    kept.extend(&buffer.filled()[before..]);
+                }
                 kept.take_if(|kept| kept.len() > MAX_KEPT_BYTES);
             }
         }

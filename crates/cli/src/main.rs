@@ -11,6 +11,7 @@ mod image;
 mod input;
 mod install;
 mod log;
+mod logging;
 mod machine;
 mod mcp;
 mod run;
@@ -61,10 +62,13 @@ fn start(cli: Cli, display: Display) -> Result<i32> {
         Command::Run { .. } | Command::Exec { .. } => skillcell::internal::fork_early(),
         _ => {}
     }
+    logging::start(&cli.command)?;
     let runtime = runtime(cli.global, &cli.command)?;
     // A shared server has a log for them.
     if !matches!(&cli.command, Command::Serve(options) if !options.private) {
-        runtime.warnings().iter().for_each(|warning| note("warning", warning));
+        for warning in runtime.warnings() {
+            note("warning", warning);
+        }
     }
     let mut threads = if matches!(cli.command, Command::Serve(_)) {
         Builder::new_multi_thread()

@@ -5,6 +5,7 @@ use serde_saphyr::{Budget, DuplicateKeyPolicy, Error as YamlError, NonFiniteFloa
 
 use crate::{MAX_FRONTMATTER_BYTES, MAX_FRONTMATTER_DEPTH, ManifestError};
 
+/// The frontmatter's values, by key.
 pub(crate) type Fields = Map<String, Value>;
 
 /// Splits LF-ended text into frontmatter and body at the first closing fence.
@@ -66,7 +67,10 @@ pub(crate) fn strictly(text: &str) -> Option<Fields> {
     let text = text.replace("\r\n", "\n");
     let (yaml, _) = split(&text, &mut Vec::new()).ok()?;
     let is_fenced = text.starts_with("---\n") && matches!(text[4 + yaml.len()..].lines().next(), Some("---"));
-    parse(yaml, DuplicateKeyPolicy::Error).ok()?.filter(|_| is_fenced && !yaml.lines().any(is_ambiguous))
+    if !is_fenced || yaml.lines().any(is_ambiguous) {
+        return None;
+    }
+    parse(yaml, DuplicateKeyPolicy::Error).ok()?
 }
 
 /// Whether YAML 1.1, which many parsers still follow, reads the line's value as a date, a truth value or
@@ -124,6 +128,7 @@ fn exceeds_limit(error: &YamlError) -> bool {
     }
 }
 
+/// One field's key and text, before they are read as YAML.
 struct RawField<'a> {
     key: &'a str,
     /// Everything after the colon, with the lines that continue it.

@@ -1,5 +1,8 @@
 //! A package by registry name, with an optional version. Anything else that an installer would accept,
 //! such as a URL, a path or an option, is refused here, so none can reach one.
+//!
+//! Grants and locks hold the text that is made here, so it must never change. `pep508_rs` is not used, because it
+//! reorders versions, rewrites markers and extras, and panics on `a[b-]`.
 
 use std::fmt;
 
@@ -7,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use skillcell_format::pattern;
 
+/// The language whose registry a package comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Ecosystem {
     Python,
@@ -20,6 +24,7 @@ impl Ecosystem {
     }
 }
 
+/// A package to install, by its name and an optional version.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Requirement {
     pub ecosystem: Ecosystem,
@@ -38,10 +43,10 @@ impl Requirement {
         };
         let is_archive =
             [".whl", ".zip", ".gz", ".tgz", ".tar", ".txt"].iter().any(|end| text.ends_with(end));
-        let (name, detail) = parsed
-            .filter(|_| !is_archive && text.len() < 400)
-            .ok_or_else(|| format!("`{text}` is not a package's name with an optional version"))?;
-        Ok(Self { ecosystem, name, detail })
+        match parsed {
+            Some((name, detail)) if !is_archive && text.len() < 400 => Ok(Self { ecosystem, name, detail }),
+            _ => Err(format!("`{text}` is not a package's name with an optional version")),
+        }
     }
 
     /// Reads the form that `Display` writes.

@@ -1,5 +1,8 @@
 //! Splits shell text into simple commands, well enough to see what it starts. It never decides what is
 //! allowed: a command that it misreads only gets a package too few or too many.
+//!
+//! It is one pass with no recursion. `tree-sitter-bash` finds the same needs in published skills, but it takes
+//! seconds and a gigabyte for 40 kB of `a | a | …`, which the limits in `syntax.rs` do not stop.
 
 use std::iter::Peekable;
 use std::str::Chars;
@@ -10,6 +13,7 @@ const PRELUDES: &[&str] = &[
     "time", "while",
 ];
 
+/// One simple command of a shell line.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Command {
     /// The program and its arguments, unquoted, with variables left as they are.
@@ -62,6 +66,7 @@ pub fn commands(text: &str) -> Vec<Command> {
     lexer.commands
 }
 
+/// What the next word of a command is.
 #[derive(Clone, Copy)]
 enum Role {
     Argument,
@@ -69,6 +74,7 @@ enum Role {
     Delimiter,
 }
 
+/// The commands that have been read, and the one that is being read.
 struct Lexer {
     commands: Vec<Command>,
     words: Vec<String>,

@@ -1,4 +1,4 @@
-//! Needs that a manifest states in the fields of one vendor or another.
+//! Reads the needs that `SKILL.md` states in the frontmatter fields of particular agents.
 
 use serde_json::{Map, Value};
 
@@ -23,7 +23,9 @@ pub(crate) fn read(frontmatter: &Map<String, Value>) -> (Code, Vec<String>) {
     for fields in [&top, &metadata].into_iter().chain(&vendors) {
         let mut listed = fields["required_environment_variables"].clone();
         code.secrets.extend(names(&listed).into_iter().chain(names(&fields["primaryEnv"])));
-        listed.as_array_mut().into_iter().for_each(|items| items.retain(|item| item["optional"] != true));
+        if let Some(items) = listed.as_array_mut() {
+            items.retain(|item| item["optional"] != true);
+        }
         required.extend(names(&listed));
         add(Ecosystem::Python, names(&fields["dependencies"]));
         for needs in [&fields["requires"], &fields["prerequisites"]] {

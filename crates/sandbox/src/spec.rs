@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// A program to run in a sandbox, with all that it may see and use.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Spec {
     /// The program, looked up on the `PATH` in `env`, and its arguments.
     pub argv: Vec<String>,
@@ -26,7 +28,18 @@ pub struct Spec {
     pub reuse: Option<Reuse>,
 }
 
-/// A backend whose sandboxes are costly may give one to later runs for which this is equal.
+/// Leaves out the arguments, the variables and the mounted files, any of which can hold a secret.
+impl fmt::Debug for Spec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Spec")
+            .field("network", &self.network)
+            .field("limits", &self.limits)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Says which runs may share a sandbox. A backend whose sandboxes are costly may give one to later runs for which
+/// this is equal.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reuse {
     pub session: String,
@@ -66,6 +79,7 @@ impl Spec {
     }
 }
 
+/// A file, folder or link that is put into a sandbox.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Mount {
     /// A host file or folder.
@@ -104,6 +118,7 @@ impl Mount {
     }
 }
 
+/// Whether a program may change a mounted file or folder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Access {
     ReadOnly,
@@ -120,6 +135,7 @@ pub struct Guard {
     pub shield: Shield,
 }
 
+/// How a guarded path is protected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Shield {
     ReadOnly,
@@ -127,6 +143,7 @@ pub enum Shield {
     Hidden,
 }
 
+/// What a sandbox can connect to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Network {
     /// A private loopback interface only.
@@ -137,7 +154,7 @@ pub enum Network {
     Host,
 }
 
-/// Each limit covers the whole process tree; `None` is no limit.
+/// The most that a run may use. Each limit covers the whole process tree; `None` is no limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Limits {
     pub memory_bytes: Option<u64>,

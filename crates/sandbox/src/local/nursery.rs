@@ -12,9 +12,11 @@ use super::gateway::Line;
 use super::launcher;
 use super::protocol::{self, Base};
 
+/// The process that forks launchers. It is started when it is first needed.
 #[derive(Default)]
 pub(super) struct Nursery(Mutex<Option<Running>>);
 
+/// A nursery's process, and the socket to it.
 struct Running {
     socket: UnixStream,
     user: (u32, u32),
@@ -59,6 +61,7 @@ impl Nursery {
 }
 
 fn start(user: (u32, u32)) -> io::Result<Running> {
+    tracing::debug!("starting the process that forks launchers");
     let (ours, theirs) = UnixStream::pair()?;
     // With no `pre_exec` hook this is a `posix_spawn`, whose cost does not grow with our memory.
     #[expect(clippy::disallowed_methods, reason = "it starts this same program as the launcher")]

@@ -8,18 +8,22 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::client::conn::http1::SendRequest;
 use hyper::header::{self, HeaderMap, HeaderValue};
+use hyper::http::request::Parts;
 use hyper::service::service_fn;
+use hyper::upgrade::OnUpgrade;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
+use secrecy::ExposeSecret;
 use tokio::io::{AsyncBufReadExt, BufReader, copy_bidirectional};
 use tokio::sync::{Mutex, OwnedSemaphorePermit};
 use tokio_util::sync::DropGuard;
+use tracing::debug;
 
 use super::route::{Connection, Use, Way};
 use super::rule::Target;
 use super::swap::{self, BoundSecret};
-use super::{BUFFER_BYTES, Body, Fate, MAX_SECRET_COPY_BYTES, Run};
-use crate::Stream;
+use super::{BUFFER_BYTES, Body, ConnectionOutcome, MAX_SECRET_COPY_BYTES, Run};
+use crate::{Masks, Stream};
 
 const TLS_HANDSHAKE: u8 = 0x16;
 /// The longest name that DNS has, with a final dot. Each host that is tried is recorded.
@@ -34,6 +38,7 @@ const PER_HOP: [&str; 7] = [
     "upgrade",
 ];
 
+/// One connection from the sandbox to the proxy.
 pub(super) struct Client {
     run: Arc<Run>,
     /// Set inside a tunnel, where requests go nowhere else.
@@ -43,6 +48,7 @@ pub(super) struct Client {
     permit: Arc<OwnedSemaphorePermit>,
 }
 
+/// An HTTP connection from the proxy to a host, which is kept for the next request.
 struct Upstream {
     to: (Target, Use),
     sender: SendRequest<Incoming>,
@@ -63,9 +69,11 @@ fn say(status: StatusCode, text: String) -> Response<Body> {
 
 /// An upgrade is asked of the next hop too.
 fn strip_per_hop(headers: &mut HeaderMap, is_upgrade: bool) {
-    let protocol = headers.get(header::UPGRADE).cloned().filter(|_| is_upgrade);
-    PER_HOP.iter().for_each(|name| _ = headers.remove(*name));
-    if let Some(protocol) = protocol {
+    let protocol = headers.get(header::UPGRADE).cloned();
+    for name in PER_HOP {
+        headers.remove(name);
+    }
+    if is_upgrade && let Some(protocol) = protocol {
         headers
             .extend([(header::UPGRADE, protocol), (header::CONNECTION, HeaderValue::from_static("Upgrade"))]);
     }
@@ -109,14 +117,14 @@ impl Client {
             _ => self.forward(request, (target.clone(), purpose)).await,
         };
         let is_open = self.run.proxy.was_reached(&target);
-        answered.or_else(|fate| match fate {
+        answered.or_else(|outcome| match outcome {
             // To a script that waits for its own server to come up, any reply would look like that server's.
-            Fate::Blocked(_) | Fate::Failed(_)
+            ConnectionOutcome::Blocked(_) | ConnectionOutcome::Failed(_)
                 if target.is_loopback() && !is_open && purpose != Use::Tunnel =>
             {
                 Err(io::ErrorKind::ConnectionRefused.into())
             }
-            Fate::Failed(cause) => {
+            ConnectionOutcome::Failed(cause) => {
                 self.run.proxy.remark(&target, &cause);
                 Ok(say(
                     StatusCode::BAD_GATEWAY,
@@ -131,7 +139,7 @@ impl Client {
         self: Arc<Self>,
         request: Request<Incoming>,
         target: Target,
-    ) -> Result<Response<Body>, Fate> {
+    ) -> Result<Response<Body>, ConnectionOutcome> {
         let connection = self.run.open(&target, Use::Tunnel).await?;
         self.run.clone().spawn(async move {
             let inner = TokioIo::new(hyper::upgrade::on(request).await.map_err(io::Error::other)?);
@@ -148,8 +156,8 @@ impl Client {
         target: Target,
     ) -> io::Result<()> {
         let (mut inner, mut outer) = (BufReader::new(inner), BufReader::new(stream));
-        let authority =
-            self.run.proxy.authority.as_ref().filter(|_| !self.secrets_for(&target, &way).is_empty());
+        let has_secrets = !self.secrets_for(&target, &way).is_empty();
+        let authority = if has_secrets { self.run.proxy.authority.as_ref() } else { None };
         let purpose = tokio::select! {
             biased;
             () = async {}, if authority.is_none() => Use::Tunnel,
@@ -160,7 +168,7 @@ impl Client {
             },
             _ = outer.fill_buf() => Use::Tunnel,
         };
-        let Some(authority) = authority.filter(|_| purpose != Use::Tunnel) else {
+        let (Some(authority), Use::Http | Use::Https) = (authority, purpose) else {
             return copy_bidirectional(&mut inner, &mut outer).await.map(drop);
         };
         let (mut inner, mut outer): (Stream, io::Result<Stream>) = (Box::new(inner), Ok(Box::new(outer)));
@@ -192,7 +200,8 @@ impl Client {
 
     /// A request holds the secrets that were put into it, and may have its own copy of every mask.
     fn reserve_copies(&self, added: usize) -> io::Result<OwnedSemaphorePermit> {
-        let masked: usize = self.run.proxy.secrets.iter().map(|secret| secret.value.len()).sum();
+        let masked: usize =
+            self.run.proxy.secrets.iter().map(|secret| secret.value.expose_secret().len()).sum();
         // A mask has up to seven forms, some of them longer than its value.
         let bytes = u32::try_from((added + masked) * 8).unwrap_or(u32::MAX).min(MAX_SECRET_COPY_BYTES as u32);
         let reserved = self.run.secret_copies.clone().try_acquire_many_owned(bytes);
@@ -213,7 +222,7 @@ impl Client {
     }
 
     /// The last request's, if it is still open and goes to the same place.
-    async fn upstream(&self, to: &(Target, Use)) -> Result<Upstream, Fate> {
+    async fn upstream(&self, to: &(Target, Use)) -> Result<Upstream, ConnectionOutcome> {
         if let Some(mut upstream) = self.upstream.lock().await.take().filter(|upstream| upstream.to == *to)
             && upstream.sender.ready().await.is_ok()
         {
@@ -226,7 +235,7 @@ impl Client {
         &self,
         mut request: Request<Incoming>,
         to: (Target, Use),
-    ) -> Result<Response<Body>, Fate> {
+    ) -> Result<Response<Body>, ConnectionOutcome> {
         let (mut upstream, (target, purpose)) = (self.upstream(&to).await?, to);
         let is_websocket = request
             .headers()
@@ -235,22 +244,9 @@ impl Client {
         let upgrade = is_websocket.then(|| hyper::upgrade::on(&mut request));
         let (mut head, body) = request.into_parts();
         strip_per_hop(&mut head.headers, is_websocket);
-
-        let usual_port = if purpose == Use::Https { 443 } else { 80 };
-        let is_target = |host: &HeaderValue| {
-            host.as_bytes().try_into().ok().and_then(|host| Target::of(&host, usual_port)).as_ref()
-                == Some(&target)
-        };
-        let names_target = matches!(head.headers.get_all(header::HOST).iter().collect::<Vec<_>>()[..], [host] if is_target(host) && !host.as_bytes().contains(&b'@'));
-        let authority = target.to_string().trim_end_matches(&format!(":{usual_port}")).to_owned();
-        if !names_target {
-            head.headers.insert(header::HOST, authority.parse().map_err(io::Error::other)?);
-        }
-        let path = format!(
-            "{}{}",
-            head.uri.path(),
-            head.uri.query().map(|query| format!("?{query}")).unwrap_or_default()
-        );
+        let is_for_target = correct_host(&mut head.headers, &target, purpose)?;
+        let query = head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+        let path = format!("{}{query}", head.uri.path());
         head.uri = path.parse().map_err(io::Error::other)?;
 
         let secrets = self.secrets_for(&target, &upstream.way);
@@ -258,34 +254,19 @@ impl Client {
         if !secrets.is_empty() {
             head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
             if purpose == Use::Http && upstream.way != (Way::Direct { is_loopback: true }) {
+                debug!("kept secrets out of a request that is not encrypted");
                 self.run.proxy.remark(
                     &target,
                     "secrets were not put into its requests, because they were not encrypted; use https",
                 );
-            } else if names_target && head.method != Method::TRACE {
-                let added = swap::into_request(&mut head, &secrets, &mut masks)?;
-                copies = Some(self.reserve_copies(added)?);
-                if secrets.iter().any(|secret| head.uri.path().contains(&secret.placeholder)) {
-                    self.run.proxy.remark(
-                        &target,
-                        "a secret is not put into a URL's path, only into headers and the query",
-                    );
-                }
+            } else if is_for_target && head.method != Method::TRACE {
+                copies = Some(self.put_secrets_in(&mut head, &target, &secrets, &mut masks)?);
             }
         }
         let is_relayed = matches!(upstream.way, Way::Relayed(_));
         if let Way::Relayed(credential) = &upstream.way {
-            // The company's proxy could repeat the request, with its credential, in its own reply.
-            if head.method == Method::TRACE {
-                return Err(Fate::Failed("TRACE is not passed to the company's proxy".into()));
-            }
-            credential
-                .iter()
-                .filter_map(|value| value.to_str().ok()?.split(' ').nth(1))
-                .for_each(|token| masks.add(token, "hidden"));
-            head.uri = format!("http://{authority}{path}").parse().map_err(io::Error::other)?;
-            head.headers
-                .extend(credential.clone().map(|credential| (header::PROXY_AUTHORIZATION, credential)));
+            let url = format!("http://{}{path}", authority_of(&target, purpose));
+            address_to_company(&mut head, &url, credential.as_ref(), &mut masks)?;
         }
 
         let is_head = head.method == Method::HEAD;
@@ -293,19 +274,84 @@ impl Client {
             upstream.sender.send_request(Request::from_parts(head, body)).await.map_err(io::Error::other)?;
         *self.upstream.lock().await = Some(upstream);
         if is_relayed && reply.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED {
-            return Err(Fate::Failed("the company's proxy refused your credentials".into()));
+            return Err(ConnectionOutcome::Failed("the company's proxy refused your credentials".into()));
         }
         let is_masked = !secrets.is_empty() || is_relayed && reply.status().as_u16() >= 400;
-        let upgrade = upgrade.filter(|_| reply.status() == StatusCode::SWITCHING_PROTOCOLS);
-        strip_per_hop(reply.headers_mut(), upgrade.is_some());
-        if let Some(inner) = upgrade {
-            let (outer, permit) = (hyper::upgrade::on(&mut reply), self.permit.clone());
-            self.run.spawn(async move {
-                let (_permit, (inner, outer)) =
-                    (permit, tokio::try_join!(inner, outer).map_err(io::Error::other)?);
-                copy_bidirectional(&mut TokioIo::new(inner), &mut TokioIo::new(outer)).await
-            });
+        let is_upgraded = is_websocket && reply.status() == StatusCode::SWITCHING_PROTOCOLS;
+        strip_per_hop(reply.headers_mut(), is_upgraded);
+        if is_upgraded && let Some(inner) = upgrade {
+            self.join_upgraded(inner, hyper::upgrade::on(&mut reply));
         }
         Ok(if is_masked { swap::out_of_reply(reply, &masks, is_head, copies)? } else { reply.map(pass) })
     }
+
+    /// Returns the request's share of the memory for copies of secrets.
+    fn put_secrets_in(
+        &self,
+        head: &mut Parts,
+        target: &Target,
+        secrets: &[&BoundSecret],
+        masks: &mut Masks,
+    ) -> io::Result<OwnedSemaphorePermit> {
+        let added = swap::into_request(head, secrets, masks)?;
+        let copies = self.reserve_copies(added)?;
+        debug!(has_placeholder = added > 0, "swapped placeholders for secrets");
+        if secrets.iter().any(|secret| head.uri.path().contains(&secret.placeholder)) {
+            self.run
+                .proxy
+                .remark(target, "a secret is not put into a URL's path, only into headers and the query");
+        }
+        Ok(copies)
+    }
+
+    /// Copies a WebSocket's bytes both ways, once both sides have switched to it.
+    fn join_upgraded(&self, inner: OnUpgrade, outer: OnUpgrade) {
+        let permit = self.permit.clone();
+        self.run.spawn(async move {
+            let _permit = permit;
+            let (inner, outer) = tokio::try_join!(inner, outer).map_err(io::Error::other)?;
+            copy_bidirectional(&mut TokioIo::new(inner), &mut TokioIo::new(outer)).await
+        });
+    }
+}
+
+fn usual_port(purpose: Use) -> u16 {
+    if purpose == Use::Https { 443 } else { 80 }
+}
+
+/// The target as a URL or a `Host` header has it.
+fn authority_of(target: &Target, purpose: Use) -> String {
+    target.to_string().trim_end_matches(&format!(":{}", usual_port(purpose))).to_owned()
+}
+
+/// Makes the `Host` header name the target, and returns whether the script had written it so.
+fn correct_host(headers: &mut HeaderMap, target: &Target, purpose: Use) -> io::Result<bool> {
+    let is_target = |host: &HeaderValue| {
+        let named = host.as_bytes().try_into().ok().and_then(|host| Target::of(&host, usual_port(purpose)));
+        named.as_ref() == Some(target) && !host.as_bytes().contains(&b'@')
+    };
+    let was_correct = matches!(Vec::from_iter(headers.get_all(header::HOST))[..], [host] if is_target(host));
+    if !was_correct {
+        headers.insert(header::HOST, authority_of(target, purpose).parse().map_err(io::Error::other)?);
+    }
+    Ok(was_correct)
+}
+
+/// Gives a request the whole URL and the credential that the company's proxy wants.
+fn address_to_company(
+    head: &mut Parts,
+    url: &str,
+    credential: Option<&HeaderValue>,
+    masks: &mut Masks,
+) -> Result<(), ConnectionOutcome> {
+    // The company's proxy could repeat the request, with its credential, in its own reply.
+    if head.method == Method::TRACE {
+        return Err(ConnectionOutcome::Failed("TRACE is not passed to the company's proxy".into()));
+    }
+    if let Some(token) = credential.and_then(|value| value.to_str().ok()?.split(' ').nth(1)) {
+        masks.add(token, "hidden");
+    }
+    head.uri = url.parse().map_err(io::Error::other)?;
+    head.headers.extend(credential.map(|credential| (header::PROXY_AUTHORIZATION, credential.clone())));
+    Ok(())
 }

@@ -17,8 +17,10 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
 use hyper_util::client::proxy::matcher::Matcher;
+use secrecy::ExposeSecret;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
+use tracing::{Instrument, debug};
 
 use self::forward::Client;
 use self::rule::Target;
@@ -27,6 +29,7 @@ pub use self::swap::BoundSecret;
 use self::tls::{Authority, Roots};
 use crate::{Gateway, Masks};
 
+/// The body of a reply to the sandbox.
 type Body = http_body_util::combinators::BoxBody<bytes::Bytes, io::Error>;
 
 /// Further connections wait.
@@ -54,20 +57,35 @@ pub struct Outside {
 
 /// What came of the attempts to reach one host.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum ConnectionOutcome {
     Reached,
     Blocked(Block),
     Failed(String),
 }
 
-impl From<io::Error> for Fate {
+impl ConnectionOutcome {
+    /// For the log. It leaves out the cause of a failure, which can quote the host's name.
+    fn summary(&self) -> &'static str {
+        match self {
+            Self::Reached => "reached",
+            Self::Blocked(Block::Ungranted) => "blocked: not granted",
+            Self::Blocked(Block::Private(_)) => "blocked: leads to a private address",
+            Self::Blocked(Block::Forbidden) => "blocked: can never be granted",
+            Self::Failed(_) => "failed",
+        }
+    }
+}
+
+impl From<io::Error> for ConnectionOutcome {
     fn from(cause: io::Error) -> Self {
         Self::Failed(cause.to_string())
     }
 }
 
-type Fates = BTreeMap<Target, (Fate, Option<String>)>;
+/// The hosts that were tried, each with its outcome and any remark.
+type Attempts = BTreeMap<Target, (ConnectionOutcome, Option<String>)>;
 
+/// One run's proxy: what it may reach, its bound secrets, and the record of what it tried.
 pub struct Proxy {
     hosts: Vec<HostRule>,
     secrets: Vec<BoundSecret>,
@@ -78,13 +96,15 @@ pub struct Proxy {
     roots: OnceLock<Roots>,
     authority: Option<Authority>,
     /// Each with what else is worth knowing.
-    fates: Mutex<Fates>,
+    connections: Mutex<Attempts>,
 }
 
 impl Proxy {
     pub fn new(hosts: Vec<HostRule>, secrets: Vec<BoundSecret>, outside: Outside) -> io::Result<Self> {
         let mut masks = Masks::default();
-        secrets.iter().for_each(|secret| masks.add(&secret.value, &secret.placeholder));
+        for secret in &secrets {
+            masks.add(secret.value.expose_secret(), &secret.placeholder);
+        }
         Ok(Self {
             authority: (!secrets.is_empty()).then(Authority::new).transpose().map_err(io::Error::other)?,
             company: Matcher::builder()
@@ -94,7 +114,7 @@ impl Proxy {
                 .build(),
             certificate_files: outside.certificate_files,
             roots: OnceLock::new(),
-            fates: Mutex::default(),
+            connections: Mutex::default(),
             hosts,
             secrets,
             masks,
@@ -107,18 +127,23 @@ impl Proxy {
     }
 
     /// Each host that was tried, as `host:port`.
-    pub fn fates(&self) -> Vec<(String, Fate)> {
-        self.recorded().iter().map(|(target, (fate, _))| (target.to_string(), fate.clone())).collect()
+    pub fn connections(&self) -> Vec<(String, ConnectionOutcome)> {
+        self.recorded().iter().map(|(target, (outcome, _))| (target.to_string(), outcome.clone())).collect()
     }
 
     /// What went wrong with hosts that were reached.
     pub fn remarks(&self) -> Vec<(String, String)> {
-        let reached = self.recorded().clone().into_iter().filter(|(_, (fate, _))| *fate == Fate::Reached);
+        let reached = self
+            .recorded()
+            .clone()
+            .into_iter()
+            .filter(|(_, (outcome, _))| *outcome == ConnectionOutcome::Reached);
         reached.filter_map(|(target, (_, remark))| Some((target.to_string(), remark?))).collect()
     }
 
     /// Never returns. Dropping it closes every connection.
     pub(crate) async fn serve(self: Arc<Self>, gateway: Box<dyn Gateway>) {
+        debug!(granted_hosts = self.hosts.len(), bound_secrets = self.secrets.len(), "the proxy is serving");
         let run = Arc::new(Run {
             proxy: self,
             gateway,
@@ -143,28 +168,35 @@ impl Proxy {
         }
     }
 
-    fn recorded(&self) -> MutexGuard<'_, Fates> {
-        crate::locked(&self.fates)
+    fn recorded(&self) -> MutexGuard<'_, Attempts> {
+        crate::locked(&self.connections)
+    }
+
+    /// The grant that covers `target`. The log shows this and never the name, in which a script can put a secret.
+    fn grant_for(&self, target: &Target) -> String {
+        self.hosts.iter().find(|rule| rule.matches(target)).map_or_else(|| "none".into(), ToString::to_string)
     }
 
     fn was_reached(&self, target: &Target) -> bool {
-        matches!(self.recorded().get(target), Some((Fate::Reached, _)))
+        matches!(self.recorded().get(target), Some((ConnectionOutcome::Reached, _)))
     }
 
     fn has_room_for(&self, target: &Target) -> bool {
         self.was_reached(target)
-            || self.recorded().values().filter(|(fate, _)| *fate == Fate::Reached).count() < MAX_REACHED
+            || self.recorded().values().filter(|(outcome, _)| *outcome == ConnectionOutcome::Reached).count()
+                < MAX_REACHED
     }
 
     /// Nothing that comes later can hide that a host was reached.
-    fn record(&self, target: &Target, fate: Fate) {
-        let mut fates = self.recorded();
-        let has_room = fate == Fate::Reached
-            || fates.values().filter(|(fate, _)| *fate != Fate::Reached).count() < MAX_MISSED;
-        match fates.get_mut(target) {
-            Some((Fate::Reached, _)) => {}
-            Some((known, _)) => *known = fate,
-            None if has_room => _ = fates.insert(target.clone(), (fate, None)),
+    fn record(&self, target: &Target, outcome: ConnectionOutcome) {
+        let mut connections = self.recorded();
+        let has_room = outcome == ConnectionOutcome::Reached
+            || connections.values().filter(|(outcome, _)| *outcome != ConnectionOutcome::Reached).count()
+                < MAX_MISSED;
+        match connections.get_mut(target) {
+            Some((ConnectionOutcome::Reached, _)) => {}
+            Some((known, _)) => *known = outcome,
+            None if has_room => _ = connections.insert(target.clone(), (outcome, None)),
             None => {}
         }
     }
@@ -177,11 +209,12 @@ impl Proxy {
 
     /// For a port that turned out to be the script's own.
     fn forget(&self, target: &Target) {
-        self.recorded().retain(|known, (fate, _)| known != target || *fate == Fate::Reached);
+        self.recorded()
+            .retain(|known, (outcome, _)| known != target || *outcome == ConnectionOutcome::Reached);
     }
 }
 
-/// A proxy at work.
+/// What the connections of a proxy share while it is serving.
 struct Run {
     proxy: Arc<Proxy>,
     gateway: Box<dyn Gateway>,
@@ -193,6 +226,6 @@ struct Run {
 impl Run {
     /// A connection's failure is its client's to notice.
     fn spawn<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) {
-        tokio::spawn(self.ended.clone().run_until_cancelled_owned(work));
+        tokio::spawn(self.ended.clone().run_until_cancelled_owned(work).in_current_span());
     }
 }

@@ -13,9 +13,10 @@ use tokio::net::{TcpStream, lookup_host};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
+use tracing::{Instrument, debug, debug_span};
 
 use super::rule::{self, Block, Target};
-use super::{BUFFER_BYTES, Fate, Run};
+use super::{BUFFER_BYTES, ConnectionOutcome, Run};
 use crate::{PROXY_PORT, Stream};
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -26,18 +27,21 @@ const HEAD_START: Duration = Duration::from_millis(250);
 /// Of each family. Each that is tried holds a socket.
 const MAX_ADDRESSES: usize = 4;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// What a connection is wanted for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Use {
     Tunnel,
     Https,
     Http,
 }
 
+/// An open connection towards a target.
 pub(super) struct Connection {
     pub stream: Stream,
     pub way: Way,
 }
 
+/// The route that a connection takes.
 #[derive(Clone, PartialEq, Eq)]
 pub(super) enum Way {
     Direct {
@@ -51,39 +55,69 @@ pub(super) enum Way {
     Inside,
 }
 
-impl Run {
-    /// Records what came of it.
-    pub(super) async fn open(&self, target: &Target, purpose: Use) -> Result<Connection, Fate> {
-        if !self.proxy.has_room_for(target) {
-            return Err(Fate::Failed("this run has reached too many hosts to record another".into()));
+impl Way {
+    /// For the log, which must not get the credential.
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Direct { .. } => "direct",
+            Self::Tunnelled | Self::Relayed(_) => "through the company's proxy",
+            Self::Inside => "back into the sandbox",
         }
-        let opened = match timeout(PATIENCE, self.route(target, purpose)).await {
-            Ok(Err(fate)) if target.is_loopback() && target.port != PROXY_PORT && purpose != Use::Https => {
-                let inside = self.gateway.dial(target.port).await;
-                inside.map(|stream| Connection { stream, way: Way::Inside }).ok_or(fate)
-            }
-            Ok(opened) => opened,
-            Err(_) => Err(Fate::Failed("it did not answer in time".into())),
-        };
+    }
+}
+
+impl Run {
+    /// Connects to `target` if that is allowed, and records what came of it.
+    pub(super) async fn open(&self, target: &Target, purpose: Use) -> Result<Connection, ConnectionOutcome> {
+        let span = debug_span!("connect", grant = self.proxy.grant_for(target), port = target.port, ?purpose);
+        let opened = self.open_and_record(target, purpose).instrument(span.clone()).await;
         match &opened {
-            Ok(Connection { way: Way::Inside, .. }) => self.proxy.forget(target),
-            Ok(_) => self.proxy.record(target, Fate::Reached),
-            Err(fate) => self.proxy.record(target, fate.clone()),
+            Ok(Connection { way, .. }) => {
+                debug!(parent: &span, outcome = "reached", way = way.name(), "the proxy decided")
+            }
+            Err(outcome) => debug!(parent: &span, outcome = outcome.summary(), "the proxy decided"),
         }
         opened
     }
 
-    async fn route(&self, target: &Target, purpose: Use) -> Result<Connection, Fate> {
+    async fn open_and_record(&self, target: &Target, purpose: Use) -> Result<Connection, ConnectionOutcome> {
+        if !self.proxy.has_room_for(target) {
+            return Err(ConnectionOutcome::Failed(
+                "this run has reached too many hosts to record another".into(),
+            ));
+        }
+        let opened = match timeout(PATIENCE, self.route(target, purpose)).await {
+            Ok(Err(outcome))
+                if target.is_loopback() && target.port != PROXY_PORT && purpose != Use::Https =>
+            {
+                let inside = self.gateway.dial(target.port).await;
+                inside.map(|stream| Connection { stream, way: Way::Inside }).ok_or(outcome)
+            }
+            Ok(opened) => opened,
+            Err(_) => Err(ConnectionOutcome::Failed("it did not answer in time".into())),
+        };
+        match &opened {
+            Ok(Connection { way: Way::Inside, .. }) => self.proxy.forget(target),
+            Ok(_) => self.proxy.record(target, ConnectionOutcome::Reached),
+            Err(outcome) => self.proxy.record(target, outcome.clone()),
+        }
+        opened
+    }
+
+    async fn route(&self, target: &Target, purpose: Use) -> Result<Connection, ConnectionOutcome> {
         let scheme = if purpose == Use::Http { "http" } else { "https" };
-        let address = format!("{scheme}://{target}/").parse::<Uri>().ok().filter(|_| !target.is_loopback());
-        let company = address.and_then(|address| self.proxy.company.intercept(&address));
+        let company = match format!("{scheme}://{target}/").parse::<Uri>() {
+            Ok(address) if !target.is_loopback() => self.proxy.company.intercept(&address),
+            _ => None,
+        };
         let addresses = self.resolve(target, company.is_some()).await?;
-        let admitted = rule::admit(&self.proxy.hosts, target, &addresses).map_err(Fate::Blocked)?;
+        let admitted =
+            rule::admit(&self.proxy.hosts, target, &addresses).map_err(ConnectionOutcome::Blocked)?;
         let Connection { stream, way } = match company {
             Some(company) => self
                 .through(&company, target, purpose)
                 .await
-                .map_err(|cause| Fate::Failed(format!("the company's proxy failed: {cause}")))?,
+                .map_err(|cause| ConnectionOutcome::Failed(format!("the company's proxy failed: {cause}")))?,
             None => {
                 let stream = first_of(admitted).await?;
                 let is_loopback = stream.peer_addr()?.ip().is_loopback();
@@ -98,22 +132,24 @@ impl Run {
         Ok(Connection { stream, way })
     }
 
-    async fn resolve(&self, target: &Target, has_company: bool) -> Result<Vec<IpAddr>, Fate> {
+    async fn resolve(&self, target: &Target, has_company: bool) -> Result<Vec<IpAddr>, ConnectionOutcome> {
         if let Some(addresses) = target.known_addresses() {
             return Ok(addresses);
         }
         if !rule::may_resolve(&self.proxy.hosts, target) {
-            return Err(Fate::Blocked(Block::Ungranted));
+            return Err(ConnectionOutcome::Blocked(Block::Ungranted));
         }
         // Outside the resolver's time, or a script could make its lookups look unanswered and so go unchecked.
         let permit = self.lookups.clone().acquire_owned().await.map_err(io::Error::other)?;
-        let lookup = look_up(target.name(), permit);
-        match has_company {
-            true => {
-                Ok(timeout(RESOLVER_PATIENCE, lookup).await.ok().and_then(Result::ok).unwrap_or_default())
-            }
-            false => Ok(lookup.await?),
+        let lookup = look_up(target.name(), permit).instrument(debug_span!("resolve"));
+        if has_company {
+            return Ok(timeout(RESOLVER_PATIENCE, lookup)
+                .await
+                .ok()
+                .and_then(Result::ok)
+                .unwrap_or_default());
         }
+        Ok(lookup.await?)
     }
 
     /// It is given the name, by which such proxies filter, and so resolves it once more.
@@ -141,10 +177,10 @@ impl Run {
             .await
             .map_err(io::Error::other)?;
         self.spawn(connection.with_upgrades());
-        let request = Request::connect(target.to_string()).header(HOST, target.to_string());
-        let request = credential
-            .into_iter()
-            .fold(request, |request, credential| request.header(PROXY_AUTHORIZATION, credential));
+        let mut request = Request::connect(target.to_string()).header(HOST, target.to_string());
+        if let Some(credential) = credential {
+            request = request.header(PROXY_AUTHORIZATION, credential);
+        }
         let request = request.body(Empty::<bytes::Bytes>::new()).map_err(io::Error::other)?;
         let reply = sender.send_request(request).await.map_err(io::Error::other)?;
         if !reply.status().is_success() {

@@ -9,10 +9,11 @@ use bytes::Bytes;
 use flate2::write::MultiGzDecoder;
 use http_body_util::BodyExt;
 use hyper::body::{Frame, Incoming};
-use hyper::header::{self, HeaderValue};
+use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{Response, StatusCode};
 use percent_encoding::percent_encode;
+use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::{Body, HostRule};
@@ -27,9 +28,16 @@ const PIECE_BYTES: usize = 4096;
 /// A secret that stays outside the sandbox.
 pub struct BoundSecret {
     /// Made of letters, digits and dashes, so that no encoding changes it.
-    pub placeholder: String,
-    pub value: String,
-    pub hosts: Vec<HostRule>,
+    pub(super) placeholder: String,
+    pub(super) value: SecretString,
+    pub(super) hosts: Vec<HostRule>,
+}
+
+impl BoundSecret {
+    /// The sandbox sees `placeholder`, and requests to `hosts` get `value` in its place.
+    pub fn new(placeholder: String, value: impl Into<SecretString>, hosts: Vec<HostRule>) -> Self {
+        Self { placeholder, value: value.into(), hosts }
+    }
 }
 
 /// Adds to `masks` any new form that a secret takes. Fails if one cannot be in a header. Returns about how
@@ -41,6 +49,7 @@ pub(super) fn into_request(
 ) -> io::Result<usize> {
     let (mut plain, mut escaped) = (Masks::default(), Masks::default());
     for BoundSecret { placeholder, value, .. } in secrets {
+        let value = value.expose_secret();
         plain.add_exactly(placeholder.as_bytes(), value.as_bytes());
         escaped.add_exactly(
             placeholder.as_bytes(),
@@ -51,7 +60,7 @@ pub(super) fn into_request(
     let mut count = |text: &[u8]| {
         let text = String::from_utf8_lossy(text);
         for secret in secrets {
-            added += text.matches(&secret.placeholder).count() * secret.value.len();
+            added += text.matches(&secret.placeholder).count() * secret.value.expose_secret().len();
         }
         if added > MAX_SWAPPED_BYTES {
             return Err(io::Error::other("the request's headers are too large to put so long a secret into"));
@@ -96,14 +105,7 @@ pub(super) fn out_of_reply(
 ) -> io::Result<Response<Body>> {
     let (mut head, body) = reply.into_parts();
     head.extensions.remove::<hyper::ext::ReasonPhrase>();
-    let mut bytes = 0;
-    for value in head.headers.values_mut() {
-        *value = HeaderValue::from_bytes(&masks.bytes(value.as_bytes())).map_err(io::Error::other)?;
-        bytes += value.len();
-        if bytes > MAX_SWAPPED_BYTES {
-            return Err(io::Error::other("its reply's headers are too large once the secrets are taken out"));
-        }
-    }
+    mask_headers(&mut head.headers, masks)?;
     if is_head
         || matches!(
             head.status,
@@ -113,22 +115,7 @@ pub(super) fn out_of_reply(
         return Ok(Response::from_parts(head, super::forward::pass(body)));
     }
     head.headers.remove(header::CONTENT_LENGTH);
-    let encodings: Vec<_> = head
-        .headers
-        .get_all(header::CONTENT_ENCODING)
-        .iter()
-        .map(|name| name.as_bytes().to_ascii_lowercase())
-        .collect();
-    head.headers.remove(header::CONTENT_ENCODING);
-    let gzip = match &encodings.concat()[..] {
-        b"" | b"identity" => None,
-        b"gzip" => Some(MultiGzDecoder::new(Vec::new())),
-        _ => {
-            return Err(io::Error::other(
-                "its reply is compressed in a way that cannot be searched for secrets",
-            ));
-        }
-    };
+    let gzip = take_encoding(&mut head.headers)?;
     Ok(Response::from_parts(
         head,
         Masked {
@@ -143,6 +130,34 @@ pub(super) fn out_of_reply(
     ))
 }
 
+fn mask_headers(headers: &mut HeaderMap, masks: &Masks) -> io::Result<()> {
+    let mut bytes = 0;
+    for value in headers.values_mut() {
+        *value = HeaderValue::from_bytes(&masks.bytes(value.as_bytes())).map_err(io::Error::other)?;
+        bytes += value.len();
+        if bytes > MAX_SWAPPED_BYTES {
+            return Err(io::Error::other("its reply's headers are too large once the secrets are taken out"));
+        }
+    }
+    Ok(())
+}
+
+/// Removes the `Content-Encoding` header, and returns the decoder that the body needs.
+fn take_encoding(headers: &mut HeaderMap) -> io::Result<Option<MultiGzDecoder<Vec<u8>>>> {
+    let encodings: Vec<_> = headers
+        .get_all(header::CONTENT_ENCODING)
+        .iter()
+        .map(|name| name.as_bytes().to_ascii_lowercase())
+        .collect();
+    headers.remove(header::CONTENT_ENCODING);
+    match &encodings.concat()[..] {
+        b"" | b"identity" => Ok(None),
+        b"gzip" => Ok(Some(MultiGzDecoder::new(Vec::new()))),
+        _ => Err(io::Error::other("its reply is compressed in a way that cannot be searched for secrets")),
+    }
+}
+
+/// A reply's body, with the secrets taken out as it streams.
 struct Masked {
     body: Incoming,
     gzip: Option<MultiGzDecoder<Vec<u8>>>,

@@ -20,6 +20,7 @@ use crate::Stream;
 
 const HTTP_1: &[u8] = b"http/1.1";
 
+/// The certificates that the proxy trusts when it connects to a host.
 pub(super) struct Roots {
     certificates: Vec<CertificateDer<'static>>,
     connector: TlsConnector,
@@ -56,14 +57,16 @@ impl Roots {
             authority.map(|authority| authority.issuer.der()).into_iter().chain(&self.certificates)
         {
             text += "-----BEGIN CERTIFICATE-----\n";
-            certificate.chunks(48).for_each(|line| text.extend([&BASE64_STANDARD.encode(line), "\n"]));
+            for line in certificate.chunks(48) {
+                text.extend([&BASE64_STANDARD.encode(line), "\n"]);
+            }
             text += "-----END CERTIFICATE-----\n";
         }
         text
     }
 }
 
-/// Made for one run. Its key is never written anywhere.
+/// The certificate authority that lets the proxy read one run's HTTPS requests. Its key is never written anywhere.
 pub(super) struct Authority {
     issuer: CertifiedIssuer<'static, KeyPair>,
     /// One certificate for each host that was reached, however many connections go there.

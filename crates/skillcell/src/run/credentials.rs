@@ -50,7 +50,7 @@ impl Credentials {
             } else {
                 let placeholder = secret::placeholder()?;
                 variables.insert(name, placeholder.clone());
-                bound.push(BoundSecret { placeholder, value, hosts });
+                bound.push(BoundSecret::new(placeholder, value, hosts));
             }
         }
         let outside = egress::outside(|name| executor.host.variable(name));

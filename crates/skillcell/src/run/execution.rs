@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use serde_json::json;
-use skillcell_sandbox::{Fate, Outcome, Reuse, Spec, Supervision, supervise};
+use skillcell_sandbox::{ConnectionOutcome, Outcome, Reuse, Spec, Supervision, supervise};
 use tokio::sync::SemaphorePermit;
 use tracing::{Instrument, debug_span};
 
@@ -259,11 +259,11 @@ impl<'a> Execution<'a> {
     /// The script has run by now, so a failure here is only a note.
     async fn record_end(&mut self, error: Option<&Error>) {
         let Self { executor, plan, credentials, result, .. } = self;
-        let tried = credentials.fates().into_iter().map(|(host, outcome)| {
+        let tried = credentials.connections().into_iter().map(|(host, outcome)| {
             let word = match outcome {
-                Fate::Reached => "reached",
-                Fate::Blocked(_) => "blocked",
-                Fate::Failed(_) => "failed",
+                ConnectionOutcome::Reached => "reached",
+                ConnectionOutcome::Blocked(_) => "blocked",
+                ConnectionOutcome::Failed(_) => "failed",
             };
             json!({"host": host, "result": word})
         });

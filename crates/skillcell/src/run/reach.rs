@@ -1,6 +1,6 @@
 //! What a run could not reach or was not given, and how a person can change that.
 
-use skillcell_sandbox::{Block, Fate};
+use skillcell_sandbox::{Block, ConnectionOutcome};
 
 use super::Executor;
 use super::credentials::Credentials;
@@ -25,12 +25,12 @@ const CALLS_HOME: [&str; 5] = [
 ];
 
 impl Credentials {
-    pub fn fates(&self) -> Vec<(String, Fate)> {
-        let mask = |(host, fate): (String, Fate)| match host.rsplit_once(':') {
-            Some((name, port)) => (format!("{}:{port}", self.host_masks.text(name)), fate),
-            None => (host, fate),
+    pub fn connections(&self) -> Vec<(String, ConnectionOutcome)> {
+        let mask = |(host, outcome): (String, ConnectionOutcome)| match host.rsplit_once(':') {
+            Some((name, port)) => (format!("{}:{port}", self.host_masks.text(name)), outcome),
+            None => (host, outcome),
         };
-        self.egress.proxy.fates().into_iter().map(mask).collect()
+        self.egress.proxy.connections().into_iter().map(mask).collect()
     }
 }
 
@@ -64,8 +64,8 @@ pub(super) async fn explain(
 /// Adds what the proxy saw to the result, and returns the hosts that a grant would open.
 fn note_connections(credentials: &Credentials, result: &mut RunResult) -> Vec<String> {
     let mut wanted = Vec::new();
-    for (host, outcome) in credentials.fates() {
-        if matches!(outcome, Fate::Blocked(_)) {
+    for (host, outcome) in credentials.connections() {
+        if matches!(outcome, ConnectionOutcome::Blocked(_)) {
             result.blocked_hosts.push(host.clone());
             if result.status == RunStatus::Success
                 && CALLS_HOME.iter().any(|home| host.starts_with(&format!("{home}:")))
@@ -74,16 +74,18 @@ fn note_connections(credentials: &Credentials, result: &mut RunResult) -> Vec<St
             }
         }
         let note = match outcome {
-            Fate::Reached => continue,
-            Fate::Failed(cause) => format!("{host} is granted, but could not be reached: {cause}."),
-            Fate::Blocked(Block::Forbidden) => {
+            ConnectionOutcome::Reached => continue,
+            ConnectionOutcome::Failed(cause) => {
+                format!("{host} is granted, but could not be reached: {cause}.")
+            }
+            ConnectionOutcome::Blocked(Block::Forbidden) => {
                 format!("{host} is or leads to a link-local or metadata address, which can never be granted.")
             }
-            Fate::Blocked(Block::Private(address)) => {
+            ConnectionOutcome::Blocked(Block::Private(address)) => {
                 wanted.push(address.to_string());
                 format!("{host} leads to {address}, a private address, which needs a grant of its own.")
             }
-            Fate::Blocked(Block::Ungranted) => {
+            ConnectionOutcome::Blocked(Block::Ungranted) => {
                 wanted.push(host);
                 continue;
             }

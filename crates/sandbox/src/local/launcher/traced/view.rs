@@ -30,6 +30,7 @@ const PROC_ENTRIES: [&str; 11] = [
 /// At any depth in `/proc`.
 const NOT_PROC_ENTRIES: [&str; 4] = ["map_files", "mem", "net", "ns"];
 
+/// What the program may do in a [`Place`].
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
     ReadOnly,
@@ -42,6 +43,7 @@ pub(super) enum Kind {
     Shut,
 }
 
+/// A host path, and where the program sees it. It stands in for a mount.
 #[derive(Clone)]
 pub(super) struct Place {
     pub guest: PathBuf,
@@ -52,7 +54,8 @@ pub(super) struct Place {
     pub is_guard: bool,
 }
 
-/// Like mounts, a later place covers an earlier one. The first is the root.
+/// The file system as the program sees it, as a list of places. Like mounts, a later place covers an earlier one. The
+/// first is the root.
 pub(super) struct View(pub Vec<Place>);
 
 /// What to do if a path's last part is a link.
@@ -76,6 +79,7 @@ pub(super) struct Found<'a> {
     pub is_nameless: bool,
 }
 
+/// Whether a path is a symbolic link, and where it leads.
 pub(super) enum Link {
     To(PathBuf),
     Nameless(PathBuf),
@@ -164,7 +168,9 @@ impl View {
                 Ok(Link::To(_)) if links == 40 => return Err(Errno::LOOP),
                 Ok(Link::To(target)) => {
                     links += 1;
-                    parts(&target).rev().for_each(|part| ahead.push_front(part));
+                    for part in parts(&target).rev() {
+                        ahead.push_front(part);
+                    }
                     guest = if target.has_root() { "/".into() } else { found.guest };
                     guest.pop();
                 }
@@ -193,9 +199,8 @@ impl View {
             Err(Errno::INVAL) => Ok(Link::Not),
             Ok(_) if in_proc && found.guest.ends_with("root") => Ok(Link::To("/".into())),
             Ok(target) if in_proc && found.guest != Path::new("/proc/mounts") => {
-                let named = self
-                    .guest_of(&target)
-                    .filter(|_| !target.as_os_str().as_bytes().ends_with(b" (deleted)"));
+                let is_deleted = target.as_os_str().as_bytes().ends_with(b" (deleted)");
+                let named = if is_deleted { None } else { self.guest_of(&target) };
                 Ok(named.map_or(Link::Nameless(target), Link::To))
             }
             target => target.map(Link::To),
@@ -235,9 +240,10 @@ fn is_shown_in_proc(guest: &Path, task: Option<&Task>) -> bool {
 
 impl Found<'_> {
     pub(super) fn pin(&self) -> Result<OwnedFd> {
-        match self.is_nameless {
-            true => rustix::fs::open(&self.host, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()),
-            false => pin(&self.host, if self.as_folder { OFlags::DIRECTORY } else { OFlags::empty() }),
+        if self.is_nameless {
+            rustix::fs::open(&self.host, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+        } else {
+            pin(&self.host, if self.as_folder { OFlags::DIRECTORY } else { OFlags::empty() })
         }
     }
 

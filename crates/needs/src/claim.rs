@@ -97,6 +97,11 @@ impl Claim {
         (!is_empty).then_some(Self { ecosystem, packages, indexes, binding, source: String::new() })
     }
 
+    /// How many names it holds.
+    pub(crate) fn size(&self) -> usize {
+        self.packages.len() + self.indexes.len()
+    }
+
     pub fn covers(&self, package: &str) -> bool {
         patterns(package).any(|pattern| self.packages.contains(&pattern))
     }

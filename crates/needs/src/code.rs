@@ -111,6 +111,17 @@ impl Code {
         }
     }
 
+    /// How many names it holds.
+    pub fn size(&self) -> usize {
+        let sets = [&self.started, &self.programs, &self.mentions, &self.secrets, &self.hosts];
+        let claims = self.claims.iter().chain(self.file_claims.iter().map(|(_, claim)| claim));
+        self.imports.len()
+            + self.requirement_files.len()
+            + self.installs.iter().map(Vec::len).sum::<usize>()
+            + sets.map(BTreeSet::len).iter().sum::<usize>()
+            + claims.map(Claim::size).sum::<usize>()
+    }
+
     pub fn needs_bun(&self) -> bool {
         self.typescript
             || self.started.iter().any(|program| Runner::for_program(program) == Some(Runner::Bun))

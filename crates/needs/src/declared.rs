@@ -7,6 +7,7 @@ use serde_json::Value;
 use skillcell_format::RelPath;
 
 use crate::claim::{Claim, Search};
+use crate::limits::{Budget, MAX_PACKAGES, TooLarge, parse_json, parse_toml};
 use crate::{Ecosystem, Requirement, sources};
 use skillcell_format::pattern;
 
@@ -28,6 +29,9 @@ pub(crate) struct Group {
     pub npm_lock: Option<RelPath>,
     /// Whether only an import points to it.
     pub is_inferred: bool,
+    /// Whether it names more than [`MAX_PACKAGES`]. A skill with such a group is refused.
+    #[serde(skip)]
+    pub is_cut: bool,
     /// What it says about the indexes that packages come from.
     pub claims: Vec<Claim>,
 }
@@ -44,7 +48,24 @@ impl Group {
         Self { source: path.to_string(), folder: Some(path.folder().to_owned()), ..Self::default() }
     }
 
+    /// Counts the group against the budget of its skill.
+    pub fn within(self, budget: &Budget) -> Result<Self, TooLarge> {
+        if self.is_cut {
+            return Err(TooLarge::Manifest(self.source));
+        }
+        budget.keep(self.lines() + self.local.len() + self.claims.iter().map(Claim::size).sum::<usize>())?;
+        Ok(self)
+    }
+
+    fn lines(&self) -> usize {
+        self.packages.len() + self.pins.len() + self.refused.len()
+    }
+
     fn add(&mut self, ecosystem: Ecosystem, text: &str) {
+        if self.lines() >= MAX_PACKAGES {
+            self.is_cut = true;
+            return;
+        }
         match Requirement::parse(ecosystem, text) {
             Ok(package) if package.is_standard_module() => {}
             Ok(package) => self.packages.push(package),
@@ -86,6 +107,15 @@ impl Group {
         for text in list.as_array().into_iter().flatten().filter_map(Value::as_str) {
             self.add(Ecosystem::Python, text);
         }
+    }
+
+    /// A lock file that cannot be parsed is passed over, and the user is told.
+    fn lock_file(&mut self, path: &RelPath, parsed: Result<Value, String>) -> Value {
+        parsed.unwrap_or_else(|cause| {
+            self.refused
+                .push(format!("`{path}` cannot be parsed: {}", cause.lines().next().unwrap_or_default()));
+            Value::Null
+        })
     }
 
     fn unreadable(mut self, cause: impl ToString) -> Self {
@@ -148,6 +178,9 @@ fn requirements(
     }
     let Some(text) = read(path) else { return group.refused.push(format!("`{path}` is missing")) };
     for line in text.replace("\\\r\n", " ").replace("\\\n", " ").lines() {
+        if group.is_cut {
+            return;
+        }
         let line = pattern!(r"(^|\s)#.*|\s--hash[= ]\S+").replace_all(line, "");
         let mut names_an_index = false;
         for option in pattern!(r"(?:^|\s)(-[if]|--[a-z-]+[\s=])\s*([^\s-]\S*)").captures_iter(&line) {
@@ -168,6 +201,7 @@ fn requirements(
             Some((false, other)) => {
                 let mut constraints = Group::default();
                 requirements(&other, read, seen, &mut constraints, search);
+                group.is_cut |= constraints.is_cut;
                 group.pins.extend(constraints.packages);
             }
             // The skill's own folder is importable anyway.
@@ -187,23 +221,26 @@ pub(crate) fn inline(source: &str, text: &str) -> Option<Group> {
     let Some(end) = block.iter().position(|line| *line == "///") else {
         return Some(group.unreadable("it has no closing `# ///`"));
     };
-    match toml::from_str::<Value>(&block[..end].join("\n")) {
+    match parse_toml(&block[..end].join("\n")) {
         Ok(table) => {
             group.add_python(&table["dependencies"]);
             group.heed_sources(&table);
             group.claim(sources::in_project(&table, &group.packages), source);
+            if group.is_cut {
+                group.refused.push(format!("it names more than {MAX_PACKAGES} packages"));
+            }
             group.python = table["requires-python"].as_str().map(Into::into);
             Some(group)
         }
-        Err(cause) => Some(group.unreadable(cause.message())),
+        Err(cause) => Some(group.unreadable(cause)),
     }
 }
 
 fn pyproject(path: &RelPath, read: Read<'_>) -> Vec<Group> {
     let (mut main, mut optional) = (Group::speaking_for(path), Group::named(path, Vec::new()));
-    let table: Value = match toml::from_str(&read(path).unwrap_or_default()) {
+    let table = match parse_toml(&read(path).unwrap_or_default()) {
         Ok(table) => table,
-        Err(cause) => return vec![main.unreadable(cause.message())],
+        Err(cause) => return vec![main.unreadable(cause)],
     };
     main.add_python(&table["project"]["dependencies"]);
     let is_range = |text: &&str| text.parse::<pep440_rs::VersionSpecifiers>().is_ok();
@@ -243,7 +280,7 @@ fn pyproject(path: &RelPath, read: Read<'_>) -> Vec<Group> {
     if let Some((path, text)) =
         first_beside(path, &["uv.lock", "poetry.lock", "pdm.lock", "pylock.toml"], read)
     {
-        let lock = toml::from_str(&text).unwrap_or_default();
+        let lock = main.lock_file(&path, parse_toml(&text));
         main.pins = locked_python(&lock);
         main.claim(sources::in_python_lock(&lock), path);
     }
@@ -298,13 +335,14 @@ fn locked_python(lock: &Value) -> Vec<Requirement> {
 
 fn package_json(path: &RelPath, read: Read<'_>) -> Vec<Group> {
     let (mut main, mut optional) = (Group::speaking_for(path), Group::named(path, Vec::new()));
-    let package: Value = match serde_json::from_str(&read(path).unwrap_or_default()) {
+    let package = match parse_json(&read(path).unwrap_or_default()) {
         Ok(package) => package,
         Err(cause) => return vec![main.unreadable(cause)],
     };
     let beside = |name: &str| RelPath::within(path.folder(), name);
     if let Some((lock, text)) = first_beside(path, &["package-lock.json"], read) {
-        main.claim(sources::in_npm_lock(&serde_json::from_str(&text).unwrap_or_default()), &lock);
+        let table = main.lock_file(&lock, parse_json(&text));
+        main.claim(sources::in_npm_lock(&table), &lock);
         main.npm_lock = Some(lock);
     }
     // These lock files give the versions of the direct dependencies only.

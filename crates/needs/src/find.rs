@@ -8,6 +8,7 @@ use skillcell_format::{Lookup, Manifest, RelPath, Tree, decode, is_manifest_name
 use crate::claim::Claim;
 use crate::code::Code;
 use crate::declared::{self, Group, Read};
+use crate::limits::{Budget, TooLarge};
 use crate::resolve::{Resolver, Unit};
 use crate::runner::Runner;
 use crate::{Context, Needs, Requirement, markdown, vendor};
@@ -40,27 +41,31 @@ impl Needs {
         read_file: ReadFile<'_>,
         manifest: &Manifest,
         settings: &Settings,
-    ) -> Self {
-        let read = |path: &RelPath| Some(decode(&read_file(path, MAX_FILE_BYTES)?).into_owned());
+    ) -> Result<Self, TooLarge> {
+        let budget = &Budget::default();
+        let read =
+            |path: &RelPath| Some(decode(&budget.read(|| read_file(path, MAX_FILE_BYTES))?).into_owned());
         let files = files_to_read(context.tree);
 
         let mut needs = Self::configured(settings);
-        needs.groups.extend(files.iter().flat_map(|path| declared::in_file(path, &read)));
+        for group in files.iter().flat_map(|path| declared::in_file(path, &read)) {
+            needs.groups.push(group.within(budget)?);
+        }
         needs.read_frontmatter(manifest);
 
         let (mut scripts, mut samples) = (Vec::new(), Vec::new());
         for path in files {
             if path.extension() == "md" {
-                samples.push((path, needs.read_markdown(path, &read)));
+                samples.push((path, needs.read_markdown(path, &read, budget)?));
             } else if let Some(runner) = Runner::of(path, &read_file(path, START_BYTES).unwrap_or_default()) {
-                scripts.push((path, needs.read_script(path, &runner, &read)));
+                scripts.push((path, needs.read_script(path, &runner, &read, budget)?));
             }
         }
         for (path, code) in scripts.iter().chain(&samples) {
-            needs.note_file_claims(code, path, &read);
+            needs.note_file_claims(code, path, &read, budget)?;
         }
-        needs.resolve_imports(context, &scripts, &samples);
-        needs
+        needs.resolve_imports(context, &scripts, &samples, budget)?;
+        Ok(needs)
     }
 
     fn configured(settings: &Settings) -> Self {
@@ -86,14 +91,16 @@ impl Needs {
         self.declared_secrets.extend(required_secrets);
     }
 
-    fn read_markdown(&mut self, path: &RelPath, read: Read<'_>) -> Code {
+    fn read_markdown(&mut self, path: &RelPath, read: Read<'_>, budget: &Budget) -> Result<Code, TooLarge> {
         let mut code = markdown::read(&read(path).unwrap_or_default());
         // Commands in prose show how to call the scripts, and do not make their needs the prose's.
         code.mentions.clear();
         code.hosts.clear();
         if is_manifest_name(path.as_str()) {
             for word in BTreeSet::from_iter(&code.requirement_files) {
-                self.groups.extend(declared::named_by_instructions(word, read));
+                if let Some(group) = declared::named_by_instructions(word, read) {
+                    self.groups.push(group.within(budget)?);
+                }
             }
         } else {
             // References speak of old versions and of other people's machines too.
@@ -103,11 +110,18 @@ impl Needs {
             code.programs.clear();
             code.secrets.clear();
         }
+        budget.keep(code.size())?;
         self.note(&code, path.as_str());
-        code
+        Ok(code)
     }
 
-    fn read_script(&mut self, path: &RelPath, runner: &Runner, read: Read<'_>) -> Code {
+    fn read_script(
+        &mut self,
+        path: &RelPath,
+        runner: &Runner,
+        read: Read<'_>,
+        budget: &Budget,
+    ) -> Result<Code, TooLarge> {
         let text = read(path).unwrap_or_default();
         let mut code = Code::of(runner, &text);
         if runner.adapt(&text).is_some() {
@@ -116,10 +130,12 @@ impl Needs {
         if let Runner::Other(program, _) = runner {
             code.programs.insert(program.clone());
         }
+        budget.keep(code.size())?;
         self.note(&code, path.as_str());
         let inline = if *runner == Runner::Python { declared::inline(path.as_str(), &text) } else { None };
+        let inline = inline.map(|group| group.within(budget)).transpose()?;
         self.scripts.insert(path.clone(), Unit { inline, ..Unit::default() });
-        code
+        Ok(code)
     }
 
     /// Adds what `code` installs, starts and names. Each need keeps the first source that had it.
@@ -138,16 +154,24 @@ impl Needs {
     }
 
     /// Where the file cannot be found, the claim stays one for every package.
-    fn note_file_claims(&mut self, code: &Code, source: &RelPath, read: Read<'_>) {
+    fn note_file_claims(
+        &mut self,
+        code: &Code,
+        source: &RelPath,
+        read: Read<'_>,
+        budget: &Budget,
+    ) -> Result<(), TooLarge> {
         for (word, claim) in &code.file_claims {
             let mut claim = Claim { source: source.to_string(), ..claim.clone() };
             if let Some((_, file)) = declared::named_by_command(word, read) {
-                claim.packages = file.packages.into_iter().map(|package| package.name).collect();
+                claim.packages =
+                    file.within(budget)?.packages.into_iter().map(|package| package.name).collect();
             }
             if !claim.packages.is_empty() {
                 self.claims.push(claim);
             }
         }
+        budget.keep(0)
     }
 
     /// This comes last, because an import is looked up among all the scripts and all the packages that were named.
@@ -156,18 +180,22 @@ impl Needs {
         context: Context<'_>,
         scripts: &[(&RelPath, Code)],
         samples: &[(&RelPath, Code)],
-    ) {
+        budget: &Budget,
+    ) -> Result<(), TooLarge> {
         let paths = self.scripts.keys().cloned().collect();
         let resolver = self.resolver(context, &paths);
         for &(path, ref code) in scripts {
             let unit = self.resolve_file(&resolver, code, path, Some(path));
+            budget.keep(unit.files.len())?;
             let inline = self.scripts.remove(path).and_then(|unresolved| unresolved.inline);
             self.scripts.insert(path.clone(), Unit { inline, ..unit });
         }
         for &(path, ref code) in samples {
             let unit = self.resolve_file(&resolver, code, path, None);
+            budget.keep(unit.files.len())?;
             self.samples.insert(path.clone(), unit);
         }
+        Ok(())
     }
 
     /// Also adds a group for each package that only an import points to.

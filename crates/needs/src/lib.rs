@@ -15,6 +15,7 @@ mod declared;
 mod find;
 mod foreign;
 mod installs;
+mod limits;
 mod markdown;
 mod report;
 mod requirement;
@@ -38,6 +39,7 @@ use skillcell_format::{RelPath, Tree};
 use self::claim::Claim;
 use self::declared::Group;
 pub use self::find::{ReadFile, Settings};
+pub use self::limits::TooLarge;
 pub use self::report::{Missing, MissingKind, Need, NeedsReport, program_hint};
 pub use self::requirement::{Ecosystem, Requirement, normal_python_name};
 use self::resolve::{Resolver, Unit};
@@ -92,7 +94,11 @@ impl Needs {
 
     fn resolver<'a>(&self, context: Context<'a>, scripts: &'a BTreeSet<RelPath>) -> Resolver<'a> {
         let named = self.all_groups().flat_map(|group| &group.packages).map(Requirement::key).collect();
-        Resolver { context, scripts, named, local: self.local_node_packages().collect() }
+        let mut by_name = BTreeMap::<_, Vec<_>>::new();
+        for script in scripts {
+            by_name.entry(script.file_name()).or_default().push(script);
+        }
+        Resolver { context, scripts, by_name, named, local: self.local_node_packages().collect() }
     }
 
     pub fn local_node_packages(&self) -> impl Iterator<Item = (String, RelPath)> {

@@ -40,6 +40,8 @@ pub(crate) struct Resolver<'a> {
     pub context: Context<'a>,
     /// Every script of the skill.
     pub scripts: &'a BTreeSet<RelPath>,
+    /// The same, by the last part of the path.
+    pub by_name: BTreeMap<&'a str, Vec<&'a RelPath>>,
     /// The keys of the packages that the skill or its configuration names.
     pub named: BTreeSet<String>,
     /// Node packages that are folders of the skill.
@@ -105,8 +107,11 @@ impl Resolver<'_> {
         let shared = |script: &RelPath| {
             script.as_str().rsplit('/').zip(word.rsplit('/')).take_while(|(a, b)| a == b).count()
         };
-        let most = self.scripts.iter().map(shared).max().filter(|most| *most > 0);
-        self.scripts.iter().filter(|script| Some(shared(script)) == most).collect()
+        let Some(scripts) = self.by_name.get(word.rsplit_once('/').map_or(word, |(_, name)| name)) else {
+            return Vec::new();
+        };
+        let most = scripts.iter().copied().map(shared).max();
+        scripts.iter().copied().filter(|script| Some(shared(script)) == most).collect()
     }
 
     /// The top name of the module, and the skill's files that it loads. `None` if it cannot be a package.

@@ -244,8 +244,9 @@ impl Needs {
             selection.python.python.insert(format!("<3.{minor}"));
         }
         let in_force = Vec::from_iter(scope.blocks().chain(scope.manifests.iter().copied()));
-        selection.python.claims = self.claims_for(&selection.python, &in_force);
-        selection.node.claims = self.claims_for(&selection.node, &in_force);
+        let above = self.manifests(folder);
+        selection.python.claims = self.claims_for(&selection.python, &in_force, &above);
+        selection.node.claims = self.claims_for(&selection.node, &in_force, &above);
         selection
     }
 
@@ -302,7 +303,8 @@ impl Needs {
 
     /// The claims of the blocks and manifests in force hold for every package, direct or not. Those of install lines hold
     /// for the run's own packages, and so do those of other files unless one in force names the package itself.
-    fn claims_for(&self, wanted: &Wanted, in_force: &[&Group]) -> Vec<Claim> {
+    /// A block sets aside the manifests `above` its script, but their claims yield only to a claim of its own.
+    fn claims_for(&self, wanted: &Wanted, in_force: &[&Group], above: &[&Group]) -> Vec<Claim> {
         let Some(ecosystem) = wanted.packages().next().map(|package| package.ecosystem) else {
             return Vec::new();
         };
@@ -323,12 +325,19 @@ impl Needs {
             let is_beside = |package: &Requirement| {
                 self.groups.iter().any(|other| other.folder == group.folder && names(other, package))
             };
-            claims.extend(group.claims.iter().map(|claim| {
-                narrow(claim, &|package| {
-                    !in_force.iter().any(|own| names(own, package))
-                        && (!claim.packages.contains(ANY) || is_beside(package))
-                })
-            }));
+            let is_overruled = |package: &Requirement| {
+                if is_among(group, above) {
+                    in_force.iter().flat_map(|own| &own.claims).any(|claim| claim.covers(&package.name))
+                } else {
+                    in_force.iter().any(|own| names(own, package))
+                }
+            };
+            for claim in &group.claims {
+                let is_meant = |package: &Requirement| {
+                    !claim.packages.contains(ANY) || is_among(group, above) || is_beside(package)
+                };
+                claims.push(narrow(claim, &|package| !is_overruled(package) && is_meant(package)));
+            }
         }
         claims.retain(|claim| claim.ecosystem == ecosystem && !claim.packages.is_empty());
         claims

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use crate::claim::{ANY, Binding, Claim, Index, Search};
 use crate::declared::members;
+use crate::limits::parse_toml;
 use crate::{Ecosystem, Requirement, normal_python_name};
 use skillcell_format::pattern;
 
@@ -117,6 +118,8 @@ pub(crate) fn in_settings(name: &str, read: impl Fn() -> Option<String>) -> Vec<
         "bunfig.toml" => bunfig,
         "uv.toml" => uv_toml,
         "pip.conf" | "pip.ini" => pip_conf,
+        "pipfile" => pipfile,
+        "environment.yml" | "environment.yaml" => conda_environment,
         _ => return Vec::new(),
     };
     reader(&read().unwrap_or_default())
@@ -149,14 +152,14 @@ fn yarnrc(text: &str) -> Vec<Claim> {
 }
 
 fn bunfig(text: &str) -> Vec<Claim> {
-    let install = &toml::from_str::<Value>(text).unwrap_or_default()["install"];
+    let install = &parse_toml(text).unwrap_or_default()["install"];
     let scopes = members(&install["scopes"]).map(|(scope, value)| (Some(scope.as_str()), value));
     let settings = scopes.chain([(None, &install["registry"])]);
     settings.filter_map(|(scope, value)| registry(scope, value.as_str().or(value["url"].as_str())?)).collect()
 }
 
 fn uv_toml(text: &str) -> Vec<Claim> {
-    let table = serde_json::json!({"tool": {"uv": toml::from_str::<Value>(text).unwrap_or_default()}});
+    let table = serde_json::json!({"tool": {"uv": parse_toml(text).unwrap_or_default()}});
     let every = Requirement { ecosystem: Ecosystem::Python, name: ANY.into(), detail: String::new() };
     in_project(&table, &[every])
 }
@@ -165,6 +168,34 @@ fn pip_conf(text: &str) -> Vec<Claim> {
     let mut search = Search::default();
     // A value goes on over the indented lines that follow it.
     for found in pattern!(r"(?m)^[ \t]*([\w-]+)[ \t]*[=:](.*(?:\n[ \t]+\w+://.*)*)").captures_iter(text) {
+        search.note(&found[1], &found[2]);
+    }
+    Vec::from_iter(search.claim(Ecosystem::Python, [ANY]))
+}
+
+/// Pipenv takes a package from the source that it names, and any other from the first.
+fn pipfile(text: &str) -> Vec<Claim> {
+    let table = parse_toml(text).unwrap_or_default();
+    let index = |source: &Value| Index::new(source["name"].as_str(), source["url"].as_str());
+    let by_name =
+        BTreeMap::from_iter(items(&table["source"]).map(|source| (source["name"].as_str(), source)));
+    let packages = members(&table["packages"]).chain(members(&table["dev-packages"]));
+    let sourced = packages.filter_map(|(package, wanted)| {
+        let index = match wanted["index"].as_str() {
+            Some(name) => {
+                by_name.get(&Some(name)).map_or(Index::new(Some(name), None), |source| index(source))
+            }
+            None => index(items(&table["source"]).next()?),
+        };
+        Some((index, package.as_str()))
+    });
+    pinned(Ecosystem::Python, sourced)
+}
+
+/// The list under `pip:` can hold pip's own options.
+fn conda_environment(text: &str) -> Vec<Claim> {
+    let mut search = Search::default();
+    for found in pattern!(r#"(?m)^[ \t]*-[ \t]+["']?(-[if]|--[a-z-]+)[ \t=]+(\S+)"#).captures_iter(text) {
         search.note(&found[1], &found[2]);
     }
     Vec::from_iter(search.claim(Ecosystem::Python, [ANY]))

@@ -30,7 +30,7 @@ proptest! {
         let tree = Tree::scan(&folder).unwrap();
         let context = Context { tree: &tree, has_program: |name| name == "ls" };
         let read = |path: &RelPath, _| std::fs::read(folder.join(path)).ok();
-        let needs = Needs::find(context, &read, &Manifest::parse(front.as_bytes(), "s").unwrap(), &Settings::default());
+        let needs = Needs::find(context, &read, &Manifest::parse(front.as_bytes(), "s").unwrap(), &Settings::default()).unwrap();
         prop_assert!(needs.all_packages().contains("pyyaml"));
         for script in needs.scripts() {
             for package in needs.select(Some(context), Entry::Bundled(script), &[]).packages() {

@@ -7,7 +7,7 @@ use skillcell_format::{Manifest, RelPath};
 use crate::cache::{Cache, CacheKey, read_record, write_record};
 use crate::catalog::Skill;
 use crate::config::{Config, SkillSettings};
-use crate::error::Result;
+use crate::error::{Error, ErrorCode, Result};
 use crate::host::has_system_program;
 use crate::needs::{Context, Needs, PARSER_VERSION, Settings};
 use crate::records::Access;
@@ -80,7 +80,14 @@ fn cached_needs(snapshot: &Snapshot, manifest: &Manifest, settings: &SkillSettin
         return Ok(needs);
     }
     let read = |path: &RelPath, most| snapshot.read(path, most).ok();
-    let needs = Needs::find(context_of(snapshot), &read, manifest, &settings);
+    let needs = Needs::find(context_of(snapshot), &read, manifest, &settings).map_err(|cause| {
+        let message = format!("The skill `{}` cannot be read: {cause}.", manifest.name);
+        Error::new(
+            ErrorCode::TooLarge,
+            message,
+            "Take generated or unused code out of it, or split it into several skills.",
+        )
+    })?;
     write_record(&path, &needs)?;
     Ok(needs)
 }

@@ -78,6 +78,15 @@ fn claims() -> Vec<Vec<(&'static str, String)>> {
             ("requirements.txt", "-r base.txt\nalpha".into()),
             ("base.txt", "--extra-index-url=CORP".into()),
         ],
+        vec![project(UV_PIN), ("a.py", block("dependencies = ['alpha']", SHOW))],
+        vec![
+            ("Pipfile", "source = [{ name = 'corp', url = 'CORP' }]\npackages.alpha.index = 'corp'".into()),
+            plain(),
+        ],
+        vec![
+            ("environment.yml", "dependencies:\n  - pip:\n    - --index-url CORP\n    - alpha".into()),
+            plain(),
+        ],
         vec![("uv.toml", "index-url = 'CORP'".into()), plain()],
         vec![("pip.conf", "[global]\nextra-index-url =\n  CORP".into()), plain()],
         vec![prose("pip install --index-url CORP alpha")],

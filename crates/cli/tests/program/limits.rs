@@ -104,3 +104,37 @@ fn an_import_after_a_long_table_is_found() {
     let table = format!("ROWS = [\n{}]\nimport yaml\n", "    (1, 'é', 2.5, None),\n".repeat(15_000));
     capped(&Cell::with(&[("a.py", &table)]), &["check", "demo"]).assert_says("python_packages", "pyyaml");
 }
+
+#[test]
+fn a_file_of_countless_tables_is_passed_over_and_named() {
+    let many = |piece: &str| piece.repeat(2_000_000 / piece.len());
+    let (toml, json) = (format!("a=[{}]", many("{a.b.c.d=0},")), format!("[{}0]", many(r#"{"a":0},"#)));
+    for files in [
+        [("pyproject.toml", ""), ("uv.lock", &toml)],
+        [("pyproject.toml", &toml), ("uv.toml", &toml)],
+        [("a.py", &format!("# /// script\n# {toml}\n# ///\n")), ("Pipfile", &toml)],
+        [("package.json", "{}"), ("package-lock.json", &json)],
+        [("package.json", &json), ("bunfig.toml", &toml)],
+    ] {
+        let cell = Cell::with(&[files[0], files[1], ("sound.py", "import yaml")]);
+        let report = capped(&cell, &["check", "demo"]);
+        report.assert_says("python_packages", "pyyaml");
+        report.assert_says("missing", "more than 50000 tables");
+    }
+}
+
+#[test]
+fn a_skill_that_names_too_much_is_refused() {
+    let lines = |count: usize, start: &str| String::from_iter((0..count).map(|n| format!("{start}{n:x}\n")));
+    let words = Vec::from_iter((0..20).map(|n| (format!("{n}.sh"), lines(100_000, "w"))));
+    let namesakes = Vec::from_iter((0..1000).map(|n| (format!("{n}/a.sh"), "sh a.sh".to_owned())));
+    let packages = vec![("requirements.txt".to_owned(), lines(250_000, "p"))];
+    for (files, cause) in
+        [(words, "250000 modules"), (namesakes, "250000 modules"), (packages, "10000 packages")]
+    {
+        let cell = Cell::with(&Vec::from_iter(files.iter().map(|(name, text)| (&**name, &**text))));
+        let reply = capped(&cell, &["check", "demo"]);
+        reply.assert_says("error", "too_large");
+        reply.assert_says("error", cause);
+    }
+}

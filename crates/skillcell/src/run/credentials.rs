@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use secrecy::{ExposeSecret, SecretString};
 use skillcell_sandbox::{BoundSecret, Masks, Mount, Spec};
 
 use super::Executor;
@@ -18,7 +19,7 @@ pub(super) const NODE_PRELOAD: &str = "/skillcell/lib/preload.cjs";
 pub(super) struct Credentials {
     pub egress: Egress,
     /// Each secret's value or placeholder.
-    pub variables: BTreeMap<String, String>,
+    pub variables: BTreeMap<String, SecretString>,
     pub masks: Masks,
     /// The values in lower case, as they would be in a host's name.
     pub host_masks: Masks,
@@ -42,14 +43,14 @@ impl Credentials {
         let (mut variables, mut bound, mut is_sealed) = (BTreeMap::new(), Vec::new(), false);
         let (mut masks, mut host_masks) = (Masks::default(), Masks::default());
         for Opened { name, value, hosts } in executor.vault.open(&plan.who, rows).await? {
-            masks.add(&value, &format!("[secret {name}]"));
-            host_masks.add(&value.to_ascii_lowercase(), "secret");
+            masks.add(value.expose_secret(), &format!("[secret {name}]"));
+            host_masks.add(&value.expose_secret().to_ascii_lowercase(), "secret");
             is_sealed |= hosts.is_empty();
             if hosts.is_empty() {
                 variables.insert(name, value);
             } else {
                 let placeholder = secret::placeholder()?;
-                variables.insert(name, placeholder.clone());
+                variables.insert(name, placeholder.clone().into());
                 bound.push(BoundSecret::new(placeholder, value, hosts));
             }
         }
@@ -68,7 +69,7 @@ impl Credentials {
         let variables = self
             .variables
             .iter()
-            .map(|(name, value)| (&**name, &**value))
+            .map(|(name, value)| (&**name, value.expose_secret()))
             .chain([("NODE_USE_ENV_PROXY", "1")]);
         for (name, value) in variables {
             spec.env.entry(name.into()).or_insert_with(|| value.into());

@@ -5,6 +5,7 @@ mod key;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use secrecy::{ExposeSecret, SecretString};
 use serde_json::json;
 use skillcell_format::fold;
 use skillcell_sandbox::HostRule;
@@ -30,7 +31,7 @@ const MAX_VALUE_BYTES: usize = 64 << 10;
 #[must_use]
 pub struct Secret {
     name: String,
-    value: String,
+    value: SecretString,
     skill: Option<String>,
     /// `None` keeps those of the value that it replaces.
     hosts: Option<Vec<String>>,
@@ -39,7 +40,7 @@ pub struct Secret {
 impl Secret {
     /// `name` is the variable in which scripts look for it.
     pub fn new(name: impl Into<String>, value: impl Into<String>) -> Self {
-        Self { name: name.into(), value: value.into(), skill: None, hosts: None }
+        Self { name: name.into(), value: value.into().into(), skill: None, hosts: None }
     }
 
     /// Keeps the value for skills of this name. Otherwise any skill that is granted the name gets it.
@@ -75,7 +76,7 @@ impl From<&SecretRow> for SecretInfo {
 /// A secret in the clear.
 pub(crate) struct Opened {
     pub name: String,
-    pub value: String,
+    pub value: SecretString,
     pub hosts: Vec<HostRule>,
 }
 
@@ -118,7 +119,7 @@ impl Vault {
         }
         let hosts =
             host_rules(&hosts.unwrap_or_else(|| replaced.into_iter().flat_map(|row| row.hosts).collect()))?;
-        check(&name, &value, &hosts)?;
+        check(&name, value.expose_secret(), &hosts)?;
         let key = Key::current(&self.host, store.is_shared()).await?;
         let mut row = SecretRow {
             user: store.user().into(),
@@ -129,7 +130,7 @@ impl Vault {
             sealed: Vec::new(),
             set_at: now(),
         };
-        row.sealed = key.seal(&value, &context(who, &row))?;
+        row.sealed = key.seal(value.expose_secret(), &context(who, &row))?;
         let info = SecretInfo::from(&row);
         let event = json!({"name": info.name, "skill_name": info.skill_name, "hosts": info.hosts});
         self.audit.record(who, AuditEventKind::SecretSet, [event]).await?;
@@ -206,7 +207,7 @@ impl Vault {
             opened.push(Opened {
                 hosts: host_rules(&row.hosts)?.into_iter().collect(),
                 name: row.name,
-                value,
+                value: value.into(),
             });
         }
         Ok(opened)

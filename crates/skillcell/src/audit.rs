@@ -1,4 +1,6 @@
 //! The audit trail: every decision and run, each event chained to the last by a hash.
+//!
+//! It is also how a revocation reaches the runs that are going: they watch for `revoked` events.
 
 use jiff::Timestamp;
 use serde_json::{Map, Value};

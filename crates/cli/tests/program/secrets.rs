@@ -5,7 +5,7 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::cell::{Cell, PROGRAM, has, manifest};
+use crate::cell::{Cell, PROGRAM, Reply, has, manifest, wait_until};
 use crate::web::{FETCH, Web};
 
 const KEY: &str = "k3y/0123+456789abcdef";
@@ -106,6 +106,26 @@ fn a_plain_secret_reaches_bundled_scripts_only_and_is_masked_across_chunks() {
         other.assert_says("hint", "bundled scripts");
     }
     assert_not_stored(&cell);
+}
+
+#[test]
+fn a_plain_secret_in_the_name_of_a_protected_path_or_a_host_is_masked_and_not_asked_for() {
+    let main = "mkdir -p $API_KEY/.vscode; touch $API_KEY/.vscode/a; curl -s http://$API_KEY.invalid; true";
+    let cell = plain(&[("main.sh", main)]);
+    cell.set_secret(&["API_KEY", "--skill", "demo"], "tenant-0123456789");
+    let result = cell.run("main.sh", &[]);
+    result.assert_says("set_aside", "[secret API_KEY]/.vscode");
+    result.assert_says("notes", "secret.invalid:80 is not granted");
+    assert!(result["request_id"].is_null() && !result.0.to_string().contains("0123456789"), "{result:?}");
+}
+
+#[test]
+fn a_session_keeps_no_package_that_a_run_with_a_plain_secret_left_out() {
+    let cell = plain(&[]);
+    let session = cell.new_session();
+    cell.run("show.sh", &["--session", &session, "--with", "no-such-package-0"])
+        .assert_says("notes", "left out");
+    assert_eq!(cell.exec("echo ran", &["--session", &session]).stdout(), "ran");
 }
 
 #[test]
@@ -269,4 +289,22 @@ fn the_key_goes_into_a_keyring_if_there_is_one() {
     let text = String::from_utf8_lossy(&output.stdout);
     assert!(text.contains(r#""key_source":"keyring""#) && text.contains(&reversed()), "{output:?}");
     assert!(!cell.path("home/.local/state/skillcell/secrets.key").exists());
+}
+
+#[test]
+fn a_secret_that_is_replaced_during_a_build_is_given_as_it_is_at_the_start() {
+    let main = "import os\ntry: import yaml\nexcept ImportError: print(os.environ['API_KEY'][::-1])";
+    let cell = plain(&[("a.py", main)]);
+    let index = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = format!("UV_DEFAULT_INDEX=http://{}", index.local_addr().unwrap());
+    let run = cell.through(&["env", &address], &["--json", "run", "demo", "a.py", "--yes"]).spawn().unwrap();
+    index.set_nonblocking(true).unwrap();
+    let mut request = None;
+    wait_until(|| {
+        request = index.accept().ok();
+        request.is_some()
+    });
+    cell.set_secret(&["API_KEY", "--skill", "demo"], "second-value");
+    drop((request, index));
+    assert_eq!(Reply::of(run).stdout(), "eulav-dnoces");
 }

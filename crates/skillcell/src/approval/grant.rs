@@ -19,7 +19,7 @@ use crate::text::nearest;
 
 /// The workspace that a plan asks for.
 pub(super) fn scope_of(plan: &Plan) -> GrantScope {
-    match (plan.folder(), &plan.session) {
+    match (plan.own_folder(), &plan.session) {
         (Some(folder), _) => GrantScope::Folder(folder.display().to_string()),
         (None, Some(session)) if plan.bundle.is_none() => GrantScope::Session(session.id().into()),
         (None, _) => GrantScope::Managed,
@@ -119,8 +119,8 @@ impl Authorizer {
         self.check_size(who, &grant).await?;
         let answer = json!({"scope": "always", "place": grant.scope.to_string()});
         self.audit.record(who, AuditEventKind::Approved, [request.to_event(), answer]).await?;
-        let held = self.store.of(who).put_grant(grant, files).await?.access.and(&plan.configured());
-        request.show_access(&held, &plan.configured());
+        let held = self.store.of(who).put_grant(grant, files).await?.access.union(&plan.configured_access());
+        request.show_access(&held, &plan.configured_access());
         request.notes.extend(self.what_is_lacking(&plan, &held, wanted).await?);
         Ok(request)
     }

@@ -1,4 +1,4 @@
-//! Whether a run may go ahead: the manifest's tool list, then the closest rule, then a grant, then a person.
+//! Decides whether a run may go ahead, and keeps the grants and pending requests that the decision rests on.
 
 mod grant;
 mod pending;
@@ -98,9 +98,14 @@ impl<'a> Held<'a> {
     /// Lets the run go ahead, with `more` than is held.
     fn authorize(self, more: &Access, basis: String) -> Decision<'a> {
         let Self { plan, access, footing, .. } = self;
-        let mut access = access.and(more);
+        let mut access = access.union(more);
         access.hosts.retain(|host| plan.who.may_grant(host));
-        Decision::Authorized(Authorized { plan, access: access.and(&plan.configured()), footing, basis })
+        Decision::Authorized(Authorized {
+            plan,
+            access: access.union(&plan.configured_access()),
+            footing,
+            basis,
+        })
     }
 }
 
@@ -115,6 +120,9 @@ impl Authorizer {
         Self { host, config, store, audit: Audit::new(foundation), skills, vault, planner }
     }
 
+    /// First come the refusals that nobody can override: the manifest's tool list, the tenant's switch, a rule that denies,
+    /// and a missing secret. Then the first of these allows the run: a request that was approved once, which is used up,
+    /// a rule, a grant, the caller's yes, and the approver.
     pub async fn authorize<'a>(&self, plan: &'a Plan, asked: Asked<'_>) -> Result<Decision<'a>> {
         let policy = self.tenant_policy(&plan.who).await?;
         let (mode, rule) = ruling(plan, &self.config.policy, &policy.approval());
@@ -147,7 +155,7 @@ impl Authorizer {
     pub async fn ask_for_hosts(&self, authorized: &Authorized<'_>, blocked: &Access) -> Result<String> {
         let plan = authorized.plan;
         let (mut request, files, _) = self.full_request(plan).await?;
-        request.show_access(&authorized.access.and(blocked), &plan.configured());
+        request.show_access(&authorized.access.union(blocked), &plan.configured_access());
         request.blocked_hosts = blocked.hosts.iter().cloned().collect();
         self.store.of(&plan.who).put_request(plan.fingerprint(), request, grant::scope_of(plan), files).await
     }
@@ -162,7 +170,7 @@ impl Authorizer {
         let is_covered = grant::cover(&grants, plan);
         Ok(Held {
             plan,
-            access: grants.iter().fold(plan.configured(), |access, grant| access.and(&grant.access)),
+            access: grants.iter().fold(plan.configured_access(), |access, grant| access.union(&grant.access)),
             is_covered,
             footing: Footing::new(mode == Mode::Allow && !is_covered, !grants.is_empty(), last_event),
         })
@@ -173,13 +181,15 @@ impl Authorizer {
         let (plan, store, scope) = (held.plan, self.store.of(&held.plan.who), grant::scope_of(held.plan));
         let (mut request, files, mut wanted) = self.full_request(plan).await?;
         wanted.hosts.retain(|host| plan.who.may_grant(host));
-        request.show_access(&held.access.and(&wanted), &plan.configured());
+        request.show_access(&held.access.union(&wanted), &plan.configured_access());
         Ok(match approver.decide(&request).await {
             Answer::Once(reason) => held.authorize(&wanted, reason),
             Answer::Always(reason) => {
                 let answer = json!({"scope": "always", "place": scope.to_string(), "reason": reason});
+                let grant = grant::row(&request, scope);
+                self.check_size(&plan.who, &grant).await?;
                 self.audit.record(&plan.who, AuditEventKind::Approved, [request.to_event(), answer]).await?;
-                store.put_grant(grant::row(&request, scope), files).await?;
+                store.put_grant(grant, files).await?;
                 held.authorize(&wanted, reason)
             }
             Answer::Deny(reason) => Decision::Denied(Denial { reason, hint: None }),
@@ -193,7 +203,7 @@ impl Authorizer {
     /// The plan's request with what only a person needs to know, the skill's files as they are now, and the hosts and
     /// secrets to offer: those that are declared for the skill, and those that it had before it changed.
     async fn full_request(&self, plan: &Plan) -> Result<(ApprovalRequest, FileIndex, Access)> {
-        let mut request = plan.request();
+        let mut request = plan.approval_request();
         let Some(bundle) = &plan.bundle else {
             return Ok((request, FileIndex::default(), Access::default()));
         };
@@ -205,7 +215,7 @@ impl Authorizer {
             let packages = request.all_packages().difference(&grant.packages).cloned().collect();
             request.changes = Some(ChangesSinceGrant::between(&granted, &files, packages));
             if grant.skill_id == bundle.skill.id {
-                wanted = wanted.and(&grant.access);
+                wanted = wanted.union(&grant.access);
             }
         }
         Ok((request, files, wanted))

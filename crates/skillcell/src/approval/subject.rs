@@ -9,13 +9,13 @@ use crate::text::hash;
 impl Plan {
     /// The configuration's standing grant. Trust never follows a bare name, so only a skill from a root that
     /// the user chose has one.
-    pub fn configured(&self) -> Access {
+    pub fn configured_access(&self) -> Access {
         let chosen = self.bundle.as_ref().filter(|bundle| bundle.skill.origin == Origin::User);
         chosen.map(|bundle| Access::of(&bundle.settings.hosts, &bundle.settings.secrets)).unwrap_or_default()
     }
 
     /// Without hosts and secrets, which depend on grants, and what is only worked out for a person.
-    pub fn request(&self) -> ApprovalRequest {
+    pub fn approval_request(&self) -> ApprovalRequest {
         let bundle = self.bundle.as_ref();
         let text = |path: &Path| path.to_string_lossy().into_owned();
         let (runner, args) = match (&self.action, &self.job.target) {
@@ -43,7 +43,7 @@ impl Plan {
             inputs: self.job.inputs.iter().map(|path| text(path)).collect(),
             timeout_seconds: self.timeout_seconds,
             packages: self.packages().into_iter().collect(),
-            workspace: self.folder().map(text),
+            workspace: self.own_folder().map(text),
             ..ApprovalRequest::default()
         }
     }
@@ -53,10 +53,18 @@ impl Plan {
         let Job { variables, memory_mib, stdin_hash, .. } = &self.job;
         let script = if let Action::Workspace { text, .. } = &self.action { text } else { "" };
         // In a user's own folder, a client that restarts has a new session, and still the same request.
-        let session = if self.folder().is_some() { None } else { self.job.session.as_ref() };
+        let session = if self.own_folder().is_some() { None } else { self.job.session.as_ref() };
         hash(
-            serde_json::json!([self.request(), variables, memory_mib, stdin_hash, self.cwd, script, session])
-                .to_string(),
+            serde_json::json!([
+                self.approval_request(),
+                variables,
+                memory_mib,
+                stdin_hash,
+                self.cwd,
+                script,
+                session
+            ])
+            .to_string(),
         )
     }
 }

@@ -72,7 +72,7 @@ impl Footing {
 
 impl Authorizer {
     /// Why the run is no longer authorized, if that is so.
-    pub async fn withdrawal(
+    pub async fn check_withdrawal(
         &self,
         Authorized { plan, footing, .. }: &Authorized<'_>,
     ) -> Result<Option<Withdrawal>> {
@@ -98,10 +98,10 @@ impl Authorizer {
     }
 
     /// Returns with the reason once the run is no longer authorized. An outage of the store ends no run.
-    pub async fn withdrawn(&self, authorized: &Authorized<'_>) -> Withdrawal {
+    pub async fn wait_for_withdrawal(&self, authorized: &Authorized<'_>) -> Withdrawal {
         loop {
             tokio::time::sleep(INTERVAL).await;
-            if let Ok(Some(reason)) = self.withdrawal(authorized).await {
+            if let Ok(Some(reason)) = self.check_withdrawal(authorized).await {
                 return reason;
             }
         }

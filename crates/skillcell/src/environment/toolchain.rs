@@ -34,7 +34,7 @@ pub(crate) struct Toolchain {
     /// Optional packages that are absent, with the reason.
     pub left_out: Vec<(Requirement, String)>,
     /// Why an environment of optional packages only could not be built at all.
-    pub setback: Option<Error>,
+    pub optional_build_error: Option<Error>,
     /// Whether programs are an image's, and not this machine's.
     pub is_remote: bool,
     folders: Vec<String>,
@@ -65,12 +65,12 @@ impl Toolchain {
     }
 
     /// Lets a run go on without packages that it may never import, as when the index cannot be reached.
-    fn excuse<T>(&mut self, wanted: &Wanted, built: Result<T>) -> Result<Option<T>> {
+    fn tolerate_if_optional<T>(&mut self, wanted: &Wanted, built: Result<T>) -> Result<Option<T>> {
         match built {
             Err(error) if error.code == ErrorCode::EnvironmentFailed && wanted.required.is_empty() => {
                 self.left_out
                     .extend(wanted.optional.iter().map(|package| (package.clone(), error.message.clone())));
-                self.setback = Some(error);
+                self.optional_build_error = Some(error);
                 Ok(None)
             }
             built => built.map(Some),
@@ -92,9 +92,9 @@ impl Builder<'_> {
         let (selection, left_out) = routes::route(&self.finder, selection)?;
         let mut toolchain =
             Toolchain { is_remote: self.finder.machine.is_some(), left_out, ..Toolchain::default() };
-        let usual = self.interpreters(
-            runner != Some("python") || selection.bun || selection.node.packages().next().is_some(),
-        );
+        let may_need_node =
+            runner != Some("python") || selection.bun || selection.node.packages().next().is_some();
+        let usual = self.interpreters(may_need_node);
         let pythons = self.choose_pythons(usual.python, &selection.python, runner)?;
         if !pythons.is_empty() {
             self.add_python(&mut toolchain, &pythons, &selection).await?;
@@ -139,11 +139,12 @@ impl Builder<'_> {
         pythons: &[Python],
         selection: &Selection,
     ) -> Result<()> {
-        let (python, environment) =
-            match toolchain.excuse(&selection.python, self.python(pythons, &selection.python).await)? {
-                Some(built) => built,
-                None => self.python(pythons, &Wanted::default()).await?,
-            };
+        let (python, environment) = match toolchain
+            .tolerate_if_optional(&selection.python, self.python(pythons, &selection.python).await)?
+        {
+            Some(built) => built,
+            None => self.python(pythons, &Wanted::default()).await?,
+        };
         toolchain.mounts.extend(python.program.mounts(&self.environments.host));
         toolchain.add_environment(environment, "files", PYTHON_HOME, "bin");
         toolchain.interpreters.insert("python".into(), format!("{PYTHON_HOME}/bin/python").into());
@@ -172,7 +173,9 @@ impl Builder<'_> {
         if wanted.required.is_empty() && (wanted.optional.is_empty() || self.with_npm(node).is_err()) {
             return Ok(());
         }
-        if let Some(environment) = toolchain.excuse(wanted, self.node(self.with_npm(node)?, wanted).await)? {
+        if let Some(environment) =
+            toolchain.tolerate_if_optional(wanted, self.node(self.with_npm(node)?, wanted).await)?
+        {
             toolchain.add_environment(environment, "files/node_modules", NODE_MODULES, ".bin");
         }
         Ok(())

@@ -105,7 +105,7 @@ impl Plan {
     }
 
     /// The user's own folder, if the run is in one.
-    pub fn folder(&self) -> Option<&Path> {
+    pub fn own_folder(&self) -> Option<&Path> {
         self.workspace
             .as_ref()
             .filter(|workspace| !workspace.is_managed())

@@ -21,7 +21,10 @@ use crate::task::blocking;
 use crate::tenant::{Budget, Reservation, STRING_BYTES};
 use crate::workspace::{Surroundings, Workspace};
 
-/// Finds a job's skill, session, workspace, script and packages. It changes nothing but the cache.
+/// Finds a job's skill, session, workspace, script and packages.
+///
+/// It runs before approval, so it starts and installs nothing. It copies the skill into the cache, opens the session, and
+/// tells the host not to trust the workspace's programs.
 pub(crate) struct Planner {
     host: Arc<Host>,
     config: Arc<Config>,

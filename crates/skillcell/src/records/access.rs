@@ -59,7 +59,7 @@ impl Access {
         Ok(Self::of(&self.hosts, &self.secrets))
     }
 
-    pub(crate) fn and(&self, other: &Self) -> Self {
+    pub(crate) fn union(&self, other: &Self) -> Self {
         Self { hosts: &self.hosts | &other.hosts, secrets: &self.secrets | &other.secrets }
     }
 

@@ -91,12 +91,12 @@ impl Run {
                 RunProgress::Starting => RunStep::Running,
             });
         });
-        request.io.so_far = Some(results);
-        let id = request.io.run_id.get_or_insert_with(|| crate::text::new_id("run")).clone();
+        request.control.so_far = Some(results);
+        let id = request.control.run_id.get_or_insert_with(|| crate::text::new_id("run")).clone();
         (
             Self {
                 id,
-                cancel: request.io.cancel.clone(),
+                cancel: request.control.cancel.clone(),
                 step,
                 so_far,
                 ended,

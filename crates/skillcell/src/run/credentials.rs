@@ -12,6 +12,7 @@ use crate::error::Result;
 use crate::plan::Action;
 use crate::records::host_rules;
 use crate::secret::{self, Opened};
+use crate::store::SecretRow;
 
 pub(super) const NODE_PRELOAD: &str = "/skillcell/lib/preload.cjs";
 
@@ -23,29 +24,29 @@ pub(super) struct Credentials {
     pub masks: Masks,
     /// The values in lower case, as they would be in a host's name.
     pub host_masks: Masks,
-    /// Whether a secret's real value enters the sandbox.
-    pub is_sealed: bool,
+    /// Whether a secret's real value enters the sandbox, which is then [sealed](super::sealed) against other code.
+    pub holds_secret_value: bool,
     /// Granted secrets that only a bundled script would get.
     pub withheld: BTreeSet<String>,
+    /// The secrets as they were stored, which tells whether one has been changed since.
+    stored: Vec<Vec<u8>>,
 }
 
 impl Credentials {
-    pub async fn gather(executor: &Executor, authorized: &Authorized<'_>) -> Result<Self> {
+    /// Decrypts the run's secrets, and makes its proxy.
+    pub async fn open(executor: &Executor, authorized: &Authorized<'_>) -> Result<Self> {
         let (plan, access) = (authorized.plan(), authorized.access());
-        let mut rows = Vec::new();
-        if let Some(bundle) = plan.running_bundle() {
-            rows =
-                executor.vault.require(&plan.who, &bundle.skill, &plan.unless_set(&access.secrets)).await?;
-        }
+        let mut rows = granted_secrets(executor, authorized).await?;
+        let stored = rows.iter().map(|row| row.sealed.clone()).collect();
         let is_bundled = matches!(plan.action, Action::Bundled { .. });
         let withheld =
             rows.extract_if(.., |row| row.hosts.is_empty() && !is_bundled).map(|row| row.name).collect();
-        let (mut variables, mut bound, mut is_sealed) = (BTreeMap::new(), Vec::new(), false);
+        let (mut variables, mut bound, mut holds_secret_value) = (BTreeMap::new(), Vec::new(), false);
         let (mut masks, mut host_masks) = (Masks::default(), Masks::default());
         for Opened { name, value, hosts } in executor.vault.open(&plan.who, rows).await? {
             masks.add(value.expose_secret(), &format!("[secret {name}]"));
             host_masks.add(&value.expose_secret().to_ascii_lowercase(), "secret");
-            is_sealed |= hosts.is_empty();
+            holds_secret_value |= hosts.is_empty();
             if hosts.is_empty() {
                 variables.insert(name, value);
             } else {
@@ -56,7 +57,19 @@ impl Credentials {
         }
         let outside = egress::outside(|name| executor.host.variable(name));
         let egress = Egress::new(host_rules(&access.hosts)?.into_iter().collect(), bound, outside).await?;
-        Ok(Self { egress, variables, masks, host_masks, is_sealed, withheld })
+        Ok(Self { egress, variables, masks, host_masks, holds_secret_value, withheld, stored })
+    }
+
+    /// Opens the secrets again if one has been replaced since. It fails if one has been removed.
+    pub async fn refresh(&mut self, executor: &Executor, authorized: &Authorized<'_>) -> Result<()> {
+        if self.stored.is_empty() {
+            return Ok(());
+        }
+        let rows = granted_secrets(executor, authorized).await?;
+        if !rows.iter().map(|row| &row.sealed).eq(&self.stored) {
+            *self = Self::open(executor, authorized).await?;
+        }
+        Ok(())
     }
 
     /// A variable that the caller has set stays.
@@ -75,4 +88,10 @@ impl Credentials {
             spec.env.entry(name.into()).or_insert_with(|| value.into());
         }
     }
+}
+
+async fn granted_secrets(executor: &Executor, authorized: &Authorized<'_>) -> Result<Vec<SecretRow>> {
+    let plan = authorized.plan();
+    let Some(bundle) = plan.running_bundle() else { return Ok(Vec::new()) };
+    executor.vault.require(&plan.who, &bundle.skill, &plan.unless_set(&authorized.access().secrets)).await
 }

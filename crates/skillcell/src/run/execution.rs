@@ -1,6 +1,5 @@
 //! Executes an authorized plan: waits for a turn, builds the environment, runs the sandbox, and collects the files.
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use serde_json::json;
@@ -10,12 +9,12 @@ use tracing::{Instrument, debug_span};
 
 use super::credentials::Credentials;
 use super::folders::Folders;
-use super::request::{Io, RunProgress, Streams};
+use super::request::{Control, RunProgress, Streams};
 use super::{Executor, ending, layout, outcome, prepare, reach, sealed};
 use crate::approval::Authorized;
 use crate::cache::CacheKey;
 use crate::environment::Toolchain;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorCode, Result};
 use crate::needs::Selection;
 use crate::plan::{Action, Plan};
 use crate::records::{AuditEventKind, RunResult, RunStatus};
@@ -30,7 +29,7 @@ pub(super) struct Execution<'a> {
     authorized: &'a Authorized<'a>,
     plan: &'a Plan,
     credentials: Credentials,
-    io: &'a Io,
+    control: &'a Control,
     result: RunResult,
 }
 
@@ -42,10 +41,10 @@ impl<'a> Execution<'a> {
         executor: &'a Executor,
         authorized: &'a Authorized<'a>,
         credentials: Credentials,
-        io: &'a Io,
+        control: &'a Control,
         result: RunResult,
     ) -> Self {
-        Self { executor, authorized, plan: authorized.plan(), credentials, io, result }
+        Self { executor, authorized, plan: authorized.plan(), credentials, control, result }
     }
 
     /// If the first record cannot be written, nothing is installed or started.
@@ -58,10 +57,11 @@ impl<'a> Execution<'a> {
 
     /// Cancels the run if its authorization is withdrawn while it waits or goes.
     async fn execute_while_authorized(&mut self, streams: Streams) -> Result<()> {
-        let (authorizer, authorized, cancel) = (&self.executor.authorizer, self.authorized, &self.io.cancel);
+        let (authorizer, authorized, cancel) =
+            (&self.executor.authorizer, self.authorized, &self.control.cancel);
         let mut withdrawal = None;
         let watch = async {
-            withdrawal = cancel.run_until_cancelled(authorizer.withdrawn(authorized)).await;
+            withdrawal = cancel.run_until_cancelled(authorizer.wait_for_withdrawal(authorized)).await;
             cancel.cancel();
             std::future::pending().await
         };
@@ -79,55 +79,67 @@ impl<'a> Execution<'a> {
     }
 
     async fn execute(&mut self, streams: Streams) -> Result<()> {
-        let io = self.io;
-        let Some(_turn) = io.unless_cancelled(self.wait_for_turn()).await? else { return Ok(()) };
+        let control = self.control;
+        let turn = self.wait_for_turn().instrument(debug_span!("queue"));
+        let Some(_turn) = control.unless_cancelled(turn).await? else { return Ok(()) };
+        self.credentials.refresh(self.executor, self.authorized).await?;
         if matches!(self.plan.action, Action::Prepare) {
-            return io
-                .unless_cancelled(prepare::all(self.executor, self.plan, io, &mut self.result))
-                .await
-                .map(drop);
+            return self.prepare().await;
         }
-        let Some(toolchain) = io.unless_cancelled(self.build_environment()).await? else { return Ok(()) };
+        let Some(toolchain) = control.unless_cancelled(self.build_environment()).await? else {
+            return Ok(());
+        };
+        self.refresh_secrets_after_build().await?;
         let folders = self.set_up_folders().await?;
         let (spec, free_bytes) = self.lay_out_sandbox(&toolchain, &folders).await?;
-        if !self.is_still_authorized().await? {
+        if !self.may_still_start().await? {
             return Ok(());
         }
         let ended = self.run_sandbox(&spec, streams, &folders).await;
         // Even if the sandbox was lost, the script may have run.
         self.collect_files(&folders).await?;
-        self.report(ended?, &toolchain, free_bytes).await
+        self.finish_result(ended?, &toolchain, free_bytes).await
     }
 
-    /// In the session, then among the tenant's runs, then among all.
-    async fn wait_for_turn(&mut self) -> Result<RunTurn<'a>> {
-        let (executor, plan, io, has_waited) = (self.executor, self.plan, self.io, AtomicBool::new(false));
-        let waiting = || {
-            has_waited.store(true, Ordering::Relaxed);
-            io.report(RunProgress::Queued);
-        };
-        let turn = async {
-            if let Some(session) = &plan.session {
-                executor.sessions.take_turn(&plan.who, session, &self.result.run_id, waiting).await?;
-            }
-            let own = match plan.who.tenant() {
-                Some(tenant) => Some(tenant.queue.turn(waiting).await?),
-                None => None,
-            };
-            executor.queue.turn(waiting).await.map(|shared| (own, shared))
-        };
-        let turn = turn.instrument(debug_span!("queue")).await?;
-        if has_waited.into_inner() {
-            // A secret may have been changed or removed meanwhile.
-            self.credentials = Credentials::gather(executor, self.authorized).await?;
+    /// With replicas in the session, then among the tenant's runs, then among all.
+    async fn wait_for_turn(&self) -> Result<RunTurn<'a>> {
+        let (executor, plan) = (self.executor, self.plan);
+        let waiting = || self.control.report(RunProgress::Queued);
+        if let Some(session) = &plan.session {
+            executor.sessions.take_turn(&plan.who, session, &self.result.run_id, waiting).await?;
         }
-        Ok(turn)
+        let own = match plan.who.tenant() {
+            Some(tenant) => Some(tenant.queue.turn(waiting).await?),
+            None => None,
+        };
+        Ok((own, executor.queue.turn(waiting).await?))
+    }
+
+    /// Builds all of the skill's environments, and runs no script.
+    async fn prepare(&mut self) -> Result<()> {
+        if self.may_still_start().await? {
+            self.control
+                .unless_cancelled(prepare::all(self.executor, self.plan, self.control, &mut self.result))
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// A build can take minutes. One that was made for a run with no secret's value must not get one.
+    async fn refresh_secrets_after_build(&mut self) -> Result<()> {
+        let held_value = self.credentials.holds_secret_value;
+        self.credentials.refresh(self.executor, self.authorized).await?;
+        if self.credentials.holds_secret_value && !held_value {
+            let message = "A secret was changed while the run's packages were being installed.";
+            return Err(Error::new(ErrorCode::EnvironmentFailed, message, "Run it again."));
+        }
+        Ok(())
     }
 
     /// Finds the interpreters and packages in the cache, or installs them.
     async fn build_environment(&mut self) -> Result<Toolchain> {
         let (selection, runner) = (self.packages()?, self.plan.action.runner().map(Runner::name));
-        let builder = prepare::builder(self.executor, self.plan, &selection, self.io).await?;
+        let builder = prepare::builder(self.executor, self.plan, &selection, self.control).await?;
         let toolchain = builder.toolchain(&selection, runner).instrument(debug_span!("environment")).await?;
         self.result.notes.extend(prepare::left_out(&toolchain));
         Ok(toolchain)
@@ -136,7 +148,7 @@ impl<'a> Execution<'a> {
     /// A run that holds a secret's value gets only the packages that its skill names.
     fn packages(&mut self) -> Result<Selection> {
         let planned = &self.plan.selections[0];
-        if self.credentials.is_sealed {
+        if self.credentials.holds_secret_value {
             sealed::check(self.plan)?;
             if planned.has_extras {
                 self.result
@@ -149,7 +161,8 @@ impl<'a> Execution<'a> {
     }
 
     async fn set_up_folders(&mut self) -> Result<Folders<'a>> {
-        let folders = Folders::set_up(self.executor, self.plan, self.credentials.is_sealed, &mut self.result);
+        let folders =
+            Folders::set_up(self.executor, self.plan, self.credentials.holds_secret_value, &mut self.result);
         folders.instrument(debug_span!("folders")).await
     }
 
@@ -157,7 +170,7 @@ impl<'a> Execution<'a> {
     async fn lay_out_sandbox(&self, toolchain: &Toolchain, folders: &Folders<'_>) -> Result<(Spec, u64)> {
         let finder = self.executor.environments.finder().await?;
         let mut spec = layout::spec(self.executor, &finder, self.plan, toolchain, folders, &self.credentials);
-        if self.credentials.is_sealed {
+        if self.credentials.holds_secret_value {
             sealed::apply(&mut spec, &folders.workspace)?;
         } else {
             spec.reuse = self.reuse();
@@ -175,16 +188,18 @@ impl<'a> Execution<'a> {
             plan.skill_id(),
             digest,
             self.authorized.access(),
-            plan.folder().map(|folder| folder.as_os_str()),
+            plan.own_folder().map(|folder| folder.as_os_str()),
         );
         Some(Reuse { session: session.id().into(), grant: CacheKey::of(&grant).to_string() })
     }
 
-    /// The last check before the start. If it fails, the result says why.
-    async fn is_still_authorized(&mut self) -> Result<bool> {
+    /// False if the run has been cancelled, or its authorization withdrawn. The result then says so.
+    async fn may_still_start(&mut self) -> Result<bool> {
         let (executor, authorized) = (self.executor, self.authorized);
-        let check = executor.deployment.through_outage(|| executor.authorizer.withdrawal(authorized));
-        let Some(reason) = check.instrument(debug_span!("recheck")).await? else { return Ok(true) };
+        let check = executor.deployment.through_outage(|| executor.authorizer.check_withdrawal(authorized));
+        let Some(reason) = check.instrument(debug_span!("recheck")).await? else {
+            return Ok(!self.control.cancel.is_cancelled());
+        };
         outcome::withdraw(&mut self.result, reason);
         Ok(false)
     }
@@ -192,9 +207,9 @@ impl<'a> Execution<'a> {
     async fn run_sandbox(&mut self, spec: &Spec, streams: Streams, folders: &Folders<'_>) -> Result<Outcome> {
         self.result.notes.extend(folders.session().and_then(Session::note_on_lost_files));
         self.result.executed = true;
-        self.io.publish(&self.result);
-        self.io.report(RunProgress::Starting);
-        let (so_far, running) = (self.io.so_far.clone(), self.result.clone());
+        self.control.publish(&self.result);
+        self.control.report(RunProgress::Starting);
+        let (so_far, running) = (self.control.so_far.clone(), self.result.clone());
         let started = Box::new(move |isolation: &str| {
             if let Some(so_far) = so_far {
                 so_far.send_replace(Some(RunResult { isolation: Some(isolation.into()), ..running }));
@@ -205,7 +220,7 @@ impl<'a> Execution<'a> {
             stdin: streams.stdin,
             stdout: streams.stdout,
             stderr: streams.stderr,
-            cancel: self.io.cancel.clone(),
+            cancel: self.control.cancel.clone(),
             masks: self.credentials.masks.clone(),
             proxy: Some(self.credentials.egress.proxy.clone()),
             started: Some(started),
@@ -224,8 +239,13 @@ impl<'a> Execution<'a> {
         executor.sessions.save(&self.plan.who, session, &result.run_id).instrument(debug_span!("save")).await
     }
 
-    /// Says how the run ended, and what to do next.
-    async fn report(&mut self, mut ended: Outcome, toolchain: &Toolchain, free_bytes: u64) -> Result<()> {
+    /// Says how the run ended and what to do next, and stores a request for any host that was blocked.
+    async fn finish_result(
+        &mut self,
+        mut ended: Outcome,
+        toolchain: &Toolchain,
+        free_bytes: u64,
+    ) -> Result<()> {
         let lost_output = ended.lost_output.take();
         outcome::describe(
             &self.executor.config.limits,
@@ -235,7 +255,11 @@ impl<'a> Execution<'a> {
             free_bytes,
             &mut self.result,
         );
-        reach::explain(self.executor, self.authorized, &self.credentials, &mut self.result).await?;
+        let offered =
+            reach::offer_access(self.executor, self.authorized, &self.credentials, &mut self.result).await;
+        if let Err(error) = offered {
+            self.result.notes.push(format!("What this run could not reach cannot be asked for now. {error}"));
+        }
         lost_output.map_or(Ok(()), |cause| Err(outcome::output_was_lost(&cause, &self.result)))
     }
 
@@ -245,14 +269,14 @@ impl<'a> Execution<'a> {
             "run_id": result.run_id, "session_id": result.session_id, "reason": authorized.basis,
             "hosts": authorized.access().hosts, "secrets": Vec::from_iter(credentials.variables.keys()),
         });
-        let details = vec![plan.request().to_event(), allowed];
+        let details = vec![plan.approval_request().to_event(), allowed];
         let recorded =
             executor.audit.record_masked(&plan.who, AuditEventKind::RunAllowed, details, &credentials.masks);
         // The search for interpreters fills the wait for the disk.
         let searched = async { executor.environments.expect_interpreters() };
         tokio::join!(biased; recorded.instrument(debug_span!("audit")), searched).0?;
         result.approved = true;
-        self.io.publish(&self.result);
+        self.control.publish(&self.result);
         Ok(())
     }
 

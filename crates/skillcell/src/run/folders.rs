@@ -37,11 +37,11 @@ pub(super) struct SkillCopy {
 }
 
 impl<'a> Folders<'a> {
-    /// A run that `is_sealed` holds a secret's value, and gets no home or copy that an earlier run could have written.
+    /// A run that `holds_secret_value` holds a secret's value, and gets no home or copy that an earlier run could have written.
     pub async fn set_up(
         executor: &Executor,
         plan: &'a Plan,
-        is_sealed: bool,
+        holds_secret_value: bool,
         result: &mut RunResult,
     ) -> Result<Self> {
         let (workspace, new_session) = match &plan.workspace {
@@ -53,12 +53,12 @@ impl<'a> Folders<'a> {
         let session = plan.session.as_ref().or(new_session.as_ref());
         result.session_id = session.map(|session| session.id().to_owned());
         result.workspace = Some(workspace.root.to_string_lossy().into_owned());
-        if let Some(session) = session {
+        let lasting = if holds_secret_value { None } else { session };
+        if let Some(session) = lasting {
             for package in &plan.new_packages {
                 executor.sessions.add_package(&plan.who, session, plan.skill_id(), package).await?;
             }
         }
-        let lasting = if is_sealed { None } else { session };
         let home = lasting.map(|session| session.part(&format!("homes/_{}", plan.skill_id())));
         home.iter().chain([&executor.host.state]).try_for_each(|folder| make_private_folder(folder))?;
         let skill_copy = SkillCopy::of(plan, lasting, &executor.cache)?;

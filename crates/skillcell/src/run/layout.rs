@@ -54,7 +54,7 @@ pub(super) fn spec(
         add_skill(&mut spec, bundle, folders.skill_copy.as_ref().map(|copy| copy.path.as_path()));
     }
     spec.mounts.extend(toolchain.mounts.iter().cloned());
-    add_shims(&mut spec, finder, plan, toolchain, credentials.is_sealed);
+    add_shims(&mut spec, finder, plan, toolchain, credentials.holds_secret_value);
     for (name, value) in [
         ("PYTHONUNBUFFERED", "1"),
         ("PYTHONDONTWRITEBYTECODE", "1"),
@@ -157,10 +157,17 @@ fn add_skill(spec: &mut Spec, bundle: &Bundle, copy: Option<&Path>) {
 }
 
 /// A shim is there only if what it stands for is, so that a script's own test for a program stays true.
-fn add_shims(spec: &mut Spec, finder: &Finder<'_>, plan: &Plan, toolchain: &Toolchain, is_sealed: bool) {
+fn add_shims(
+    spec: &mut Spec,
+    finder: &Finder<'_>,
+    plan: &Plan,
+    toolchain: &Toolchain,
+    holds_secret_value: bool,
+) {
     let has = |name: &str| toolchain.interpreters.contains_key(name);
     let finds_scripts = plan.bundle.is_some();
-    let for_every_language = is_sealed || finds_scripts && matches!(plan.action, Action::Command { .. });
+    let for_every_language =
+        holds_secret_value || finds_scripts && matches!(plan.action, Action::Command { .. });
     let mut names = Vec::new();
     for (wanted, shims) in [
         (has("python"), &["pip", "pip3", "uv", "uvx"][..]),

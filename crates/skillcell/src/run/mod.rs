@@ -27,9 +27,9 @@ pub(crate) use self::background::Relay;
 pub use self::background::{News, Run};
 use self::credentials::Credentials;
 use self::execution::Execution;
-use self::request::Io;
+use self::request::Control;
 pub use self::request::{RunProgress, RunRequest};
-use crate::approval::{Asked, Authorizer, Decision, Denial};
+use crate::approval::{Asked, Authorized, Authorizer, Decision, Denial};
 use crate::audit::Audit;
 use crate::cache::Cache;
 use crate::config::Config;
@@ -68,6 +68,13 @@ pub(crate) struct Executor {
     has_run: AtomicBool,
 }
 
+/// Whether a planned run goes on to be executed.
+enum Clearance<'a> {
+    Start(Authorized<'a>, Box<Credentials>),
+    /// It was denied or cancelled, or waits for approval.
+    NotStarted(Box<RunResult>),
+}
+
 impl Executor {
     pub fn new(
         foundation: &Foundation,
@@ -101,9 +108,9 @@ impl Executor {
 
     /// The run has a task of its own. So if this future is dropped, the run is cancelled and still cleans up.
     pub async fn run(self: &Arc<Self>, who: &Principal, mut request: RunRequest) -> Result<RunResult> {
-        request.io.cancel = request.io.cancel.child_token();
-        let _cancel_if_dropped = request.io.cancel.clone().drop_guard();
-        let run_id = request.io.run_id.take().unwrap_or_else(|| new_id("run"));
+        request.control.cancel = request.control.cancel.child_token();
+        let _cancel_if_dropped = request.control.cancel.clone().drop_guard();
+        let run_id = request.control.run_id.take().unwrap_or_else(|| new_id("run"));
         let (executor, who, span) = (self.clone(), who.clone(), debug_span!("run", id = run_id));
         let task = async move {
             executor.start_sandbox_ahead();
@@ -122,35 +129,25 @@ impl Executor {
         joined(tokio::spawn(task.instrument(span))).await
     }
 
-    /// An error up to the end of planning leaves no trace. From then on, every ending is in the audit trail.
+    /// An error up to and including the check of the quota leaves no trace. Every later ending is in the audit trail.
     async fn run_to_end(&self, who: &Principal, run_id: String, request: RunRequest) -> Result<RunResult> {
-        let RunRequest { job, io, streams, .. } = request;
+        let RunRequest { job, control, streams, .. } = request;
         // Nobody is asked about a run that could not start.
         self.sandboxes.backend()?;
         let _place = self.admit(who)?;
         let (plan, _memory) = self.planner.plan_run(who, job).instrument(debug_span!("plan")).await?;
         self.check_quota(&plan).await?;
         let result = outcome::planned(&plan, run_id, &self.config.policy);
-        io.publish(&result);
-        let refusal = match self.authorize(&plan, &io).instrument(debug_span!("authorize")).await {
-            Ok(Some(Decision::Authorized(authorized))) => {
-                match Credentials::gather(self, &authorized).await {
-                    Ok(credentials) => {
-                        return Execution::new(self, &authorized, credentials, &io, result)
-                            .run(streams)
-                            .await;
-                    }
-                    Err(error) => Err(error),
-                }
+        control.publish(&result);
+        let not_started = match self.clear_to_start(&plan, &control, &result).await {
+            Ok(Clearance::Start(authorized, credentials)) => {
+                return Execution::new(self, &authorized, *credentials, &control, result).run(streams).await;
             }
-            Ok(Some(Decision::Denied(denial))) => Ok(denied(&result, denial)),
-            Ok(Some(Decision::Pending(id, access))) => {
-                Ok(pending(&result, hints::approve(&self.host, who, &id, access), id))
-            }
-            Ok(None) => Ok(result.clone()),
+            Ok(Clearance::NotStarted(result)) => Ok(*result),
             Err(error) => Err(error),
         };
-        self.record_refusal(&plan, &result, &refusal).await.and(refusal)
+        self.record_not_started(&plan, &result, &not_started).await?;
+        not_started
     }
 
     /// Takes a place among the runs that go or wait. A tenant has places of its own, so that it can keep no other out.
@@ -166,24 +163,46 @@ impl Executor {
         if free == 0 && !may_remove { Err(disk_is_full()) } else { Ok(free) }
     }
 
-    /// `None` if the run is cancelled before there is a decision.
-    async fn authorize<'a>(&self, plan: &'a Plan, io: &Io) -> Result<Option<Decision<'a>>> {
-        let approver = io.approver.as_deref().or(self.approver.as_deref());
-        let asked = if io.said_yes { Asked::Yes } else { approver.map_or(Asked::Nobody, Asked::Approver) };
-        io.unless_cancelled(self.authorizer.authorize(plan, asked)).await
+    /// Has the plan authorized, and only then opens its secrets.
+    async fn clear_to_start<'a>(
+        &self,
+        plan: &'a Plan,
+        control: &Control,
+        planned: &RunResult,
+    ) -> Result<Clearance<'a>> {
+        let approver = control.approver.as_deref().or(self.approver.as_deref());
+        let asked =
+            if control.said_yes { Asked::Yes } else { approver.map_or(Asked::Nobody, Asked::Approver) };
+        let decision = self.authorizer.authorize(plan, asked).instrument(debug_span!("authorize"));
+        let result = match control.unless_cancelled(decision).await? {
+            Some(Decision::Authorized(authorized)) => {
+                let credentials = Credentials::open(self, &authorized).await?;
+                return Ok(Clearance::Start(authorized, credentials.into()));
+            }
+            Some(Decision::Denied(denial)) => denied(planned, denial),
+            Some(Decision::Pending(id, access)) => {
+                pending(planned, hints::approve(&self.host, &plan.who, &id, access), id)
+            }
+            None => RunResult { status: RunStatus::Cancelled, ..planned.clone() },
+        };
+        Ok(Clearance::NotStarted(result.into()))
     }
 
-    async fn record_refusal(
+    async fn record_not_started(
         &self,
         plan: &Plan,
         planned: &RunResult,
-        refusal: &Result<RunResult>,
+        not_started: &Result<RunResult>,
     ) -> Result<()> {
-        let result = refusal.as_ref().unwrap_or(planned);
+        let result = not_started.as_ref().unwrap_or(planned);
         let is_pending = result.status == RunStatus::ApprovalRequired;
         let kind = if is_pending { AuditEventKind::RunPending } else { AuditEventKind::RunDenied };
         self.audit
-            .record(&plan.who, kind, [plan.request().to_event(), ending(result, refusal.as_ref().err())])
+            .record(
+                &plan.who,
+                kind,
+                [plan.approval_request().to_event(), ending(result, not_started.as_ref().err())],
+            )
             .await
     }
 

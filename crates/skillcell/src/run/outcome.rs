@@ -15,9 +15,9 @@ use crate::workspace::Aftermath;
 /// Enough for the longest command line.
 const MAX_ECHOED_BYTES: usize = 160 << 10;
 
-/// The result of a run that has been planned, and is cancelled before it starts.
+/// What is known of a run once it is planned. Its status is `Cancelled` until a later step sets another.
 pub(super) fn planned(plan: &Plan, run_id: String, policy: &Policy) -> RunResult {
-    let request = plan.request();
+    let request = plan.approval_request();
     let idle = plan.running_bundle().map(|bundle| idle_rules(bundle, policy)).unwrap_or_default();
     let mut result = RunResult {
         session_id: plan.job.session.clone(),
@@ -68,8 +68,8 @@ pub(super) fn add_aftermath(aftermath: Aftermath, masks: &Masks, result: &mut Ru
     for file in &mut result.files {
         file.path = masks.text(&file.path);
     }
-    result.set_aside = aftermath.set_aside;
-    result.notes.extend(aftermath.notes);
+    result.set_aside = aftermath.set_aside.iter().map(|path| masks.text(path)).collect();
+    result.notes.extend(aftermath.notes.iter().map(|note| masks.text(note)));
 }
 
 /// `free_bytes` is what the tenant's quota had left at the start.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Executor;
-use super::request::{Io, RunProgress};
+use super::request::{Control, RunProgress};
 use crate::environment::{Builder, Toolchain};
 use crate::error::Result;
 use crate::install::record_in_lock;
@@ -17,9 +17,9 @@ pub(super) async fn builder<'a>(
     executor: &'a Executor,
     plan: &'a Plan,
     selection: &Selection,
-    io: &Io,
+    control: &Control,
 ) -> Result<Builder<'a>> {
-    let report = io.progress.clone().unwrap_or_else(|| Arc::new(|_| {}));
+    let report = control.progress.clone().unwrap_or_else(|| Arc::new(|_| {}));
     Ok(Builder {
         environments: &executor.environments,
         finder: executor.environments.finder().await?,
@@ -33,17 +33,22 @@ pub(super) async fn builder<'a>(
 }
 
 /// Builds every environment of a skill. One script's failure does not keep the others from being prepared.
-pub(super) async fn all(executor: &Executor, plan: &Plan, io: &Io, result: &mut RunResult) -> Result<()> {
+pub(super) async fn all(
+    executor: &Executor,
+    plan: &Plan,
+    control: &Control,
+    result: &mut RunResult,
+) -> Result<()> {
     let (mut records, mut failure) = (Vec::new(), None);
     for (place, selection) in plan.selections.iter().enumerate() {
         if plan.selections[..place].contains(selection) {
             continue;
         }
-        match builder(executor, plan, selection, io).await?.toolchain(selection, None).await {
+        match builder(executor, plan, selection, control).await?.toolchain(selection, None).await {
             Ok(toolchain) => {
                 result.notes.extend(left_out(&toolchain));
                 records.extend(toolchain.records);
-                failure = failure.or(toolchain.setback);
+                failure = failure.or(toolchain.optional_build_error);
             }
             Err(error) => failure = failure.or(Some(error)),
         }
@@ -85,7 +90,7 @@ pub(super) fn left_out(toolchain: &Toolchain) -> Vec<String> {
             .take(300)
             .collect::<String>()
     };
-    match &toolchain.setback {
+    match &toolchain.optional_build_error {
         Some(error) => vec![format!("Optional packages were not installed. {}", gist(&error.message))],
         None => toolchain
             .left_out

@@ -25,17 +25,22 @@ const CALLS_HOME: [&str; 5] = [
 ];
 
 impl Credentials {
+    /// What the proxy saw, with any secret in a host's name masked.
     pub fn connections(&self) -> Vec<(String, ConnectionOutcome)> {
-        let mask = |(host, outcome): (String, ConnectionOutcome)| match host.rsplit_once(':') {
-            Some((name, port)) => (format!("{}:{port}", self.host_masks.text(name)), outcome),
-            None => (host, outcome),
-        };
-        self.egress.proxy.connections().into_iter().map(mask).collect()
+        let seen = self.egress.proxy.connections();
+        seen.into_iter().map(|(host, outcome)| (self.mask_host(&host), outcome)).collect()
+    }
+
+    fn mask_host(&self, host: &str) -> String {
+        match host.rsplit_once(':') {
+            Some((name, port)) => format!("{}:{port}", self.host_masks.text(name)),
+            None => host.into(),
+        }
     }
 }
 
 /// Lists the blocked hosts, stores a request for them, and puts its own hints before any that the result has.
-pub(super) async fn explain(
+pub(super) async fn offer_access(
     executor: &Executor,
     authorized: &Authorized<'_>,
     credentials: &Credentials,
@@ -64,7 +69,8 @@ pub(super) async fn explain(
 /// Adds what the proxy saw to the result, and returns the hosts that a grant would open.
 fn note_connections(credentials: &Credentials, result: &mut RunResult) -> Vec<String> {
     let mut wanted = Vec::new();
-    for (host, outcome) in credentials.connections() {
+    for (real_host, outcome) in credentials.egress.proxy.connections() {
+        let host = credentials.mask_host(&real_host);
         if matches!(outcome, ConnectionOutcome::Blocked(_)) {
             result.blocked_hosts.push(host.clone());
             if result.status == RunStatus::Success
@@ -84,6 +90,11 @@ fn note_connections(credentials: &Credentials, result: &mut RunResult) -> Vec<St
             ConnectionOutcome::Blocked(Block::Private(address)) => {
                 wanted.push(address.to_string());
                 format!("{host} leads to {address}, a private address, which needs a grant of its own.")
+            }
+            ConnectionOutcome::Blocked(Block::Ungranted) if host != real_host => {
+                format!(
+                    "{host} is not granted. Its name holds a secret, so only the user can name it in a grant."
+                )
             }
             ConnectionOutcome::Blocked(Block::Ungranted) => {
                 wanted.push(host);
@@ -117,7 +128,7 @@ async fn about_hosts(
     } else {
         "the user, in their own terminal,"
     };
-    let grant = hints::grant(&executor.host, &plan.who, &bundle.skill, plan.folder(), wanted);
+    let grant = hints::grant(&executor.host, &plan.who, &bundle.skill, plan.own_folder(), wanted);
     let mut hint = format!("It was kept from {blocked}. If it needs that, {who} can allow it with {grant}");
     if result.status != RunStatus::Cancelled {
         let id = result.request_id.insert(executor.authorizer.ask_for_hosts(authorized, wanted).await?);
@@ -145,7 +156,7 @@ async fn about_secrets(
     }
     let stored = executor.vault.available_to(&plan.who, &bundle.skill).await?;
     let grant =
-        hints::grant(&executor.host, &plan.who, &bundle.skill, plan.folder(), &Access::of([], &names));
+        hints::grant(&executor.host, &plan.who, &bundle.skill, plan.own_folder(), &Access::of([], &names));
     let start = format!("It may need the secret {}, which it was not given.", some_of(&names, MAX_NAMED));
     Ok(Some(match names.iter().find(|name| !stored.contains_key(*name)) {
         Some(name) => {

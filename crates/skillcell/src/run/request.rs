@@ -19,13 +19,13 @@ const SHOWN_INPUT_BYTES: usize = 1000;
 #[must_use]
 pub struct RunRequest {
     pub(crate) job: Job,
-    pub(crate) io: Io,
+    pub(crate) control: Control,
     pub(crate) streams: Streams,
     /// The caller's way to cancel.
     pub(super) signal: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
 }
 
-/// The caller's streams. They are apart from [`Io`], which several steps of a run look at together.
+/// The caller's streams. They are apart from [`Control`], which several steps of a run look at together.
 #[derive(Default)]
 pub(crate) struct Streams {
     pub stdin: Option<Reader>,
@@ -35,7 +35,7 @@ pub(crate) struct Streams {
 
 /// How the caller steers a run, and hears of it.
 #[derive(Default)]
-pub(crate) struct Io {
+pub(crate) struct Control {
     pub cancel: CancellationToken,
     pub approver: Option<Arc<dyn Approver>>,
     pub said_yes: bool,
@@ -45,7 +45,7 @@ pub(crate) struct Io {
     pub so_far: Option<tokio::sync::watch::Sender<Option<RunResult>>>,
 }
 
-impl Io {
+impl Control {
     /// Tells whoever follows the run its result so far.
     pub fn publish(&self, result: &RunResult) {
         if let Some(so_far) = &self.so_far {
@@ -83,7 +83,7 @@ impl RunRequest {
     fn new(skill: Option<String>, target: Target) -> Self {
         Self {
             job: Job { skill, target, ..Job::default() },
-            io: Io::default(),
+            control: Control::default(),
             streams: Streams::default(),
             signal: None,
         }
@@ -91,7 +91,7 @@ impl RunRequest {
 
     /// A future that cancels the run when the caller's signal comes, and never completes.
     pub(super) fn cancel_on_signal<T>(&mut self) -> impl Future<Output = T> + use<T> {
-        let (signal, cancel) = (self.signal.take(), self.io.cancel.clone());
+        let (signal, cancel) = (self.signal.take(), self.control.cancel.clone());
         async move {
             if let Some(signal) = signal {
                 signal.await;
@@ -219,20 +219,20 @@ impl RunRequest {
 
     /// Asks this approver in place of the runtime's.
     pub fn approver(mut self, approver: impl Approver + 'static) -> Self {
-        self.io.approver = Some(Arc::new(approver));
+        self.control.approver = Some(Arc::new(approver));
         self
     }
 
     /// Approves this one run, packages included, with nobody asked. It overrides no denial, and opens no
     /// host or secret.
     pub fn assume_yes(mut self) -> Self {
-        self.io.said_yes = true;
+        self.control.said_yes = true;
         self
     }
 
     /// Reports how far the run has come.
     pub fn on_progress(mut self, report: impl Fn(RunProgress<'_>) + Send + Sync + 'static) -> Self {
-        self.io.progress = Some(Arc::new(report));
+        self.control.progress = Some(Arc::new(report));
         self
     }
 }

@@ -28,7 +28,8 @@ impl Sessions {
     }
 
     /// Brings its files up to date for a run. With replicas, it first waits until the session's earlier runs have
-    /// ended, wherever they are, so that its workspace and its sandbox are one run's at a time.
+    /// ended, wherever they are, so that its workspace and its sandbox are one run's at a time. Without replicas,
+    /// a session's runs may overlap.
     pub async fn take_turn(
         &self,
         who: &Principal,

@@ -28,7 +28,7 @@ pub(crate) struct GrantRow {
 impl GrantRow {
     fn add(&mut self, other: Self) {
         self.packages.extend(other.packages);
-        self.access = self.access.and(&other.access);
+        self.access = self.access.union(&other.access);
     }
 }
 

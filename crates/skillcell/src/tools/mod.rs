@@ -351,7 +351,7 @@ impl Toolbox {
     ) -> Result<ToolOutput> {
         let (session, folder) = self.place(arguments).await?;
         (request.job.session, request.job.workspace) = (Some(session), folder);
-        request.io.cancel = self.closing.child_token();
+        request.control.cancel = self.closing.child_token();
         let run = self.runs.clone().start(&self.who, request).await?;
         let cancel_if_dropped = run.cancel.clone().drop_guard();
         let result = self.attend(run, options).await;

@@ -75,7 +75,7 @@ pub(super) async fn list_files(
 }
 
 /// Write a file
-#[utoipa::path(put, path = "/v1/sessions/{id}/files/{path}", params(("id" = String, Path), ("path" = String, Path)),
+#[utoipa::path(put, path = "/v1/sessions/{id}/files/{*path}", params(("id" = String, Path), ("path" = String, Path)),
     request_body(content = Binary, content_type = "application/octet-stream"), responses((status = 200, body = FileInfo)))]
 pub(super) async fn put_file(
     Extension(caller): Extension<Caller>,
@@ -87,7 +87,7 @@ pub(super) async fn put_file(
 }
 
 /// Download a file
-#[utoipa::path(get, path = "/v1/sessions/{id}/files/{path}", params(("id" = String, Path), ("path" = String, Path)),
+#[utoipa::path(get, path = "/v1/sessions/{id}/files/{*path}", params(("id" = String, Path), ("path" = String, Path)),
     responses((status = 200, body = Binary, content_type = "application/octet-stream")))]
 pub(super) async fn get_file(
     Extension(caller): Extension<Caller>,
@@ -97,7 +97,7 @@ pub(super) async fn get_file(
 }
 
 /// Delete a file or a folder
-#[utoipa::path(delete, path = "/v1/sessions/{id}/files/{path}", params(("id" = String, Path), ("path" = String, Path)), responses((status = 204)))]
+#[utoipa::path(delete, path = "/v1/sessions/{id}/files/{*path}", params(("id" = String, Path), ("path" = String, Path)), responses((status = 204)))]
 pub(super) async fn delete_file(
     Extension(caller): Extension<Caller>,
     Path((id, path)): Path<(String, String)>,

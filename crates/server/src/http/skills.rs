@@ -66,7 +66,7 @@ pub(super) struct Reading {
 }
 
 /// One page of a skill's file
-#[utoipa::path(get, path = "/v1/skills/{id}/files/{path}", params(("id" = String, Path), ("path" = String, Path), Reading),
+#[utoipa::path(get, path = "/v1/skills/{id}/files/{*path}", params(("id" = String, Path), ("path" = String, Path), Reading),
     responses((status = 200, content((Page = "application/json"), (Binary = "application/octet-stream")))))]
 pub(super) async fn read_skill_file(
     Extension(caller): Extension<Caller>,

@@ -31,6 +31,7 @@ use self::admission::Admissions;
 use self::connections::accept;
 use self::mcp::Conversations;
 use self::metrics::Metrics;
+use crate::Serving;
 
 const TIDY_EVERY: Duration = Duration::from_secs(60);
 /// How long replies get to be sent once the runs have ended.
@@ -60,7 +61,28 @@ pub async fn serve_http(
     runtime: &Runtime,
     listener: TcpListener,
     options: Options,
-    ready: impl FnOnce(Option<String>) -> Result<()>,
+    ready: impl Fn(Option<String>) -> Result<()>,
+    stop: CancellationToken,
+) -> Result<()> {
+    serve_boxed(runtime, listener, options, &ready, stop).await
+}
+
+#[inline(never)]
+fn serve_boxed<'a>(
+    runtime: &'a Runtime,
+    listener: TcpListener,
+    options: Options,
+    ready: &'a dyn Fn(Option<String>) -> Result<()>,
+    stop: CancellationToken,
+) -> Serving<'a, Result<()>> {
+    Box::pin(serve(runtime, listener, options, ready, stop))
+}
+
+async fn serve(
+    runtime: &Runtime,
+    listener: TcpListener,
+    options: Options,
+    ready: &dyn Fn(Option<String>) -> Result<()>,
     stop: CancellationToken,
 ) -> Result<()> {
     let metrics = Arc::new(Metrics::new());

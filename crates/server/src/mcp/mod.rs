@@ -21,6 +21,7 @@ pub(crate) use self::calls::Asking;
 use self::calls::Calls;
 use self::changes::Changes;
 use self::stdio::Stdio;
+use crate::Serving;
 
 type Reply<T> = Result<T, ErrorData>;
 type Context = RequestContext<RoleServer>;
@@ -31,7 +32,17 @@ const LAST_CALLS: Duration = Duration::from_secs(1);
 
 /// Serves until standard input ends or `stop` is cancelled, and then ends every run. A call returns
 /// `running` after `wait`. The runtime's approver must answer `Later`.
-pub async fn serve_stdio(
+#[inline(never)]
+pub fn serve_stdio(
+    runtime: Runtime,
+    toolbox: Toolbox,
+    wait: Duration,
+    stop: CancellationToken,
+) -> Serving<'static, Result<(), String>> {
+    Box::pin(serve(runtime, toolbox, wait, stop))
+}
+
+async fn serve(
     runtime: Runtime,
     toolbox: Toolbox,
     wait: Duration,

@@ -93,5 +93,6 @@ impl Credentials {
 async fn granted_secrets(executor: &Executor, authorized: &Authorized<'_>) -> Result<Vec<SecretRow>> {
     let plan = authorized.plan();
     let Some(bundle) = plan.running_bundle() else { return Ok(Vec::new()) };
-    executor.vault.require(&plan.who, &bundle.skill, &plan.unless_set(&authorized.access().secrets)).await
+    let names = plan.unless_set(&authorized.access().secrets);
+    executor.vault.load(&plan.who, executor.vault.require(&plan.who, &bundle.skill, &names).await?).await
 }

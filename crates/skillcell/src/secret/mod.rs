@@ -187,11 +187,10 @@ impl Vault {
         }
     }
 
-    /// Decrypts these secrets for one run.
-    pub async fn open(&self, who: &Principal, rows: Vec<SecretRow>) -> Result<Vec<Opened>> {
-        let (mut opened, mut key) = (Vec::new(), None::<Key>);
-        let (count, mut bytes) = (rows.len(), 0);
-        for listed in rows {
+    /// The secrets of one run as they are now, each with its sealed value.
+    pub async fn load(&self, who: &Principal, listed: Vec<SecretRow>) -> Result<Vec<SecretRow>> {
+        let (count, mut bytes, mut rows) = (listed.len(), 0, Vec::new());
+        for listed in listed {
             let message = format!("The secret `{}` has just been removed.", listed.name);
             let removed = || Error::new(ErrorCode::SecretMissing, message, "Set it again.");
             let row = self.store.of(who).sealed_secret(listed).await?.ok_or_else(removed)?;
@@ -199,6 +198,15 @@ impl Vault {
             if who.is_member() {
                 limits::check_run_secrets(count, bytes)?;
             }
+            rows.push(row);
+        }
+        Ok(rows)
+    }
+
+    /// Decrypts secrets that have been [loaded](Self::load).
+    pub async fn open(&self, who: &Principal, rows: Vec<SecretRow>) -> Result<Vec<Opened>> {
+        let (mut opened, mut key) = (Vec::new(), None::<Key>);
+        for row in rows {
             let key = match key.take().filter(|key| key.source == row.key_source) {
                 Some(known) => key.insert(known),
                 None => key.insert(Key::from(&self.host, row.key_source).await?),

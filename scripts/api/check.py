@@ -10,7 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from listing import Listing
+from listing import OWN_CRATE, Listing
 
 HERE = Path(__file__).resolve().parent
 RELEASED = HERE.parents[1] / "crates/skillcell/released-api.txt"
@@ -19,13 +19,16 @@ RELEASED = HERE.parents[1] / "crates/skillcell/released-api.txt"
 def current_api() -> list[str]:
     """Of the checkout that holds the current folder."""
     metadata = json.loads(subprocess.check_output(["cargo", "metadata", "--no-deps", "--format-version=1"]))
-    document = Path(metadata["target_directory"]) / "doc/skillcell.json"
-    document.unlink(missing_ok=True)
+    documents = [Path(metadata["target_directory"]) / f"doc/{crate}.json" for crate in ("skillcell", OWN_CRATE)]
+    for document in documents:
+        document.unlink(missing_ok=True)
     variables = {"RUSTDOC": str(HERE / "rustdoc"), "RUSTDOCFLAGS": "-Z unstable-options --output-format json"}
     # The program has no docs. Naming it gives the dependencies the features that they have been checked with.
-    command = "cargo doc --quiet --locked --no-deps --all-features -p skillcell -p skillcell-cli"
+    command = "cargo doc --quiet --locked --no-deps --all-features -p skillcell -p skillcell-needs -p skillcell-cli"
     subprocess.run(command.split(), env={**os.environ, **variables}, check=True)
-    return Listing(json.loads(document.read_text())).lines()
+    library, needs = (json.loads(document.read_text()) for document in documents)
+    listing = Listing(library)
+    return sorted(listing.lines() + Listing(needs, only=listing.from_own_crate()).lines())
 
 
 def compare(released: list[str], current: list[str]) -> None:

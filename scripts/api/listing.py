@@ -10,6 +10,11 @@ from collections.abc import Iterator
 
 from signatures import Json, Signatures, kind_of
 
+# The crate of ours whose types the library exports again.
+OWN_CRATE = "skillcell_needs"
+# The crate that defines an item, and its name there.
+Origin = tuple[str, str]
+
 # Traits that only the compiler uses, and the schemas, which are no part of the stable API.
 UNLISTED_TRAITS = (
     "std::marker::Freeze",
@@ -25,13 +30,27 @@ def is_exhaustive(item: Json) -> bool:
 
 
 class Listing:
-    """rustdoc has already left out what is private or `#[doc(hidden)]`."""
+    """rustdoc has already left out what is private or `#[doc(hidden)]`.
 
-    def __init__(self, crate: Json) -> None:
-        self.index = crate["index"]
+    With `only`, it lists just the items that another crate exports again, under the names that they have there.
+    """
+
+    def __init__(self, crate: Json, only: dict[Origin, str] | None = None) -> None:
+        self.crate, self.index = crate, crate["index"]
         self.foreign: list[str] = []
+        self.borrowed: dict[int, str] = {}
         self.exported = dict(self.exports(self.index[str(crate["root"])], ""))
-        self.write = Signatures(crate, {item["id"]: name for name, item in self.exported.items()})
+        if only is not None:
+            by_origin = {self.origin(item["id"]): item for item in self.exported.values()}
+            self.exported, self.foreign = {name: by_origin[origin] for origin, name in only.items()}, []
+        self.write = Signatures(crate, {item["id"]: name for name, item in self.exported.items()} | self.borrowed)
+
+    def origin(self, item_id: int) -> Origin:
+        parts = self.crate["paths"][str(item_id)]["path"]
+        return parts[0], parts[-1]
+
+    def from_own_crate(self) -> dict[Origin, str]:
+        return {self.origin(item_id): name for item_id, name in self.borrowed.items()}
 
     def items(self, ids: Json) -> list[Json]:
         return [self.index[str(each)] for each in ids if each is not None]
@@ -40,7 +59,10 @@ class Listing:
         for item in self.items(module["inner"]["module"]["items"]):
             name, use = item["name"], item["inner"].get("use")
             if use and str(use["id"]) not in self.index:
-                self.foreign.append(f"{prefix}{use['name']}: use {use['source']}")
+                if self.origin(use["id"])[0] == OWN_CRATE:
+                    self.borrowed[use["id"]] = prefix + use["name"]
+                else:
+                    self.foreign.append(f"{prefix}{use['name']}: use {use['source']}")
                 continue
             if use:
                 name, item = use["name"], self.index[str(use["id"])]

@@ -108,6 +108,8 @@ class ApprovalRequest(Record):
     stdin: str | None
     timeout_seconds: int
     packages: list[str]
+    programs: list[str]
+    programs_megabytes: int
     other_packages: list[str]
     hosts: list[str]
     secrets: list[str]

@@ -2,7 +2,7 @@
 
 use std::io::{self, IsTerminal, Seek, SeekFrom};
 
-use skillcell::{ErrorCode, Need, NeedsReport, Result, Runtime, Skill};
+use skillcell::{ErrorCode, Need, NeedsReport, Provider, Result, Runtime, Skill};
 use skillcell_format::printable_line;
 
 use crate::display::{self, Display, cannot_write, copy_out, note, table};
@@ -138,7 +138,11 @@ pub fn needs(check: &NeedsReport) -> String {
         [
             kind.to_owned(),
             need.requirement.as_ref().unwrap_or(&need.name).clone(),
-            format!("from {}", need.source),
+            match need.provider {
+                Some(Provider::Host) => format!("from {}; the machine has it", need.source),
+                Some(provider) => format!("from {}; {provider} provides it", need.source),
+                None => format!("from {}", need.source),
+            },
         ]
     };
     let mut text =
@@ -153,7 +157,7 @@ pub fn needs(check: &NeedsReport) -> String {
         );
     }
     let verdict = if check.ready {
-        "Ready. Packages are installed when a run needs them."
+        "Ready. Packages and programs are installed when a run needs them."
     } else {
         "Not ready: some of it may fail until what is missing is supplied."
     };

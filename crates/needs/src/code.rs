@@ -1,10 +1,11 @@
 //! What a piece of code says about its needs, before any of it is looked up.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use crate::claim::{ANY, Claim, Search};
 use crate::runner::{Runner, program_name};
 use crate::shell::{self, Command};
+use crate::starts::{Starts, has_cjk};
 use crate::{Ecosystem, Requirement, installs, sources, syntax, tables};
 use skillcell_format::pattern;
 
@@ -21,10 +22,13 @@ pub(crate) struct Code {
     pub installs: Vec<Vec<Requirement>>,
     /// Every word that it starts as a program.
     pub started: BTreeSet<String>,
-    /// Programs that it clearly needs from the system.
-    pub programs: BTreeSet<String>,
-    /// For a program, others that would do as well.
-    pub stand_ins: BTreeMap<String, Vec<String>>,
+    pub starts: Starts,
+    /// The shell functions that it defines.
+    pub functions: BTreeSet<String>,
+    /// What it tests for with `command -v`.
+    pub probes: BTreeSet<String>,
+    pub uses_python: bool,
+    pub uses_node: bool,
     /// Words that may be paths of scripts that it starts.
     pub mentions: BTreeSet<String>,
     pub secrets: BTreeSet<String>,
@@ -66,6 +70,8 @@ impl Code {
         }
         self.nesting += 1;
         self.typescript |= *runner == Runner::Bun;
+        self.note_runner(runner);
+        self.starts.has_cjk |= has_cjk(text);
         match runner {
             Runner::Python => {
                 syntax::python(text, self);
@@ -73,20 +79,35 @@ impl Code {
                 self.add_implied(text);
             }
             Runner::Node | Runner::Bun => syntax::javascript(text, self),
-            Runner::Bash => {
-                let secret = pattern!(r"\$\{?([A-Z][A-Z0-9_]+)");
-                for found in secret.captures_iter(text) {
-                    self.note_variable(&found[1]);
-                }
-                let (installs, files) = (self.installs.len(), self.requirement_files.len());
-                for command in shell::commands(text) {
-                    self.note_command(&command);
-                }
-                self.note_index_settings(text, installs, files);
-            }
-            Runner::Other(..) => {}
+            Runner::Bash => self.read_shell(text),
+            Runner::Other(program, _) => self.starts.note_any_start(program),
         }
         self.nesting -= 1;
+    }
+
+    fn note_runner(&mut self, runner: &Runner) {
+        self.uses_python |= *runner == Runner::Python;
+        self.uses_node |= *runner == Runner::Node;
+    }
+
+    fn read_shell(&mut self, text: &str) {
+        for found in pattern!(r"\$\{?([A-Z][A-Z0-9_]+)").captures_iter(text) {
+            self.note_variable(&found[1]);
+        }
+        let (installs, files, script) =
+            (self.installs.len(), self.requirement_files.len(), shell::parse(text));
+        for command in &script.commands {
+            self.note_command(command);
+        }
+        for (variable, value) in &script.values {
+            self.starts.note_value(variable, value);
+            if let Some((_, inner)) = value.split_once("$(") {
+                self.read(&Runner::Bash, &format!(": $({inner}"));
+            }
+        }
+        self.functions.extend(script.functions);
+        self.probes.extend(script.probes);
+        self.note_index_settings(text, installs, files);
     }
 
     /// Applies what shell text sets to its install lines and files, which start at these places in the lists.
@@ -113,9 +134,10 @@ impl Code {
 
     /// How many names it holds.
     pub fn size(&self) -> usize {
-        let sets = [&self.started, &self.programs, &self.mentions, &self.secrets, &self.hosts];
+        let sets = [&self.started, &self.functions, &self.probes, &self.mentions, &self.secrets, &self.hosts];
         let claims = self.claims.iter().chain(self.file_claims.iter().map(|(_, claim)| claim));
         self.imports.len()
+            + self.starts.size()
             + self.requirement_files.len()
             + self.installs.iter().map(Vec::len).sum::<usize>()
             + sets.map(BTreeSet::len).iter().sum::<usize>()
@@ -143,20 +165,22 @@ impl Code {
                 self.import(Ecosystem::Python, (*implied).into(), false);
             }
         }
-        let programs = tables::IMPLIED_PROGRAMS.iter().filter(|(library, _)| modules.contains(*library));
-        self.programs.extend(programs.map(|(_, program)| (*program).to_owned()));
     }
 
     pub fn note_command(&mut self, command: &Command) {
+        let installer = command.words.first().map_or("", |word| program_name(word));
+        self.uses_python |= matches!(installer, "pip" | "pip3" | "uv" | "uvx");
+        self.uses_node |= matches!(installer, "npm" | "npx");
         let words = installs::read(&command.words, self);
         let Some((first, arguments)) = words.split_first() else { return };
         let program = program_name(first);
         self.started.insert(program.to_owned());
-        if tables::system_package(program).is_some() && Runner::for_program(program).is_none() {
-            self.programs.insert(program.to_owned());
-        }
+        self.starts.note_command(words);
         for word in words {
             self.note_addresses(word);
+        }
+        for (_, inner) in words.iter().filter_map(|word| word.split_once("$(")) {
+            self.read(&Runner::Bash, &format!(": $({inner}"));
         }
         // Text that only prints a command does not start it.
         if matches!(program, "echo" | "printf") {
@@ -164,9 +188,6 @@ impl Code {
                 self.note_advice(word);
             }
             return;
-        }
-        for inner in words.iter().filter_map(|word| word.split_once("$(")) {
-            self.read(&Runner::Bash, inner.1);
         }
         let before = self.mentions.len();
         self.mentions.extend(words.iter().filter(|word| has_script_extension(word)).cloned());
@@ -189,6 +210,7 @@ impl Code {
         input: Option<&str>,
         names_script: bool,
     ) {
+        self.note_runner(runner);
         let is_other_option = |word: &&String| {
             word.starts_with('-') && !["-c", "-e", "-p", "--eval", "-m"].contains(&word.as_str())
         };
@@ -221,6 +243,10 @@ impl Code {
             if let Some(found) = pattern!(r#"\b(pip3?|npm) install [^`\\(){}]*"#).find(line) {
                 let command = shell::commands(found.as_str()).into_iter().next().unwrap_or_default();
                 installs::read(&installs::until_prose(command.words), self);
+            }
+            if let Some(found) = pattern!(r"\b(?:apt|apt-get|brew|dnf) install ([\w .+=-]+)").captures(line) {
+                let words = found[1].split(' ').take_while(|word| !installs::is_prose(word));
+                self.starts.note_packages(words.map(|word| word.trim_end_matches('.')));
             }
         }
     }

@@ -21,6 +21,8 @@ pub(crate) struct Group {
     /// Versions that hold if something needs the package.
     pub pins: Vec<Requirement>,
     pub python: Option<String>,
+    /// npm's range of Node's version.
+    pub node: Option<String>,
     /// Lines that name something other than a registry package.
     pub refused: Vec<String>,
     /// Node packages that are folders of the skill.
@@ -339,6 +341,7 @@ fn package_json(path: &RelPath, read: Read<'_>) -> Vec<Group> {
         Ok(package) => package,
         Err(cause) => return vec![main.unreadable(cause)],
     };
+    main.node = package["engines"]["node"].as_str().filter(|range| range.len() < 200).map(Into::into);
     let beside = |name: &str| RelPath::within(path.folder(), name);
     if let Some((lock, text)) = first_beside(path, &["package-lock.json"], read) {
         let table = main.lock_file(&lock, parse_json(&text));

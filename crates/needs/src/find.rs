@@ -3,15 +3,18 @@
 use std::collections::BTreeSet;
 
 use serde::Serialize;
-use skillcell_format::{Lookup, Manifest, RelPath, Tree, decode, is_manifest_name};
+use skillcell_format::{Lookup, Manifest, RelPath, Tree, decode, is_manifest_name, pattern};
 
 use crate::claim::Claim;
 use crate::code::Code;
 use crate::declared::{self, Group, Read};
 use crate::limits::{Budget, TooLarge};
+use crate::program_needs::Mention;
 use crate::resolve::{Resolver, Unit};
 use crate::runner::Runner;
-use crate::{Context, Needs, Requirement, markdown, vendor};
+use crate::starts::{Starts, has_cjk, is_built_in, is_incidental};
+use crate::versions::LeastVersions;
+use crate::{Context, KnownProgram, Needs, ProgramSpec, Requirement, markdown, programs, vendor};
 
 /// Larger files are bundles or data, and are not read.
 const MAX_FILE_BYTES: u64 = 2 << 20;
@@ -26,6 +29,7 @@ pub type ReadFile<'a> = &'a dyn Fn(&RelPath, u64) -> Option<Vec<u8>>;
 #[derive(Debug, Default, Serialize)]
 pub struct Settings {
     pub packages: Vec<Requirement>,
+    pub programs: Vec<ProgramSpec>,
     /// Specifiers that the Python interpreter must meet.
     pub python: Option<String>,
     pub hosts: BTreeSet<String>,
@@ -65,6 +69,8 @@ impl Needs {
             needs.note_file_claims(code, path, &read, budget)?;
         }
         needs.resolve_imports(context, &scripts, &samples, budget)?;
+        needs.note_programs_of_packages();
+        needs.drop_own_commands(context.tree, &scripts);
         Ok(needs)
     }
 
@@ -80,23 +86,34 @@ impl Needs {
         let mut code = Code::default();
         (code.secrets, code.hosts) = (settings.secrets.clone(), settings.hosts.clone());
         needs.note(&code, CONFIGURATION);
+        needs.programs.configured = settings.programs.clone();
+        for program in &settings.programs {
+            needs.programs.mention(&program.name(), CONFIGURATION, true);
+        }
         needs
     }
 
     fn read_frontmatter(&mut self, manifest: &Manifest) {
-        let (stated, required_secrets) = vendor::read(&manifest.frontmatter);
-        self.note(&stated, "SKILL.md frontmatter");
-        self.stand_ins = stated.stand_ins;
-        self.declared_hosts.extend(stated.hosts);
-        self.declared_secrets.extend(required_secrets);
+        let stated = vendor::read(&manifest.frontmatter);
+        self.note(&stated.code, "SKILL.md frontmatter");
+        self.programs.stand_ins = stated.stand_ins;
+        self.declared_hosts.extend(stated.code.hosts);
+        self.declared_secrets.extend(stated.required_secrets);
+        self.programs.has_cjk = has_cjk(&manifest.body);
+        let fields = manifest.frontmatter.values().filter_map(|value| value.as_str());
+        self.programs.least = LeastVersions::stated_in(fields.chain([&*manifest.body]).flat_map(str::lines));
     }
 
     fn read_markdown(&mut self, path: &RelPath, read: Read<'_>, budget: &Budget) -> Result<Code, TooLarge> {
-        let mut code = markdown::read(&read(path).unwrap_or_default());
+        let (mut code, commands) = markdown::read(&read(path).unwrap_or_default());
         // Commands in prose show how to call the scripts, and do not make their needs the prose's.
         code.mentions.clear();
         code.hosts.clear();
         if is_manifest_name(path.as_str()) {
+            budget.keep(commands.len())?;
+            for (command, blocks) in &commands {
+                self.note_unlisted(command, path, *blocks > 1);
+            }
             for word in BTreeSet::from_iter(&code.requirement_files) {
                 if let Some(group) = declared::named_by_instructions(word, read) {
                     self.groups.push(group.within(budget)?);
@@ -107,7 +124,10 @@ impl Needs {
             for package in code.installs.iter_mut().flatten() {
                 *package = package.bare();
             }
-            code.programs.clear();
+            let Starts { started, .. } = std::mem::take(&mut code.starts);
+            self.programs
+                .in_references
+                .extend(started.into_iter().filter(|name| KnownProgram::started_by(name).is_some()));
             code.secrets.clear();
         }
         budget.keep(code.size())?;
@@ -123,14 +143,16 @@ impl Needs {
         budget: &Budget,
     ) -> Result<Code, TooLarge> {
         let text = read(path).unwrap_or_default();
-        let mut code = Code::of(runner, &text);
+        let code = Code::of(runner, &text);
         if runner.adapt(&text).is_some() {
             self.adapted_scripts.push(path.clone());
         }
-        if let Runner::Other(program, _) = runner {
-            code.programs.insert(program.clone());
-        }
         budget.keep(code.size())?;
+        if *runner == Runner::Bash {
+            for command in &code.started {
+                self.note_unlisted(command, path, !code.probes.contains(command));
+            }
+        }
         self.note(&code, path.as_str());
         let inline = if *runner == Runner::Python { declared::inline(path.as_str(), &text) } else { None };
         let inline = inline.map(|group| group.within(budget)).transpose()?;
@@ -142,13 +164,48 @@ impl Needs {
     fn note(&mut self, code: &Code, source: &str) {
         self.groups.extend(code.installs.iter().map(|packages| Group::named(source, packages.clone())));
         self.claims.extend(code.claims.iter().map(|claim| Claim { source: source.into(), ..claim.clone() }));
-        for (known, found) in [
-            (&mut self.programs, &code.programs),
-            (&mut self.secrets, &code.secrets),
-            (&mut self.hosts, &code.hosts),
-        ] {
+        self.programs.note(&code.starts, source);
+        for (known, found) in [(&mut self.secrets, &code.secrets), (&mut self.hosts, &code.hosts)] {
             for name in found {
                 known.entry(name.clone()).or_insert_with(|| source.to_owned());
+            }
+        }
+    }
+
+    /// For a command of shell code, which counts if it looks like the name of a program that our table lacks.
+    fn note_unlisted(&mut self, command: &str, source: &RelPath, is_required: bool) {
+        let is_unlisted = pattern!(r"^[a-z][a-z0-9_+-]{1,39}$").is_match(command)
+            && !is_built_in(command)
+            && !is_incidental(command)
+            && KnownProgram::named(command).is_none()
+            && Runner::for_program(command).is_none();
+        if is_unlisted {
+            let new = || Mention { source: source.to_string(), is_required };
+            self.programs.unlisted.entry(command.into()).or_insert_with(new).is_required |= is_required;
+        }
+    }
+
+    /// Those of references are for other jobs too, and so are left out.
+    fn note_programs_of_packages(&mut self) {
+        let instructions = self.samples.iter().filter(|(path, _)| is_manifest_name(path.as_str()));
+        for (path, unit) in self.scripts.iter().chain(instructions) {
+            for program in unit.packages.keys().flat_map(|package| programs::needed_by(package)) {
+                self.programs.mention(program, path.as_str(), true);
+                self.programs.only_stated.remove(program);
+            }
+        }
+    }
+
+    /// Forgets the commands that are the skill's own functions and files. One that a package may bring is optional.
+    fn drop_own_commands(&mut self, tree: &Tree, scripts: &[(&RelPath, Code)]) {
+        let functions = scripts.iter().flat_map(|(_, code)| &code.functions).map(String::as_str);
+        let files = tree.files().filter_map(|(path, _)| path.file_name().split('.').next());
+        for name in functions.chain(files) {
+            self.programs.unlisted.remove(name);
+        }
+        if self.all_groups().any(|group| !group.is_inferred && !group.packages.is_empty()) {
+            for mention in self.programs.unlisted.values_mut() {
+                mention.is_required = false;
             }
         }
     }

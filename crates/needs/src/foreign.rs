@@ -30,7 +30,7 @@ impl Needs {
     ) -> Unit {
         let (code, inline) = with_own_files(runner, text, read);
         let Some(context) = context else {
-            return Unit { inline, bun: code.needs_bun(), ..Unit::default() };
+            return Unit { inline, ..Unit::running(&code) };
         };
         let scripts = self.scripts.keys().cloned().collect();
         let resolver = self.resolver(context, &scripts);

@@ -3,7 +3,7 @@
 use crate::claim::{ANY, Binding, Claim, Index, Search};
 use crate::code::Code;
 use crate::runner::{Runner, program_name};
-use crate::{Ecosystem, Requirement, sources, tables};
+use crate::{Ecosystem, Requirement, sources};
 
 /// Options whose value is the next word.
 const TAKE_A_VALUE: &[&str] = &[
@@ -78,10 +78,10 @@ const PROSE: &[&str] = &[
 pub(crate) fn read<'a>(words: &'a [String], code: &mut Code) -> &'a [String] {
     let names: Vec<&str> =
         words.iter().take(4).map(|word| program_name(word).trim_start_matches(['!', '%'])).collect();
-    if let ["apt" | "apt-get" | "brew" | "dnf", ..] = names[..]
+    if let ["apt" | "apt-get" | "brew" | "dnf" | "yum" | "conda" | "mamba" | "micromamba", ..] = names[..]
         && names.contains(&"install")
     {
-        code.programs.extend(words.iter().filter_map(|word| tables::program_in(word)).map(Into::into));
+        code.starts.note_packages(words.iter().map(String::as_str));
         return &[];
     }
     let Some((ecosystem, skip, runs)) = installer(&names) else { return words };
@@ -202,6 +202,10 @@ enum Runs {
     Command,
     /// It is a package too.
     Package,
+}
+
+pub(crate) fn is_prose(word: &str) -> bool {
+    PROSE.contains(&word)
 }
 
 /// The words of an install line that stands in a sentence, up to where the sentence goes on.

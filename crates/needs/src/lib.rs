@@ -17,6 +17,8 @@ mod foreign;
 mod installs;
 mod limits;
 mod markdown;
+mod program_needs;
+mod programs;
 mod report;
 mod requirement;
 mod resolve;
@@ -25,11 +27,13 @@ pub mod runner;
 mod select;
 pub mod shell;
 mod sources;
+mod starts;
 mod syntax;
 pub mod tables;
 #[cfg(test)]
 mod tests;
 mod vendor;
+mod versions;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -40,7 +44,10 @@ use self::claim::Claim;
 use self::declared::Group;
 pub use self::find::{ReadFile, Settings};
 pub use self::limits::TooLarge;
-pub use self::report::{Missing, MissingKind, Need, NeedsReport, program_hint};
+use self::program_needs::ProgramNeeds;
+pub use self::program_needs::{LockedProgram, WantedPrograms};
+pub use self::programs::{Demand, KnownProgram, ProgramSpec, Provider, Source};
+pub use self::report::{Missing, MissingKind, Need, NeedsReport, Supply};
 pub use self::requirement::{Ecosystem, Requirement, normal_python_name};
 use self::resolve::{Resolver, Unit};
 pub use self::routes::{Routes, how_to_define};
@@ -67,12 +74,10 @@ pub struct Needs {
     scripts: BTreeMap<RelPath, Unit>,
     /// The code in each Markdown file.
     samples: BTreeMap<RelPath, Unit>,
+    programs: ProgramNeeds,
     /// Each with its source.
-    programs: BTreeMap<String, String>,
     secrets: BTreeMap<String, String>,
     hosts: BTreeMap<String, String>,
-    /// For a program, others that would do as well.
-    stand_ins: BTreeMap<String, Vec<String>>,
     /// The hosts that the configuration or the manifest names, as opposed to those that its code suggests. Not validated.
     pub declared_hosts: BTreeSet<String>,
     /// The same for secrets.

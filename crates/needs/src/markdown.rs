@@ -1,13 +1,18 @@
 //! Reads the code samples and install lines in a skill's Markdown.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use pulldown_cmark::{CodeBlockKind, Event, Parser, Tag, TagEnd};
 
 use crate::code::Code;
+use crate::programs::KnownProgram;
 use crate::runner::Runner;
+use crate::shell::{self, Command};
 use skillcell_format::pattern;
 
-pub(crate) fn read(text: &str) -> Code {
-    let mut code = Code::default();
+/// Also returns the commands of the blocks that are marked as shell code, each with how many blocks start it.
+pub(crate) fn read(text: &str) -> (Code, BTreeMap<String, usize>) {
+    let (mut code, mut commands) = (Code::default(), BTreeMap::new());
     let mut block: Option<(String, String)> = None;
     // The parser splits a sentence at brackets, which an install line can hold.
     for event in pulldown_cmark::TextMergeStream::new(Parser::new(text)) {
@@ -21,6 +26,7 @@ pub(crate) fn read(text: &str) -> Code {
             (Event::End(TagEnd::CodeBlock), block) => {
                 if let Some((language, body)) = block.take() {
                     sample(&language, &body, &mut code);
+                    count_commands(&language, &body, &mut commands);
                 }
             }
             (Event::Code(line), None)
@@ -28,11 +34,39 @@ pub(crate) fn read(text: &str) -> Code {
             {
                 code.read(&Runner::Bash, &line);
             }
+            (Event::Code(line), None) => {
+                if let Some((first, _)) = line.split_once(' ') {
+                    code.starts.note_word(first);
+                }
+            }
             (Event::Text(sentence), None) => code.note_advice(&sentence),
             _ => {}
         }
     }
-    code
+    // A block with no language is often prose, and its lines can start with "make" or "file".
+    let is_meant = |name: &String| KnownProgram::is_distinctive(name) || commands.contains_key(name);
+    code.starts.started.retain(is_meant);
+    code.starts.sought.retain(is_meant);
+    (code, commands)
+}
+
+fn count_commands(language: &str, body: &str, counts: &mut BTreeMap<String, usize>) {
+    let is_marked = matches!(language, "bash" | "sh" | "shell" | "zsh");
+    if !is_marked && !matches!(language, "" | "console") {
+        return;
+    }
+    let script = shell::parse(body);
+    let has_option = |command: &Command| command.words.iter().any(|word| pattern!(r"^--?\w").is_match(word));
+    let commands = script.commands.iter().filter(|command| {
+        is_marked || has_option(command) && KnownProgram::started_by(&command.words[0]).is_some()
+    });
+    let mut names = BTreeSet::from_iter(commands.map(|command| &command.words[0]));
+    for function in &script.functions {
+        names.remove(function);
+    }
+    for name in names {
+        *counts.entry(name.clone()).or_default() += 1;
+    }
 }
 
 fn sample(language: &str, body: &str, code: &mut Code) {

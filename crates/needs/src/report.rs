@@ -6,9 +6,10 @@ use serde::Serialize;
 use skillcell_format::RelPath;
 
 use crate::claim::Claim;
+use crate::program_needs::Mention;
 use crate::routes::how_to_define;
 use crate::runner::Runner;
-use crate::{Ecosystem, Entry, Needs, Requirement, tables};
+use crate::{Ecosystem, Entry, KnownProgram, Needs, Provider, Requirement, tables};
 
 /// What a skill needs, and what of it this machine lacks.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -19,7 +20,7 @@ pub struct NeedsReport {
     pub python_packages: Vec<Need>,
     /// Likewise.
     pub node_packages: Vec<Need>,
-    /// System programs, which skillcell does not install.
+    /// Commands and interpreters, each with its provider.
     pub programs: Vec<Need>,
     /// Variables that are declared as secrets, or look like them.
     pub secrets: Vec<Need>,
@@ -42,7 +43,12 @@ pub struct Need {
     pub source: String,
     /// For a package, its name with any version.
     pub requirement: Option<String>,
+    /// For a program, where it comes from, if anywhere.
+    pub provider: Option<Provider>,
 }
+
+/// Where a program would come from on this machine, or else how the user can supply it.
+pub type Supply = Result<Provider, String>;
 
 /// One thing that a person has to supply.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -67,7 +73,7 @@ pub struct Missing {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum MissingKind {
-    /// A system program that a sandbox would not find.
+    /// A program that a sandbox would not find, and that skillcell cannot provide.
     Program,
     /// An import that no known package provides.
     Module,
@@ -80,23 +86,23 @@ pub enum MissingKind {
 impl Needs {
     /// Reports what the skill needs, and what of it is missing.
     ///
-    /// `lacks` says how to install a program that a sandbox would not find. `unset` holds secrets, each with its hint.
+    /// `supply` is asked about each program by its name. `unset` holds secrets, each with its hint.
     /// `is_met` says whether the user has defined the indexes of a claim.
     pub fn check(
         &self,
         skill: &str,
-        lacks: impl Fn(&str) -> Option<String>,
+        supply: impl Fn(&str) -> Supply,
         unset: Vec<(String, String)>,
         is_met: impl Fn(&Claim) -> bool,
     ) -> NeedsReport {
         let (python_packages, node_packages) = self.packages_to_report();
-        let programs = self.programs_to_report(&lacks, python_packages.iter().chain(&node_packages));
+        let programs = self.programs_to_report(&supply, &python_packages, &node_packages);
 
         let mut missing = Vec::from_iter(self.refused_lines());
         missing.extend(self.undefined_indexes(is_met));
-        missing.extend(programs.iter().filter_map(|(name, source)| {
-            let (hint, name, source) = (lacks(name)?, name.clone(), source.clone());
-            Some(Missing { name, source, kind: MissingKind::Program, optional: false, hint })
+        missing.extend(programs.iter().filter_map(|(name, (mention, supply))| {
+            let (hint, name, source) = (supply.clone().err()?, name.clone(), mention.source.clone());
+            Some(Missing { name, source, kind: MissingKind::Program, optional: !mention.is_required, hint })
         }));
         missing.extend(unset.into_iter().map(|(name, hint)| {
             let source = self.secrets.get(&name).cloned().unwrap_or_default();
@@ -107,7 +113,12 @@ impl Needs {
         NeedsReport {
             python_packages,
             node_packages,
-            programs: list(&programs),
+            programs: Vec::from_iter(programs.into_iter().map(|(name, (mention, supply))| Need {
+                name,
+                source: mention.source,
+                requirement: None,
+                provider: supply.ok(),
+            })),
             secrets: list(&self.secrets),
             hosts: list(&self.hosts),
             ready: missing.iter().all(|missing| missing.optional),
@@ -122,6 +133,7 @@ impl Needs {
             name: name.into(),
             source: source.into(),
             requirement: Some(text),
+            provider: None,
         };
         for group in self.all_groups() {
             for package in &group.packages {
@@ -137,34 +149,52 @@ impl Needs {
         (python.into_values().collect(), node.into_values().collect())
     }
 
-    /// The programs that the system has to supply, each with its source. Where a stand-in is at hand, that is named.
-    fn programs_to_report<'a>(
+    /// The programs by name. Where a stand-in can be had, that is named.
+    fn programs_to_report(
         &self,
-        lacks: &impl Fn(&str) -> Option<String>,
-        packages: impl Iterator<Item = &'a Need>,
-    ) -> BTreeMap<String, String> {
+        supply: &impl Fn(&str) -> Supply,
+        python: &[Need],
+        node: &[Need],
+    ) -> BTreeMap<String, (Mention, Supply)> {
         let at_hand = |name: &String| {
-            let mut choices = [name].into_iter().chain(self.stand_ins.get(name)?);
-            choices.find(|choice| lacks(choice).is_none()).cloned()
+            let choices = Vec::from_iter([name].into_iter().chain(self.programs.stand_ins.get(name)?));
+            let own = choices.iter().find(|choice| supply(choice) == Ok(Provider::Host));
+            own.or_else(|| choices.iter().find(|choice| supply(choice).is_ok()))
+                .map(|choice| choice.to_string())
         };
-        let mut programs: BTreeMap<_, _> = self
-            .programs
-            .iter()
-            .map(|(name, source)| (at_hand(name).unwrap_or(name.clone()), source.clone()))
-            .collect();
+        let named = self.programs.named.iter();
+        let mut programs = BTreeMap::from_iter(
+            named.map(|(name, mention)| (at_hand(name).unwrap_or(name.clone()), mention.clone())),
+        );
         for script in self.scripts.keys() {
             let program = match Runner::for_extension(&script.extension()) {
                 Some(Runner::Python) => "python3",
                 Some(Runner::Node) => "node",
                 _ => continue,
             };
-            programs.entry(program.into()).or_insert_with(|| script.to_string());
+            programs
+                .entry(program.into())
+                .or_insert_with(|| Mention { source: script.to_string(), is_required: true });
         }
+        for (name, packages) in [("python3", python), ("node", node)] {
+            if let Some(first) = packages.first()
+                && supply(name) != Ok(Provider::Host)
+            {
+                programs
+                    .entry(name.into())
+                    .or_insert_with(|| Mention { source: first.source.clone(), is_required: true });
+            }
+        }
+        let lacking = self.programs.unlisted.iter().filter(|(name, _)| supply(name).is_err());
+        programs.extend(lacking.map(|(name, mention)| (name.clone(), mention.clone())));
         // These come with an environment.
-        for name in packages.map(|package| &*package.name).chain(["pip", "pip3", "uv", "uvx", "npx", "bun"]) {
-            programs.remove(name);
+        let of_packages = python.iter().chain(node).filter_map(|package| package.name.rsplit('/').next());
+        for name in of_packages.chain(["pip", "pip3", "uv", "uvx", "npx", "bun", "bunx"]) {
+            if KnownProgram::started_by(name).is_none_or(|row| row.source.is_none()) {
+                programs.remove(name);
+            }
         }
-        programs
+        programs.into_iter().map(|(name, mention)| (name.clone(), (mention, supply(&name)))).collect()
     }
 
     /// The lines of manifests that name something other than a registry package.
@@ -250,24 +280,13 @@ impl Needs {
 fn list(found: &BTreeMap<String, String>) -> Vec<Need> {
     found
         .iter()
-        .map(|(name, source)| Need { name: name.clone(), source: source.clone(), requirement: None })
+        .map(|(name, source)| Need {
+            name: name.clone(),
+            source: source.clone(),
+            requirement: None,
+            provider: None,
+        })
         .collect()
-}
-
-/// Says how to install a program. `in_image` is for a remote sandbox, which does not see this machine's programs.
-pub fn program_hint(program: &str, in_image: bool) -> String {
-    match tables::system_package(program) {
-        package if in_image => format!(
-            "Ask the user to add `{program}` to the sandbox's image, with `skillcell image build --packages {}`.",
-            package.unwrap_or("PACKAGE")
-        ),
-        Some(package) => format!(
-            "Ask the user to install `{program}` on this machine; its usual package is `{package}` (`sudo apt install {package}`)."
-        ),
-        None => format!(
-            "Ask the user to install `{program}` under /usr or /usr/local, where a sandbox can see it."
-        ),
-    }
 }
 
 fn toml_key(name: &str) -> String {

@@ -7,8 +7,11 @@ use skillcell_format::{Lookup, RelPath};
 
 use crate::code::{Code, Import};
 use crate::declared::Group;
+use crate::program_needs::UnitPrograms;
+use crate::programs::KnownProgram;
 use crate::requirement::normal_python_name;
 use crate::runner::{Runner, program_name};
+use crate::starts::is_built_in;
 use crate::{Context, Ecosystem, Requirement, tables};
 
 /// What one file needs. In each map, the value says whether loading the file fails without it.
@@ -21,6 +24,7 @@ pub(crate) struct Unit {
     pub unknown: BTreeMap<String, bool>,
     pub inline: Option<Group>,
     pub bun: bool,
+    pub programs: UnitPrograms,
     /// The first minor version of Python 3 that lacks a standard module that it must have.
     pub python_below: Option<u32>,
     /// Whether it starts a program that neither the system nor a package of that name has.
@@ -30,6 +34,11 @@ pub(crate) struct Unit {
 }
 
 impl Unit {
+    /// With only what can be told without looking anything up.
+    pub fn running(code: &Code) -> Self {
+        Self { bun: code.needs_bun(), programs: UnitPrograms::of(code), ..Self::default() }
+    }
+
     pub fn starting(script: &RelPath) -> Self {
         Self { files: [(script.clone(), true)].into(), ..Self::default() }
     }
@@ -57,7 +66,7 @@ impl Resolver<'_> {
             code.imports.iter().filter(|import| import.required && import.ecosystem == Ecosystem::Python);
         let python_below =
             must_have.filter_map(|import| tables::removed_in(import.module.split('.').next()?)).min();
-        let mut unit = Unit { python_below, opaque, bun: code.needs_bun(), ..Unit::default() };
+        let mut unit = Unit { python_below, opaque, ..Unit::running(code) };
         for import in &code.imports {
             let Some((top, files)) = self.locate(import, path, code.edits_path) else { continue };
             if !files.is_empty() {
@@ -237,13 +246,9 @@ fn lookalikes(ecosystem: Ecosystem, module: &str) -> Vec<String> {
 }
 
 fn is_unaccounted(program: &str, context: Context<'_>) -> bool {
-    const BUILT_IN: &[&str] = &[
-        ".", ":", "[[", "}", "break", "case", "cd", "continue", "declare", "done", "esac", "eval", "exit",
-        "export", "fi", "for", "function", "local", "read", "readonly", "return", "set", "shift", "source",
-        "trap", "type", "unset", "wait",
-    ];
     let program = program_name(program);
-    !BUILT_IN.contains(&program)
+    !is_built_in(program)
+        && KnownProgram::started_by(program).is_none()
         && !program.contains(['$', '.'])
         && Runner::for_program(program).is_none()
         && !(context.has_program)(program)

@@ -1,4 +1,4 @@
-//! Chooses the packages for one run: what its code can reach, and not what only other code uses.
+//! Chooses the packages and programs for one run: what its code can reach, and not what only other code uses.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,7 +10,7 @@ use crate::declared::Group;
 use crate::resolve::Unit;
 use crate::routes::Routes;
 use crate::runner::Runner;
-use crate::{Context, Ecosystem, Needs, Requirement, tables};
+use crate::{Context, Demand, Ecosystem, Needs, ProgramSpec, Requirement, WantedPrograms, tables};
 
 /// The code that a run starts with.
 #[derive(Clone, Copy)]
@@ -26,12 +26,13 @@ pub enum Entry<'a> {
     Anything,
 }
 
-/// The packages that one run gets.
+/// The packages and programs that one run gets.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Selection {
     pub python: Wanted,
     pub node: Wanted,
     pub bun: bool,
+    pub programs: WantedPrograms,
     /// Bundled scripts that the run may start, and whose versions conflict with its own.
     pub apart: BTreeMap<RelPath, Wanted>,
     /// What the script's own block asks for and cannot have.
@@ -56,6 +57,9 @@ pub struct Wanted {
     /// Every version that `skillcell.lock` holds it to, and the Python that they were resolved for.
     pub locked: BTreeSet<Requirement>,
     pub locked_python: Option<String>,
+    /// For each locked version, the SHA-256 of every archive that may stand for it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub sha256: BTreeMap<String, BTreeSet<String>>,
     /// What the skill says about indexes, and what the user's settings make of that.
     #[serde(skip)]
     pub claims: Vec<Claim>,
@@ -66,6 +70,11 @@ pub struct Wanted {
 impl Wanted {
     pub fn packages(&self) -> impl Iterator<Item = &Requirement> {
         self.required.union(&self.optional)
+    }
+
+    /// The versions that hold for Python's packages, from manifests and from the lock.
+    pub fn python_pins(&self) -> Vec<Requirement> {
+        self.pins.union(&self.locked).filter(|pin| pin.ecosystem == Ecosystem::Python).cloned().collect()
     }
 }
 
@@ -81,7 +90,42 @@ impl Selection {
             .flat_map(|wanted| &wanted.required)
             .filter(|package| !package.detail.is_empty());
         let listed = all().filter(|package| !is_fallback(package)).chain(apart).map(ToString::to_string);
-        listed.chain(self.bun.then(|| "npm:bun".to_owned())).collect()
+        let bun_is_a_package = self.bun && self.programs.provides("bun").is_none();
+        listed.chain(bun_is_a_package.then(|| "npm:bun".to_owned())).collect()
+    }
+
+    /// Adds programs that the caller or the configuration names.
+    pub fn ask_for(&mut self, programs: &[ProgramSpec]) {
+        for program in programs {
+            match program.interpreter_version() {
+                Some(("python", version)) => self.python.python = [format!("=={version}.*")].into(),
+                Some((_, major)) => self.programs.node_versions = vec![major.into()],
+                None => {}
+            }
+            let interpreter = program.known().filter(|row| row.is_interpreter());
+            self.bun |= interpreter.is_some_and(|row| row.name() == "bun");
+            self.programs.add(
+                interpreter.map_or(program.clone(), |row| ProgramSpec::command(row.name())),
+                Demand::Asked,
+            );
+        }
+        if !programs.is_empty() {
+            self.programs.add_companions(false);
+        }
+    }
+
+    /// A package cannot be installed or used without its interpreter.
+    fn add_interpreters(&mut self) {
+        for (name, wanted) in [("python", &self.python), ("node", &self.node)] {
+            if !wanted.required.is_empty() {
+                self.programs.add(ProgramSpec::command(name), Demand::Required);
+            } else if !wanted.optional.is_empty() {
+                self.programs.add(ProgramSpec::command(name), Demand::Possible);
+            }
+        }
+        if self.bun {
+            self.programs.add(ProgramSpec::command("bun"), Demand::Required);
+        }
     }
 
     fn add(&mut self, package: &Requirement, required: bool) {
@@ -94,6 +138,9 @@ impl Selection {
         }
     }
 }
+
+/// Files of the skill, each with whether it is always loaded.
+type Reached<'a> = BTreeMap<&'a RelPath, (&'a Unit, bool)>;
 
 /// The code that one run can reach, and the declarations that hold for it.
 struct Scope<'a> {
@@ -116,6 +163,7 @@ impl Scope<'_> {
     fn add_constraints(&self, selection: &mut Selection) {
         for group in self.explicit.iter().chain(&self.manifests) {
             selection.python.python.extend(group.python.clone());
+            selection.programs.node_versions.extend(group.node.clone());
             selection.node.npm_lock = selection.node.npm_lock.take().or_else(|| group.npm_lock.clone());
         }
         // Only the nearest manifest's versions bind, since two may disagree.
@@ -174,11 +222,21 @@ impl Needs {
         };
         let mut selection = match script {
             Some(script) => {
-                self.choose(&Unit { bun: start.bun, ..Unit::starting(script) }, Some(script), extras)
+                let programs = start.programs.clone();
+                self.choose(
+                    &Unit { bun: start.bun, programs, ..Unit::starting(script) },
+                    Some(script),
+                    extras,
+                )
             }
             None => self.choose(&start, None, extras),
         };
         self.set_apart(&mut selection, &start, script, extras);
+        if matches!(entry, Entry::Anything) {
+            self.programs.add_named(&mut selection.programs);
+        }
+        selection.add_interpreters();
+        selection.ask_for(&self.programs.configured);
         selection
     }
 
@@ -197,11 +255,9 @@ impl Needs {
                     .iter()
                     .any(|group| group.folder.as_deref() == Some(path.folder()))
         };
-        for (path, _) in
-            self.reach(start).1.into_iter().filter(|(path, unit)| {
-                Some(*path) != script && path.extension() == "py" && declares(path, unit)
-            })
-        {
+        for (path, _) in self.reach(start).1.into_iter().filter(|(path, (unit, _))| {
+            Some(*path) != script && path.extension() == "py" && declares(path, unit)
+        }) {
             let own = self.choose(&Unit::starting(path), Some(path), extras).python;
             let differs = |package: &Requirement| {
                 !package.detail.is_empty() && !selection.python.packages().any(|other| other == package)
@@ -219,7 +275,7 @@ impl Needs {
         let own_block = own_unit.and_then(|unit| unit.inline.as_ref());
         let (folder, extras) = (script.map(RelPath::folder), Group::named("", extras.to_vec()));
         let scope = Scope {
-            units: [start].into_iter().chain(reached.into_values()).collect(),
+            units: [start].into_iter().chain(reached.values().map(|(unit, _)| *unit)).collect(),
             explicit: [&extras].into_iter().chain(self.groups.first()).chain(own_block).collect(),
             manifests: if own_block.is_some() { Vec::new() } else { self.manifests(folder) },
             own_block,
@@ -228,12 +284,15 @@ impl Needs {
         keys.extend(
             scope.explicit.iter().flat_map(|group| &group.packages).map(|package| (package.key(), true)),
         );
+        let units = [(start, true)].into_iter().chain(reached.into_values());
+        let programs = self.programs.select(units.map(|(unit, always)| (&unit.programs, always)), &keys);
         for key in self.likely_packages(&scope, &keys) {
             keys.entry(key).or_default();
         }
 
         let mut selection = Selection {
             bun: keys.remove("npm:bun").is_some() || scope.units.iter().any(|unit| unit.bun),
+            programs,
             has_extras: !extras.packages.is_empty() || start.inline.is_some(),
             ..Selection::default()
         };
@@ -357,7 +416,7 @@ impl Needs {
     }
 
     /// The packages that `start` uses, by itself or through files of the skill, and those files.
-    fn reach<'a>(&'a self, start: &'a Unit) -> (BTreeMap<String, bool>, BTreeMap<&'a RelPath, &'a Unit>) {
+    fn reach<'a>(&'a self, start: &'a Unit) -> (BTreeMap<String, bool>, Reached<'a>) {
         let (mut used, mut units) = (BTreeMap::<String, bool>::new(), BTreeMap::new());
         let mut seen = BTreeSet::new();
         let mut ahead = vec![(start, true)];
@@ -377,11 +436,38 @@ impl Needs {
             for (file, unit, always) in
                 files.filter_map(|(file, always)| Some((file, self.scripts.get(file)?, always)))
             {
-                units.insert(file, unit);
+                units.entry(file).or_insert((unit, always)).1 |= always;
                 ahead.push((unit, always));
             }
         }
         (used, units)
+    }
+
+    /// Stands for every run of the skill without extras, as far as programs and interpreters are concerned.
+    pub fn all_programs(&self) -> Selection {
+        let mut selection = self.select(None, Entry::Anything, &[]);
+        for name in &self.programs.in_references {
+            selection.programs.add(ProgramSpec::command(name), Demand::Possible);
+        }
+        for unit in self.scripts.values().chain(self.samples.values()) {
+            let used = [("python", unit.programs.python), ("node", unit.programs.node), ("bun", unit.bun)];
+            let interpreters = used.into_iter().filter(|(_, is_used)| *is_used).map(|(name, _)| name);
+            for name in interpreters
+                .chain(unit.packages.keys().flat_map(|package| crate::programs::needed_by(package)))
+            {
+                selection.programs.add(ProgramSpec::command(name), Demand::Possible);
+            }
+        }
+        for group in self.all_groups() {
+            selection.python.python.extend(group.python.clone());
+            selection.programs.node_versions.extend(group.node.clone());
+            for package in &group.packages {
+                selection.add(package, false);
+            }
+        }
+        selection.add_interpreters();
+        selection.programs.add_companions(true);
+        selection
     }
 
     /// Every package that any run of the skill can install without extras, as a grant holds them.

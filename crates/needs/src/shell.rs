@@ -10,8 +10,11 @@ use std::str::Chars;
 /// Words that come before the program.
 const PRELUDES: &[&str] = &[
     "!", "$", "%", "{", "command", "do", "elif", "else", "env", "exec", "if", "nohup", "RUN", "sudo", "then",
-    "time", "while",
+    "time", "until", "while",
 ];
+
+/// How many substitutions and subshells inside each other are told apart.
+const MAX_DEPTH: usize = 64;
 
 /// One simple command of a shell line.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -22,88 +25,215 @@ pub struct Command {
     pub input: Option<String>,
 }
 
+/// What a piece of shell text holds.
+#[derive(Debug, Default)]
+pub(crate) struct Script {
+    pub commands: Vec<Command>,
+    /// The names of the functions that it defines.
+    pub functions: Vec<String>,
+    /// Each variable that it sets, with the value or with one item of an array.
+    pub values: Vec<(String, String)>,
+    /// The names that `command -v` is asked about.
+    pub probes: Vec<String>,
+}
+
 pub fn commands(text: &str) -> Vec<Command> {
-    let mut lexer = Lexer {
-        commands: Vec::new(),
-        words: Vec::new(),
-        word: None,
-        next: Role::Argument,
-        documents: Vec::new(),
-    };
-    let mut chars = text.chars().peekable();
+    parse(text).commands
+}
+
+pub(crate) fn parse(text: &str) -> Script {
+    let (mut lexer, mut chars) = (Lexer::default(), text.chars().peekable());
     while let Some(c) = chars.next() {
-        match c {
-            '\\' => match chars.next() {
-                Some('\r') => _ = chars.next(),
-                Some('\n') | None => {}
-                Some(c) => lexer.word.get_or_insert_default().push(c),
-            },
-            '\'' | '"' => quoted(&mut chars, c, lexer.word.get_or_insert_default()),
-            '#' if lexer.word.is_none() => while chars.next_if(|c| *c != '\n').is_some() {},
-            ' ' | '\t' | '\r' => lexer.end_word(),
-            // `pip install a>=1` is a redirection to a shell, but its authors mean a version.
-            '<' | '>' if lexer.word.is_some() && chars.peek() == Some(&'=') => {
-                lexer.word.get_or_insert_default().push(c)
-            }
-            '<' | '>' => {
-                lexer.word.take_if(|word| word.chars().all(|c| c.is_ascii_digit()));
-                lexer.end_word();
-                let operator: String =
-                    std::iter::from_fn(|| chars.next_if(|c| "<>&-".contains(*c))).collect();
-                lexer.next =
-                    if c == '<' && matches!(&*operator, "<" | "<-") { Role::Delimiter } else { Role::File };
-            }
-            ';' | '|' | '&' | '(' | ')' | '`' => lexer.end_command(),
-            '\n' => {
-                lexer.end_command();
-                lexer.read_documents(&mut chars);
-            }
-            c => lexer.word.get_or_insert_default().push(c),
-        }
+        lexer.read(c, &mut chars);
     }
     lexer.end_command();
-    lexer.commands.retain(|command| !command.words.is_empty());
-    lexer.commands
+    while !lexer.outer.is_empty() {
+        lexer.close();
+        lexer.end_command();
+    }
+    lexer.script.commands.retain(|command| !command.words.is_empty());
+    lexer.script
 }
 
 /// What the next word of a command is.
-#[derive(Clone, Copy)]
+#[derive(Clone, Default, PartialEq, Eq)]
 enum Role {
+    #[default]
     Argument,
     File,
     Delimiter,
+    /// It follows `command -v`.
+    Probe,
+    /// An item of the array with this name.
+    Item(String),
+    /// A pattern of `case`.
+    Pattern,
 }
 
-/// The commands that have been read, and the one that is being read.
-struct Lexer {
-    commands: Vec<Command>,
+/// The command that is being read.
+#[derive(Default)]
+struct Partial {
     words: Vec<String>,
     word: Option<String>,
     next: Role,
+}
+
+/// The commands that have been read, and those that are being read.
+#[derive(Default)]
+struct Lexer {
+    script: Script,
+    current: Partial,
+    /// The commands that wait for a substitution or subshell to end, each with the character that ends it.
+    outer: Vec<(Partial, char)>,
     /// Here-documents that start after this line: the command's place, and the delimiter.
     documents: Vec<(usize, String)>,
 }
 
 impl Lexer {
-    fn end_word(&mut self) {
-        let Some(word) = self.word.take() else { return };
-        let is_assignment = word
-            .split_once('=')
-            .is_some_and(|(name, _)| name.chars().all(|c| c.is_alphanumeric() || c == '_'));
-        match std::mem::replace(&mut self.next, Role::Argument) {
-            Role::Argument
-                if self.words.is_empty()
-                    && (is_assignment || word.starts_with('-') || PRELUDES.contains(&&*word)) => {}
-            Role::Argument => self.words.push(word),
-            Role::Delimiter => self.documents.push((self.commands.len(), word)),
-            Role::File => {}
+    fn read(&mut self, c: char, chars: &mut Peekable<Chars<'_>>) {
+        match c {
+            '\\' => match chars.next() {
+                Some('\r') => _ = chars.next(),
+                Some('\n') | None => {}
+                Some(c) => self.word().push(c),
+            },
+            '\'' | '"' => quoted(chars, c, self.word()),
+            '#' if self.current.word.is_none() => while chars.next_if(|c| *c != '\n').is_some() {},
+            '$' if chars.peek() == Some(&'{') => {
+                self.word().push(c);
+                self.word().extend(std::iter::from_fn(|| chars.next_if(|c| !"}\n".contains(*c))));
+            }
+            ' ' | '\t' | '\r' => self.end_word(),
+            '|' | '&' | '(' | ')' | '<' | '>' if self.is_in_test() => self.end_word(),
+            // `pip install a>=1` is a redirection to a shell, but its authors mean a version.
+            '<' | '>' if self.current.word.is_some() && chars.peek() == Some(&'=') => self.word().push(c),
+            '<' | '>' => self.redirect(c, chars),
+            '(' => self.open(chars),
+            ')' => self.close_bracket(),
+            '`' if self.outer.last().is_some_and(|(_, end)| *end == '`') => self.close(),
+            '`' if self.outer.len() < MAX_DEPTH => self.outer.push((std::mem::take(&mut self.current), '`')),
+            ';' if chars.next_if(|c| ";&".contains(*c)).is_some() => {
+                self.end_command();
+                self.current.next = Role::Pattern;
+            }
+            ';' | '|' | '&' => self.end_command(),
+            '\n' => {
+                self.end_command();
+                self.read_documents(chars);
+            }
+            c => self.word().push(c),
         }
     }
 
+    fn word(&mut self) -> &mut String {
+        self.current.word.get_or_insert_default()
+    }
+
+    /// Between `[[` and `]]`.
+    fn is_in_test(&self) -> bool {
+        let Partial { words, word, .. } = &self.current;
+        words.first().is_some_and(|first| first == "[[")
+            && word.as_ref().or(words.last()).is_some_and(|last| last != "]]")
+    }
+
+    fn redirect(&mut self, c: char, chars: &mut Peekable<Chars<'_>>) {
+        self.current.word.take_if(|word| word.chars().all(|c| c.is_ascii_digit()));
+        self.end_word();
+        let operator: String = std::iter::from_fn(|| chars.next_if(|c| "<>&-".contains(*c))).collect();
+        self.current.next =
+            if c == '<' && matches!(&*operator, "<" | "<-") { Role::Delimiter } else { Role::File };
+    }
+
+    /// At `(`, which starts arithmetic, an array, a function's body or a command.
+    fn open(&mut self, chars: &mut Peekable<Chars<'_>>) {
+        let is_substitution = self.current.word.as_ref().is_some_and(|word| word.ends_with('$'));
+        if chars.peek() == Some(&'(') {
+            let mut depth = 1_usize;
+            while depth > 0
+                && let Some(c) = chars.next_if(|c| *c != '\n')
+            {
+                depth = depth + usize::from(c == '(') - usize::from(c == ')');
+            }
+        } else if let Some(name) = self.current.word.take_if(|word| word.ends_with('=')) {
+            // It is copied for each item, so it must be short.
+            self.current.next = Role::Item(name.trim_end_matches(['=', '+']).chars().take(64).collect());
+        } else if !is_substitution && chars.next_if_eq(&')').is_some() {
+            self.end_word();
+            self.script.functions.extend(std::mem::take(&mut self.current.words).pop());
+        } else if self.current.next != Role::Pattern && self.outer.len() < MAX_DEPTH {
+            self.outer.push((std::mem::take(&mut self.current), ')'));
+        }
+    }
+
+    fn close_bracket(&mut self) {
+        self.end_word();
+        match self.current.next {
+            Role::Item(_) | Role::Pattern => self.current.next = Role::Argument,
+            _ => self.close(),
+        }
+    }
+
+    /// Ends a substitution or subshell, whose output becomes part of a word.
+    fn close(&mut self) {
+        self.end_command();
+        let Some((outer, end)) = self.outer.pop() else { return };
+        self.current = outer;
+        if end == '`' || self.current.next == Role::File {
+            self.word().push('$');
+        }
+    }
+
+    fn end_word(&mut self) {
+        let Some(word) = self.current.word.take() else { return };
+        match std::mem::take(&mut self.current.next) {
+            Role::Argument => self.add_argument(word),
+            Role::Delimiter => self.documents.push((self.script.commands.len(), word)),
+            Role::File => {}
+            Role::Probe => {
+                self.script.probes.push(word.clone());
+                self.current.words.extend(["which".into(), word]);
+            }
+            Role::Item(name) => {
+                self.script.values.push((name.clone(), word));
+                self.current.next = Role::Item(name);
+            }
+            Role::Pattern if word == "esac" => {}
+            Role::Pattern => self.current.next = Role::Pattern,
+        }
+    }
+
+    fn add_argument(&mut self, word: String) {
+        let words = &mut self.current.words;
+        let is_name = |name: &str| name.chars().all(|c| c.is_alphanumeric() || "_+[]$".contains(c));
+        let assignment = word.split_once('=').filter(|(name, _)| is_name(name));
+        match (words.first().map(String::as_str), assignment) {
+            (None | Some("declare" | "export" | "local" | "readonly"), Some((name, value))) => {
+                self.script.values.push((name.into(), value.into()));
+                if !words.is_empty() {
+                    words.push(word);
+                }
+            }
+            (None, _) if word == "-v" => self.current.next = Role::Probe,
+            (None, _) if word.starts_with('-') || PRELUDES.contains(&&*word) => {}
+            (Some("function"), _) => {
+                words.clear();
+                self.script.functions.push(word);
+            }
+            (Some("case"), _) if word == "in" => {
+                words.clear();
+                self.current.next = Role::Pattern;
+            }
+            _ => words.push(word),
+        }
+    }
+
+    /// An array or a list of patterns goes on over the end of a line.
     fn end_command(&mut self) {
         self.end_word();
-        self.next = Role::Argument;
-        self.commands.push(Command { words: std::mem::take(&mut self.words), input: None });
+        if !matches!(self.current.next, Role::Item(_) | Role::Pattern) {
+            self.current.next = Role::Argument;
+        }
+        self.script.commands.push(Command { words: std::mem::take(&mut self.current.words), input: None });
     }
 
     fn read_documents(&mut self, chars: &mut Peekable<Chars<'_>>) {
@@ -112,7 +242,7 @@ impl Lexer {
                 chars.peek().is_some().then(|| chars.by_ref().take_while(|c| *c != '\n').collect::<String>())
             });
             let body: Vec<String> = lines.take_while(|line| line.trim() != delimiter).collect();
-            self.commands[place].input = Some(body.join("\n"));
+            self.script.commands[place].input = Some(body.join("\n"));
         }
     }
 }
@@ -146,6 +276,17 @@ mod tests {
         let words: Vec<String> = found.iter().map(|command| command.words.join("|")).collect();
         assert_eq!(words, ["pip|install|a>=1|b c", "jq|.", "$(cd \"$D\")/run", "python|-", "ls"]);
         assert_eq!(found[3].input.as_deref(), Some("import a"));
+    }
+
+    #[test]
+    fn patterns_arrays_tests_and_sums_are_no_commands() {
+        let text = "die() { exit; }\nfunction f { a; }\ncase $1 in\n x|y) b;;\n (*) c ;;\nesac\nl=(one\n two)\n\
+            [[ $a =~ (p|q) && r ]] && (( n > m )) || d $(e) rest `g` ${v:-s t}; command -v h";
+        let script = parse(text);
+        let first = Vec::from_iter(script.commands.iter().map(|command| &*command.words[0]));
+        assert_eq!(first, ["exit", "}", "a", "}", "b", "c", "[[", "e", "g", "d", "which"]);
+        assert_eq!((script.functions, script.probes), (vec!["die".into(), "f".into()], vec!["h".into()]));
+        assert_eq!(script.values, [("l".into(), "one".into()), ("l".into(), "two".into())]);
     }
 
     proptest! {

@@ -18,8 +18,9 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const MAX_HUNDREDS_OF_STEPS: u32 = 2000;
 
 pub(crate) fn python(text: &str, code: &mut Code) {
-    let starts_programs =
-        ["subprocess", "os.system", "os.exec", "runpy", "importlib"].iter().any(|word| text.contains(word));
+    let starts_programs = ["subprocess", "os.system", "os.popen", "os.exec", "which(", "runpy", "importlib"]
+        .iter()
+        .any(|word| text.contains(word));
     visit(tree_sitter_python::LANGUAGE.into(), text, |node, at| {
         let mut import = |module: String| code.import(Ecosystem::Python, module, at.always);
         let mut cursor = node.walk();
@@ -57,9 +58,10 @@ pub(crate) fn python(text: &str, code: &mut Code) {
                     | "runpy.run_module",
                     _,
                 ) => code.opaque = true,
+                ("shutil.which" | "which", Some(program)) => code.starts.note_probe(program),
                 (function, _)
-                    if function.starts_with("subprocess.")
-                        || matches!(function, "os.system" | "shutil.which") =>
+                    if starts_programs
+                        && pattern!(r"^(subprocess\.|os\.(system|popen|exec)|asyncio\.create_subprocess_|Popen$|check_(call|output)$)").is_match(function) =>
                 {
                     note_start(node, at, code);
                 }
@@ -72,7 +74,9 @@ pub(crate) fn python(text: &str, code: &mut Code) {
 }
 
 pub(crate) fn javascript(text: &str, code: &mut Code) {
-    let starts_programs = text.contains("child_process") || text.contains("Bun.spawn");
+    let starts_programs = ["child_process", "Bun.spawn", "Bun.which", "execa", "executablePath"]
+        .iter()
+        .any(|word| text.contains(word));
     let own_require = pattern!(r"(\w+)\s*=\s*createRequire\(")
         .captures(text)
         .and_then(|found| Some(found.get(1)?.as_str()));
@@ -104,8 +108,10 @@ pub(crate) fn javascript(text: &str, code: &mut Code) {
                 }
                 (function, _)
                     if starts_programs
-                        && pattern!(r"^((cp|Bun|child_process)\.)?(spawn|exec|execFile)(Sync)?$")
-                            .is_match(function) =>
+                        && pattern!(
+                            r"^((cp|Bun|child_?[pP]rocess)\.)?(spawn|exec|execFile|execa)(Sync|Async)?$"
+                        )
+                        .is_match(function) =>
                 {
                     note_start(node, at, code);
                 }
@@ -143,16 +149,30 @@ fn note_start(call: Node<'_>, at: Place<'_>, code: &mut Code) {
     else {
         return;
     };
-    let line = at.literal(first);
-    if let Some(line) = line {
+    let line = at.literal(first).map(String::from).or_else(|| at.template(first));
+    if let Some(line) = &line {
         code.read(&Runner::Bash, line);
     }
-    let program =
-        line.or_else(|| at.literal(first.named_child(0)?)).and_then(|line| line.split_whitespace().next());
-    let is_plain = |program: &&str| {
-        pattern!(r"^[A-Za-z][\w+-]*$").is_match(program) && Runner::for_program(program).is_none()
-    };
-    code.programs.extend(program.filter(is_plain).map(Into::into));
+    let is_list = matches!(first.kind(), "list" | "array" | "tuple");
+    let word = if is_list { first.named_child(0).and_then(|item| at.literal(item)) } else { line.as_deref() };
+    match word.and_then(|line| line.split_whitespace().next()) {
+        Some(program) => code.starts.note_any_start(program),
+        None => code.starts.is_open = true,
+    }
+}
+
+/// A value that is given to a name, in code that starts programs.
+fn note_assignment(node: Node<'_>, at: Place<'_>, code: &mut Code) {
+    let field = |names: [&str; 2]| names.iter().find_map(|name| node.child_by_field_name(name));
+    let Some((variable, value)) = field(["left", "name"]).zip(field(["right", "value"])) else { return };
+    // Such as `os.environ.get("DOT", "dot")` and `process.env.DOT || "dot"`.
+    let holder = value.child_by_field_name("arguments").unwrap_or(value);
+    let last = holder.named_children(&mut holder.walk()).last();
+    let default = last.filter(|_| at.text(value).get(..40).unwrap_or(at.text(value)).contains("env"));
+    let text = at.literal(default.unwrap_or(value)).map(String::from).or_else(|| at.template(value));
+    if let Some(text) = text.filter(|text| text.len() < 1000) {
+        code.starts.note_value(at.text(variable), &text);
+    }
 }
 
 fn note_text(node: Node<'_>, at: Place<'_>, starts_programs: bool, code: &mut Code) {
@@ -167,7 +187,13 @@ fn note_text(node: Node<'_>, at: Place<'_>, starts_programs: bool, code: &mut Co
                 if starts_programs && has_script_extension(text) {
                     code.mentions.insert(text.to_owned());
                 }
+                if starts_programs {
+                    code.starts.note_word(text);
+                }
             }
+        }
+        "assignment" | "variable_declarator" | "default_parameter" if starts_programs => {
+            note_assignment(node, at, code);
         }
         // Such as `[sys.executable, "-m", "pip", "install", "a"]`, often kept in a variable first.
         "list" | "array" if starts_programs && node.named_child_count() > 1 => {
@@ -214,6 +240,17 @@ impl<'a> Place<'a> {
             matches!(only.kind(), "string_content" | "string_fragment") && parts.next().is_none()
         });
         only.map(|only| self.text(only))
+    }
+
+    /// A string with values put into it, with `$` in place of each.
+    fn template(self, node: Node<'_>) -> Option<String> {
+        let mut cursor = node.walk();
+        let parts = node.named_children(&mut cursor).map(|part| match part.kind() {
+            "string_content" | "string_fragment" => self.text(part),
+            "interpolation" | "template_substitution" => "$",
+            _ => "",
+        });
+        matches!(node.kind(), "string" | "template_string").then(|| parts.collect())
     }
 
     fn first_argument(self, call: Node<'_>) -> Option<&'a str> {

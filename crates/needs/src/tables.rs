@@ -1,4 +1,4 @@
-//! What is known about packages and programs without asking any registry.
+//! What is known about packages without asking any registry.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
@@ -24,16 +24,6 @@ pub(crate) const IMPLIED_MODULES: &[(&str, &str, &str)] = &[
     ("qrcode", "make", "PIL"),
     ("transformers", "pipeline", "torch"),
     ("transformers", "Model", "torch"),
-];
-
-/// A Python module, and the program that it starts.
-pub(crate) const IMPLIED_PROGRAMS: &[(&str, &str)] = &[
-    ("ffmpeg", "ffmpeg"),
-    ("git", "git"),
-    ("graphviz", "dot"),
-    ("pdf2image", "pdftoppm"),
-    ("pydub", "ffmpeg"),
-    ("pytesseract", "tesseract"),
 ];
 
 /// A set of names that is read from a table when it is first used.
@@ -88,23 +78,6 @@ pub fn providers(ecosystem: Ecosystem, module: &str) -> Vec<Requirement> {
             }),
     };
     names.into_iter().flatten().filter_map(|name| Requirement::parse(ecosystem, name).ok()).collect()
-}
-
-/// The Debian package that usually has this program.
-pub fn system_package(program: &str) -> Option<&'static str> {
-    lines(include_str!("tables/programs.txt")).find_map(|mut words| {
-        let package = words.next()?;
-        words.any(|name| name == program).then_some(package)
-    })
-}
-
-/// The main program of a Debian or Homebrew package.
-pub(crate) fn program_in(package: &str) -> Option<&'static str> {
-    let is_it = |name: &str| {
-        name == package || name.strip_prefix(package).is_some_and(|rest| matches!(rest, "-utils" | "-ocr"))
-    };
-    lines(include_str!("tables/programs.txt"))
-        .find_map(|mut words| words.next().filter(|name| is_it(name)).and(words.next()))
 }
 
 #[cfg(test)]

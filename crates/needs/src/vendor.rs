@@ -1,13 +1,23 @@
 //! Reads the needs that `SKILL.md` states in the frontmatter fields of particular agents.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Map, Value};
 
 use crate::code::Code;
 use crate::{Ecosystem, Requirement};
 
-/// Also returns the variables that it says it cannot do without.
-pub(crate) fn read(frontmatter: &Map<String, Value>) -> (Code, Vec<String>) {
-    let (mut code, mut required) = (Code::default(), Vec::new());
+/// What the frontmatter states.
+pub(crate) struct Stated {
+    pub code: Code,
+    /// The variables that it cannot do without.
+    pub required_secrets: Vec<String>,
+    /// For a program, others that would do as well.
+    pub stand_ins: BTreeMap<String, Vec<String>>,
+}
+
+pub(crate) fn read(frontmatter: &Map<String, Value>) -> Stated {
+    let (mut code, mut required, mut stand_ins) = (Code::default(), Vec::new(), BTreeMap::new());
     let top = Value::Object(frontmatter.clone());
     // The standard wants text in `metadata`, so some authors put JSON in it.
     let unwrap = |value: &Value| {
@@ -30,11 +40,11 @@ pub(crate) fn read(frontmatter: &Map<String, Value>) -> (Code, Vec<String>) {
         add(Ecosystem::Python, names(&fields["dependencies"]));
         for needs in [&fields["requires"], &fields["prerequisites"]] {
             let under = |keys: &[&str]| keys.iter().flat_map(|key| names(&needs[key])).collect::<Vec<_>>();
-            code.programs.extend(under(&["bins", "commands"]));
+            code.starts.stated.extend(under(&["bins", "commands"]));
             let choices = under(&["anyBins"]);
             if let Some((first, others)) = choices.split_first() {
-                code.programs.insert(first.clone());
-                code.stand_ins.insert(first.clone(), others.into());
+                code.starts.stated.insert(first.clone());
+                stand_ins.insert(first.clone(), others.into());
             }
             required.extend(under(&["env", "env_vars"]));
             code.hosts.extend(under(&["hosts"]));
@@ -45,6 +55,10 @@ pub(crate) fn read(frontmatter: &Map<String, Value>) -> (Code, Vec<String>) {
             match step["kind"].as_str() {
                 Some("uv" | "pip") => add(Ecosystem::Python, names(&step["package"])),
                 Some("node" | "npm") => add(Ecosystem::Node, names(&step["package"])),
+                Some("apt" | "brew" | "conda") => {
+                    let named = [names(&step["formula"]), names(&step["package"])].concat();
+                    code.starts.note_packages(named.iter().map(String::as_str));
+                }
                 _ => {}
             }
         }
@@ -54,7 +68,10 @@ pub(crate) fn read(frontmatter: &Map<String, Value>) -> (Code, Vec<String>) {
         code.note_advice(top[field].as_str().unwrap_or_default());
     }
     code.secrets.extend(required.iter().cloned());
-    (code, required)
+    for field in [&top["compatibility"], &top["prerequisites"], &metadata["compatibility"]] {
+        code.starts.note_requirements(field.as_str().unwrap_or_default());
+    }
+    Stated { code, required_secrets: required, stand_ins }
 }
 
 /// One name, a list of names, or a list of objects with a `name`.

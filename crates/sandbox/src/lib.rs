@@ -10,6 +10,7 @@
 
 mod backend;
 mod capture;
+mod elf;
 #[cfg(target_os = "linux")]
 mod local;
 mod machine;
@@ -24,6 +25,7 @@ pub use backend::{
     Writer,
 };
 pub use capture::Captured;
+pub use elf::Loader;
 #[cfg(target_os = "linux")]
 pub use local::{Accounting, LocalBackend, fork_early};
 pub use machine::{Executable, Machine};

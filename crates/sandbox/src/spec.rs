@@ -90,6 +90,8 @@ pub enum Mount {
     Link { target: PathBuf, to: PathBuf },
     /// A read-only, executable file with this content.
     File { target: PathBuf, content: Vec<u8> },
+    /// The same, and it can also be new in a read-only folder such as `/usr/bin`. It is left out where the kernel cannot do that.
+    Graft { target: PathBuf, content: Vec<u8> },
 }
 
 impl Mount {

@@ -69,6 +69,7 @@ fn context_of(snapshot: &Snapshot) -> Context<'_> {
 fn cached_needs(snapshot: &Snapshot, manifest: &Manifest, settings: &SkillSettings) -> Result<Needs> {
     let settings = Settings {
         packages: settings.packages().unwrap_or_default(),
+        programs: settings.programs().unwrap_or_default(),
         python: settings.python_versions(),
         hosts: settings.hosts.iter().cloned().collect(),
         secrets: settings.secrets.iter().cloned().collect(),

@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::disk::{DRAFT, age, children, make_private_folder, remove_tree, replace};
+use crate::disk::{DRAFT, age, children, make_private_folder, remove_tree, replace, tree_bytes};
 use crate::error::{At, Result};
 use crate::lease::{Lease, remove_if_idle};
 use crate::text::{hash, new_id};
@@ -19,7 +19,10 @@ use crate::text::{hash, new_id};
 pub(crate) enum Shelf {
     Snapshots,
     Environments,
+    Programs,
     Tools,
+    /// The version of each Node that has been asked.
+    Versions,
     /// Which digest a skill's folder had when it was last read.
     Stamps,
     /// Where each skill of a large catalog was.
@@ -73,7 +76,9 @@ impl Cache {
         self.root.join(match shelf {
             Shelf::Snapshots => "snapshots",
             Shelf::Environments => "environments",
+            Shelf::Programs => "programs",
             Shelf::Tools => "tools",
+            Shelf::Versions => "versions",
             Shelf::Stamps => "stamps",
             Shelf::Catalogs => "catalogs",
             Shelf::Names => "names",
@@ -101,6 +106,21 @@ impl Cache {
     pub fn sweep_staging(&self) {
         for folder in &children(&self.staging()) {
             _ = remove_if_idle(folder);
+        }
+    }
+
+    /// Removes the programs and environments that were used longest ago, until the rest take no more than `bytes`. Those in use
+    /// stay.
+    pub fn trim(&self, bytes: u64) {
+        let mut entries =
+            [Shelf::Programs, Shelf::Environments].map(|shelf| children(&self.shelf(shelf))).concat();
+        entries.sort_by_cached_key(|path| path.metadata().and_then(|folder| folder.modified()).ok());
+        let sizes = Vec::from_iter(entries.iter().map(|path| size_of_entry(path)));
+        let mut total: u64 = sizes.iter().sum();
+        for (path, size) in entries.iter().zip(sizes) {
+            if total > bytes && matches!(remove_if_idle(path), Ok(Some(_))) {
+                total -= size;
+            }
         }
     }
 
@@ -167,6 +187,17 @@ impl Drop for Staged {
         // What is left is swept by the next build, or by `gc`.
         _ = remove_tree(self.path());
     }
+}
+
+/// An entry never changes, so it is measured once.
+fn size_of_entry(entry: &Path) -> u64 {
+    let record = entry.join("bytes");
+    read_record(&record).unwrap_or_else(|| {
+        let bytes = tree_bytes(entry).unwrap_or_default();
+        // Not by `write_record`, which would make the entry again if it has just been removed.
+        _ = fs::write(record, bytes.to_string());
+        bytes
+    })
 }
 
 /// `None` if the file is missing or damaged, since it can be made again.

@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::foundation::Foundation;
 use crate::hints;
 use crate::host::Host;
-use crate::needs::{NeedsReport, program_hint};
+use crate::needs::{NeedsReport, ProgramSpec};
 use crate::principal::Principal;
 use crate::secret::Vault;
 use crate::skills::Skills;
@@ -53,11 +53,13 @@ impl Checker {
         }
         let with_hint = |name: String| (name.clone(), hints::set_secret(&self.host, who, skill, &name));
         let indexes = LazyCell::new(|| OwnIndexes::read(&finder));
-        Ok(bundle.needs.check(
-            &skill.name,
-            |program| (!finder.has(program)).then(|| program_hint(program, finder.machine.is_some())),
-            unset.into_iter().map(with_hint).collect(),
-            |claim| indexes.meet(claim),
-        ))
+        let (providers, every_run) = (self.environments.providers(&finder), bundle.needs.all_programs());
+        let supply = |name: &str| {
+            let program = ProgramSpec::parse(name).unwrap_or_else(|_| ProgramSpec::command(name));
+            Handle::current().block_on(self.environments.supply_of(&finder, &providers, &program, &every_run))
+        };
+        Ok(bundle.needs.check(&skill.name, supply, unset.into_iter().map(with_hint).collect(), |claim| {
+            indexes.meet(claim)
+        }))
     }
 }

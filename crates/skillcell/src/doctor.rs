@@ -6,9 +6,10 @@ use serde::Serialize;
 use skillcell_sandbox::Probe;
 
 use crate::config::Config;
-use crate::environment::{Environments, Finder, uv};
+use crate::environment::{Environments, Finder, Providers, probe_conda, uv};
 use crate::error::{Error, ErrorCode};
 use crate::foundation::Foundation;
+use crate::needs::Provider;
 
 /// The outcome of a trial launch, and what was found on the machine.
 #[derive(Clone, Debug, Serialize)]
@@ -24,7 +25,7 @@ pub struct Diagnosis {
     pub weakened: Option<Error>,
     /// Each protection, and how it is enforced.
     pub protections: Vec<DoctorFinding>,
-    /// Interpreters and installers.
+    /// Interpreters, installers, and the providers of programs.
     pub tools: Vec<DoctorFinding>,
     /// Where skillcell keeps its files.
     pub paths: Vec<DoctorFinding>,
@@ -48,13 +49,15 @@ pub(crate) async fn diagnose(foundation: &Foundation, environments: &Environment
     let trial =
         async { Ok::<_, Error>(stores.clone().and(foundation.sandboxes.backend())?.probe().await?) }.await;
     let finder = if trial.is_ok() { environments.finder().await.ok() } else { None };
+    let finder = finder.unwrap_or(Finder::here(&foundation.host));
+    let providers = providers(foundation, &environments.providers(&finder)).await;
     let mut diagnosis = Diagnosis {
         ok: trial.is_ok(),
         isolation: None,
         problem: None,
         weakened: None,
         protections: Vec::new(),
-        tools: tools(&finder.unwrap_or(Finder::here(&foundation.host)), &foundation.config),
+        tools: [tools(&finder, &foundation.config, providers[0].ok), providers.into()].concat(),
         paths: places(foundation, stores.is_ok()),
     };
     match trial {
@@ -81,7 +84,33 @@ impl Diagnosis {
     }
 }
 
-fn tools(finder: &Finder<'_>, config: &Config) -> Vec<DoctorFinding> {
+/// conda-forge first. It is asked over the network, unless the settings rule it out.
+async fn providers(
+    Foundation { host, config, .. }: &Foundation,
+    providers: &Providers,
+) -> [DoctorFinding; 2] {
+    let mut conda = providers.check(Provider::CondaForge);
+    if conda.is_ok() {
+        conda = probe_conda(host, config).await;
+    }
+    let finding = |name: &str, works: Result<(), String>, gives: &str| DoctorFinding {
+        name: name.into(),
+        ok: works.is_ok(),
+        detail: works.map_or_else(|reason| format!("not used: {reason}"), |()| gives.into()),
+    };
+    [
+        finding("conda-forge", conda, "it answers, and provides programs and interpreters"),
+        finding(
+            "debian",
+            providers.check(Provider::Debian),
+            "apt is here, to fetch a browser, LibreOffice or LaTeX",
+        ),
+    ]
+}
+
+fn tools(finder: &Finder<'_>, config: &Config, has_conda: bool) -> Vec<DoctorFinding> {
+    let unless_provided =
+        |otherwise| if has_conda { "conda-forge will provide it when a skill needs it" } else { otherwise };
     let finding = |name: &str, found: Option<PathBuf>, otherwise: &str| DoctorFinding {
         name: name.into(),
         ok: found.is_some(),
@@ -92,18 +121,18 @@ fn tools(finder: &Finder<'_>, config: &Config) -> Vec<DoctorFinding> {
         pythons.map(|python| finding(&format!("python {}", python.version()), Some(python.program.path), "")),
     );
     if tools.is_empty() {
-        tools.push(finding("python", None, "Python scripts cannot run"));
+        tools.push(finding("python", None, unless_provided("Python scripts cannot run")));
     }
     let program = |name| finder.program(name).map(|program| program.path);
     let without_uv = if finder.machine.is_some() {
-        "packages cannot be installed"
+        unless_provided("packages cannot be installed")
     } else {
-        "pip will install it when a skill needs packages"
+        "it will be installed when a skill needs packages"
     };
     tools.extend([
         finding("uv", uv::installed(config, finder), without_uv),
-        finding("node", program("node"), "JavaScript and TypeScript cannot run"),
-        finding("bun", program("bun"), "npm will install it when a skill needs it"),
+        finding("node", program("node"), unless_provided("JavaScript and TypeScript cannot run")),
+        finding("bun", program("bun"), "it will be installed when a skill needs it"),
     ]);
     tools
 }

@@ -30,7 +30,7 @@ const UNUSED_WITH_EXTRAS: Duration = Duration::from_secs(7 * 24 * 3600);
 pub struct GcReport {
     /// The space that came free.
     pub freed_bytes: u64,
-    /// How many copies of skills, environments, download caches and sessions were removed.
+    /// How many copies of skills, programs, environments, download caches and sessions were removed.
     pub removed: usize,
     /// How many more were due, but are in use.
     pub in_use: usize,
@@ -60,7 +60,7 @@ impl GcReport {
         let is_due = |path: &Path, unused| {
             everything || is_remnant(path) || path.metadata().is_ok_and(|found| age(&found) > unused)
         };
-        for shelf in [Shelf::Images, Shelf::Catalogs, Shelf::Names, Shelf::Indexes] {
+        for shelf in [Shelf::Images, Shelf::Catalogs, Shelf::Names, Shelf::Indexes, Shelf::Versions] {
             for path in cache.records(shelf) {
                 if is_due(&path, UNUSED) {
                     _ = fs::remove_file(path);
@@ -94,7 +94,8 @@ impl GcReport {
                 self.remove(&path)?;
             }
         }
-        let tools = children(&cache.shelf(Shelf::Tools)).into_iter().filter(|path| is_due(path, UNUSED));
+        let tools = [Shelf::Tools, Shelf::Programs].map(|shelf| children(&cache.shelf(shelf))).concat();
+        let tools = tools.into_iter().filter(|path| is_due(path, UNUSED));
         let downloads =
             children(&cache.shelf(Shelf::Build)).into_iter().filter(|path| *path != cache.staging());
         tools

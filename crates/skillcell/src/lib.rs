@@ -140,7 +140,7 @@ pub use gc::GcReport;
 pub use install::{
     AddRequest, AvailableSkill, InstallReport, InstallStatus, Installer, ListDiff, VersionDiff,
 };
-pub use needs::{Missing, MissingKind, Need, NeedsReport};
+pub use needs::{Missing, MissingKind, Need, NeedsReport, Provider};
 pub use page::Page;
 pub use records::{
     Access, Answer, ApprovalRequest, Approvals, Approver, AuditEvent, AuditEventKind, AuditFilter,

@@ -28,3 +28,13 @@ pub(crate) fn hash(bytes: impl AsRef<[u8]>) -> String {
 pub(crate) fn new_id(prefix: &str) -> String {
     format!("{prefix}_{}", &hash(uuid::Uuid::new_v4())[..20])
 }
+
+/// The end of a sentence that says how to add these packages or programs to a run.
+pub(crate) fn run_again_with(packages: &[&str]) -> String {
+    let options: Vec<String> = packages.iter().map(|package| format!("--with {}", quote(package))).collect();
+    format!(
+        "run it again with `{}` (as a tool: `packages: {}`)",
+        options.join(" "),
+        serde_json::json!(packages)
+    )
+}

@@ -108,7 +108,7 @@ pub enum Command {
         /// Its name or id
         skill: String,
     },
-    /// Install the packages of skills ahead of time
+    /// Install the packages and programs of skills ahead of time
     Prepare {
         /// Their names or ids
         #[arg(required = true, value_name = "SKILL")]
@@ -270,7 +270,7 @@ pub struct RunOptions {
     /// Set a variable; repeatable
     #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
     pub env: Vec<(String, String)>,
-    /// Add a package, such as six==1.16.0 or npm:is-number; repeatable
+    /// Add a package or program, such as six==1.16.0, npm:is-number, program:pandoc or conda:typst; repeatable
     #[arg(long, value_name = "PACKAGE")]
     pub with: Vec<String>,
     /// Approve this one run, packages included, without being asked; opens no host or secret

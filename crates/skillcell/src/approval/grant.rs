@@ -9,9 +9,12 @@ use super::Authorizer;
 use crate::catalog::Skill;
 use crate::error::{Error, ErrorCode, Result};
 use crate::host::now;
+use crate::needs::{Demand, ProgramSpec};
 use crate::plan::Plan;
 use crate::principal::{AsApprover, Principal};
-use crate::records::{Access, ApprovalRequest, AuditEventKind, Grant, GrantPlace, GrantScope};
+use crate::records::{
+    Access, ApprovalRequest, AuditEventKind, Grant, GrantPlace, GrantScope, programs_among,
+};
 use crate::store::{GrantRow, Store};
 use crate::task::blocking;
 use crate::tenant::limits;
@@ -37,13 +40,24 @@ pub(super) async fn in_force(store: &Store, plan: &Plan) -> Result<Vec<GrantRow>
     store.grants_for(digest.unwrap_or_default(), scope).await
 }
 
-/// Whether there is a grant, and one for every package that the run installs.
+/// Whether there is a grant, and one for every package that the run installs and every program that was asked for by name.
+///
+/// A program that was only found never raises a question where there is a grant. The run goes without it.
 pub(super) fn cover(grants: &[GrantRow], plan: &Plan) -> bool {
     let in_session: BTreeSet<String> = plan.session_packages.iter().map(ToString::to_string).collect();
     let is_approved = |package: &String| {
         in_session.contains(package) || grants.iter().any(|grant| grant.packages.contains(package))
     };
-    !grants.is_empty() && plan.packages().iter().all(is_approved)
+    let programs = programs_held(grants, plan);
+    let is_held = |program: &ProgramSpec| programs.iter().any(|held| program.is_covered_by(held));
+    !grants.is_empty()
+        && plan.packages().iter().all(is_approved)
+        && plan.programs(Demand::Asked).iter().all(is_held)
+}
+
+/// The programs that these grants and the plan's session have been given.
+pub(super) fn programs_held(grants: &[GrantRow], plan: &Plan) -> Vec<ProgramSpec> {
+    [programs_among(grants.iter().flat_map(|grant| &grant.packages)), plan.session_programs.clone()].concat()
 }
 
 pub(super) fn row(request: &ApprovalRequest, scope: GrantScope) -> GrantRow {

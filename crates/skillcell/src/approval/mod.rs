@@ -8,6 +8,7 @@ mod rules;
 mod subject;
 mod watch;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde_json::json;
@@ -23,10 +24,12 @@ use crate::config::Config;
 use crate::error::Result;
 use crate::foundation::Foundation;
 use crate::host::Host;
+use crate::needs::{Demand, ProgramSpec, Selection};
 use crate::plan::{Plan, Planner};
 use crate::principal::Principal;
 use crate::records::{
     Access, Answer, ApprovalRequest, Approver, AuditEventKind, ChangesSinceGrant, Mode, TenantPolicy,
+    programs_among,
 };
 use crate::secret::Vault;
 use crate::skills::Skills;
@@ -47,6 +50,8 @@ pub(crate) struct Authorizer {
 pub(crate) struct Authorized<'a> {
     plan: &'a Plan,
     access: Access,
+    /// The programs that have been approved; `None` if all that the plan has are.
+    programs: Option<Vec<ProgramSpec>>,
     footing: Footing,
     /// What allows it, in words.
     pub basis: String,
@@ -60,6 +65,21 @@ impl<'a> Authorized<'a> {
     /// The hosts and secrets that the run gets.
     pub fn access(&self) -> &Access {
         &self.access
+    }
+
+    /// Takes the programs that have not been approved out of a selection, and returns those that the run may miss.
+    pub fn withhold_programs(&self, selection: &mut Selection) -> Vec<ProgramSpec> {
+        let Some(approved) = &self.programs else { return Vec::new() };
+        let is_approved = |program: &ProgramSpec| approved.iter().any(|other| program.is_covered_by(other));
+        let (kept, withheld): (BTreeMap<_, _>, _) = std::mem::take(&mut selection.programs.provided)
+            .into_iter()
+            .partition(|(program, _)| is_approved(program));
+        selection.programs.provided = kept;
+        withheld
+            .into_iter()
+            .filter(|(_, demand)| *demand > Demand::Spare)
+            .map(|(program, _)| program)
+            .collect()
     }
 }
 
@@ -91,18 +111,25 @@ struct Held<'a> {
     access: Access,
     /// Whether a grant covers the run and all of its packages.
     is_covered: bool,
+    programs: Vec<ProgramSpec>,
     footing: Footing,
 }
 
 impl<'a> Held<'a> {
-    /// Lets the run go ahead, with `more` than is held.
+    /// Lets the run go ahead, with `more` than is held and with all of its programs.
     fn authorize(self, more: &Access, basis: String) -> Decision<'a> {
-        let Self { plan, access, footing, .. } = self;
+        self.authorize_with(more, None, basis)
+    }
+
+    /// The same, with only the programs that are held and those that a person has `seen`.
+    fn authorize_with(self, more: &Access, seen: Option<Vec<ProgramSpec>>, basis: String) -> Decision<'a> {
+        let Self { plan, access, footing, programs, .. } = self;
         let mut access = access.union(more);
         access.hosts.retain(|host| plan.who.may_grant(host));
         Decision::Authorized(Authorized {
             plan,
             access: access.union(&plan.configured_access()),
+            programs: seen.map(|seen| [seen, programs].concat()),
             footing,
             basis,
         })
@@ -135,13 +162,18 @@ impl Authorizer {
         }
         let (held, nothing) = (self.held(plan, mode).await?, Access::default());
         if let Some(once) = self.store.of(&plan.who).take_approval(plan.fingerprint()).await? {
-            return Ok(
-                held.authorize(&once.request.access(), format!("The request {} was approved once.", once.id))
+            let (seen, basis) = (
+                programs_among(&once.request.all_packages()),
+                format!("The request {} was approved once.", once.id),
             );
+            return Ok(held.authorize_with(&once.request.access(), Some(seen), basis));
         }
         Ok(match asked {
             _ if mode == Mode::Allow => held.authorize(&nothing, format!("The rule `{rule}` allows it.")),
-            _ if held.is_covered => held.authorize(&nothing, "A grant covers it.".into()),
+            Asked::Yes if held.is_covered => held.authorize(&nothing, "A grant covers it.".into()),
+            _ if held.is_covered => {
+                held.authorize_with(&nothing, Some(Vec::new()), "A grant covers it.".into())
+            }
             Asked::Yes => held.authorize(&nothing, "The caller said yes beforehand.".into()),
             Asked::Approver(approver) => self.ask(held, approver).await?,
             Asked::Nobody => Decision::Denied(Denial {
@@ -172,6 +204,7 @@ impl Authorizer {
             plan,
             access: grants.iter().fold(plan.configured_access(), |access, grant| access.union(&grant.access)),
             is_covered,
+            programs: grant::programs_held(&grants, plan),
             footing: Footing::new(mode == Mode::Allow && !is_covered, !grants.is_empty(), last_event),
         })
     }
@@ -204,11 +237,14 @@ impl Authorizer {
     /// secrets to offer: those that are declared for the skill, and those that it had before it changed.
     async fn full_request(&self, plan: &Plan) -> Result<(ApprovalRequest, FileIndex, Access)> {
         let mut request = plan.approval_request();
+        request.other_packages = plan.other_packages();
+        request
+            .other_packages
+            .extend(self.planner.other_programs(plan).await.iter().map(ToString::to_string));
         let Some(bundle) = &plan.bundle else {
             return Ok((request, FileIndex::default(), Access::default()));
         };
         let (files, mut wanted) = (bundle.snapshot.index()?, bundle.declared.clone());
-        request.other_packages = plan.other_packages();
         let last =
             self.store.of(&plan.who).last_grant(bundle.skill.id.clone(), bundle.skill.name.clone()).await?;
         if let Some((grant, granted)) = last {

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use crate::needs::Demand;
 use crate::plan::{Action, Job, Plan, Target};
 use crate::records::{Access, ApprovalRequest, INSIDE, Origin};
 use crate::text::hash;
@@ -16,6 +17,10 @@ impl Plan {
 
     /// Without hosts and secrets, which depend on grants, and what is only worked out for a person.
     pub fn approval_request(&self) -> ApprovalRequest {
+        self.request_without_programs().with_programs(&self.programs(Demand::Possible))
+    }
+
+    fn request_without_programs(&self) -> ApprovalRequest {
         let bundle = self.bundle.as_ref();
         let text = |path: &Path| path.to_string_lossy().into_owned();
         let (runner, args) = match (&self.action, &self.job.target) {
@@ -54,17 +59,15 @@ impl Plan {
         let script = if let Action::Workspace { text, .. } = &self.action { text } else { "" };
         // In a user's own folder, a client that restarts has a new session, and still the same request.
         let session = if self.own_folder().is_some() { None } else { self.job.session.as_ref() };
+        // Programs that are found depend on the machine. A stored request must match as it did before there were any.
+        let mut request =
+            serde_json::json!(self.request_without_programs().with_programs(&self.new_programs));
+        if let Some(fields) = request.as_object_mut() {
+            fields.retain(|name, _| !name.starts_with("programs"));
+        }
         hash(
-            serde_json::json!([
-                self.approval_request(),
-                variables,
-                memory_mib,
-                stdin_hash,
-                self.cwd,
-                script,
-                session
-            ])
-            .to_string(),
+            serde_json::json!([request, variables, memory_mib, stdin_hash, self.cwd, script, session])
+                .to_string(),
         )
     }
 }

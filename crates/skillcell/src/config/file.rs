@@ -12,8 +12,9 @@ use skillcell_backends::{ContainerSettings, E2bSettings, KubernetesSettings};
 use skillcell_sandbox::HostRule;
 
 use crate::error::{Error, ErrorCode, Result};
-use crate::needs::{Ecosystem, Requirement};
+use crate::needs::{Ecosystem, ProgramSpec, Requirement};
 use crate::records::{Rules, secret_name};
+use crate::text::{pattern, without_credentials};
 
 const VERSION: u32 = 1;
 const MAX_BYTES: u64 = 1 << 20;
@@ -32,6 +33,7 @@ pub(super) struct File {
     pub kubernetes: KubernetesSettings,
     pub database: Option<String>,
     pub storage: Option<String>,
+    pub programs: ProgramSettings,
     pub limits: Limits,
     pub quotas: Quotas,
     pub tenants: BTreeMap<String, Quotas>,
@@ -63,6 +65,30 @@ pub(crate) enum Isolation {
     Landlock,
 }
 
+/// The table `[programs]`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct ProgramSettings {
+    pub source: ProgramSource,
+    /// If it is given, no other program is provided.
+    allow: Option<Vec<String>>,
+    pub conda_mirror: Option<String>,
+    /// An address, which a suite can follow.
+    pub debian_mirror: Option<String>,
+}
+
+/// Whose programs a run gets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum ProgramSource {
+    /// The machine's, and ours where it has none.
+    #[default]
+    Auto,
+    /// Ours wherever we have one.
+    Managed,
+    Host,
+}
+
 /// The table `[limits]`, as it is written.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -73,6 +99,7 @@ pub(super) struct Limits {
     pub cpus: Option<u32>,
     pub processes: Option<NonZeroU32>,
     pub disk_mib: Option<NonZeroU32>,
+    pub cache_mib: Option<NonZeroU32>,
     pub output_bytes: Option<NonZeroU32>,
     pub resource_bytes: Option<NonZeroU32>,
     pub session_idle_seconds: Option<NonZeroU32>,
@@ -101,6 +128,7 @@ pub(crate) struct SkillSettings {
     pub python: Option<String>,
     pub python_packages: Vec<String>,
     pub node_packages: Vec<String>,
+    pub programs: Vec<String>,
     pub writable: Option<bool>,
     /// Whether packages come from the user's index, whichever one the skill names.
     pub use_own_index: bool,
@@ -147,9 +175,11 @@ impl File {
             return Err(format!("it has version {version}, and this skillcell reads version {VERSION}"));
         }
         self.approval.check()?;
+        self.programs.check().map_err(|problem| format!("in [programs], {problem}"))?;
         for (name, skill) in &self.skills {
             let problem = |problem: String| format!("in [skills.{name}], {problem}");
             skill.packages().map_err(problem)?;
+            skill.programs().map_err(problem)?;
             skill.hosts.iter().try_for_each(|host| host.parse::<HostRule>().map(drop)).map_err(problem)?;
             skill.secrets.iter().try_for_each(|name| secret_name::check(name)).map_err(problem)?;
             if let Some(python) =
@@ -164,7 +194,36 @@ impl File {
     }
 }
 
+impl ProgramSettings {
+    pub fn allows(&self, program: &ProgramSpec) -> bool {
+        let is_it = |text: &String| program_in(text).is_ok_and(|allowed| allowed.key() == program.key());
+        self.allow.as_ref().is_none_or(|allowed| allowed.iter().any(is_it))
+    }
+
+    fn check(&self) -> Result<(), String> {
+        self.allow.iter().flatten().try_for_each(|text| program_in(text).map(drop))?;
+        let is_address = |mirror: &&String| pattern!(r"^https?://[!-~]+( [\w.-]+)?$").is_match(mirror);
+        match [&self.conda_mirror, &self.debian_mirror]
+            .into_iter()
+            .flatten()
+            .find(|mirror| !is_address(mirror))
+        {
+            Some(mirror) => Err(format!("`{}` is not an HTTP address", without_credentials(mirror))),
+            None => Ok(()),
+        }
+    }
+}
+
+/// `program:` can be left out.
+fn program_in(text: &str) -> Result<ProgramSpec, String> {
+    ProgramSpec::prefixed(text).unwrap_or_else(|| ProgramSpec::parse(text))
+}
+
 impl SkillSettings {
+    pub fn programs(&self) -> Result<Vec<ProgramSpec>, String> {
+        self.programs.iter().map(|text| program_in(text)).collect()
+    }
+
     pub fn packages(&self) -> Result<Vec<Requirement>, String> {
         let python = self.python_packages.iter().map(|text| Requirement::parse(Ecosystem::Python, text));
         python

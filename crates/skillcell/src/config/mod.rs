@@ -11,7 +11,7 @@ use serde::de::value::{Error as ValueError, StrDeserializer};
 use skillcell_backends::{ContainerSettings, E2bSettings, KubernetesSettings};
 
 use self::file::File;
-pub(crate) use self::file::{BackendName, Isolation, SkillSettings};
+pub(crate) use self::file::{BackendName, Isolation, ProgramSettings, ProgramSource, SkillSettings};
 use crate::disk::follow;
 use crate::error::{Error, ErrorCode, Result};
 use crate::host::Host;
@@ -42,6 +42,7 @@ pub(crate) struct Config {
     /// URLs, in place of SQLite and the local disk.
     pub database: Option<String>,
     pub storage: Option<String>,
+    pub programs: ProgramSettings,
     pub limits: Limits,
     pub policy: Policy,
     /// What a project's file asked for in vain.
@@ -62,6 +63,8 @@ pub(crate) struct Limits {
     pub cpus: u32,
     pub processes: u32,
     pub disk_mib: u32,
+    /// Of all installed programs and environments together.
+    pub cache_mib: u32,
     pub output_bytes: u32,
     pub resource_bytes: u32,
     pub session_idle_seconds: u32,
@@ -88,6 +91,7 @@ impl Default for Limits {
             cpus: u32::MAX,
             processes: 512,
             disk_mib: 2048,
+            cache_mib: 20_480,
             output_bytes: 32_768,
             resource_bytes: 32_768,
             session_idle_seconds: 7 * 24 * 3600,
@@ -165,6 +169,7 @@ impl Config {
             self.storage = host.variable("SKILLCELL_STORAGE_URL").map(Into::into).or(file.storage);
             self.quotas = (file.quotas, file.tenants);
             self.policy.user = file.approval;
+            self.programs = file.programs;
         } else {
             match file.backend {
                 Some(BackendName::Disabled) => self.backend = BackendName::Disabled,
@@ -183,6 +188,11 @@ impl Config {
                 ignored.push("quotas");
             }
             ignored.extend(file.uv.map(|_| "uv"));
+            if file.programs.source == ProgramSource::Host {
+                self.programs.source = ProgramSource::Host;
+            } else if file.programs != Default::default() {
+                ignored.push("programs");
+            }
             if file.container != Default::default() {
                 ignored.push("container");
             }
@@ -231,6 +241,7 @@ impl Config {
             ("cpus", &mut limits.cpus, cpus),
             ("processes", &mut limits.processes, wanted.processes),
             ("disk_mib", &mut limits.disk_mib, wanted.disk_mib),
+            ("cache_mib", &mut limits.cache_mib, wanted.cache_mib),
             ("output_bytes", &mut limits.output_bytes, wanted.output_bytes),
             ("resource_bytes", &mut limits.resource_bytes, wanted.resource_bytes),
             ("session_idle_seconds", &mut limits.session_idle_seconds, wanted.session_idle_seconds),
@@ -239,8 +250,10 @@ impl Config {
             ("queued_runs", &mut limits.queued_runs, wanted.queued_runs),
         ] {
             let Some(wanted) = wanted.map(NonZeroU32::get) else { continue };
-            // A shorter idle time is no tightening: it would delete the user's sessions.
-            if origin == Origin::User || (wanted <= *limit && key != "session_idle_seconds") {
+            // A shorter idle time or a smaller cache is no tightening: it would delete the user's sessions and environments.
+            if origin == Origin::User
+                || (wanted <= *limit && !matches!(key, "session_idle_seconds" | "cache_mib"))
+            {
                 *limit = wanted;
             } else {
                 ignored.push(key);
@@ -272,6 +285,7 @@ impl Config {
                     merged.python = merged.python.or_else(|| settings.python.clone());
                     merged.writable = merged.writable.or(settings.writable);
                     merged.python_packages.extend_from_slice(&settings.python_packages);
+                    merged.programs.extend_from_slice(&settings.programs);
                     merged.node_packages.extend_from_slice(&settings.node_packages);
                 }
                 merged.use_own_index |= settings.use_own_index;

@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -11,14 +12,16 @@ use serde::{Deserialize, Serialize};
 use skillcell_sandbox::{Ending, Mount, Network, Spec, Supervision, supervise};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
+use super::digests::Digests;
 use super::{Environments, Finder, how_to_define};
 use crate::cache::{CacheKey, Shelf, Staged, read_record, write_record};
 use crate::disk::children;
 use crate::egress;
 use crate::error::{Error, ErrorCode, Result};
 use crate::lease::Lease;
-use crate::needs::{Requirement, Wanted};
+use crate::needs::{Requirement, Wanted, WantedPrograms};
 use crate::snapshot::Snapshot;
+use crate::task::blocking;
 use crate::text::{hash, some_of};
 
 /// Where a fetching sandbox sees the download caches and the staging folders.
@@ -28,12 +31,18 @@ const RECORD: &str = "environment.json";
 
 /// Finds or builds the environments of one run.
 pub(crate) struct Builder<'a> {
-    pub environments: &'a Arc<Environments>,
+    pub environments: &'a Environments,
     pub finder: Finder<'a>,
     pub snapshot: Option<&'a Snapshot>,
     /// Whether other sessions of the skill may use what is built.
     pub shared: bool,
+    /// Those that have been approved, and what the lock holds them to.
+    pub programs: &'a WantedPrograms,
+    /// Whether the records are going into a lock, and so need digests.
+    pub is_for_lock: bool,
     pub progress: Arc<dyn Fn(&str) + Send + Sync>,
+    /// Set once something has been added to the cache.
+    pub has_grown: AtomicBool,
 }
 
 /// What an environment was built from, and what came of it.
@@ -46,12 +55,25 @@ pub(crate) struct Record {
     pub installed: Vec<String>,
     /// Optional packages that could not be installed, with the reason.
     pub left_out: Vec<(Requirement, String)>,
+    /// The names of those that had no wheel.
+    #[serde(default)]
+    pub built_from_source: BTreeSet<String>,
+    /// Empty until it is needed for a lock.
+    #[serde(default)]
+    pub sha256: Digests,
 }
 
 /// A built set of packages in the cache, held so that `gc` leaves it.
 pub(super) struct Environment {
     pub lease: Lease,
     pub record: Record,
+}
+
+impl Environment {
+    pub fn keep_digests(&mut self, digests: Digests) -> Result<()> {
+        self.record.sha256 = digests;
+        write_record(&self.lease.path().join(RECORD), &self.record)
+    }
 }
 
 impl Record {
@@ -85,7 +107,14 @@ impl Record {
         let locked: BTreeSet<String> = other.wanted.locked.iter().map(ToString::to_string).collect();
         let meets_lock = locked.is_empty() && self.wanted.locked.is_empty()
             || self.installed.iter().all(|package| locked.contains(package));
-        terms(self) == terms(other) && other.wanted.packages().all(has) && meets_lock
+        let has_digests = |package| {
+            let own = self.sha256.get(package).or(self.wanted.sha256.get(package));
+            other.wanted.sha256.get(package).is_none_or(|locked| own == Some(locked))
+        };
+        terms(self) == terms(other)
+            && other.wanted.packages().all(has)
+            && meets_lock
+            && self.installed.iter().all(has_digests)
     }
 }
 
@@ -173,8 +202,29 @@ impl Builder<'_> {
 
     pub(super) fn publish(&self, staged: Staged, record: Record) -> Result<Environment> {
         write_record(&staged.path().join(RECORD), &record)?;
-        let lease = self.environments.cache.publish(staged, Shelf::Environments, &record.key())?;
+        let lease = self.publish_to(Shelf::Environments, staged, &record.key())?;
         self.remember(Environment { lease, record })
+    }
+
+    pub(super) fn publish_to(&self, shelf: Shelf, staged: Staged, key: &str) -> Result<Lease> {
+        self.has_grown.store(true, Ordering::Relaxed);
+        self.environments.cache.publish(staged, shelf, key)
+    }
+
+    /// What this run holds is never removed.
+    pub(super) async fn keep_cache_in_bounds(&self) {
+        if self.has_grown.load(Ordering::Relaxed) {
+            let (cache, mib) = (self.environments.cache.clone(), self.environments.config.limits.cache_mib);
+            blocking(move || cache.trim(u64::from(mib) << 20)).await;
+        }
+    }
+
+    /// One that was built under a lock with digests needs none of its own.
+    pub(super) fn lacks_digests(&self, Environment { record, .. }: &Environment) -> bool {
+        self.is_for_lock
+            && !record.installed.is_empty()
+            && record.sha256.is_empty()
+            && record.wanted.sha256.is_empty()
     }
 
     /// Installs all that is required and as much as possible of the rest, and returns what was left out.

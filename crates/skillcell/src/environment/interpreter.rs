@@ -10,8 +10,9 @@ use std::sync::Arc;
 
 use skillcell_sandbox::{Executable, Machine, Mount, is_system_path};
 
+use super::programs::Provided;
 use crate::disk::{children, follow};
-use crate::host::{Host, has_system_program};
+use crate::host::{Host, has_system_program, read_start, system_program};
 
 /// Minor versions of Python 3 that are looked for by name. Older ones are used only if they are all there is.
 const PYTHON_MINORS: std::ops::RangeInclusive<u32> = 8..=20;
@@ -29,17 +30,19 @@ const USUAL_IN_HOME: &[&str] =
     &[".local/bin", ".bun/bin", "miniforge3/bin", "miniconda3/bin", "anaconda3/bin"];
 
 /// A real executable.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub(crate) struct Program {
     /// With no links in it.
     pub path: PathBuf,
     /// It tells one version from another.
     pub size: u64,
+    /// Set if skillcell has installed it. `path` is then where a sandbox sees it.
+    pub provided: Option<Arc<Provided>>,
     links: Vec<(PathBuf, PathBuf)>,
 }
 
 /// A Python interpreter that a run could use.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub(crate) struct Python {
     pub program: Program,
     pub minor: u32,
@@ -64,6 +67,28 @@ impl<'a> Finder<'a> {
             .map_or_else(|| has_system_program(name), |machine| machine.programs.contains_key(name))
     }
 
+    /// Whether there is an npm to go with this Node.
+    pub fn has_npm(&self, node: &Program) -> bool {
+        node.provided.is_some()
+            || self.machine.is_none() && node.folder().join("npm").exists()
+            || self.has_system_program("npm")
+    }
+
+    /// The system's Chromium or Chrome. Ubuntu's is only a script that starts a snap, which a sandbox cannot do.
+    pub fn browser(&self) -> Option<PathBuf> {
+        let names = ["chromium", "chromium-browser", "google-chrome", "google-chrome-stable"];
+        if let Some(machine) = &self.machine {
+            return names.iter().find_map(|name| Some(machine.programs.get(*name)?.path.clone()));
+        }
+        let is_snap = |path: &PathBuf| {
+            read_start(path, 4096).is_some_and(|start| memchr::memmem::find(&start, b"/snap/bin/").is_some())
+        };
+        names
+            .into_iter()
+            .filter_map(system_program)
+            .find(|path| !is_snap(path) && !follow(path).end.ends_with("snap"))
+    }
+
     pub fn processor(&self) -> Arc<Machine> {
         self.machine.clone().unwrap_or_else(|| Machine::processor().into())
     }
@@ -76,9 +101,7 @@ impl<'a> Finder<'a> {
     /// With `newest_only`, older ones may be left out.
     pub(super) fn find_pythons(&self, newest_only: bool) -> Vec<Python> {
         if self.machine.is_some() {
-            let python = |minor| {
-                Some(Python { program: self.program(&format!("python3.{minor}"))?, minor, is_here: false })
-            };
+            let python = |minor| Some(Python::elsewhere(self.program(&format!("python3.{minor}"))?, minor));
             return PYTHON_MINORS.rev().filter_map(python).collect();
         }
         let mut found: Vec<Python> = Vec::new();
@@ -121,7 +144,12 @@ impl<'a> Finder<'a> {
     pub fn program(&self, name: &str) -> Option<Program> {
         if let Some(machine) = &self.machine {
             let Executable { path, size } = machine.programs.get(name)?.clone();
-            return is_system_path(&path).then_some(Program { path, size, links: Vec::new() });
+            return is_system_path(&path).then_some(Program {
+                path,
+                size,
+                provided: None,
+                links: Vec::new(),
+            });
         }
         let mut folders = self.folders(name, if name == "node" { NODE_MANAGERS } else { &[] });
         folders
@@ -184,6 +212,7 @@ impl<'a> Finder<'a> {
         (magic == *b"\x7fELF" && !is_shim).then_some(Program {
             size: path.metadata().ok()?.len(),
             path: route.end,
+            provided: None,
             links: route.links,
         })
     }
@@ -210,6 +239,17 @@ fn is_preview(version: &Path) -> bool {
 }
 
 impl Program {
+    /// `path` is from the top of what was installed.
+    pub(super) fn provided(provided: Provided, path: &str) -> Self {
+        let size = provided.files().join(path).metadata().map_or(0, |file| file.len());
+        Self {
+            path: Path::new(&provided.inside).join(path),
+            size,
+            provided: Some(provided.into()),
+            links: Vec::new(),
+        }
+    }
+
     pub fn folder(&self) -> &Path {
         self.path.parent().unwrap_or(&self.path)
     }
@@ -220,6 +260,9 @@ impl Program {
 
     /// What a sandbox needs to start it under its own path.
     pub fn mounts(&self, host: &Host) -> Vec<Mount> {
+        if let Some(provided) = &self.provided {
+            return vec![provided.mount()];
+        }
         let mut paths = Vec::new();
         if !is_system_path(&self.path) {
             let prefix = self.prefix();
@@ -260,6 +303,11 @@ impl Program {
 }
 
 impl Python {
+    /// One whose path is not a path of this machine.
+    pub(super) fn elsewhere(program: Program, minor: u32) -> Self {
+        Self { program, minor, is_here: false }
+    }
+
     fn at(program: Program) -> Option<Self> {
         let named = program
             .path

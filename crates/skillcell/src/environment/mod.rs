@@ -1,9 +1,12 @@
-//! Interpreters and packages for a run: built once in sandboxes, cached, and read-only afterwards.
+//! Programs, interpreters and packages for a run: built once, cached, and read-only afterwards.
 
 mod build;
+mod digests;
 mod index;
 mod interpreter;
 mod node;
+mod programs;
+mod provided_python;
 mod public_index;
 mod python;
 mod recent;
@@ -18,8 +21,9 @@ use std::sync::Arc;
 
 pub(crate) use self::build::{Builder, Record};
 pub(crate) use self::interpreter::{Finder, Program};
+pub(crate) use self::programs::{Providers, probe_conda};
 use self::recent::Recent;
-pub(crate) use self::routes::{OwnIndexes, Routes, how_to_define};
+pub(crate) use self::routes::{OwnIndexes, how_to_define};
 pub(crate) use self::toolchain::Toolchain;
 use crate::cache::Cache;
 use crate::config::Config;
@@ -28,7 +32,7 @@ use crate::foundation::Foundation;
 use crate::host::Host;
 use crate::sandboxes::Sandboxes;
 
-/// Provides interpreters and packages, from the cache or by building them.
+/// Provides programs, interpreters and packages, from the cache or by building them.
 pub(crate) struct Environments {
     host: Arc<Host>,
     config: Arc<Config>,
@@ -46,16 +50,5 @@ impl Environments {
     /// Finds programs where scripts will run.
     pub async fn finder(&self) -> Result<Finder<'_>> {
         Ok(Finder { machine: self.sandboxes.backend()?.machine().await?, ..Finder::here(&self.host) })
-    }
-}
-
-impl Finder<'_> {
-    /// Whether a run would find a program of this name.
-    pub fn has(&self, name: &str) -> bool {
-        match name {
-            "python" | "python3" => !self.pythons().is_empty(),
-            "node" | "npm" => self.program("node").is_some(),
-            _ => self.has_system_program(name),
-        }
     }
 }

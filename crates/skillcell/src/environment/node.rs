@@ -8,11 +8,12 @@ use serde_json::{Map, Value, json};
 use skillcell_sandbox::{Machine, Mount, SYSTEM_PATH, Spec};
 
 use super::build::{Builder, Environment, Installer, Record, failed, words};
-use super::index;
 use super::interpreter::Program;
 use super::source::BUILD_LIMITS;
-use crate::cache::read_record;
+use super::{digests, index};
+use crate::cache::{Staged, read_record};
 use crate::error::{At, Result};
+use crate::lease::Lease;
 use crate::needs::{Ecosystem, Requirement, Wanted};
 use crate::text::{hash, pattern};
 
@@ -39,24 +40,13 @@ impl Builder<'_> {
         let staged = self.environments.cache.stage()?;
         let files = staged.path().join("files");
         fs::create_dir_all(&files).at(&files)?;
-        let mut spec = self.with_node(index::for_node(&self.environments.host, node.prefix()), node);
-        let (cache, _downloads) = self.share_downloads(&mut spec, "npm")?;
-        self.lend(&mut spec, &staged);
-        spec.cwd = self.inside(&files).into();
-        // A git dependency would run its `prepare` script despite `--ignore-scripts`. Older npm knows only `git`.
-        for (name, value) in [
-            ("cache", &*cache),
-            ("git", "/bin/false"),
-            ("allow_git", "none"),
-            ("allow_remote", "none"),
-            ("allow_file", "none"),
-            ("allow_directory", "none"),
-        ] {
-            spec.set(format!("npm_config_{name}"), value);
-        }
+        let (spec, _downloads) = self.npm_sandbox(node, &staged, &files)?;
         let mut left_out =
             self.settle(wanted, &mut Npm { builder: self, spec, folder: &files, lock, wanted }).await?;
         fs::create_dir_all(files.join("node_modules")).at(&files)?;
+        if !wanted.sha256.is_empty() {
+            digests::check(&self.node_digests(node, &files).await?, &wanted.sha256)?;
+        }
 
         let result: Value = read_record(&files.join("package-lock.json")).unwrap_or_default();
         let name = |path: &str| path.rsplit("node_modules/").next().unwrap_or_default().to_owned();
@@ -86,6 +76,31 @@ impl Builder<'_> {
         }
         let [recipe] = recipe;
         self.publish(staged, Record { installed, left_out, ..recipe })
+    }
+
+    /// A fetching sandbox that starts in `folder`, which is in `staged`. Hold the lease while it runs.
+    pub(super) fn npm_sandbox(
+        &self,
+        node: &Program,
+        staged: &Staged,
+        folder: &Path,
+    ) -> Result<(Spec, Option<Lease>)> {
+        let mut spec = self.with_node(index::for_node(&self.environments.host, node.prefix()), node);
+        let (cache, downloads) = self.share_downloads(&mut spec, "npm")?;
+        self.lend(&mut spec, staged);
+        spec.cwd = self.inside(folder).into();
+        // A git dependency would run its `prepare` script despite `--ignore-scripts`. Older npm knows only `git`.
+        for (name, value) in [
+            ("cache", &*cache),
+            ("git", "/bin/false"),
+            ("allow_git", "none"),
+            ("allow_remote", "none"),
+            ("allow_file", "none"),
+            ("allow_directory", "none"),
+        ] {
+            spec.set(format!("npm_config_{name}"), value);
+        }
+        Ok((spec, downloads))
     }
 
     /// With no network, no credentials and no download cache.

@@ -8,14 +8,17 @@ use async_trait::async_trait;
 use skillcell_sandbox::{Mount, Spec};
 
 use super::build::{Builder, Environment, Installer, Record, failed, words};
+use super::digests::differs;
 use super::interpreter::Python;
+use super::programs::pythons_to_provide;
 use super::source::Wheelhouse;
 use super::trial::Remedy;
 use super::uv::{PipCall, Uv};
 use crate::cache::Staged;
 use crate::disk::children;
 use crate::error::{At, Error, ErrorCode, Result};
-use crate::needs::{Ecosystem, Requirement, Wanted};
+use crate::needs::{ProgramSpec, Requirement, Wanted};
+use crate::text::run_again_with;
 
 /// Where a sandbox sees the environment.
 pub(crate) const PYTHON_HOME: &str = "/skillcell/python";
@@ -44,13 +47,18 @@ impl Builder<'_> {
         if fitting.is_empty() {
             let found: Vec<String> = all.iter().map(Python::version).collect();
             let message = format!("This needs Python {text}, and this machine has {}.", found.join(", "));
-            return Err(Error::new(
-                ErrorCode::RunnerMissing,
-                message,
-                format!("Ask the user to install one, for example with `uv python install '{text}'`."),
-            ));
+            return Err(Error::new(ErrorCode::RunnerMissing, message, self.how_to_get_python(wanted, &text)));
         }
         Ok(fitting)
+    }
+
+    fn how_to_get_python(&self, wanted: &Wanted, range: &str) -> String {
+        match pythons_to_provide(wanted, self.programs).first() {
+            Some(minor) if self.providers().of(&ProgramSpec::command("python")).is_ok() => {
+                format!("To have it installed, {}.", run_again_with(&[&format!("program:python3.{minor}")]))
+            }
+            _ => format!("Ask the user to install one, for example with `uv python install '{range}'`."),
+        }
     }
 
     pub(super) async fn python(&self, pythons: &[Python], wanted: &Wanted) -> Result<(Python, Environment)> {
@@ -80,13 +88,16 @@ impl Builder<'_> {
         if let Some(environment) = self.find(&recipes)? {
             return Ok(with_interpreter(environment));
         }
-        let uv = Uv::get(self, pythons, &wanted.routes).await?;
-        let (python, staged, left_out) = self.install(&uv, pythons, wanted).await?;
+        let uv = Uv::get(self, pythons, wanted).await?;
+        let mut wheels = Wheelhouse::new(&uv)?;
+        let (python, staged, left_out) = self.install(&mut wheels, pythons, wanted).await?;
+        let built_from_source = wheels.built_for(python).into_keys().collect();
         let installed = children(&site_packages(python, staged.path())).into_iter().filter_map(|path| {
             let (name, version) = path.file_name()?.to_str()?.strip_suffix(".dist-info")?.rsplit_once('-')?;
             Some(format!("{}=={version}", crate::needs::normal_python_name(name)))
         });
-        let mut record = Record { installed: installed.collect(), left_out, ..recipe(python) };
+        let mut record =
+            Record { installed: installed.collect(), left_out, built_from_source, ..recipe(python) };
         record.installed.sort();
         self.publish(staged, record).map(with_interpreter)
     }
@@ -94,18 +105,12 @@ impl Builder<'_> {
     /// Installs, and does so again with a remedy for as long as a trial import suggests one.
     async fn install<'a>(
         &self,
-        uv: &'a Uv<'a>,
+        wheels: &mut Wheelhouse<'a>,
         pythons: &'a [Python],
         wanted: &Wanted,
     ) -> Result<(&'a Python, Staged, Vec<(Requirement, String)>)> {
         let pythons = &pythons[..pythons.len().min(MAX_INTERPRETERS)];
-        let pins = wanted
-            .pins
-            .union(&wanted.locked)
-            .filter(|pin| pin.ecosystem == Ecosystem::Python)
-            .cloned()
-            .collect();
-        let mut installer = PythonInstaller { pythons, pins, wheels: Wheelhouse::new(uv)?, done: None };
+        let mut installer = PythonInstaller { pythons, pins: wanted.python_pins(), wheels, done: None };
         let (mut wanted, mut best) = (wanted.clone(), None);
         for _ in 0..MAX_REMEDIES {
             let left_out = match self.settle(&wanted, &mut installer).await {
@@ -219,6 +224,7 @@ pub(super) async fn install_wheels(
         Ok(_) => Ok(Ok(staged)),
         Err(said) => match said.find("No solution found") {
             Some(at) => Ok(Err(said[at..].to_owned())),
+            None if said.contains("Hash mismatch") && !wheels.uv.sha256.is_empty() => Err(differs(&said)),
             None if said.contains("requirements are unsatisfiable")
                 || said.contains("Couldn't parse requirement") =>
             {
@@ -230,20 +236,20 @@ pub(super) async fn install_wheels(
 }
 
 /// One installation of Python packages, which may try several interpreters.
-struct PythonInstaller<'a> {
+struct PythonInstaller<'a, 'w> {
     pythons: &'a [Python],
     pins: Vec<Requirement>,
-    wheels: Wheelhouse<'a>,
+    wheels: &'w mut Wheelhouse<'a>,
     done: Option<(&'a Python, Staged)>,
 }
 
 #[async_trait]
-impl Installer for PythonInstaller<'_> {
+impl Installer for PythonInstaller<'_, '_> {
     /// An older interpreter with wheels is better than a newer one with a build from source.
     async fn attempt(&mut self, packages: &[Requirement], install: bool) -> Result<Result<(), String>> {
         let mut reasons = Vec::new();
         for python in self.pythons {
-            match install_wheels(&self.wheels, python, packages, &self.pins, install).await? {
+            match install_wheels(self.wheels, python, packages, &self.pins, install).await? {
                 Ok(staged) => {
                     self.done = Some((python, staged));
                     return Ok(Ok(()));

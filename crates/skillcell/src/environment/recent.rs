@@ -1,11 +1,10 @@
 //! Finding the newest Python and Node takes hundreds of calls. So a run takes those that the last search found, if
 //! they are still there, and the search is made again beside it.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::Environments;
-use super::build::Builder;
 use super::interpreter::{Finder, Program, Python};
 use crate::config::BackendName;
 use crate::task::locked;
@@ -14,7 +13,7 @@ const SEARCH_EVERY: Duration = Duration::from_secs(1);
 
 /// The interpreters that the last search found.
 #[derive(Default)]
-pub(super) struct Recent(Mutex<Option<Found>>);
+pub(super) struct Recent(Arc<Mutex<Option<Found>>>);
 
 /// The interpreters that were found last, and when.
 #[derive(Clone)]
@@ -38,12 +37,9 @@ impl Environments {
             locked(&self.recent.0).get_or_insert_with(|| Found::search(&Finder::here(&self.host)));
         }
     }
-}
 
-impl Builder<'_> {
     /// What is needed and was missing may just have been installed, so that is looked for at once.
-    pub(super) fn interpreters(&self, needs_node: bool) -> Found {
-        let (finder, environments) = (&self.finder, self.environments.clone());
+    pub(super) fn interpreters(&self, finder: &Finder<'_>, needs_node: bool) -> Found {
         if finder.machine.is_some() {
             return Found::search(finder);
         }
@@ -56,15 +52,16 @@ impl Builder<'_> {
             found.python.as_ref().is_some_and(|python| is_there(&python.program))
                 && found.node.as_ref().map_or(!needs_node, is_there)
         };
-        let mut recent = locked(&self.environments.recent.0);
+        let mut recent = locked(&self.recent.0);
         let Some(found) = recent.as_mut().filter(is_good) else {
             return recent.insert(Found::search(finder)).clone();
         };
         if found.at.elapsed() > SEARCH_EVERY {
             found.at = Instant::now();
+            let (host, recent) = (self.host.clone(), self.recent.0.clone());
             tokio::task::spawn_blocking(move || {
-                let found = Found::search(&Finder::here(&environments.host));
-                *locked(&environments.recent.0) = Some(found);
+                let found = Found::search(&Finder::here(&host));
+                *locked(&recent) = Some(found);
             });
         }
         found.clone()

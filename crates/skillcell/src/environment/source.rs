@@ -12,6 +12,7 @@ use serde_json::Value;
 use skillcell_sandbox::{Limits, Mount, SYSTEM_PATH, Spec};
 
 use super::build::{failed, words};
+use super::digests::differs;
 use super::index;
 use super::interpreter::Python;
 use super::python::{PYTHON_HOME, install_wheels};
@@ -153,6 +154,7 @@ impl<'a> Wheelhouse<'a> {
 
     async fn build(&self, python: &Python, name: &str, archive: &Value) -> Result<Result<PathBuf, String>> {
         let builder = self.uv.builder;
+        self.check_against_lock(name, archive)?;
         (builder.progress)(&format!("Building {name} from source"));
         let work = builder.environments.cache.stage()?;
         let mut fetching = self.uv.spec.clone();
@@ -200,6 +202,17 @@ impl<'a> Wheelhouse<'a> {
             }
         }
         self.keep(name, &work.path().join("build_wheel"))
+    }
+
+    /// The download is checked against the digest that `archive` has, so that must be one of the lock's.
+    fn check_against_lock(&self, name: &str, archive: &Value) -> Result<()> {
+        let mut locked =
+            self.uv.sha256.iter().filter(|(package, _)| package.split("==").next() == Some(name));
+        let digest = archive["hashes"]["sha256"].as_str().unwrap_or_default();
+        match locked.next() {
+            Some((package, digests)) if !digests.contains(digest) => Err(differs(package)),
+            _ => Ok(()),
+        }
     }
 
     /// Takes the one wheel that the package was to make. Its code could have left anything there.

@@ -1,17 +1,19 @@
-//! Puts together the interpreters and environments that one run gets.
+//! Puts together the programs, interpreters and environments that one run gets.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use skillcell_sandbox::{Mount, SYSTEM_PATH, is_system_path};
 
 use super::build::Environment;
 use super::interpreter::Python;
-use super::python::PYTHON_HOME;
-use super::{Builder, Program, Record, node, routes};
+use super::programs::{Provided, Recipe, node_to_provide};
+use super::python::{PYTHON_HOME, site_packages};
+use super::{Builder, Program, Providers, Record, node, routes};
 use crate::error::{Error, ErrorCode, Result};
 use crate::lease::Lease;
-use crate::needs::{Requirement, Selection, Wanted, program_hint};
+use crate::needs::{Demand, ProgramSpec, Requirement, Selection, Wanted};
 
 /// ES modules ignore `NODE_PATH`, so packages go in the one folder above both the skill and the workspace.
 const NODE_MODULES: &str = "/node_modules";
@@ -31,12 +33,27 @@ pub(crate) struct Toolchain {
     pub python_version: Option<String>,
     /// Of the skill's own environments.
     pub records: Vec<Record>,
+    /// The programs and interpreters that skillcell provides.
+    pub provided: Vec<Arc<Provided>>,
+    /// The absolute paths at which the run's code looks for programs.
+    pub usual_paths: BTreeSet<String>,
+    /// Inside the sandbox, whether it is ours or the machine's.
+    pub browser: Option<PathBuf>,
+    pub wants_browser: bool,
+    /// Where the packages are on this machine.
+    pub site_packages: Option<PathBuf>,
+    pub node_modules: Option<PathBuf>,
+    /// What provided fonts and libraries need.
+    pub variables: BTreeMap<&'static str, String>,
     /// Optional packages that are absent, with the reason.
     pub left_out: Vec<(Requirement, String)>,
     /// Why an environment of optional packages only could not be built at all.
     pub optional_build_error: Option<Error>,
-    /// Whether programs are an image's, and not this machine's.
-    pub is_remote: bool,
+    /// Why programs that the run may not need could not be installed.
+    pub optional_program_errors: Vec<Error>,
+    /// Why an environment's record has no digests.
+    pub digest_error: Option<Error>,
+    pub providers: Providers,
     folders: Vec<String>,
     leases: Vec<Lease>,
 }
@@ -46,9 +63,45 @@ impl Toolchain {
         self.folders.iter().map(String::as_str).chain([SYSTEM_PATH]).collect::<Vec<_>>().join(":")
     }
 
-    fn add_program(&mut self, name: &str, program: &Program, builder: &Builder<'_>) {
-        self.mounts.extend(program.mounts(&builder.environments.host));
-        if !is_system_path(&program.path) {
+    /// The path inside the sandbox of a command that skillcell provides.
+    pub fn provided_command(&self, name: &str) -> Option<String> {
+        let program = self.provided.iter().find(|program| program.commands.iter().any(|own| own == name))?;
+        Some(format!("{}/{name}", program.command_folder()))
+    }
+
+    fn add_provided(&mut self, program: Arc<Provided>) {
+        if self.provided.iter().all(|known| known.inside != program.inside) {
+            self.mounts.push(program.mount());
+            if !program.commands.is_empty() {
+                self.folders.push(program.command_folder());
+            }
+            self.provided.push(program);
+        }
+    }
+
+    /// For fonts or a library, which the machine's programs and Python's packages must find.
+    fn add_variables(&mut self, name: &str, program: &Provided) {
+        if name == "fonts" {
+            self.variables.insert("FONTCONFIG_FILE", program.font_settings());
+        } else {
+            self.variables.entry("FONTCONFIG_FILE").or_insert_with(|| program.font_settings());
+            let others =
+                self.variables.get("LD_LIBRARY_PATH").map(|others| format!(":{others}")).unwrap_or_default();
+            self.variables.insert("LD_LIBRARY_PATH", format!("{}/lib{others}", program.inside));
+        }
+    }
+
+    /// Makes an interpreter visible under its own path.
+    fn show(&mut self, program: &Program, builder: &Builder<'_>) {
+        match &program.provided {
+            Some(provided) => self.add_provided(provided.clone()),
+            None => self.mounts.extend(program.mounts(&builder.environments.host)),
+        }
+    }
+
+    fn add_interpreter(&mut self, name: &str, program: &Program, builder: &Builder<'_>) {
+        self.show(program, builder);
+        if program.provided.is_none() && !is_system_path(&program.path) {
             self.folders.push(program.folder().to_string_lossy().into_owned());
         }
         self.interpreters.insert(name.into(), program.path.clone());
@@ -76,6 +129,17 @@ impl Toolchain {
             built => built.map(Some),
         }
     }
+
+    /// The same for a program that it may never start, or can do without.
+    fn tolerate_unless<T>(&mut self, is_required: bool, installed: Result<T>) -> Result<Option<T>> {
+        match installed {
+            Err(error) if error.code == ErrorCode::EnvironmentFailed && !is_required => {
+                self.optional_program_errors.push(error);
+                Ok(None)
+            }
+            installed => installed.map(Some),
+        }
+    }
 }
 
 impl Builder<'_> {
@@ -90,38 +154,46 @@ impl Builder<'_> {
             ));
         }
         let (selection, left_out) = routes::route(&self.finder, selection)?;
-        let mut toolchain =
-            Toolchain { is_remote: self.finder.machine.is_some(), left_out, ..Toolchain::default() };
+        let mut toolchain = Toolchain { providers: self.providers(), left_out, ..Toolchain::default() };
         let may_need_node =
             runner != Some("python") || selection.bun || selection.node.packages().next().is_some();
-        let usual = self.interpreters(may_need_node);
-        let pythons = self.choose_pythons(usual.python, &selection.python, runner)?;
+        let usual = self.environments.interpreters(&self.finder, may_need_node);
+        let pythons = self.choose_pythons(&mut toolchain, usual.python, &selection.python, runner).await?;
         if !pythons.is_empty() {
             self.add_python(&mut toolchain, &pythons, &selection).await?;
         }
-        self.add_node(&mut toolchain, usual.node.as_ref(), &selection.node).await?;
+        let node = self.choose_node(&mut toolchain, usual.node).await?;
+        self.add_node(&mut toolchain, node.as_ref(), &selection.node).await?;
         if selection.bun {
-            self.add_bun(&mut toolchain, usual.node.as_ref()).await?;
+            self.add_bun(&mut toolchain, node.as_ref()).await?;
         }
-        if let Some(name) = runner
-            && !toolchain.interpreters.contains_key(name)
-            && !self.finder.has_system_program(name)
-        {
-            toolchain.add_program(name, &self.finder.program(name).ok_or_else(|| self.missing(name))?, self);
+        self.add_programs(&mut toolchain).await?;
+        if let Some(name) = runner {
+            self.add_runner(&mut toolchain, name)?;
         }
+        self.keep_cache_in_bounds().await;
         Ok(toolchain)
     }
 
     /// The Pythons to try, best first. There may be none for a run that can do without.
-    fn choose_pythons(
+    async fn choose_pythons(
         &self,
+        toolchain: &mut Toolchain,
         usual: Option<Python>,
         wanted: &Wanted,
         runner: Option<&str>,
     ) -> Result<Vec<Python>> {
         let takes_any = wanted.python.is_empty() && wanted.packages().next().is_none();
-        let pythons = if takes_any { Ok(Vec::from_iter(usual)) } else { self.pythons_for(wanted) };
-        match pythons {
+        let own = || if takes_any { Ok(Vec::from_iter(usual.clone())) } else { self.pythons_for(wanted) };
+        if let Some(demand) = self.programs.provides("python").filter(|demand| *demand > Demand::Spare) {
+            let has_own = own().is_ok_and(|own| !own.is_empty());
+            let provided = self.best_provided_python(wanted).await;
+            let is_required = demand == Demand::Asked || demand == Demand::Required && !has_own;
+            if let Some(python) = toolchain.tolerate_unless(is_required, provided)? {
+                return Ok(vec![python]);
+            }
+        }
+        match own() {
             // A script in another language need not wait for a Python that it may never start.
             Err(_) if runner.is_some_and(|name| name != "python") && wanted.required.is_empty() => {
                 Ok(Vec::new())
@@ -139,19 +211,28 @@ impl Builder<'_> {
         pythons: &[Python],
         selection: &Selection,
     ) -> Result<()> {
-        let (python, environment) = match toolchain
-            .tolerate_if_optional(&selection.python, self.python(pythons, &selection.python).await)?
-        {
+        let built = self.python_or_another(pythons, &selection.python).await;
+        let (python, mut environment) = match toolchain.tolerate_if_optional(&selection.python, built)? {
             Some(built) => built,
             None => self.python(pythons, &Wanted::default()).await?,
         };
-        toolchain.mounts.extend(python.program.mounts(&self.environments.host));
+        self.add_python_digests(toolchain, &python, &mut environment).await;
+        toolchain.show(&python.program, self);
+        toolchain.site_packages = Some(site_packages(&python, environment.lease.path()));
         toolchain.add_environment(environment, "files", PYTHON_HOME, "bin");
         toolchain.interpreters.insert("python".into(), format!("{PYTHON_HOME}/bin/python").into());
         toolchain.python_version = Some(python.version());
         for (script, wanted) in &selection.apart {
-            let (python, environment) = self.python(&self.pythons_for(wanted)?, wanted).await?;
-            toolchain.mounts.extend(python.program.mounts(&self.environments.host));
+            let pythons = match self.pythons_for(wanted) {
+                Ok(own) if !own.is_empty() => own,
+                _ if self.programs.provides("python").is_some() => {
+                    vec![self.best_provided_python(wanted).await?]
+                }
+                lacking => lacking?,
+            };
+            let (python, mut environment) = self.python_or_another(&pythons, wanted).await?;
+            self.add_python_digests(toolchain, &python, &mut environment).await;
+            toolchain.show(&python.program, self);
             toolchain
                 .mounts
                 .push(Mount::fixed(environment.lease.path().join("files"), format!("{APART}/{script}")));
@@ -161,6 +242,32 @@ impl Builder<'_> {
         Ok(())
     }
 
+    async fn add_python_digests(
+        &self,
+        toolchain: &mut Toolchain,
+        python: &Python,
+        environment: &mut Environment,
+    ) {
+        if self.lacks_digests(environment) {
+            let digests = self.python_digests(python, environment).await;
+            toolchain.digest_error = digests.and_then(|digests| environment.keep_digests(digests)).err();
+        }
+    }
+
+    /// The machine's Node is better than none, whatever its version.
+    async fn choose_node(
+        &self,
+        toolchain: &mut Toolchain,
+        usual: Option<Program>,
+    ) -> Result<Option<Program>> {
+        let Some((demand, major)) = self.programs.provides("node").zip(node_to_provide(self.programs)) else {
+            return Ok(usual);
+        };
+        let is_required = demand == Demand::Asked || demand == Demand::Required && usual.is_none();
+        let provided = toolchain.tolerate_unless(is_required, self.provide(&Recipe::node(major)).await)?;
+        Ok(provided.map(|node| Program::provided(node, "bin/node")).or(usual))
+    }
+
     async fn add_node(
         &self,
         toolchain: &mut Toolchain,
@@ -168,22 +275,33 @@ impl Builder<'_> {
         wanted: &Wanted,
     ) -> Result<()> {
         if let Some(node) = node {
-            toolchain.add_program("node", node, self);
+            toolchain.add_interpreter("node", node, self);
         }
         if wanted.required.is_empty() && (wanted.optional.is_empty() || self.with_npm(node).is_err()) {
             return Ok(());
         }
-        if let Some(environment) =
-            toolchain.tolerate_if_optional(wanted, self.node(self.with_npm(node)?, wanted).await)?
-        {
-            toolchain.add_environment(environment, "files/node_modules", NODE_MODULES, ".bin");
+        let node = self.with_npm(node)?;
+        let Some(mut environment) = toolchain.tolerate_if_optional(wanted, self.node(node, wanted).await)?
+        else {
+            return Ok(());
+        };
+        if self.lacks_digests(&environment) {
+            let digests = self.node_digests(node, &environment.lease.path().join("files")).await;
+            toolchain.digest_error = digests.and_then(|digests| environment.keep_digests(digests)).err();
         }
+        toolchain.node_modules = Some(environment.lease.path().join("files/node_modules"));
+        toolchain.add_environment(environment, "files/node_modules", NODE_MODULES, ".bin");
         Ok(())
     }
 
-    /// Takes the machine's Bun, or else installs the one that is published as an npm package.
+    /// Takes a provided Bun, or the machine's, or else the one that is published as an npm package.
     async fn add_bun(&self, toolchain: &mut Toolchain, node: Option<&Program>) -> Result<()> {
         let inside = format!("{BUN}/bin/bun");
+        if let Some(recipe) = self.programs.provides("bun").and(Recipe::of(&ProgramSpec::command("bun"))) {
+            let bun = Program::provided(self.provide(&recipe).await?, "bin/bun");
+            toolchain.add_interpreter("bun", &bun, self);
+            return Ok(());
+        }
         if let Some(bun) = self.finder.program("bun") {
             toolchain.mounts.push(self.show_program(bun.path, &inside));
             toolchain.folders.push(format!("{BUN}/bin"));
@@ -197,17 +315,54 @@ impl Builder<'_> {
         Ok(())
     }
 
+    /// All but the interpreters, which come with their packages.
+    async fn add_programs(&self, toolchain: &mut Toolchain) -> Result<()> {
+        for (program, demand) in &self.programs.provided {
+            let known = program.known();
+            let Some(recipe) = Recipe::of(program) else { continue };
+            if known.is_some_and(|row| row.is_interpreter()) {
+                continue;
+            }
+            let Some(provided) =
+                toolchain.tolerate_unless(*demand >= Demand::Required, self.provide(&recipe).await)?
+            else {
+                continue;
+            };
+            if let Some(row) = known.filter(|row| !row.has_command()) {
+                toolchain.add_variables(row.name(), &provided);
+            }
+            toolchain.add_provided(provided.into());
+        }
+        let is_browser = |program: &ProgramSpec| program.known().is_some_and(|row| row.name() == "chromium");
+        toolchain.wants_browser = self.programs.all.keys().any(is_browser);
+        toolchain.browser =
+            toolchain.provided_command("chromium").map(PathBuf::from).or_else(|| self.finder.browser());
+        toolchain.usual_paths = self.programs.paths.clone();
+        Ok(())
+    }
+
+    /// For an interpreter such as Ruby, which a version manager may have.
+    fn add_runner(&self, toolchain: &mut Toolchain, name: &str) -> Result<()> {
+        let is_there = toolchain.interpreters.contains_key(name)
+            || toolchain.provided_command(name).is_some()
+            || self.finder.has_system_program(name);
+        if !is_there {
+            toolchain.add_interpreter(
+                name,
+                &self.finder.program(name).ok_or_else(|| self.missing(name))?,
+                self,
+            );
+        }
+        Ok(())
+    }
+
     /// `node`, if there is an npm to go with it.
     fn with_npm<'a>(&self, node: Option<&'a Program>) -> Result<&'a Program> {
-        let has_npm = |node: &&Program| {
-            self.finder.machine.is_none() && node.folder().join("npm").exists()
-                || self.finder.has_system_program("npm")
-        };
-        node.filter(has_npm).ok_or_else(|| self.missing("npm"))
+        node.filter(|node| self.finder.has_npm(node)).ok_or_else(|| self.missing("npm"))
     }
 
     pub(super) fn missing(&self, program: &str) -> Error {
         let message = format!("This needs `{program}`, which is not installed.");
-        Error::new(ErrorCode::RunnerMissing, message, program_hint(program, self.finder.machine.is_some()))
+        Error::new(ErrorCode::RunnerMissing, message, self.providers().how_to_add(program))
     }
 }

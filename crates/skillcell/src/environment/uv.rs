@@ -8,18 +8,21 @@ use skillcell_sandbox::{Mount, Spec};
 use toml::Table;
 
 use super::build::{Builder, last_words, words};
+use super::digests::Digests;
 use super::interpreter::Python;
+use super::programs::{Provided, Recipe};
 use super::steering::Steering;
-use super::{Finder, Routes, index};
+use super::{Finder, index};
 use crate::cache::{Shelf, Staged};
 use crate::config::Config;
 use crate::error::{Error, ErrorCode, Result};
 use crate::lease::Lease;
-use crate::needs::Requirement;
+use crate::needs::{Requirement, Wanted};
 
 /// What is installed on a machine that has no uv.
 pub(crate) const PINNED: &str = "uv==0.13.15";
 
+const INSIDE: &str = "/skillcell/uv";
 const PROJECT: &str = "/skillcell/pinned/pyproject.toml";
 
 /// Starts pip for a Python with `-IS`. A `.pth` file, as an editable install leaves one, would let it import from a project.
@@ -35,8 +38,10 @@ pub(super) struct Uv<'a> {
     /// Reaches the index, and has uv and its cache.
     pub spec: Spec,
     pub config: Table,
+    /// What the lock pins archives to.
+    pub sha256: Digests,
     steering: Steering,
-    _leases: Vec<Lease>,
+    _held: (Vec<Lease>, Option<Provided>),
 }
 
 /// The user's uv: the configured one, one beside this program, or one on `PATH`.
@@ -49,40 +54,31 @@ pub(crate) fn installed(config: &Config, finder: &Finder<'_>) -> Option<PathBuf>
 }
 
 impl<'a> Uv<'a> {
-    pub async fn get(builder: &'a Builder<'a>, pythons: &[Python], routes: &Routes) -> Result<Self> {
+    pub async fn get(builder: &'a Builder<'a>, pythons: &[Python], wanted: &Wanted) -> Result<Self> {
         let (mut spec, mut config) = index::for_python(&builder.environments.host);
-        let steering = Steering::new(routes, &mut spec, &mut config);
-        let (cache, lease) = builder.share_downloads(&mut spec, "uv")?;
-        let (mut leases, is_remote) = (Vec::from_iter(lease), builder.finder.machine.is_some());
-        let program = match installed(&builder.environments.config, &builder.finder) {
-            Some(program) if is_remote || program.is_file() => program,
-            None if is_remote => {
-                let message = "Packages are installed with uv, and the sandbox's image has none.";
-                return Err(Error::new(
-                    ErrorCode::EnvironmentFailed,
-                    message,
-                    "Build one that has: `skillcell image build`.",
-                ));
+        let steering = Steering::new(&wanted.routes, &mut spec, &mut config);
+        let (cache, downloads) = builder.share_downloads(&mut spec, "uv")?;
+        let (mut leases, mut provided) = (Vec::from_iter(downloads), None);
+        match find_or_install(builder, pythons).await {
+            Ok((program, lease)) => {
+                spec.mounts.push(builder.show_program(program, INSIDE));
+                leases.extend(lease);
             }
-            Some(program) => {
-                return Err(Error::new(
-                    ErrorCode::InvalidConfig,
-                    format!("There is no uv at {}.", program.display()),
-                    "Correct or remove `uv` in skillcell.toml.",
-                ));
+            // It comes with the approval of a Python.
+            Err(error)
+                if error.code == ErrorCode::EnvironmentFailed
+                    && builder.programs.provides("python").is_some() =>
+            {
+                let uv =
+                    provided.insert(builder.provide(&Recipe::uv()).await.map_err(|own| both(error, &own))?);
+                spec.mounts.extend([uv.mount(), Mount::link(INSIDE, format!("{}/bin/uv", uv.inside))]);
             }
-            None => {
-                let lease = install(builder, pythons).await?;
-                let program = lease.path().join("bin/uv");
-                leases.push(lease);
-                program
-            }
-        };
-        spec.mounts.push(builder.show_program(program, "/skillcell/uv"));
+            Err(error) => return Err(error),
+        }
         spec.set("UV_CACHE_DIR", cache);
         spec.set("UV_PYTHON_DOWNLOADS", "never");
         spec.set("UV_NO_WRAP", "1");
-        Ok(Self { builder, spec, config, steering, _leases: leases })
+        Ok(Self { builder, spec, config, sha256: wanted.sha256.clone(), steering, _held: (leases, provided) })
     }
 
     /// Runs `uv pip` with wheels only, so that no package's code runs where the network and credentials are.
@@ -117,9 +113,12 @@ impl<'a> Uv<'a> {
         spec.mounts.extend([
             Mount::file("/skillcell/uv.toml", config.to_string()),
             Mount::file("/skillcell/requirements.txt", lines(job.packages)),
-            Mount::file("/skillcell/constraints.txt", lines(&pins)),
+            Mount::file(
+                "/skillcell/constraints.txt",
+                String::from_iter(pins.iter().map(|pin| self.with_digests(pin, job))),
+            ),
         ]);
-        let mut argv = words(["/skillcell/uv", "--config-file=/skillcell/uv.toml", "--color=never", "pip"]);
+        let mut argv = words([INSIDE, "--config-file=/skillcell/uv.toml", "--color=never", "pip"]);
         argv.extend(job.command.iter().cloned());
         argv.push("/skillcell/requirements.txt".into());
         if !listed.is_empty() {
@@ -132,6 +131,21 @@ impl<'a> Uv<'a> {
             argv.push("--constraint=/skillcell/constraints.txt".to_owned());
         }
         self.builder.step(spec, argv).await
+    }
+
+    /// A line of constraints. A wheel that was built here has no digest in the lock; its source was checked.
+    fn with_digests(&self, pin: &Requirement, job: &PipCall<'_>) -> String {
+        let mut line = pin.text();
+        if !job.built.contains_key(&pin.name) {
+            line.extend(
+                self.sha256
+                    .get(&pin.text())
+                    .into_iter()
+                    .flatten()
+                    .map(|digest| format!(" --hash=sha256:{digest}")),
+            );
+        }
+        line + "\n"
     }
 }
 
@@ -148,6 +162,29 @@ pub(super) struct PipCall<'a> {
     pub config: Table,
     /// Those that the command names.
     pub folders: &'a [&'a Staged],
+}
+
+/// The user's uv, or one that the user's pip installs.
+async fn find_or_install(builder: &Builder<'_>, pythons: &[Python]) -> Result<(PathBuf, Option<Lease>)> {
+    let is_remote = builder.finder.machine.is_some();
+    match installed(&builder.environments.config, &builder.finder) {
+        Some(program) if is_remote || program.is_file() => Ok((program, None)),
+        Some(program) => Err(Error::new(
+            ErrorCode::InvalidConfig,
+            format!("There is no uv at {}.", program.display()),
+            "Correct or remove `uv` in skillcell.toml.",
+        )),
+        None if is_remote => Err(Error::new(
+            ErrorCode::EnvironmentFailed,
+            "Packages are installed with uv, and the sandbox's image has none.",
+            "Build one that has: `skillcell image build`.",
+        )),
+        None => install(builder, pythons).await.map(|lease| (lease.path().join("bin/uv"), Some(lease))),
+    }
+}
+
+fn both(first: Error, second: &Error) -> Error {
+    Error { message: format!("{}\n{}", first.message, second.message), ..first }
 }
 
 /// Installs the pinned uv into our cache. The user's pip runs outside a sandbox, with the user's settings;

@@ -116,7 +116,7 @@ impl Host {
 }
 
 /// The first bytes of a file. It does not wait, even if a script has put a pipe there.
-fn read_start(path: &Path, most: u64) -> Option<Vec<u8>> {
+pub(crate) fn read_start(path: &Path, most: u64) -> Option<Vec<u8>> {
     let file =
         rustix::fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()).ok()?;
     let mut bytes = Vec::new();
@@ -137,6 +137,14 @@ pub(crate) fn now() -> i64 {
 
 /// Whether a sandbox on this machine finds a program of this name among the system's.
 pub(crate) fn has_system_program(name: &str) -> bool {
-    let is_visible = |path: PathBuf| path.is_file() && is_system_path(&follow(&path).end);
-    !name.contains('/') && SYSTEM_PATH.split(':').any(|folder| is_visible(Path::new(folder).join(name)))
+    system_program(name).is_some()
+}
+
+/// Where it finds it.
+pub(crate) fn system_program(name: &str) -> Option<PathBuf> {
+    if name.contains('/') {
+        return None;
+    }
+    let mut paths = SYSTEM_PATH.split(':').map(|folder| Path::new(folder).join(name));
+    paths.find(|path| path.is_file() && is_system_path(&follow(path).end))
 }

@@ -9,9 +9,13 @@ use serde::{Deserialize, Serialize};
 
 use super::source::{Kind, is_safe_name};
 use crate::error::{At, Error, ErrorCode, Result};
+use crate::needs::LockedProgram;
+use crate::text::pattern;
 
 pub(super) const FILE_NAME: &str = "skillcell.lock";
-const VERSION: i64 = 1;
+/// Version 2 adds `programs`, and `sha256` to an environment. A lock with neither is written as version 1, so that an older
+/// skillcell can go on reading it.
+const VERSION: i64 = 2;
 const HEADING: &str = "# Written by skillcell. Commit it; `skillcell sync --frozen` installs exactly this.\n";
 
 /// The content of `skillcell.lock`.
@@ -41,6 +45,8 @@ pub(super) struct Entry {
     pub digest: Option<String>,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub environments: BTreeSet<Resolved>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub programs: BTreeSet<LockedProgram>,
 }
 
 /// What a set of requirements came to.
@@ -51,6 +57,17 @@ pub(crate) struct Resolved {
     pub python: Option<String>,
     pub requirements: BTreeSet<String>,
     pub packages: BTreeSet<String>,
+    /// For each of those, every archive that may stand for it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub sha256: BTreeMap<String, BTreeSet<String>>,
+}
+
+impl Entry {
+    /// Of its programs' and packages' archives.
+    fn digests(&self) -> impl Iterator<Item = &String> {
+        let of_packages = self.environments.iter().flat_map(|resolved| resolved.sha256.values().flatten());
+        of_packages.chain(self.programs.iter().flat_map(|program| program.sha256.values()))
+    }
 }
 
 impl Lock {
@@ -83,13 +100,21 @@ impl Lock {
             .map(|lock| lock.version)
             .ok()
             .or_else(|| text.parse::<toml::Table>().ok()?.get("version")?.as_integer());
-        if let Some(version) = version.filter(|version| *version != VERSION) {
+        if let Some(version) = version.filter(|version| !(1..=VERSION).contains(version)) {
             return Err(invalid(
-                &format_args!("it has version {version}, and this skillcell reads version {VERSION}"),
+                &format_args!("it has version {version}, and this skillcell reads versions 1 to {VERSION}"),
                 "Upgrade skillcell. The file was left as it is.",
             ));
         }
         let lock = parsed.map_err(|cause| wrong(&cause))?;
+        if let Some(digest) = lock
+            .skills
+            .values()
+            .flat_map(Entry::digests)
+            .find(|digest| !pattern!("^[0-9a-f]{64}$").is_match(digest))
+        {
+            return Err(wrong(&format_args!("`{digest}` is not a SHA-256 in lower case")));
+        }
         match lock.skills.keys().find(|name| !is_safe_name(name)) {
             Some(name) => Err(wrong(&format_args!("`{name}` is not safe as a folder's name"))),
             None => Ok(lock),
@@ -98,7 +123,10 @@ impl Lock {
 
     /// In one step, by way of `draft`.
     pub fn write(&self, path: &Path, draft: &Path) -> Result<()> {
-        let text = toml::to_string_pretty(self).map_err(io::Error::other).at(path)?;
+        let version =
+            if self.skills.values().flat_map(Entry::digests).next().is_some() { VERSION } else { 1 };
+        let text =
+            toml::to_string_pretty(&Self { version, ..self.clone() }).map_err(io::Error::other).at(path)?;
         let write = |draft: &Path| {
             let mut file = File::create_new(draft)?;
             write!(file, "{HEADING}{text}").and_then(|()| file.sync_all())?;

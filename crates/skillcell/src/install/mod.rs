@@ -24,7 +24,7 @@ use self::place::{Place, Presence, Site};
 pub use self::report::{AvailableSkill, InstallReport, InstallStatus, ListDiff, VersionDiff};
 pub(crate) use self::source::is_safe_name;
 use self::source::{Kind, Source};
-pub(crate) use self::versions::{hold_to_lock, record_in_lock};
+pub(crate) use self::versions::{Built, hold_to_lock, is_in_lock, record_in_lock};
 use self::work::Work;
 use crate::cache::Cache;
 use crate::check::Checker;

@@ -172,6 +172,7 @@ impl<'a> Work<'a> {
             path: offer.path.clone(),
             commit: fetched.commit.clone(),
             environments: earlier.map(|earlier| earlier.environments.clone()).unwrap_or_default(),
+            programs: earlier.map(|earlier| earlier.programs.clone()).unwrap_or_default(),
             digest,
         };
         let runs = |top: PathBuf| {

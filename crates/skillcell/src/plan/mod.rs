@@ -15,7 +15,7 @@ pub(crate) use self::action::Action;
 pub(crate) use self::job::{Job, Target};
 pub(crate) use self::planner::Planner;
 use crate::bundle::Bundle;
-use crate::needs::{Entry, Needs, Requirement, Selection};
+use crate::needs::{Demand, Entry, Needs, ProgramSpec, Requirement, Selection};
 use crate::principal::Principal;
 use crate::records::INSIDE;
 use crate::runner::Runner;
@@ -37,6 +37,9 @@ pub(crate) struct Plan {
     /// The packages of this request, and those that the session was given before.
     pub new_packages: Vec<Requirement>,
     pub session_packages: Vec<Requirement>,
+    /// The same for programs.
+    pub new_programs: Vec<ProgramSpec>,
+    pub session_programs: Vec<ProgramSpec>,
     /// One for a run; for preparing, one for each script and one for other code.
     pub selections: Vec<Selection>,
     /// Inside the sandbox.
@@ -117,11 +120,19 @@ impl Plan {
         names.iter().filter(|name| !self.job.variables.contains_key(*name)).cloned().collect()
     }
 
+    /// Without its programs.
     pub fn packages(&self) -> BTreeSet<String> {
         self.selections.iter().flat_map(Selection::packages).collect()
     }
 
-    /// What other runs of the skill may install.
+    /// The programs that it installs, and needs at least this much.
+    pub fn programs(&self, least: Demand) -> Vec<ProgramSpec> {
+        let provided = self.selections.iter().flat_map(|selection| &selection.programs.provided);
+        let programs = provided.filter(|(_, demand)| **demand >= least).map(|(program, _)| program.clone());
+        Vec::from_iter(BTreeSet::from_iter(programs))
+    }
+
+    /// The packages that other runs of the skill may install.
     pub fn other_packages(&self) -> Vec<String> {
         let Some(bundle) = &self.bundle else { return Vec::new() };
         bundle.needs.all_packages().difference(&self.packages()).cloned().collect()

@@ -8,12 +8,14 @@ use super::{Action, Job, Plan, Target, validate};
 use crate::cache::Cache;
 use crate::catalog::Catalog;
 use crate::config::Config;
-use crate::error::{Error, Result};
+use crate::environment::Environments;
+use crate::error::{Error, ErrorCode, Result};
 use crate::foundation::Foundation;
 use crate::host::Host;
 use crate::install::hold_to_lock;
-use crate::needs::{Requirement, Selection};
+use crate::needs::{Demand, ProgramSpec, Requirement, Selection};
 use crate::principal::Principal;
+use crate::records::programs_among;
 use crate::sandboxes::Sandboxes;
 use crate::session::{Session, Sessions};
 use crate::skills::Skills;
@@ -21,9 +23,9 @@ use crate::task::blocking;
 use crate::tenant::{Budget, Reservation, STRING_BYTES};
 use crate::workspace::{Surroundings, Workspace};
 
-/// Finds a job's skill, session, workspace, script and packages.
+/// Finds a job's skill, session, workspace, script, packages and programs.
 ///
-/// It runs before approval, so it starts and installs nothing. It copies the skill into the cache, opens the session, and
+/// It runs before approval, so it installs nothing and runs no code of the skill's. It copies the skill into the cache, opens the session, and
 /// tells the host not to trust the workspace's programs.
 pub(crate) struct Planner {
     host: Arc<Host>,
@@ -32,12 +34,18 @@ pub(crate) struct Planner {
     sandboxes: Arc<Sandboxes>,
     skills: Arc<Skills>,
     sessions: Arc<Sessions>,
+    environments: Arc<Environments>,
 }
 
 impl Planner {
-    pub fn new(foundation: &Foundation, skills: Arc<Skills>, sessions: Arc<Sessions>) -> Self {
+    pub fn new(
+        foundation: &Foundation,
+        skills: Arc<Skills>,
+        sessions: Arc<Sessions>,
+        environments: Arc<Environments>,
+    ) -> Self {
         let Foundation { host, config, cache, sandboxes, .. } = foundation.clone();
-        Self { host, config, cache, sandboxes, skills, sessions }
+        Self { host, config, cache, sandboxes, skills, sessions, environments }
     }
 
     /// Plans a run in one of the tenant's turns. The reservation is of the memory that the plan holds.
@@ -68,9 +76,22 @@ impl Planner {
         self.own_workspace(folder, &self.skills.scan_for(who, None, Some(folder)), &mut Vec::new())
     }
 
-    /// The plan's packages without any that the caller or the session has added.
-    pub fn select_without_extras(&self, plan: &Plan) -> Result<Selection> {
-        Ok(self.select(plan, &[])?.remove(0))
+    /// The plan's packages and programs without any that the caller or the session has added.
+    pub async fn select_without_extras(&self, plan: &Plan) -> Result<Selection> {
+        let mut selection = self.select(plan, &[])?.remove(0);
+        self.supply(&mut selection).await;
+        Ok(selection)
+    }
+
+    /// The programs that the plan may turn out to need, and those that other runs of its skill may.
+    pub async fn other_programs(&self, plan: &Plan) -> Vec<ProgramSpec> {
+        let mut all = plan.bundle.as_ref().map(|bundle| bundle.needs.all_programs()).unwrap_or_default();
+        self.supply(&mut all).await;
+        let certain = plan.programs(Demand::Possible);
+        let mut others =
+            BTreeSet::from_iter(all.programs.provided.into_keys().chain(plan.programs(Demand::Spare)));
+        others.retain(|other| !certain.iter().any(|program| other.is_covered_by(program)));
+        Vec::from_iter(others)
     }
 
     async fn plan(self: &Arc<Self>, who: &Principal, job: Job) -> Result<Plan> {
@@ -81,11 +102,40 @@ impl Planner {
                 self.sessions.packages(who, session.insert(self.sessions.open(who, id).await?)).await?;
         }
         let (planner, who) = (self.clone(), who.clone());
-        blocking(move || {
+        let resolve = move || {
             let mut plan = planner.resolve(who, job, session)?;
             planner.add_packages(&mut plan, &packages).map(|()| plan)
-        })
-        .await
+        };
+        let mut plan = blocking(resolve).await?;
+        self.add_programs(&mut plan).await.map(|()| plan)
+    }
+
+    /// Decides which programs are to be installed, and says beforehand which cannot be had.
+    async fn add_programs(&self, plan: &mut Plan) -> Result<()> {
+        let (extras, mut notes) =
+            ([&plan.new_programs[..], &plan.session_programs].concat(), BTreeSet::new());
+        for selection in &mut plan.selections {
+            selection.ask_for(&extras);
+            for (program, hint) in self.supply(selection).await {
+                let message = format!("This needs `{}`, which is not installed.", program.name());
+                match selection.programs.all[&program] {
+                    Demand::Asked => return Err(Error::new(ErrorCode::RunnerMissing, message, hint)),
+                    Demand::Required => _ = notes.insert(hint),
+                    _ => {}
+                }
+            }
+        }
+        plan.notes.extend(notes);
+        Ok(())
+    }
+
+    /// Returns the programs that cannot be had. Where there is no sandbox, the run fails for that reason instead.
+    async fn supply(&self, selection: &mut Selection) -> Vec<(ProgramSpec, String)> {
+        if selection.programs.all.is_empty() {
+            return Vec::new();
+        }
+        let Ok(finder) = self.environments.finder().await else { return Vec::new() };
+        self.environments.supply(&finder, selection).await
     }
 
     /// The plan without its packages.
@@ -115,6 +165,8 @@ impl Planner {
             timeout_seconds: job.timeout_seconds.unwrap_or(self.config.limits.timeout_seconds),
             new_packages: Vec::new(),
             session_packages: Vec::new(),
+            new_programs: Vec::new(),
+            session_programs: Vec::new(),
             selections: Vec::new(),
             job,
             who,
@@ -173,13 +225,20 @@ impl Planner {
         let wrong = |problem: String| {
             Error::arguments(
                 format!("{problem}."),
-                "Name a package as `six`, `six==1.16.0` or `npm:is-number@7`.",
+                "Name a package as `six`, `six==1.16.0` or `npm:is-number@7`, and a program as `program:pandoc` or `conda:typst=0.15`.",
             )
         };
-        let named = plan.job.packages.iter().map(|text| Requirement::prefixed(text).map_err(wrong));
-        plan.new_packages = named.collect::<Result<_>>()?;
-        let of_skill = in_session.iter().filter(|(id, _)| id == plan.skill_id());
-        let earlier = of_skill.filter_map(|(_, text)| Requirement::prefixed(text).ok());
+        for text in &plan.job.packages {
+            match ProgramSpec::prefixed(text) {
+                Some(program) => plan.new_programs.push(program.map_err(wrong)?),
+                None => plan.new_packages.push(Requirement::prefixed(text).map_err(wrong)?),
+            }
+        }
+        let of_skill =
+            Vec::from_iter(in_session.iter().filter(|(id, _)| id == plan.skill_id()).map(|(_, text)| text));
+        plan.session_programs = programs_among(of_skill.iter().copied());
+        plan.session_programs.retain(|old| plan.new_programs.iter().all(|new| new.key() != old.key()));
+        let earlier = of_skill.iter().filter_map(|text| Requirement::prefixed(text).ok());
         plan.session_packages =
             earlier.filter(|old| plan.new_packages.iter().all(|new| new.key() != old.key())).collect();
         plan.selections = self.select(plan, &[&plan.new_packages[..], &plan.session_packages].concat())?;

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use skillcell_format::{FileIndex, printable_line};
 
 use super::Access;
+use super::programs::{describe, megabytes, programs_among};
+use crate::needs::ProgramSpec;
 use crate::text::{quote, some_of};
 
 /// Decides on a run that neither a rule nor a grant covers.
@@ -73,8 +75,12 @@ pub struct ApprovalRequest {
     pub inputs: Vec<String>,
     /// The time limit.
     pub timeout_seconds: u32,
-    /// What this run installs. Node's packages start with `npm:`.
+    /// What this run installs. Node's packages start with `npm:`, and programs with `program:` or `conda:`.
     pub packages: Vec<String>,
+    /// The programs among those, without `program:`.
+    pub programs: Vec<String>,
+    /// About how many MB those programs download, unless they are in the cache. A `conda:` package is not counted.
+    pub programs_megabytes: u32,
     /// What else the skill may need later, which a grant covers too.
     pub other_packages: Vec<String>,
     /// The hosts that the run can reach.
@@ -149,6 +155,16 @@ impl ApprovalRequest {
         format!("{start}\n{self}{}", self.grant_covers())
     }
 
+    /// Adds programs to what the run installs.
+    pub(crate) fn with_programs(mut self, programs: &[ProgramSpec]) -> Self {
+        self.packages.extend(programs.iter().map(ToString::to_string));
+        Self {
+            programs: programs.iter().map(ProgramSpec::name).collect(),
+            programs_megabytes: megabytes(programs),
+            ..self
+        }
+    }
+
     pub(crate) fn show_access(&mut self, all: &Access, configured: &Access) {
         (self.hosts, self.secrets) =
             (all.hosts.iter().cloned().collect(), all.secrets.iter().cloned().collect());
@@ -195,8 +211,17 @@ impl fmt::Display for ApprovalRequest {
             row("May read", &self.inputs.join(", "))?;
             row("May write", self.workspace.as_deref().unwrap_or("a managed workspace"))?;
         }
-        row("Packages", &or_none(&self.packages))?;
-        row("If needed", &self.other_packages.join(", "))?;
+        let packages = |all: &[String]| {
+            Vec::from_iter(all.iter().filter(|text| ProgramSpec::prefixed(text).is_none()).cloned())
+        };
+        row("Packages", &or_none(&packages(&self.packages)))?;
+        row("Programs", &describe(&programs_among(&self.packages)).join(", "))?;
+        row(
+            "If needed",
+            &[packages(&self.other_packages), describe(&programs_among(&self.other_packages))]
+                .concat()
+                .join(", "),
+        )?;
         row("Network", &or_none(&self.hosts))?;
         row("Secrets", &self.secrets.join(", "))?;
         self.notes.iter().try_for_each(|note| row("Note", note))?;

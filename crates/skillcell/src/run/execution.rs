@@ -119,7 +119,12 @@ impl<'a> Execution<'a> {
     async fn prepare(&mut self) -> Result<()> {
         if self.may_still_start().await? {
             self.control
-                .unless_cancelled(prepare::all(self.executor, self.plan, self.control, &mut self.result))
+                .unless_cancelled(prepare::all(
+                    self.executor,
+                    self.authorized,
+                    self.control,
+                    &mut self.result,
+                ))
                 .await?;
         }
         Ok(())
@@ -136,9 +141,10 @@ impl<'a> Execution<'a> {
         Ok(())
     }
 
-    /// Finds the interpreters and packages in the cache, or installs them.
+    /// Finds the programs, interpreters and packages in the cache, or installs them.
     async fn build_environment(&mut self) -> Result<Toolchain> {
-        let (selection, runner) = (self.packages()?, self.plan.action.runner().map(Runner::name));
+        let (mut selection, runner) = (self.packages().await?, self.plan.action.runner().map(Runner::name));
+        self.result.notes.extend(prepare::withhold_programs(self.authorized, &mut selection));
         let builder = prepare::builder(self.executor, self.plan, &selection, self.control).await?;
         let toolchain = builder.toolchain(&selection, runner).instrument(debug_span!("environment")).await?;
         self.result.notes.extend(prepare::left_out(&toolchain));
@@ -146,15 +152,18 @@ impl<'a> Execution<'a> {
     }
 
     /// A run that holds a secret's value gets only the packages that its skill names.
-    fn packages(&mut self) -> Result<Selection> {
+    async fn packages(&mut self) -> Result<Selection> {
         let planned = &self.plan.selections[0];
         if self.credentials.holds_secret_value {
             sealed::check(self.plan)?;
-            if planned.has_extras {
+            if planned.has_extras
+                || !self.plan.new_programs.is_empty()
+                || !self.plan.session_programs.is_empty()
+            {
                 self.result
                     .notes
                     .push("Extra packages were left out, because this run holds a secret.".into());
-                return self.executor.planner.select_without_extras(self.plan);
+                return self.executor.planner.select_without_extras(self.plan).await;
             }
         }
         Ok(planned.clone())

@@ -55,8 +55,10 @@ impl<'a> Folders<'a> {
         result.workspace = Some(workspace.root.to_string_lossy().into_owned());
         let lasting = if holds_secret_value { None } else { session };
         if let Some(session) = lasting {
-            for package in &plan.new_packages {
-                executor.sessions.add_package(&plan.who, session, plan.skill_id(), package).await?;
+            let packages = plan.new_packages.iter().map(|package| (package.key(), package.to_string()));
+            let programs = plan.new_programs.iter().map(|program| (program.key(), program.to_string()));
+            for (key, text) in Vec::from_iter(packages.chain(programs)) {
+                executor.sessions.add_package(&plan.who, session, plan.skill_id(), key, text).await?;
             }
         }
         let home = lasting.map(|session| session.part(&format!("homes/_{}", plan.skill_id())));

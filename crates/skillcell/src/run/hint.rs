@@ -3,9 +3,9 @@
 use skillcell_format::{Lookup, RelPath};
 
 use crate::environment::Toolchain;
-use crate::needs::{Ecosystem, Needs, program_hint, tables};
+use crate::needs::{Ecosystem, KnownProgram, Needs, ProgramSpec, tables};
 use crate::plan::Plan;
-use crate::text::{pattern, quote};
+use crate::text::{pattern, run_again_with};
 
 /// How much of the end of each stream is read.
 const TAIL_LINES: usize = 40;
@@ -34,19 +34,13 @@ pub(super) fn for_output(
     checks.iter().find_map(|check| check(plan, toolchain, &text))
 }
 
-fn how_to_add(packages: &[&str]) -> String {
-    let options: Vec<String> = packages.iter().map(|package| format!("--with {}", quote(package))).collect();
-    format!(
-        "run it again with `{}` (as a tool: `packages: {}`)",
-        options.join(" "),
-        serde_json::json!(packages)
-    )
-}
-
 fn missing_package(plan: &Plan, toolchain: &Toolchain, text: &str) -> Option<String> {
     if let Some((_, packages)) = text.rsplit_once("skillcell: not installed: ") {
         let packages: Vec<&str> = packages.lines().next()?.split(' ').collect();
-        return Some(format!("A script cannot install packages. To add them, {}.", how_to_add(&packages)));
+        return Some(format!(
+            "A script cannot install packages. To add them, {}.",
+            run_again_with(&packages)
+        ));
     }
     let python = || {
         pattern!(r"No module named '?([\w.]+)")
@@ -78,11 +72,11 @@ fn missing_package(plan: &Plan, toolchain: &Toolchain, text: &str) -> Option<Str
         Some(package) => format!(
             "`{module}` comes from the package `{}`. To add it, {}.",
             package.name,
-            how_to_add(&[&package.to_string()])
+            run_again_with(&[&package.to_string()])
         ),
         None => format!(
             "No known package provides `{module}`, so none was guessed. If you know which does, {}.",
-            how_to_add(&[&format!("{}PACKAGE", ecosystem.prefix())])
+            run_again_with(&[&format!("{}PACKAGE", ecosystem.prefix())])
         ),
     })
 }
@@ -100,12 +94,19 @@ fn file_of_the_skill(plan: &Plan, _: &Toolchain, text: &str) -> Option<String> {
 
 fn missing_program(plan: &Plan, toolchain: &Toolchain, text: &str) -> Option<String> {
     if pattern!(r"sudo: (command )?not found|Could not open lock file").is_match(text) {
-        return Some(
-            "A script cannot install system programs. Ask the user to install them on this machine.".into(),
-        );
+        return Some(format!(
+            "A script cannot install system programs. To add one, {}.",
+            run_again_with(&["program:COMMAND"])
+        ));
     }
-    if text.contains("playwright install") {
-        return Some("Playwright's own browsers are not in a sandbox. Launch the system's Chromium with `executable_path=\"/usr/bin/chromium\"`.".into());
+    if pattern!(r"playwright install|Could not find (Chrome|Chromium)").is_match(text) {
+        return Some(match &toolchain.browser {
+            Some(_) => {
+                "Chromium is the only browser in a sandbox. Launch it with no path or channel, and headless."
+                    .into()
+            }
+            None => toolchain.providers.how_to_add("chromium"),
+        });
     }
     if let Some(bundle) = &plan.bundle
         && let Some(found) =
@@ -126,12 +127,11 @@ fn missing_program(plan: &Plan, toolchain: &Toolchain, text: &str) -> Option<Str
     let shape = pattern!(
         r#"(?m)([\w.+-]+): (?:command )?not found$|spawn(?:Sync)? ([\w.+-]+) ENOENT|No such file or directory: '([\w+-]+)'|env: .([\w.+-]+).: No such file"#
     );
-    let found = shape.captures_iter(text).last()?;
+    let Some(found) = shape.captures_iter(text).last() else { return missed_in_own_words(toolchain, text) };
     let program = found.iter().skip(1).flatten().next()?.as_str();
     // Python says the same of a missing file as of a missing program.
-    let may_be_file = found.get(3).is_some()
-        && !text.contains("_execute_child")
-        && tables::system_package(program).is_none();
+    let may_be_file =
+        found.get(3).is_some() && !text.contains("_execute_child") && KnownProgram::named(program).is_none();
     if may_be_file {
         return None;
     }
@@ -140,7 +140,25 @@ fn missing_program(plan: &Plan, toolchain: &Toolchain, text: &str) -> Option<Str
             "`{program}` is not on the PATH that this run sets. Add its folder, or leave PATH out."
         ));
     }
-    Some(program_hint(program, toolchain.is_remote))
+    Some(toolchain.providers.how_to_add(program))
+}
+
+/// For a script that has looked for a program itself.
+fn missed_in_own_words(toolchain: &Toolchain, text: &str) -> Option<String> {
+    let complaint = pattern!(
+        r"(?i)not (be )?(found|installed|available)|is required|please install|(cannot|could not|couldn't) (find|load)"
+    );
+    let lines = text.lines().filter(|line| complaint.is_match(line)).map(str::to_lowercase);
+    let absent = |row: &&KnownProgram| {
+        let is_there = |command: &&str| {
+            toolchain.provided_command(command).is_some() || crate::host::has_system_program(command)
+        };
+        !row.commands.iter().any(is_there)
+            && row.name() != "fonts"
+            && (row.name() != "chromium" || toolchain.browser.is_none())
+    };
+    let row = lines.flat_map(|line| KnownProgram::mentioned_in(&line)).find(absent)?;
+    Some(toolchain.providers.how_to_add(row.name()))
 }
 
 fn old_interpreter(_: &Plan, toolchain: &Toolchain, text: &str) -> Option<String> {
@@ -158,13 +176,26 @@ fn old_interpreter(_: &Plan, toolchain: &Toolchain, text: &str) -> Option<String
     }
     let node =
         pattern!(r"ERR_UNKNOWN_BUILTIN_MODULE|(?i)requires? node(\.js)? (version )?[>v\d]").is_match(text);
-    node.then(|| "It needs a newer Node. Ask the user to install one and to put it first on PATH.".into())
+    if !node {
+        return None;
+    }
+    Some(match toolchain.providers.of(&ProgramSpec::command("node")) {
+        Ok(_) => format!("It needs a newer Node. To have one, {}.", run_again_with(&["program:node24"])),
+        Err(_) => "It needs a newer Node. Ask the user to install one and to put it first on PATH.".into(),
+    })
 }
 
 fn other_python(toolchain: &Toolchain) -> String {
+    let version = toolchain.python_version.as_deref().unwrap_or("3");
+    if toolchain.providers.of(&ProgramSpec::command("python")).is_ok() {
+        let other = if version == "3.13" { "program:python3.14" } else { "program:python3.13" };
+        return format!(
+            "It ran on Python {version}. For another version, such as this one, {}.",
+            run_again_with(&[other])
+        );
+    }
     format!(
-        "It ran on Python {}. Ask the user to install another (`uv python install`); the newest is used, unless `python` under [skills.NAME] in skillcell.toml names one.",
-        toolchain.python_version.as_deref().unwrap_or("3")
+        "It ran on Python {version}. Ask the user to install another (`uv python install`); the newest is used, unless `python` under [skills.NAME] in skillcell.toml names one."
     )
 }
 

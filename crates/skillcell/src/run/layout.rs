@@ -4,9 +4,9 @@ use std::path::Path;
 
 use skillcell_sandbox::{Access, Guard, HOME, Mount, Shield, Spec, is_system_path};
 
-use super::Executor;
 use super::credentials::Credentials;
 use super::folders::Folders;
+use super::{Executor, browser};
 use crate::bundle::Bundle;
 use crate::environment::{Finder, Toolchain};
 use crate::plan::{Action, Plan};
@@ -55,6 +55,9 @@ pub(super) fn spec(
     }
     spec.mounts.extend(toolchain.mounts.iter().cloned());
     add_shims(&mut spec, finder, plan, toolchain, credentials.holds_secret_value);
+    browser::add(&mut spec, toolchain, &folders.workspace, SHIMS);
+    add_usual_paths(&mut spec, toolchain);
+    spec.env.extend(toolchain.variables.iter().map(|(name, value)| (name.to_string(), value.clone())));
     for (name, value) in [
         ("PYTHONUNBUFFERED", "1"),
         ("PYTHONDONTWRITEBYTECODE", "1"),
@@ -182,19 +185,30 @@ fn add_shims(
         }
     }
     let others = if for_every_language { &["ruby", "perl", "php"][..] } else { &[] };
-    let browsers: Vec<&str> = ["chromium", "chromium-browser", "google-chrome"]
-        .into_iter()
-        .filter(|name| finder.has_system_program(name))
-        .collect();
-    names.extend(others.iter().filter(|name| finder.has_system_program(name)).chain(&browsers));
+    names.extend(
+        others
+            .iter()
+            .filter(|name| finder.has_system_program(name) || toolchain.provided_command(name).is_some()),
+    );
     spec.mounts.extend([
         Mount::file(format!("{SHIMS}/.shim"), include_str!("shim.sh")),
         Mount::file("/skillcell/lib/skillcell_pip.py", include_str!("skillcell_pip.py")),
         Mount::link("/skillcell/lib/pip.py", "skillcell_pip.py"),
     ]);
     spec.mounts.extend(names.into_iter().map(|name: &&str| Mount::link(format!("{SHIMS}/{name}"), ".shim")));
-    if let Some(browser) = browsers.first() {
-        spec.set("PUPPETEER_EXECUTABLE_PATH", format!("{SHIMS}/{browser}"));
-    }
     spec.set("PATH", format!("{SHIMS}:{}", toolchain.path()));
+}
+
+/// Puts provided programs where the run's code looks for them by path.
+fn add_usual_paths(spec: &mut Spec, toolchain: &Toolchain) {
+    for path in &toolchain.usual_paths {
+        let command = path.rsplit('/').next().unwrap_or_default();
+        let Some(provided) = toolchain.provided_command(command) else { continue };
+        let content = if command.contains("chrom") {
+            browser::launcher(Path::new(&provided))
+        } else {
+            format!("#!/bin/sh\nexec {provided} \"$@\"\n")
+        };
+        spec.mounts.push(Mount::Graft { target: path.into(), content: content.into() });
+    }
 }

@@ -3,6 +3,7 @@
 //! [`Executor::run_to_end`] has the first two steps, and `execution.rs` the third.
 
 mod background;
+mod browser;
 mod credentials;
 mod execution;
 mod folders;

@@ -1,5 +1,5 @@
-// Loaded by every Node in a sandbox. It grants nothing: it makes Node use the proxy, and in a run that
-// holds a secret, keeps Node and Bun from loading the workspace's modules.
+// Loaded by every Node in a sandbox. It grants nothing: it makes Node use the proxy, answers `playwright install`,
+// and in a run that holds a secret, keeps Node and Bun from loading the workspace's modules.
 "use strict";
 
 const sealed = (process.env.SKILLCELL_SEALED || "").split(":").filter(Boolean);
@@ -31,6 +31,17 @@ if (process.versions.bun) {
     const hooks = `export const load = (${load})(...${JSON.stringify([sealed, REFUSAL])})`;
     Module.register(`data:text/javascript,${encodeURIComponent(hooks)}`);
   }
+}
+
+// Playwright's Chromium is there already, and no other of its browsers can be had. Its Python package starts this Node too.
+const [, script = "", subcommand, ...browsers] = process.argv;
+if (/(playwright|patchright)(-core|\/test|\/driver\/package)?(\/cli\.js)?$/.test(script) && /^install(-deps)?$/.test(subcommand)) {
+  const named = browsers.filter((word) => !word.startsWith("-"));
+  let problem = "";
+  if (!process.env.PLAYWRIGHT_BROWSERS_PATH) problem = "not installed: program:chromium";
+  else if (named.length > 0 && !named.some((name) => name.startsWith("chrom"))) problem = "only Chromium is provided";
+  require("fs").writeSync(2, `skillcell: ${problem || "Chromium is ready, so nothing was installed"}\n`);
+  process.exit(problem ? 1 : 0);
 }
 
 // Where interfaces cannot be listed, there is only the loopback one. Servers ask as they start.

@@ -1,22 +1,25 @@
 //! Builds a run's environment, or ahead of time all that a skill's scripts need.
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::Executor;
 use super::request::{Control, RunProgress};
+use crate::approval::Authorized;
 use crate::environment::{Builder, Toolchain};
-use crate::error::Result;
-use crate::install::record_in_lock;
+use crate::error::{Error, Result};
+use crate::install::{Built, is_in_lock, record_in_lock};
 use crate::needs::Selection;
 use crate::plan::Plan;
 use crate::records::{RunResult, RunStatus};
 use crate::task::blocking;
-use crate::text::some_of;
+use crate::text::{run_again_with, some_of};
 
 pub(super) async fn builder<'a>(
     executor: &'a Executor,
     plan: &'a Plan,
-    selection: &Selection,
+    selection: &'a Selection,
     control: &Control,
 ) -> Result<Builder<'a>> {
     let report = control.progress.clone().unwrap_or_else(|| Arc::new(|_| {}));
@@ -25,6 +28,9 @@ pub(super) async fn builder<'a>(
         finder: executor.environments.finder().await?,
         snapshot: plan.bundle.as_ref().map(|bundle| &bundle.snapshot),
         shared: !selection.has_extras,
+        programs: &selection.programs,
+        is_for_lock: false,
+        has_grown: Default::default(),
         progress: Arc::new(move |step| {
             tracing::debug!(step, "building");
             report(RunProgress::Building(step))
@@ -32,51 +38,85 @@ pub(super) async fn builder<'a>(
     })
 }
 
+/// Takes out the programs that the run's grant does not cover, and returns a note on how to add them.
+pub(super) fn withhold_programs(authorized: &Authorized<'_>, selection: &mut Selection) -> Option<String> {
+    let withheld = Vec::from_iter(authorized.withhold_programs(selection).iter().map(ToString::to_string));
+    if withheld.is_empty() {
+        return None;
+    }
+    let names = Vec::from_iter(withheld.iter().map(String::as_str));
+    Some(format!(
+        "Its approval does not cover {}, so nothing of that was installed. To ask for it, {}.",
+        names.join(", "),
+        run_again_with(&names)
+    ))
+}
+
 /// Builds every environment of a skill. One script's failure does not keep the others from being prepared.
 pub(super) async fn all(
     executor: &Executor,
-    plan: &Plan,
+    authorized: &Authorized<'_>,
     control: &Control,
     result: &mut RunResult,
 ) -> Result<()> {
-    let (mut records, mut failure) = (Vec::new(), None);
+    let (plan, mut built, mut failure) = (authorized.plan(), Built::default(), None);
+    let lock = lock_entry(executor, plan)?;
     for (place, selection) in plan.selections.iter().enumerate() {
         if plan.selections[..place].contains(selection) {
             continue;
         }
-        match builder(executor, plan, selection, control).await?.toolchain(selection, None).await {
+        let mut selection = selection.clone();
+        result.notes.extend(withhold_programs(authorized, &mut selection));
+        let builder =
+            Builder { is_for_lock: lock.is_some(), ..builder(executor, plan, &selection, control).await? };
+        match builder.toolchain(&selection, None).await {
             Ok(toolchain) => {
                 result.notes.extend(left_out(&toolchain));
-                records.extend(toolchain.records);
-                failure = failure.or(toolchain.optional_build_error);
+                built.programs.extend(toolchain.provided.iter().map(|program| program.archives.clone()));
+                built.records.extend(toolchain.records);
+                failure = failure
+                    .or(toolchain.optional_build_error)
+                    .or(toolchain.optional_program_errors.into_iter().next());
             }
             Err(error) => failure = failure.or(Some(error)),
         }
     }
     failure.map_or(Ok(()), Err)?;
-    let mut installed: Vec<String> = records.iter().flat_map(|record| record.installed.clone()).collect();
-    if let Some(bundle) = &plan.bundle
-        && plan.selections.iter().all(|selection| !selection.has_extras)
-    {
-        let (host, folder, digest) =
-            (executor.host.clone(), bundle.skill.folder.clone(), bundle.snapshot.digest.to_string());
-        if blocking(move || record_in_lock(&host, &folder, &digest, records)).await? {
+    (result.status, result.outcome) = (RunStatus::Success, readiness(&built));
+    if let Some((folder, digest)) = lock {
+        let host = executor.host.clone();
+        if blocking(move || record_in_lock(&host, &folder, &digest, built)).await? {
             result.notes.push("The package versions are now in skillcell.lock.".into());
         }
     }
-    for list in [&mut installed, &mut result.notes] {
-        list.sort();
-        list.dedup();
-    }
-    result.status = RunStatus::Success;
-    result.outcome = if installed.is_empty() {
-        "It needs no packages.".into()
-    } else {
-        format!("It is ready, with {}.", some_of(&installed, 12))
-    };
+    result.notes.sort();
+    result.notes.dedup();
     Ok(())
 }
 
+/// The skill's folder and digest, if what is built for it belongs in a lock.
+fn lock_entry(executor: &Executor, plan: &Plan) -> Result<Option<(PathBuf, String)>> {
+    let Some(bundle) = &plan.bundle else { return Ok(None) };
+    let has_extras =
+        plan.selections.iter().any(|selection| selection.has_extras) || !plan.new_programs.is_empty();
+    if has_extras || !is_in_lock(&executor.host, bundle)? {
+        return Ok(None);
+    }
+    Ok(Some((bundle.skill.folder.clone(), bundle.snapshot.digest.to_string())))
+}
+
+fn readiness(built: &Built) -> String {
+    let packages = built.records.iter().flat_map(|record| &record.installed);
+    let programs = built.programs.iter().map(|program| &program.name);
+    let installed = Vec::from_iter(programs.chain(BTreeSet::from_iter(packages)).cloned());
+    if installed.is_empty() {
+        "It needs no packages.".into()
+    } else {
+        format!("It is ready, with {}.", some_of(&installed, 12))
+    }
+}
+
+/// Notes on what the run goes without.
 pub(super) fn left_out(toolchain: &Toolchain) -> Vec<String> {
     let gist = |reason: &str| {
         reason
@@ -90,12 +130,22 @@ pub(super) fn left_out(toolchain: &Toolchain) -> Vec<String> {
             .take(300)
             .collect::<String>()
     };
-    match &toolchain.optional_build_error {
+    let mut notes = match &toolchain.optional_build_error {
         Some(error) => vec![format!("Optional packages were not installed. {}", gist(&error.message))],
         None => toolchain
             .left_out
             .iter()
             .map(|(package, reason)| format!("`{package}` could not be set up. {}", gist(reason)))
             .collect(),
-    }
+    };
+    let with_hint =
+        |error: &Error| format!("{} {}", gist(&error.message), error.hint.as_deref().unwrap_or_default());
+    notes.extend(toolchain.optional_program_errors.iter().map(with_hint));
+    notes.extend(
+        toolchain
+            .digest_error
+            .iter()
+            .map(|error| format!("The packages are not pinned by hash. {}", gist(&error.message))),
+    );
+    notes
 }

@@ -175,7 +175,8 @@ impl RunRequest {
         self
     }
 
-    /// Adds a package, for this session only: `six`, `six==1.16.0` or `npm:is-number@7`.
+    /// Adds a package or a program, for this session only: `six`, `six==1.16.0`, `npm:is-number@7`, `program:pandoc` or
+    /// `conda:typst=0.15`.
     pub fn package(mut self, package: impl Into<String>) -> Self {
         self.job.packages.push(package.into());
         self

@@ -140,7 +140,5 @@ npm:root) echo /node_modules ;;
 npm:--prefix) case $3 in install | i | ci) shift 3 && check_installed "$@" ;; esac; real npm "$@" ;;
 npm:*) real npm "$@" ;;
 tsx:* | ts-node:*) interpret bun "$@" ;;
-# Chromium's own sandbox needs the namespaces that this one forbids.
-chromium*:* | google-chrome*:*) real "$name" --no-sandbox --disable-background-networking --disable-component-update "$@" ;;
 *) interpret "$name" "$@" ;;
 esac

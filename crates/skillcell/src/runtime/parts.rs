@@ -37,7 +37,8 @@ impl Parts {
         let environments = Arc::new(Environments::new(&foundation));
         let checker =
             Arc::new(Checker::new(&foundation, skills.clone(), environments.clone(), vault.clone()));
-        let planner = Arc::new(Planner::new(&foundation, skills.clone(), sessions.clone()));
+        let planner =
+            Arc::new(Planner::new(&foundation, skills.clone(), sessions.clone(), environments.clone()));
         let authorizer =
             Arc::new(Authorizer::new(&foundation, skills.clone(), vault.clone(), planner.clone()));
         let executor = Arc::new(Executor::new(

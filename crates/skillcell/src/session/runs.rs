@@ -5,7 +5,6 @@ use std::time::Duration;
 use super::{Session, Sessions};
 use crate::error::{Error, Result};
 use crate::foundation::Deployment;
-use crate::needs::Requirement;
 use crate::principal::Principal;
 
 impl Sessions {
@@ -14,17 +13,17 @@ impl Sessions {
         self.store.of(who).session_packages(session.id.clone()).await
     }
 
+    /// For a package or a program. It replaces one with the same key.
     pub async fn add_package(
         &self,
         who: &Principal,
         session: &Session,
         skill_id: &str,
-        package: &Requirement,
+        key: String,
+        text: String,
     ) -> Result<()> {
         let store = self.store.of(who);
-        store
-            .put_session_package(session.id.clone(), skill_id.into(), package.key(), package.to_string())
-            .await
+        store.put_session_package(session.id.clone(), skill_id.into(), key, text).await
     }
 
     /// Brings its files up to date for a run. With replicas, it first waits until the session's earlier runs have

@@ -96,7 +96,7 @@ const WORK_DIR: Parameter =
 const PACKAGES: Parameter = optional(
     "packages",
     Kind::Words,
-    "Packages that the skill lacks, such as six or npm:is-number. They stay for the session.",
+    "Packages or programs that the skill lacks, such as six, npm:is-number or program:pandoc. They stay for the session.",
 );
 const TIMEOUT: Parameter =
     optional("timeout_seconds", Kind::Count, "The time limit. Installing packages does not count.");

@@ -70,7 +70,7 @@ pub(super) fn load(tools: &Tools, who: &Principal, arguments: &Arguments) -> Res
                 tools.checker.report(who, skill)?.missing.into_iter().filter(|missing| !missing.optional);
             about["missing"] = json!(missing.take(MAX_MISSING).collect::<Vec<_>>());
             about["usage"] = "Read the files that the instructions name with read_skill_resource. Run their scripts with run_skill_script, \
-                and their commands as written with shell_exec and this skill_name. Skip any step that installs packages: that is done for you."
+                and their commands as written with shell_exec and this skill_name. Skip any step that installs packages or programs: that is done for you."
                 .into();
         }
     }

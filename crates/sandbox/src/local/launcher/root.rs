@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags};
@@ -35,6 +35,8 @@ const ROOT_HOST_FACTS: [&str; 7] =
 /// What hidden folders are covered with.
 pub(super) const EMPTY: &str = "/var/empty";
 
+const GRAFTS: &str = "/run/skillcell/grafts";
+
 /// For a link that could not be made. In a lasting home, an earlier run may have put anything in its way.
 pub(super) fn unless_in_the_way(error: io::Error) -> io::Result<()> {
     let in_the_way = [Errno::EXIST, Errno::NOTDIR, Errno::NOENT, Errno::LOOP, Errno::ROFS];
@@ -48,6 +50,10 @@ pub(super) struct Root {
     stand_ins: usize,
     /// Covers with room for mount points, to make read-only at the end.
     covers: Vec<OwnedFd>,
+    /// The system paths that are hidden.
+    covered: Vec<PathBuf>,
+    /// Read-only folders that get more files at the end. Those wait under [`GRAFTS`].
+    grafted: BTreeSet<PathBuf>,
 }
 
 impl Root {
@@ -92,7 +98,7 @@ impl Root {
             let folder = mnt::make(&top, Path::new(folder), true)?;
             mnt::attach(&mnt::copy(&folder, "", WRITABLE)?, &folder)?;
         }
-        Ok(Self { top, stand_ins: 0, covers: Vec::new() })
+        Ok(Self { top, stand_ins: 0, covers: Vec::new(), covered: Vec::new(), grafted: BTreeSet::new() })
     }
 
     fn add_devices(&self) -> io::Result<()> {
@@ -127,6 +133,7 @@ impl Root {
             Mount::Alias { of, target } => (self.alias(of, target), target),
             Mount::Link { target, to } => (self.link(target, to), target),
             Mount::File { target, content } => (self.file(target, content), target),
+            Mount::Graft { target, content } => (self.graft(target, content), target),
         };
         result.step(format_args!("mount {}", path.display()))
     }
@@ -182,6 +189,7 @@ impl Root {
     /// Hides a system path. Later mounts can still be placed below a hidden folder.
     fn cover(&mut self, path: &Path) -> io::Result<()> {
         let Some(spot) = mnt::find(&self.top, path)? else { return Ok(()) };
+        self.covered.push(path.into());
         if !mnt::is_folder(&spot)? {
             return mnt::attach(&self.blank(&spot)?, &spot);
         }
@@ -218,7 +226,31 @@ impl Root {
         self.place(&mnt::copy(&self.top, stand_in, READ_ONLY)?, target)
     }
 
+    fn graft(&mut self, target: &Path, content: &[u8]) -> io::Result<()> {
+        if !crate::is_system_path(target) {
+            return self.file(target, content).or_else(unless_in_the_way);
+        }
+        self.grafted.extend(target.parent().map(Path::to_owned));
+        self.file(&waiting_place(target), content)
+    }
+
+    /// Shows the files that wait for a folder together with its own.
+    fn overlay(&self, folder: &Path) -> io::Result<()> {
+        let more = mnt::find(&self.top, &waiting_place(folder))?.ok_or(Errno::NOENT)?;
+        let Some(own) = mnt::find(&self.top, folder)? else {
+            return self.place(&mnt::copy(&more, "", READ_ONLY)?, folder);
+        };
+        let layers = format!("/proc/self/fd/{}:/proc/self/fd/{}", more.as_raw_fd(), own.as_raw_fd());
+        mnt::attach(&mnt::fresh("overlay", &[("lowerdir", &layers)], READ_ONLY)?, &own)
+    }
+
     fn pivot(self) -> io::Result<()> {
+        for folder in &self.grafted {
+            // An overlay shows no mounts in the folder, and so would uncover what they hide.
+            if !self.covered.iter().any(|path| path.starts_with(folder)) {
+                _ = self.overlay(folder);
+            }
+        }
         for tree in self.covers.iter().chain([&self.top]) {
             mnt::restrict(tree.as_fd(), READ_ONLY, 0)?;
         }
@@ -227,4 +259,8 @@ impl Root {
         mount::unmount(".", UnmountFlags::DETACH)?;
         Ok(rustix::process::chdir("/")?)
     }
+}
+
+fn waiting_place(path: &Path) -> PathBuf {
+    Path::new(GRAFTS).join(path.strip_prefix("/").unwrap_or(path))
 }

@@ -28,6 +28,7 @@ impl View {
                 Mount::Alias { of, target } => (builder.alias(of, target), target),
                 Mount::Link { target, to } => (builder.link(target, to), target),
                 Mount::File { target, content } => (builder.file(target, content), target),
+                Mount::Graft { target, content } => (builder.graft(target, content), target),
             };
             result.step(format_args!("mount {}", path.display()))?;
             if let Mount::Bind { source, target, .. } = mount
@@ -52,6 +53,7 @@ struct Builder<'a> {
 impl Builder<'_> {
     fn start(&mut self) -> io::Result<()> {
         fs::create_dir(&self.view.0[0].host)?;
+        fs::create_dir(self.view.loaders())?;
         self.make(Path::new(EMPTY), true)?;
         for folder in PRIVATE_FOLDERS {
             self.own_folder(Path::new(folder), Kind::Writable)?;
@@ -158,6 +160,18 @@ impl Builder<'_> {
         let host = if is_direct { found.host } else { self.fresh_name() };
         File::options().write(true).create_new(true).mode(0o755).open(&host)?.write_all(content)?;
         if is_direct { Ok(()) } else { self.place(host, target, Kind::ReadOnly).map(drop) }
+    }
+
+    /// A place needs no entry in its folder, though a listing of that folder then leaves it out.
+    fn graft(&mut self, target: &Path, content: &[u8]) -> io::Result<()> {
+        let guest = match self.reach(target, Last::Entry) {
+            Ok(found) => found.guest,
+            Err(error) => return super::super::root::unless_in_the_way(error),
+        };
+        let host = self.fresh_name();
+        File::options().write(true).create_new(true).mode(0o755).open(&host)?.write_all(content)?;
+        self.view.0.push(Place { guest, host, kind: Kind::ReadOnly, is_guard: false });
+        Ok(())
     }
 }
 

@@ -63,7 +63,7 @@ pub(super) fn run(mut charge: Charge<'_>, system: &System, scratch: &Path) -> Re
     let devices = reach.devices.iter().cloned().chain(["/proc".into(), "/sys/fs/cgroup".into()]).collect();
     let own = Reach {
         read: vec!["/".into()],
-        write: reach.write.clone(),
+        write: [reach.write.clone(), vec![view.loaders()]].concat(),
         remove: reach.remove.clone(),
         devices,
         sockets: reach.sockets.clone(),

@@ -128,6 +128,11 @@ impl View {
         Some(joined(&place.guest, rest))
     }
 
+    /// The folder with a copy of the loader for each program that is started through one, under the program's own path.
+    pub(super) fn loaders(&self) -> PathBuf {
+        self.0[0].host.with_file_name("loaders")
+    }
+
     /// Whether it is a place, or a folder above one.
     pub(super) fn is_pinned(&self, guest: &Path) -> bool {
         self.0.iter().any(|place| beneath(&place.guest, guest, place.is_guard).is_some())
@@ -200,7 +205,8 @@ impl View {
             Ok(_) if in_proc && found.guest.ends_with("root") => Ok(Link::To("/".into())),
             Ok(target) if in_proc && found.guest != Path::new("/proc/mounts") => {
                 let is_deleted = target.as_os_str().as_bytes().ends_with(b" (deleted)");
-                let named = if is_deleted { None } else { self.guest_of(&target) };
+                let program = beneath(&target, &self.loaders(), false).map(|path| Path::new("/").join(path));
+                let named = if is_deleted { None } else { program.or_else(|| self.guest_of(&target)) };
                 Ok(named.map_or(Link::Nameless(target), Link::To))
             }
             target => target.map(Link::To),
@@ -216,7 +222,7 @@ impl View {
         // A new terminal's other end is opened through the first, and has no name in the view.
         let devices = [hosts(&[Kind::Device]), vec!["/dev/pts".into()]].concat();
         Reach {
-            read: hosts(&[Kind::ReadOnly, Kind::Own, Kind::Proc]),
+            read: [hosts(&[Kind::ReadOnly, Kind::Own, Kind::Proc]), vec![self.loaders()]].concat(),
             write: hosts(&[Kind::Writable]),
             remove: Vec::new(),
             devices,

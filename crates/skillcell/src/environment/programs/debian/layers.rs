@@ -1,0 +1,83 @@
+//! Each layer of Debian's packages, and what it takes to work in another place.
+
+use serde::Serialize;
+
+/// One program with all that it depends on.
+#[derive(Serialize)]
+pub(in crate::environment) struct Layer {
+    /// At most eight letters, since paths in the layer are written over those of the system's loader.
+    name: &'static str,
+    pub packages: &'static str,
+    /// What all of its commands start, unless each has a program of its name.
+    pub program: Option<&'static str>,
+    /// Assignments for a shell, in which `@` stands for the layer's place.
+    pub variables: &'static str,
+    /// Shell code that finishes it. It starts in the layer, whose place is in `$top`.
+    pub set_up: &'static str,
+}
+
+const PLAIN: Layer = Layer { name: "", packages: "", program: None, variables: "LANG", set_up: "" };
+
+static LAYERS: [Layer; 7] = [
+    Layer {
+        name: "chromium",
+        packages: "chromium-headless-shell fonts-liberation",
+        program: Some("usr/lib/chromium/chromium-headless-shell"),
+        ..PLAIN
+    },
+    Layer {
+        name: "office",
+        packages: "libreoffice-writer-nogui libreoffice-calc-nogui libreoffice-impress-nogui libreoffice-draw-nogui \
+                   fonts-crosextra-caladea fonts-crosextra-carlito fonts-liberation",
+        program: Some("usr/lib/libreoffice/program/soffice"),
+        set_up: include_str!("office.sh"),
+        ..PLAIN
+    },
+    Layer {
+        name: "latex",
+        packages: "texlive-xetex texlive-latex-recommended texlive-fonts-recommended texlive-plain-generic lmodern",
+        variables: "TEXMFCNF=@/usr/share/texlive/texmf-dist/web2c TEXMFROOT=@/usr/share/texlive TEXMFDEBIAN=@/usr/share/texmf \
+                    TEXMFSYSVAR=@/var/lib/texmf TEXMFSYSCONFIG=@/etc/texmf TEXMFLOCAL=@/usr/local/share/texmf",
+        set_up: include_str!("latex.sh"),
+        ..PLAIN
+    },
+    Layer { name: "openscad", packages: "openscad", variables: "QT_QPA_PLATFORM=offscreen", ..PLAIN },
+    Layer {
+        name: "espeak",
+        packages: "espeak-ng",
+        program: Some("usr/bin/espeak-ng"),
+        variables: "ESPEAK_DATA_PATH=\"$(echo @/usr/lib/*/espeak-ng-data)\"",
+        ..PLAIN
+    },
+    Layer { name: "optipng", packages: "optipng", ..PLAIN },
+    Layer { name: "potrace", packages: "potrace", ..PLAIN },
+];
+
+impl Layer {
+    pub fn named(name: &str) -> Option<&'static Self> {
+        LAYERS.iter().find(|layer| layer.name == name)
+    }
+
+    /// Where a sandbox sees it.
+    pub fn inside(&self) -> String {
+        format!("/deb/{}", self.name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::needs::{KnownProgram, Source};
+
+    #[test]
+    fn every_layer_of_the_table_exists_and_has_a_path_that_fits_in_the_loader() {
+        for row in KnownProgram::all() {
+            if let Some(Source::Debian(name)) = row.source {
+                assert!(
+                    Layer::named(name).unwrap().inside().len() + "/ld".len() <= "/etc/ld.so.cache".len(),
+                    "{name}"
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,8 @@
+# LibreOffice keeps its settings under /etc, and names its own folders by absolute addresses.
+office=usr/lib/libreoffice
+mkdir -p etc/libreoffice/registry
+cp -R "$office/share/.registry/." etc/libreoffice/registry
+ln -sfn "$top/usr/share/liblangtag" "$office/share/liblangtag"
+for settings in "$office"/program/*rc; do
+    [ -L "$settings" ] || sed -i "s|file:///|file://$top/|g" "$settings"
+done

@@ -82,6 +82,10 @@ fn each_test_that_the_security_page_names_exists() {
     let names: Vec<&str> = table.split("\n\n").next().unwrap().split('`').skip(1).step_by(2).collect();
     assert!(names.len() > 20);
     for name in names {
+        if name.starts_with("scripts/") {
+            assert!(std::path::Path::new(crates).join("..").join(name).is_file(), "{name}");
+            continue;
+        }
         let found =
             std::process::Command::new("grep").args(["-rqF", &format!("fn {name}("), crates]).status();
         assert!(found.unwrap().success(), "{name}");

@@ -78,6 +78,8 @@ fn work(cell: &Cell, worker: u64, session: &str, tally: &Tally) {
             tally.files.lock().unwrap().extend(
                 (args.get(1) == Some(&"put")).then(|| (session.to_owned(), format!("{folder}/given"))),
             );
+        } else if args.starts_with(&["run", &name]) && text.contains("Its approval was revoked") {
+            assert!(reply["status"] == "denied" || reply["status"] == "cancelled", "{text}");
         } else if reply["status"] != "approval_required" {
             assert!(
                 was_full && (reply["error"]["code"] == "storage_failed" || text.contains("No space")),

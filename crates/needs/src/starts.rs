@@ -40,9 +40,14 @@ impl Starts {
     pub fn note_command(&mut self, words: &[String]) {
         let Some((first, arguments)) = words.split_first() else { return };
         self.note_start(first);
+        self.note_pdf_engine(arguments);
         self.is_open |= first.starts_with('$') && !first.contains('/');
+        let has_word = |is_it: fn(&String) -> bool| arguments.iter().any(is_it);
         match program_name(first) {
-            "pandoc" => self.note_pandoc(arguments),
+            // It makes a PDF with LaTeX, unless it is told otherwise.
+            "pandoc" if has_word(|word| word.ends_with(".pdf")) && !has_word(|word| word.starts_with("--pdf-engine")) => {
+                self.note_sought("pdflatex");
+            }
             probe if PROBES.contains(&probe) => {
                 for word in arguments {
                     self.note_sought(word);
@@ -67,13 +72,11 @@ impl Starts {
         }
     }
 
-    /// Pandoc makes a PDF with LaTeX, unless it is told otherwise.
-    fn note_pandoc(&mut self, arguments: &[String]) {
+    /// Pandoc's option, which scripts pass on.
+    fn note_pdf_engine(&mut self, arguments: &[String]) {
         let mut words = arguments.iter().flat_map(|word| word.split('='));
         if words.any(|word| word == "--pdf-engine") {
             self.note_sought(words.next().unwrap_or_default());
-        } else if arguments.iter().any(|word| word.ends_with(".pdf")) {
-            self.note_sought("pdflatex");
         }
     }
 

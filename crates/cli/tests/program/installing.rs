@@ -245,7 +245,7 @@ fn a_lock_is_untrusted_and_other_bytes_than_it_pins_are_not_installed() {
     cell.shell("rm -r work/.agents && touch work/vendor/demo/new");
     assert_eq!((cell.json(&["sync"]).code(), cell.path(DEMO).exists()), ("digest_mismatch", false));
     for (lock, code) in [
-        ("version = 2\nother = 1", "invalid_config"),
+        ("version = 3\nother = 1", "invalid_config"),
         ("version = 1\n[skills.'../out']\nkind = 'folder'\nsource = 'vendor/demo'", "invalid_config"),
         ("version = 1\n[skills.demo]\nkind = 'git'\nsource = 'ext::touch ran'", "invalid_arguments"),
         (
@@ -321,13 +321,41 @@ fn a_teammate_gets_the_package_versions_that_were_prepared() {
         (["2.0", "1.1.0 1.1.0"].map(String::from), String::new())
     );
 
-    // As if it had been prepared before the newer versions came out.
-    let older = lock.replace("==2.0", "==1.0").replace("@1.1.0", "@1.0.0");
+    // As if the first release had prepared it, before the newer versions came out.
+    let older = without_digests(&lock).replace("==2.0", "==1.0").replace("@1.1.0", "@1.0.0");
     cell.write("work/skillcell.lock", &older);
     assert_eq!(versions(&cell), ["1.0", "1.0.0 1.0.0"]);
-    cell.json(&["prepare", "demo", "--yes"]);
     cell.json(&["update"]);
     assert_eq!(cell.read("work/skillcell.lock"), older);
+    cell.json(&["prepare", "demo", "--yes"]);
+    let newer = cell.read("work/skillcell.lock");
+    assert!(without_digests(&newer) == older && newer.contains("\"alpha==1.0\" = ["), "{newer}");
+}
+
+/// The lock in its first format.
+fn without_digests(lock: &str) -> String {
+    let tables = regex_lite::Regex::new(r"\n\[[\w.]+sha256\]\n(.+\n)*").unwrap();
+    tables.replace_all(lock, "").replace("version = 2", "version = 1")
+}
+
+#[test]
+fn a_package_with_other_bytes_than_the_lock_pins_is_not_installed() {
+    let mut cell = project();
+    let _registry = Registry::serving(&mut cell);
+    cell.write("demo/SKILL.md", manifest("demo", "") + "`pip install needy source-only` and `npm install right`");
+    cell.write("demo/a.py", "import needy, source_only\nprint('ran')");
+    cell.write("demo/a.js", "require('right'); console.log('ran')");
+    cell.json(&["add", "../demo"]);
+    assert_eq!(cell.json(&["prepare", "demo", "--yes"]).status(), "success");
+    let lock = cell.read("work/skillcell.lock");
+    for (package, script) in [("alpha==2.0", "a.py"), ("source-only==1.0", "a.py"), ("npm:left@1.1.0", "a.js")] {
+        let digest = &lock.split(&format!("\"{package}\" = [\"")).nth(1).unwrap_or_else(|| panic!("{lock}"))[..64];
+        cell.write("work/skillcell.lock", lock.replace(digest, &"0".repeat(64)));
+        cell.run(script, &[]).assert_says("error", "SHA-256 that skillcell.lock pins");
+    }
+    cell.write("work/skillcell.lock", lock);
+    cell.json(&["gc", "--all"]);
+    assert_eq!(["a.py", "a.js"].map(|script| cell.run(script, &[]).stdout().to_owned()), ["ran"; 2]);
 }
 
 #[test]

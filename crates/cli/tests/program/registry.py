@@ -5,6 +5,7 @@ name plus `.hold` exists, downloads wait.
 """
 
 import base64
+import hashlib
 import http.server
 import io
 import json
@@ -107,11 +108,12 @@ def routes(port):
     found = {}
     for file, content in python_files(port).items():
         page = f"/simple/{file.split('-')[0].replace('_', '-')}/"
-        found[page] = found.get(page, b"") + f'<a href="/files/{file}">{file}</a>'.encode()
+        link = f'<a href="/files/{file}#sha256={hashlib.sha256(content).hexdigest()}">{file}</a>'.encode()
+        found[page] = found.get(page, b"") + link
         found[f"/files/{file}"] = content
         # A second index, with only some of the packages.
         if file.startswith(("alpha-1.0", "source_only")):
-            found[page.replace("simple", "corp")] = f'<a href="/files/{file}">{file}</a>'.encode()
+            found[page.replace("simple", "corp")] = link
     for name, versions, fields in [
         ("left", ["1.0.0", "1.1.0"], {}),
         ("right", ["1.0.0", "1.1.0"], {"dependencies": {"left": "^1"}}),
@@ -130,7 +132,8 @@ def routes(port):
                 "i.js": INSTALL_SCRIPT.replace("PORT", str(port)),
             }
             found[path] = tarball("package", files)
-            listed[version] = {**package, "dist": {"tarball": f"http://127.0.0.1:{port}{path}"}}
+            integrity = "sha512-" + base64.b64encode(hashlib.sha512(found[path]).digest()).decode()
+            listed[version] = {**package, "dist": {"tarball": f"http://127.0.0.1:{port}{path}", "integrity": integrity}}
         document = {"name": name, "versions": listed, "dist-tags": {"latest": versions[-1]}}
         found[f"/npm/{name.replace('/', '%2f')}"] = json.dumps(document).encode()
     return found

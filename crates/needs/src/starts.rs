@@ -45,7 +45,10 @@ impl Starts {
         let has_word = |is_it: fn(&String) -> bool| arguments.iter().any(is_it);
         match program_name(first) {
             // It makes a PDF with LaTeX, unless it is told otherwise.
-            "pandoc" if has_word(|word| word.ends_with(".pdf")) && !has_word(|word| word.starts_with("--pdf-engine")) => {
+            "pandoc"
+                if has_word(|word| word.ends_with(".pdf"))
+                    && !has_word(|word| word.starts_with("--pdf-engine")) =>
+            {
                 self.note_sought("pdflatex");
             }
             probe if PROBES.contains(&probe) => {

@@ -50,16 +50,28 @@ fn programs_of(script: &str, text: &str, instructions: &str) -> (String, String)
     let tree = Tree::scan(folder.path()).unwrap();
     let context = Context { tree: &tree, has_program: |name| name == "ls" };
     let read = |path: &RelPath, _| std::fs::read(folder.path().join(path)).ok();
-    let needs = Needs::find(context, &read, &Manifest::parse(manifest.as_bytes(), "s").unwrap(), &Settings::default()).unwrap();
-    let programs = needs.select(Some(context), Entry::Bundled(&RelPath::new(script).unwrap()), &[]).programs.all;
+    let needs = Needs::find(
+        context,
+        &read,
+        &Manifest::parse(manifest.as_bytes(), "s").unwrap(),
+        &Settings::default(),
+    )
+    .unwrap();
+    let programs =
+        needs.select(Some(context), Entry::Bundled(&RelPath::new(script).unwrap()), &[]).programs.all;
     let programs = programs.iter().filter(|(program, _)| !program.known().unwrap().is_interpreter());
-    let shown = programs.map(|(program, demand)| program.name() + if *demand < Demand::Required { "?" } else { "" });
+    let shown =
+        programs.map(|(program, demand)| program.name() + if *demand < Demand::Required { "?" } else { "" });
     let supply = |name: &str| match KnownProgram::named(name) {
         Some(row) => row.source.as_ref().map(Source::provider).ok_or_else(String::new),
         None if ["ls", "timeout", "xargs", "which"].contains(&name) => Ok(Provider::Host),
         None => Err(String::new()),
     };
-    let missing = needs.check("s", supply, Vec::new(), |_| true).missing.into_iter().filter(|missing| !missing.optional);
+    let missing = needs
+        .check("s", supply, Vec::new(), |_| true)
+        .missing
+        .into_iter()
+        .filter(|missing| !missing.optional);
     (Vec::from_iter(shown).join(" "), Vec::from_iter(missing.map(|missing| missing.name)).join(" "))
 }
 
@@ -67,17 +79,29 @@ fn programs_of(script: &str, text: &str, instructions: &str) -> (String, String)
 fn programs_are_found_however_code_names_them() {
     for (script, text, programs) in [
         ("a.sh", "x=$(jq . a)\r\ntimeout 5 ffprobe b | xargs -n1 qpdf", "ffprobe jq qpdf"),
-        ("a.sh", "DOT=${DOT:-dot}\n$DOT -Tsvg\nfor b in typst /usr/bin/convert; do ls; done", "convert? dot? typst?"),
+        (
+            "a.sh",
+            "DOT=${DOT:-dot}\n$DOT -Tsvg\nfor b in typst /usr/bin/convert; do ls; done",
+            "convert? dot? typst?",
+        ),
         ("a.sh", "command -v gh || exit\ngh pr list; echo 'run ffmpeg' # sox", "gh?"),
         ("a.sh", "pandoc a.md -o a.pdf", "fonts? pandoc pdflatex?"),
         ("a.py", "import subprocess\ncmd = ['convert', src, '-resize', '5']\nsubprocess.run(cmd)", "convert"),
         ("a.py", "import os\nos.system(f'ffmpeg -i {a}')\nmode = 'file'\nprint('make zip')", "ffmpeg"),
-        ("a.py", "import shutil\nENGINES = ('tectonic', 'other')\nGS_BIN = os.environ.get('GS', 'gs')\nshutil.which(x)", "gs? tectonic?"),
+        (
+            "a.py",
+            "import shutil\nENGINES = ('tectonic', 'other')\nGS_BIN = os.environ.get('GS', 'gs')\nshutil.which(x)",
+            "gs? tectonic?",
+        ),
         ("a.py", "import pdf2image\ndef f():\n    import weasyprint", "pango? pdftoppm"),
         ("a.py", "import graphviz  # 梨", "dot fonts?"),
         ("a.py", "print('ffmpeg')", ""),
         ("a.js", "const { execSync } = require('child_process'); execSync(`dot -Tsvg ${a}`)", "dot"),
-        ("a.ts", "import { spawn } from 'node:child_process'; const at = ['/snap/bin/chromium']; spawn(at[0])", "chromium? fonts?"),
+        (
+            "a.ts",
+            "import { spawn } from 'node:child_process'; const at = ['/snap/bin/chromium']; spawn(at[0])",
+            "chromium? fonts?",
+        ),
         ("a.mjs", "import puppeteer from 'puppeteer'", "chromium fonts?"),
         ("a.rb", "puts 1", "ruby"),
     ] {
@@ -94,13 +118,18 @@ fn what_instructions_state_goes_only_to_code_that_could_start_it() {
         "---\n```sh\nsudo apt-get install -y poppler-utils\n```\n",
         "---\nFirst run `conda install -c conda-forge poppler=25`.\n",
     ] {
-        assert_eq!([open, closed].map(|text| programs_of("a.py", text, instructions).0), ["pdftoppm?", ""], "{instructions}");
+        assert_eq!(
+            [open, closed].map(|text| programs_of("a.py", text, instructions).0),
+            ["pdftoppm?", ""],
+            "{instructions}"
+        );
     }
 }
 
 #[test]
 fn a_skill_lacks_what_it_starts_and_nobody_provides() {
-    let twice = "---\n```bash\nfrob init\n```\n```bash\nfrob up\nonce\n```\n```\nmake sure that docker runs\n```\n";
+    let twice =
+        "---\n```bash\nfrob init\n```\n```bash\nfrob up\nonce\n```\n```\nmake sure that docker runs\n```\n";
     assert_eq!(programs_of("a.sh", "", twice).1, "frob");
     let script = "own() { ls; }\nown; docker ps; blorp\nif command -v maybe; then maybe; else xdg-open .; fi";
     assert_eq!(programs_of("a.sh", script, "---\n").1, "blorp docker");

@@ -342,14 +342,20 @@ fn without_digests(lock: &str) -> String {
 fn a_package_with_other_bytes_than_the_lock_pins_is_not_installed() {
     let mut cell = project();
     let _registry = Registry::serving(&mut cell);
-    cell.write("demo/SKILL.md", manifest("demo", "") + "`pip install needy source-only` and `npm install right`");
+    cell.write(
+        "demo/SKILL.md",
+        manifest("demo", "") + "`pip install needy source-only` and `npm install right`",
+    );
     cell.write("demo/a.py", "import needy, source_only\nprint('ran')");
     cell.write("demo/a.js", "require('right'); console.log('ran')");
     cell.json(&["add", "../demo"]);
     assert_eq!(cell.json(&["prepare", "demo", "--yes"]).status(), "success");
     let lock = cell.read("work/skillcell.lock");
-    for (package, script) in [("alpha==2.0", "a.py"), ("source-only==1.0", "a.py"), ("npm:left@1.1.0", "a.js")] {
-        let digest = &lock.split(&format!("\"{package}\" = [\"")).nth(1).unwrap_or_else(|| panic!("{lock}"))[..64];
+    for (package, script) in
+        [("alpha==2.0", "a.py"), ("source-only==1.0", "a.py"), ("npm:left@1.1.0", "a.js")]
+    {
+        let digest =
+            &lock.split(&format!("\"{package}\" = [\"")).nth(1).unwrap_or_else(|| panic!("{lock}"))[..64];
         cell.write("work/skillcell.lock", lock.replace(digest, &"0".repeat(64)));
         cell.run(script, &[]).assert_says("error", "SHA-256 that skillcell.lock pins");
     }

@@ -22,7 +22,8 @@ impl Channel {
         cell.write("requests", "");
         let mut server = Command::new("python3");
         server.args(["-c", include_str!("channel.py")]).arg(cell.path("requests"));
-        let mut server = server.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        let mut server =
+            server.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
         let port = BufReader::new(server.stdout.take().unwrap()).lines().next().unwrap().unwrap();
         let address = format!("http://127.0.0.1:{port}");
         cell.write("condarc", format!("\u{feff}channel_alias: {address}\r\n"));
@@ -57,11 +58,17 @@ fn a_program_is_shown_approved_installed_once_and_shared_between_skills() {
     let pending = &cell.json(&["approvals", "list"])["pending"][0];
     assert_eq!((&pending["programs"], &pending["packages"]), (&json!(["typst"]), &json!(["program:typst"])));
     let question = cell.text(&["approve", "demo"]);
-    assert!(question.contains(&format!("typst (conda-forge, about {} MB)", pending["programs_megabytes"])), "{question}");
+    assert!(
+        question.contains(&format!("typst (conda-forge, about {} MB)", pending["programs_megabytes"])),
+        "{question}"
+    );
     assert_eq!(cell.read("requests"), "");
 
     let output = cell.text(&["run", "demo", "a.sh"]);
-    assert!(output.starts_with(&format!("{PRINTS} now\n")) && output.contains("Downloading typst"), "{output}");
+    assert!(
+        output.starts_with(&format!("{PRINTS} now\n")) && output.contains("Downloading typst"),
+        "{output}"
+    );
     assert!(!cell.path("linked").exists(), "a link script ran");
     drop(channel);
     cell.skill("other", &[("b.sh", "typst again")]);
@@ -150,7 +157,10 @@ fn with_no_route_the_error_names_the_cause_and_the_machines_own_command() {
         tools.into_iter().find(|tool| tool["name"] == "conda-forge").unwrap()["ok"].clone()
     };
     assert_eq!(finding(&cell), true);
-    cell.configure(&format!("programs = {{ source = 'managed', conda_mirror = '{}/gone' }}", channel.address.replace("//", "//me:hunter2@")));
+    cell.configure(&format!(
+        "programs = {{ source = 'managed', conda_mirror = '{}/gone' }}",
+        channel.address.replace("//", "//me:hunter2@")
+    ));
     let failed = cell.run("a.sh", &[]);
     assert_eq!((failed.code(), finding(&cell)), ("environment_failed", json!(false)));
     failed.assert_says("error", "conda-forge cannot be reached");
@@ -174,7 +184,8 @@ fn first_runs_at_once_share_one_install_and_a_kill_or_a_full_disk_leaves_nothing
 
     // No file can grow past 2 MB, and the package has a larger one.
     let limited = ["sh", "-c", "trap '' XFSZ; ulimit -f 4000; exec \"$@\"", "sh"];
-    let full = Reply::of(cell.through(&limited, &["--json", "run", "demo", "a.sh", "--yes"]).spawn().unwrap());
+    let full =
+        Reply::of(cell.through(&limited, &["--json", "run", "demo", "a.sh", "--yes"]).spawn().unwrap());
     full.assert_says("error", "File too large");
     assert_eq!(cell.names_in(PROGRAMS), [""; 0]);
 
@@ -182,7 +193,10 @@ fn first_runs_at_once_share_one_install_and_a_kill_or_a_full_disk_leaves_nothing
     for run in [(); 4].map(|()| start()) {
         assert!(Reply::of(run).stdout().starts_with("shellcheck 1.0 baked"));
     }
-    assert_eq!((downloads(&cell, "shellcheck") - before, cell.names_in("state/cache/v1/build/staging").len()), (1, 0));
+    assert_eq!(
+        (downloads(&cell, "shellcheck") - before, cell.names_in("state/cache/v1/build/staging").len()),
+        (1, 0)
+    );
 }
 
 #[test]
@@ -215,17 +229,32 @@ fn the_lock_pins_a_program_by_hash_and_cannot_add_a_package() {
     assert!(cell.read("work/skillcell.lock").contains("version = 1"));
     cell.json(&["prepare", "demo", "--yes"]);
     let lock = cell.read("work/skillcell.lock");
-    let digest = lock.split("\"typst-2.0-0.tar.bz2\" = \"").nth(1).unwrap_or_else(|| panic!("{lock}"))[..64].to_owned();
-    assert!(lock.contains("version = 2") && cell.run("a.sh", &[]).stdout() == PRINTS && downloads(&cell, "typst") == 1);
+    let digest = lock.split("\"typst-2.0-0.tar.bz2\" = \"").nth(1).unwrap_or_else(|| panic!("{lock}"))[..64]
+        .to_owned();
+    assert!(
+        lock.contains("version = 2")
+            && cell.run("a.sh", &[]).stdout() == PRINTS
+            && downloads(&cell, "typst") == 1
+    );
 
     cell.write("work/skillcell.lock", lock.replace(&digest, &"0".repeat(64)));
     cell.run("a.sh", &[]).assert_says("error", "as skillcell.lock pins it");
 
     cell.exec("true", &["--with", "conda:typst=1", "--with", "conda:qpdf"]).stdout();
-    let pins = |name: &str| cell.shell(&format!("grep -rhoE '\"{name}-0.tar.bz2\":\"\\w+\"' {PROGRAMS}/*/program.json")).replace(':', " = ");
+    let pins = |name: &str| {
+        cell.shell(&format!("grep -rhoE '\"{name}-0.tar.bz2\":\"\\w+\"' {PROGRAMS}/*/program.json"))
+            .replace(':', " = ")
+    };
     let older = format!("{}\n{}", pins("typst-1.0"), pins("qpdf-1.0"));
-    cell.write("work/skillcell.lock", lock.replace(&format!("\"typst-2.0-0.tar.bz2\" = \"{digest}\""), &older));
-    assert!(cell.exec("typst && ! test -e /skillcell/programs/typst/bin/qpdf", &[]).stdout().starts_with("typst 1.0"));
+    cell.write(
+        "work/skillcell.lock",
+        lock.replace(&format!("\"typst-2.0-0.tar.bz2\" = \"{digest}\""), &older),
+    );
+    assert!(
+        cell.exec("typst && ! test -e /skillcell/programs/typst/bin/qpdf", &[])
+            .stdout()
+            .starts_with("typst 1.0")
+    );
 }
 
 #[test]

@@ -11,7 +11,8 @@ fn managed(files: &[(&str, &str)]) -> Cell {
     let cell = Cell::with(files);
     cell.configure("programs.source = 'managed'");
     if backend().is_none() {
-        let cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("programs-{}", rustix::process::geteuid().as_raw()));
+        let cache = Path::new(env!("CARGO_TARGET_TMPDIR"))
+            .join(format!("programs-{}", rustix::process::geteuid().as_raw()));
         std::fs::create_dir_all(&cache).unwrap();
         cell.link("state/cache", cache);
     }
@@ -21,7 +22,10 @@ fn managed(files: &[(&str, &str)]) -> Cell {
 /// With a cache of its own, so that each tier installs from both providers.
 #[test]
 fn a_small_program_of_each_provider_is_installed_and_works() {
-    let cell = Cell::with(&[("a.sh", "echo '{\"a\": 412}' | jq .a; printf 'P1 2 2 1 1 1 1 ' | potrace -s | grep -c '<path'")]);
+    let cell = Cell::with(&[(
+        "a.sh",
+        "echo '{\"a\": 412}' | jq .a; printf 'P1 2 2 1 1 1 1 ' | potrace -s | grep -c '<path'",
+    )]);
     cell.configure("programs.source = 'managed'");
     assert_eq!(cell.run("a.sh", &[]).stdout(), "412\n1");
 }
@@ -38,8 +42,11 @@ fn the_example_makes_a_pdf_with_pandoc_and_both_engines_of_latex() {
     let examples = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples");
     cell.write("work/a.md", "# Pears\n\n| Crates |\n|---|\n| 412 |\n\n$x^2$ in *Köln*\n");
     for engine in ["pdflatex", "xelatex"] {
-        let line = format!("bash scripts/report.sh a.md {engine}.pdf --pdf-engine={engine} && pdftotext {engine}.pdf -");
-        let reply = cell.json(&["--skills", examples, "exec", "--yes", "--skill", "markdown-report", "-c", &line]);
+        let line = format!(
+            "bash scripts/report.sh a.md {engine}.pdf --pdf-engine={engine} && pdftotext {engine}.pdf -"
+        );
+        let reply =
+            cell.json(&["--skills", examples, "exec", "--yes", "--skill", "markdown-report", "-c", &line]);
         assert!(["Pears", "412", "Köln"].iter().all(|word| reply.stdout().contains(word)), "{reply:?}");
     }
 }
@@ -65,7 +72,8 @@ fn playwright_and_puppeteer_launch_our_browser_and_the_machines() {
              await page.click('p');\nconsole.log(await page.evaluate('document.body.innerText'));\nawait browser.close();"
         )
     };
-    let (playwright, puppeteer) = (node("import { chromium as driver } from 'playwright';"), node("import driver from 'puppeteer';"));
+    let (playwright, puppeteer) =
+        (node("import { chromium as driver } from 'playwright';"), node("import driver from 'puppeteer';"));
     let cell = managed(&[("a.py", &python), ("b.mjs", &playwright), ("c.mjs", &puppeteer)]);
     for source in ["managed", "host"] {
         if source == "host" && !crate::cell::has("chromium") {
@@ -75,13 +83,17 @@ fn playwright_and_puppeteer_launch_our_browser_and_the_machines() {
         for script in ["a.py", "b.mjs", "c.mjs"] {
             assert_eq!(cell.run(script, &[]).stdout(), "梨42", "{script} with {source}");
         }
-        cell.exec("python -m playwright install --with-deps chromium && npx playwright install", &[]).stdout();
+        cell.exec("python -m playwright install --with-deps chromium && npx playwright install", &[])
+            .stdout();
     }
 }
 
 #[test]
 fn a_library_that_a_package_loads_comes_with_it() {
-    let cell = managed(&[("a.py", "import weasyprint\nweasyprint.HTML(string='<h1>412 crates</h1>').write_pdf('a.pdf')")]);
+    let cell = managed(&[(
+        "a.py",
+        "import weasyprint\nweasyprint.HTML(string='<h1>412 crates</h1>').write_pdf('a.pdf')",
+    )]);
     cell.run("a.py", &[]).stdout();
     assert!(cell.exec("pdftotext a.pdf -", &[]).stdout().contains("412 crates"));
 }
@@ -106,9 +118,16 @@ fn the_version_of_an_interpreter_follows_manifests_prose_and_the_caller() {
 /// The machine is this one with its interpreters and installers covered, which takes namespaces.
 #[test]
 fn a_machine_with_no_python_or_node_runs_skills_with_packages() {
-    let mut cell = managed(&[("a.py", "import yaml\nprint(yaml.safe_load('a: 412')['a'])"), ("a.js", "console.log(require('lodash').sum([400, 12]))")]);
+    let mut cell = managed(&[
+        ("a.py", "import yaml\nprint(yaml.safe_load('a: 412')['a'])"),
+        ("a.js", "console.log(require('lodash').sum([400, 12]))"),
+    ]);
     cell.configure("");
-    cell.variables.extend([("HOME", cell.shown("state")), ("PATH", "/usr/bin:/bin".into()), ("PYENV_ROOT", String::new())]);
+    cell.variables.extend([
+        ("HOME", cell.shown("state")),
+        ("PATH", "/usr/bin:/bin".into()),
+        ("PYENV_ROOT", String::new()),
+    ]);
     let cover = "for f in /usr/bin /usr/local/bin; do for p in $f/python* $f/pip* $f/node* $f/np[mx] $f/uv; do \
                  [ ! -f $p ] || mount --bind /dev/null $p; done; done; exec \"$@\"";
     let bare = |args: &[&str]| {

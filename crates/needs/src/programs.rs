@@ -262,6 +262,12 @@ impl ProgramSpec {
         parts.next().zip(parts.next())
     }
 
+    /// Whether it is a command of our table, and `package` names the package of conda-forge that has it.
+    pub(crate) fn is_in(&self, package: &Self) -> bool {
+        let source = self.known().filter(|row| !row.is_interpreter()).and_then(|row| row.source.as_ref());
+        matches!(source, Some(Source::Conda(packages)) if package.key() == format!("conda:{}", packages[0]))
+    }
+
     /// Whether approving `other` approves this too.
     pub fn is_covered_by(&self, other: &Self) -> bool {
         self == other || self.known().is_some() && self.known() == other.known()

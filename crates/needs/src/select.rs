@@ -102,6 +102,7 @@ impl Selection {
                 Some((_, major)) => self.programs.node_versions = vec![major.into()],
                 None => {}
             }
+            self.programs.all.retain(|found, demand| *demand == Demand::Asked || !found.is_in(program));
             let interpreter = program.known().filter(|row| row.is_interpreter());
             self.bun |= interpreter.is_some_and(|row| row.name() == "bun");
             self.programs.add(

@@ -160,9 +160,17 @@ impl Lexer {
         } else if !is_substitution && chars.next_if_eq(&')').is_some() {
             self.end_word();
             self.script.functions.extend(std::mem::take(&mut self.current.words).pop());
+        } else if !is_substitution && self.is_inside_command() {
+            // No shell takes this, so it is prose or another language.
+            self.word().push('(');
         } else if self.current.next != Role::Pattern && self.outer.len() < MAX_DEPTH {
             self.outer.push((std::mem::take(&mut self.current), ')'));
         }
+    }
+
+    fn is_inside_command(&self) -> bool {
+        let Partial { words, word, next } = &self.current;
+        *next == Role::Argument && (word.is_some() || !words.is_empty())
     }
 
     fn close_bracket(&mut self) {
@@ -214,6 +222,8 @@ impl Lexer {
                 }
             }
             (None, _) if word == "-v" => self.current.next = Role::Probe,
+            // The value of this option of `env` and `sudo` is no program.
+            (None, _) if word == "-u" => self.current.next = Role::File,
             (None, _) if word.starts_with('-') || PRELUDES.contains(&&*word) => {}
             (Some("function"), _) => {
                 words.clear();
@@ -281,10 +291,11 @@ mod tests {
     #[test]
     fn patterns_arrays_tests_and_sums_are_no_commands() {
         let text = "die() { exit; }\nfunction f { a; }\ncase $1 in\n x|y) b;;\n (*) c ;;\nesac\nl=(one\n two)\n\
-            [[ $a =~ (p|q) && r ]] && (( n > m )) || d $(e) rest `g` ${v:-s t}; command -v h";
+            [[ $a =~ (p|q) && r ]] && (( n > m )) || d $(e) rest `g` ${v:-s t}; command -v h\n\
+            env -u proxy i; echo (not this)";
         let script = parse(text);
         let first = Vec::from_iter(script.commands.iter().map(|command| &*command.words[0]));
-        assert_eq!(first, ["exit", "}", "a", "}", "b", "c", "[[", "e", "g", "d", "which"]);
+        assert_eq!(first, ["exit", "}", "a", "}", "b", "c", "[[", "e", "g", "d", "which", "i", "echo"]);
         assert_eq!((script.functions, script.probes), (vec!["die".into(), "f".into()], vec!["h".into()]));
         assert_eq!(script.values, [("l".into(), "one".into()), ("l".into(), "two".into())]);
     }

@@ -169,13 +169,13 @@ pub(crate) fn is_built_in(command: &str) -> bool {
     BUILT_IN.split(' ').any(|word| word == command)
 }
 
-/// Whether a command belongs to a desktop, another system or a package manager. A script tries such commands in turn, or
+/// Whether a command belongs to a desktop, a graphics card, another system or a package manager. A script tries such commands in turn, or
 /// uses them only to set itself up.
 pub(crate) fn is_incidental(command: &str) -> bool {
     const INCIDENTAL: &str = "afplay apk apt apt-get brew choco clip cmd conda cygpath defaults diskutil dnf explorer \
-        gnome-open gsed gtimeout launchctl mamba md5 mdfind mdls netstat notify-send open osascript pacman pbcopy pbpaste \
-        pipx plutil port powershell qlmanage say scoop screencapture security shasum sips snap start sudo sw_vers sysctl \
-        systemctl taskkill tasklist textutil where winget wl-copy wl-paste wsl wslpath wslview xattr xclip xdg-open \
-        xdotool xsel xvfb-run ydotool yum zypper";
+        gnome-open gsed gtimeout launchctl mamba md5 mdfind mdls netstat notify-send nvidia-smi open osascript pacman \
+        pbcopy pbpaste pipx plutil port powershell qlmanage rocm-smi rustup say scoop screencapture scutil security \
+        shasum sips snap start sudo sw_vers sysctl system_profiler systemctl taskkill tasklist textutil tlmgr vm_stat \
+        where winget wl-copy wl-paste wsl wslpath wslview xattr xclip xdg-open xdotool xsel xvfb-run ydotool yum zypper";
     INCIDENTAL.split_whitespace().any(|word| word == command)
 }

@@ -59,7 +59,7 @@ fn each_common_failure_has_a_hint_to_act_on() {
         ("python -c 'import PIL.Image'", "--with pillow"),
         ("cp scripts/a.py .", "`$SKILL_DIR/scripts/a.py`"),
         ("python scripts/b.py", "nearest: `scripts/a.py`"),
-        ("PATH=/none pdftotext", "poppler-utils"),
+        ("PATH=/none $(echo txetotfdp | rev)", "--with program:pdftotext"),
         ("python -c 'import subprocess; subprocess.run([\"no-such\"])'", "install `no-such`"),
         ("python -c 'from typing import Tomorrow'", "newer Python"),
         ("touch $SKILL_DIR/cache", "writable = true"),

@@ -91,7 +91,7 @@ fn the_question_shows_the_run_and_what_changed_and_no_control_character() {
         "modified cat.sh",
         r"added a\u{1b}[2J\nb, requirements.txt",
         "removed old.md",
-        "packages alpha==1.0",
+        "packages alpha==1.0, program:python",
     ] {
         assert!(rows.iter().any(|found| found == row), "no {row:?} in {rows:#?}");
     }

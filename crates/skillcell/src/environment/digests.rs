@@ -71,8 +71,9 @@ impl Builder<'_> {
         }
         let folder = self.environments.cache.stage()?;
         let (mut spec, _downloads) = self.npm_sandbox(node, &folder, folder.path())?;
-        spec.set("npm_config_prefer_offline", "true");
-        let mut argv = words(["npm", "pack", "--ignore-scripts", "--silent", "--"]);
+        // `pack` counts a registry's own archive as remote. It is given only names and versions.
+        spec.set("npm_config_allow_remote", "all");
+        let mut argv = words(["npm", "pack", "--ignore-scripts", "--loglevel=error", "--"]);
         argv.extend(BTreeSet::from_iter(archives.iter().map(|archive| archive.spec.clone())));
         self.step(spec, argv).await?.map_err(|said| failed("npm", &said))?;
         let mut digests = Digests::new();

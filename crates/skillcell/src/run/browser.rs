@@ -55,9 +55,10 @@ pub(super) fn add(spec: &mut Spec, toolchain: &Toolchain, workspace: &Workspace,
         spec.mounts.extend(
             PLAYWRIGHT_PROGRAMS.map(|program| Mount::link(format!("{BROWSERS}/{folder}/{program}"), &first)),
         );
+        // Without this mark, Playwright looks for the browser's libraries on the machine.
+        spec.mounts.push(Mount::file(format!("{BROWSERS}/{folder}/DEPENDENCIES_VALIDATED"), ""));
     }
     spec.set("PLAYWRIGHT_BROWSERS_PATH", BROWSERS);
-    spec.set("PLAYWRIGHT_SKIP_VALIDATE_HOST_REQUIREMENTS", "1");
 }
 
 /// Of the run's environments, and of the project's own Playwright.

@@ -135,7 +135,7 @@ fn missing_program(plan: &Plan, toolchain: &Toolchain, text: &str) -> Option<Str
     if may_be_file {
         return None;
     }
-    if plan.job.variables.contains_key("PATH") {
+    if plan.job.variables.contains_key("PATH") || toolchain.provided_command(program).is_some() {
         return Some(format!(
             "`{program}` is not on the PATH that this run sets. Add its folder, or leave PATH out."
         ));

@@ -18,7 +18,7 @@ pub(in crate::environment) struct Layer {
 
 const PLAIN: Layer = Layer { name: "", packages: "", program: None, variables: "LANG", set_up: "" };
 
-static LAYERS: [Layer; 7] = [
+static LAYERS: &[Layer] = &[
     Layer {
         name: "chromium",
         packages: "chromium-headless-shell fonts-liberation",
@@ -49,6 +49,12 @@ static LAYERS: [Layer; 7] = [
         variables: "ESPEAK_DATA_PATH=\"$(echo @/usr/lib/*/espeak-ng-data)\"",
         ..PLAIN
     },
+    Layer { name: "blast", packages: "ncbi-blast+", ..PLAIN },
+    Layer { name: "flac", packages: "flac", ..PLAIN },
+    Layer { name: "inkscape", packages: "inkscape", variables: "INKSCAPE_DATADIR=@/usr/share", ..PLAIN },
+    Layer { name: "jpegopt", packages: "jpegoptim", ..PLAIN },
+    Layer { name: "qrencode", packages: "qrencode", ..PLAIN },
+    Layer { name: "samtools", packages: "samtools", ..PLAIN },
     Layer { name: "optipng", packages: "optipng", ..PLAIN },
     Layer { name: "potrace", packages: "potrace", ..PLAIN },
 ];

@@ -52,7 +52,8 @@ def tool(name, version="1.0", more=None):
 PACKAGES = [
     tool("typst"),
     tool("typst", "2.0"),
-    tool("qpdf"),
+    # As R does, it starts itself while it is being activated.
+    tool("qpdf", more={"etc/conda/activate.d/b.sh": "qpdf"}),
     tool("shellcheck", more={"share/large": "x" * 8_000_000}),
     package("helpers", {"bin/helper": "#!/bin/sh\necho helped\n", "etc/conda/activate.d/a.sh": "export MOOD=active"}),
     package("climber", {}, listed=["../" * 30 + f"{OUTSIDE[1:]}/private"]),

@@ -25,11 +25,10 @@ pub(super) fn write(recipe: &Recipe, folder: &Path, commands: &[String]) -> Resu
         fs::create_dir(folder.join(COMMANDS))?;
         fs::write(folder.join(FONT_SETTINGS), font_settings(recipe))?;
         for command in commands {
-            let real = real_path(recipe, command);
-            let is_plain = pattern!(r"^\w[\w.+-]*$").is_match(command);
-            if !is_plain || written.contains(command) || folder.join(&real).symlink_metadata().is_err() {
+            if !pattern!(r"^\w[\w.+-]*$").is_match(command) || written.contains(command) {
                 continue;
             }
+            let Some(real) = real_path(recipe, folder, command) else { continue };
             let path = folder.join(COMMANDS).join(command);
             if recipe.name.starts_with("node") {
                 symlink(format!("../../{real}"), path)?;
@@ -44,12 +43,15 @@ pub(super) fn write(recipe: &Recipe, folder: &Path, commands: &[String]) -> Resu
     write().at(folder).map(|()| written)
 }
 
-/// In the program's folder.
-fn real_path(recipe: &Recipe, command: &str) -> String {
-    match &recipe.origin {
-        Origin::Conda(_) => format!("bin/{command}"),
-        Origin::Debian(layer) => layer.program.map_or_else(|| format!("usr/bin/{command}"), String::from),
-    }
+/// Where in the program's folder the command is, if it is there. .NET has its own below `lib`.
+fn real_path(recipe: &Recipe, folder: &Path, command: &str) -> Option<String> {
+    let places = match &recipe.origin {
+        Origin::Conda(_) => vec![format!("bin/{command}"), format!("lib/{command}/{command}")],
+        Origin::Debian(layer) => {
+            vec![layer.program.map_or_else(|| format!("usr/bin/{command}"), String::from)]
+        }
+    };
+    places.into_iter().find(|place| folder.join(place).symlink_metadata().is_ok())
 }
 
 /// The program's other commands come last on its own `PATH`, for it to start.
@@ -64,7 +66,9 @@ fn launcher(recipe: &Recipe, folder: &Path, real: &str) -> String {
             let (shell, activation) = if scripts.is_empty() {
                 ("sh", String::new())
             } else {
-                ("bash", format!("activate() {{\n{scripts}}}\nactivate >/dev/null 2>&1 </dev/null\n"))
+                // R's script starts `R`, which must not lead to this launcher again.
+                let function = format!("activate() {{\n    local PATH={top}/bin:$PATH\n{scripts}}}\n");
+                ("bash", function + "activate >/dev/null 2>&1 </dev/null\n")
             };
             (shell, format!("export PATH=\"$PATH:{top}/bin\" CONDA_PREFIX={top}\n{activation}"))
         }

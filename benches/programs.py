@@ -25,6 +25,7 @@ JOBS = {
     "dot": ("graphviz", "echo 'digraph { ok }' | dot -Tplain | awk '/^node/ { print $2 }'"),
     "ffmpeg": ("ffmpeg", "ffmpeg -v error -y -f lavfi -i sine=d=1 a.mp3 && test -s a.mp3 && echo ok"),
 }
+FAULTS = "loading shared|: (command )?not found|locate .*pm|No module named|Cannot find module|cannot load such"
 MANAGED = 'programs.source = "managed"\n'
 
 
@@ -72,7 +73,7 @@ def try_row(commands: list[str]) -> tuple[int, str]:
     """The MB that it downloads, and what is wrong. A command must be ours, and get past loading its libraries."""
     line = "; ".join(
         f'case $(command -v {command}) in /usr/*|"") echo "{command} is absent";; esac; '
-        f"timeout 60 {command} --version </dev/null 2>&1 | grep -aE 'loading shared|not found|No such file|locate .*pm'"
+        f"timeout 60 {command} --version </dev/null 2>&1 | grep -aE '{FAULTS}'"
         for command in commands
     )
     command = [PROGRAM, "exec", "--yes", "--timeout=600", f"--with=program:{commands[0]}", "-c", line + "; true"]

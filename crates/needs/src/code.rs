@@ -25,7 +25,7 @@ pub(crate) struct Code {
     pub starts: Starts,
     /// The shell functions that it defines.
     pub functions: BTreeSet<String>,
-    /// What it tests for with `command -v`.
+    /// What it tests for with `command -v`, and can do without.
     pub probes: BTreeSet<String>,
     pub uses_python: bool,
     pub uses_node: bool,
@@ -105,8 +105,11 @@ impl Code {
                 self.read(&Runner::Bash, &format!(": $({inner}"));
             }
         }
+        let demands = BTreeSet::from_iter(script.demands());
+        self.probes.extend(script.probes.into_iter().filter(|name| !demands.contains(name)));
+        self.started.extend(demands);
+        self.starts.forget_functions(&script.functions, text);
         self.functions.extend(script.functions);
-        self.probes.extend(script.probes);
         self.note_index_settings(text, installs, files);
     }
 

@@ -37,6 +37,32 @@ pub(crate) struct Script {
     pub probes: Vec<String>,
 }
 
+impl Script {
+    /// The programs that it tests for, and gives up without: the test is followed by nothing but messages and a failure.
+    pub fn demands(&self) -> Vec<String> {
+        let is_message = |command: &&Command| ["cat", "echo", "printf"].contains(&&*command.words[0]);
+        let steps = Vec::from_iter(self.commands.iter().filter(|command| !is_message(command)));
+        let failures = (1..steps.len()).filter(|at| steps[*at].is_failure());
+        // After a test for another program, either would do.
+        let alone = failures.filter(|at| *at < 2 || steps[at - 2].probed().is_none());
+        alone.filter_map(|at| steps[at - 1].probed().cloned()).collect()
+    }
+}
+
+impl Command {
+    fn probed(&self) -> Option<&String> {
+        self.words.get(1).filter(|_| self.words[0] == "which")
+    }
+
+    fn is_failure(&self) -> bool {
+        match &self.words[..] {
+            [first, code] if first == "exit" => code != "0",
+            [first, ..] => ["abort", "die", "fail", "fatal"].contains(&&**first),
+            [] => false,
+        }
+    }
+}
+
 pub fn commands(text: &str) -> Vec<Command> {
     parse(text).commands
 }
@@ -99,10 +125,7 @@ impl Lexer {
             },
             '\'' | '"' => quoted(chars, c, self.word()),
             '#' if self.current.word.is_none() => while chars.next_if(|c| *c != '\n').is_some() {},
-            '$' if chars.peek() == Some(&'{') => {
-                self.word().push(c);
-                self.word().extend(std::iter::from_fn(|| chars.next_if(|c| !"}\n".contains(*c))));
-            }
+            '$' if chars.peek() == Some(&'{') => expansion(chars, self.word()),
             ' ' | '\t' | '\r' => self.end_word(),
             '|' | '&' | '(' | ')' | '<' | '>' if self.is_in_test() => self.end_word(),
             // `pip install a>=1` is a redirection to a shell, but its authors mean a version.
@@ -257,6 +280,20 @@ impl Lexer {
     }
 }
 
+/// Reads `${…}` after its `$`, with those inside it, as in `${a[@]+"${a[@]}"}`.
+fn expansion(chars: &mut Peekable<Chars<'_>>, word: &mut String) {
+    word.push('$');
+    let mut depth = 0_usize;
+    while let Some(c) = chars.next_if(|c| *c != '\n') {
+        depth += usize::from(c == '{' && word.ends_with('$'));
+        word.push(c);
+        depth -= usize::from(c == '}');
+        if depth == 0 {
+            return;
+        }
+    }
+}
+
 fn quoted(chars: &mut Peekable<Chars<'_>>, quote: char, word: &mut String) {
     // Inside `"$( … )"`, a quote starts a new string and does not end this one.
     let mut depth = 0_usize;
@@ -298,6 +335,21 @@ mod tests {
         assert_eq!(first, ["exit", "}", "a", "}", "b", "c", "[[", "e", "g", "d", "which", "i", "echo"]);
         assert_eq!((script.functions, script.probes), (vec!["die".into(), "f".into()], vec!["h".into()]));
         assert_eq!(script.values, [("l".into(), "one".into()), ("l".into(), "two".into())]);
+    }
+
+    #[test]
+    fn an_expansion_inside_another_leaves_no_quote_open() {
+        let found = commands("a ${l[@]+\"${l[@]}\"} ${s//{/x}\n# \"it\" `b`\nc");
+        let words = Vec::from_iter(found.iter().map(|command| command.words.join("|")));
+        assert_eq!(words, ["a|${l[@]+\"${l[@]}\"}|${s//{/x}", "c"]);
+    }
+
+    #[test]
+    fn a_program_is_demanded_if_the_script_fails_without_it() {
+        let text = "command -v a >/dev/null || die no\nif ! command -v b; then echo no >&2; exit 1; fi\n\
+            command -v c || exit 0\nif command -v d; then d; else exit 1; fi\n\
+            command -v e || command -v f || { echo no; exit 2; }";
+        assert_eq!(parse(text).demands(), ["a", "b"]);
     }
 
     proptest! {

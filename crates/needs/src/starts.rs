@@ -75,6 +75,15 @@ impl Starts {
         }
     }
 
+    /// A shell function hides the program of its name, unless the `text` reaches past it with `command`.
+    pub fn forget_functions(&mut self, functions: &[String], text: &str) {
+        for name in BTreeSet::from_iter(functions) {
+            if self.started.contains(name) && !text.contains(&format!("command {name}")) {
+                self.started.remove(name);
+            }
+        }
+    }
+
     /// Pandoc's option, which scripts pass on.
     fn note_pdf_engine(&mut self, arguments: &[String]) {
         let mut words = arguments.iter().flat_map(|word| word.split('='));

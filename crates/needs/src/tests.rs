@@ -85,6 +85,7 @@ fn programs_are_found_however_code_names_them() {
             "convert? dot? typst?",
         ),
         ("a.sh", "command -v gh || exit\ngh pr list; echo 'run ffmpeg' # sox", "gh?"),
+        ("a.sh", "tidy() { ls; }\njq() { command jq -r; }\ntidy | jq", "jq"),
         ("a.sh", "pandoc a.md -o a.pdf", "fonts? pandoc pdflatex?"),
         ("a.py", "import subprocess\ncmd = ['convert', src, '-resize', '5']\nsubprocess.run(cmd)", "convert"),
         ("a.py", "import os\nos.system(f'ffmpeg -i {a}')\nmode = 'file'\nprint('make zip')", "ffmpeg"),

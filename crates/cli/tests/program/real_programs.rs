@@ -37,6 +37,26 @@ fn graphviz_draws_its_labels() {
 }
 
 #[test]
+fn a_program_that_is_a_script_gets_its_own_interpreter() {
+    let cell = managed(&[]);
+    cell.write("work/a.txt", "one\ntwo\n");
+    assert_eq!(cell.exec("exiftool -s3 -LineCount a.txt", &[]).stdout(), "2");
+}
+
+#[test]
+fn latex_sets_units_chinese_text_and_a_bibliography() {
+    let cell = managed(&[("a.sh", "(xelatex a && bibtex a && xelatex a) >&2 && pdftotext a.pdf -")]);
+    cell.write("work/a.bib", "@book{k, author={Orchard}, title={Pears}, publisher={Crate}, year=2001}");
+    cell.write(
+        "work/a.tex",
+        r"\documentclass{article}\usepackage{siunitx,xeCJK}\setCJKmainfont{Noto Sans CJK SC}
+          \begin{document}梨 \qty{412}{\kilo\gram} \cite{k}\bibliographystyle{plain}\bibliography{a}\end{document}",
+    );
+    let reply = cell.run("a.sh", &[]);
+    assert!(["梨", "412 kg", "Pears"].iter().all(|word| reply.stdout().contains(word)), "{reply:?}");
+}
+
+#[test]
 fn the_example_makes_a_pdf_with_pandoc_and_both_engines_of_latex() {
     let cell = managed(&[]);
     let examples = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples");
@@ -53,9 +73,9 @@ fn the_example_makes_a_pdf_with_pandoc_and_both_engines_of_latex() {
 
 #[test]
 fn libreoffice_recalculates_a_sheet_and_sets_chinese_text() {
-    let script = "soffice --headless --convert-to xlsx a.csv >&2 && libreoffice --headless --convert-to pdf a.xlsx >&2\npdftotext a.pdf -; pdffonts a.pdf";
+    let script = "soffice --headless --infilter=CSV:44,34,76 --convert-to xlsx a.csv >&2 && libreoffice --headless --convert-to pdf a.xlsx >&2\npdftotext a.pdf -; pdffonts a.pdf";
     let cell = managed(&[("a.sh", script)]);
-    cell.write("work/a.csv", "\u{feff}梨,=400+12\n");
+    cell.write("work/a.csv", "梨,=400+12\n");
     let reply = cell.run("a.sh", &[]);
     assert!(["梨", "412", "CJK"].iter().all(|word| reply.stdout().contains(word)), "{reply:?}");
 }

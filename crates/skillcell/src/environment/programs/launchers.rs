@@ -3,7 +3,7 @@
 //! A program's folder has dozens of commands that the machine has too. Only the launchers go on a run's `PATH`.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{Read, Write};
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::Path;
 
@@ -73,9 +73,22 @@ fn launcher(recipe: &Recipe, folder: &Path, real: &str) -> String {
             (shell, format!("export PATH=\"$PATH:{top}/bin\" CONDA_PREFIX={top}\n{activation}"))
         }
     };
+    let interpreter =
+        own_interpreter(folder, real).map_or_else(String::new, |name| format!("{top}/bin/{name} "));
     format!(
-        "#!/bin/{shell}\nunset LD_LIBRARY_PATH\nexport FONTCONFIG_FILE={top}/{FONT_SETTINGS}\n{setting_up}exec {top}/{real} \"$@\"\n"
+        "#!/bin/{shell}\nunset LD_LIBRARY_PATH\nexport FONTCONFIG_FILE={top}/{FONT_SETTINGS}\n{setting_up}\
+         exec {interpreter}{top}/{real} \"$@\"\n"
     )
+}
+
+/// The interpreter that a script asks `env` for, if the program has it. The run's own would lack the program's modules.
+fn own_interpreter(folder: &Path, real: &str) -> Option<String> {
+    let (path, mut start) = (folder.join(real), Vec::new());
+    path.symlink_metadata().ok().filter(fs::Metadata::is_file)?;
+    File::open(path).ok()?.take(64).read_to_end(&mut start).ok()?;
+    let name = pattern!(r"^#! ?/usr/bin/env +(\w[\w.]*) *\n").captures(&String::from_utf8_lossy(&start))?[1]
+        .to_owned();
+    folder.join("bin").join(&name).symlink_metadata().is_ok().then_some(name)
 }
 
 /// Lines that load the scripts with which conda's packages set their variables, such as `JAVA_HOME`.

@@ -80,6 +80,15 @@ impl<'a> Apt<'a> {
         Ok(self)
     }
 
+    /// Makes apt take these packages as installed, so that it does not fetch them.
+    pub fn without(self, packages: &str) -> io::Result<Self> {
+        let installed = |name| {
+            format!("Package: {name}\nStatus: install ok installed\nArchitecture: all\nVersion: 99:0\n\n")
+        };
+        fs::write(self.folder.join("status"), String::from_iter(packages.split_whitespace().map(installed)))?;
+        Ok(self)
+    }
+
     /// Returns the archives. The versions in `locked` are preferred to any other.
     pub async fn download(
         mut self,

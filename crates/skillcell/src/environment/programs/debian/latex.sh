@@ -1,5 +1,6 @@
 # TeX needs a list of its hyphenation patterns, a map of its fonts, an index of its files and a format for each engine.
 PATH=$PATH:$top/usr/bin
+ln -sf bibtex.original usr/bin/bibtex
 mkdir -p "$TEXMFSYSVAR/tex/generic/config" "$TEXMFSYSVAR/fonts/map/pdftex/updmap" "$TEXMFSYSVAR/fonts/map/dvipdfmx/updmap"
 cp "$TEXMFROOT/texmf-dist/tex/generic/config/language.us" "$TEXMFSYSVAR/tex/generic/config/language.dat"
 index() { mktexlsr "$TEXMFROOT/texmf-dist" "$TEXMFDEBIAN" "$TEXMFSYSVAR" >/dev/null; }

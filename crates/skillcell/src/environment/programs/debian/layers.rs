@@ -8,6 +8,8 @@ pub(in crate::environment) struct Layer {
     /// At most eight letters, since paths in the layer are written over those of the system's loader.
     name: &'static str,
     pub packages: &'static str,
+    /// Large packages that those depend on, and that its commands do without.
+    pub left_out: &'static str,
     /// What all of its commands start, unless each has a program of its name.
     pub program: Option<&'static str>,
     /// Assignments for a shell, in which `@` stands for the layer's place.
@@ -16,7 +18,8 @@ pub(in crate::environment) struct Layer {
     pub set_up: &'static str,
 }
 
-const PLAIN: Layer = Layer { name: "", packages: "", program: None, variables: "LANG", set_up: "" };
+const PLAIN: Layer =
+    Layer { name: "", packages: "", left_out: "", program: None, variables: "LANG", set_up: "" };
 
 static LAYERS: &[Layer] = &[
     Layer {
@@ -35,7 +38,10 @@ static LAYERS: &[Layer] = &[
     },
     Layer {
         name: "latex",
-        packages: "texlive-xetex texlive-latex-recommended texlive-fonts-recommended texlive-plain-generic lmodern",
+        packages: "texlive-xetex texlive-latex-recommended texlive-fonts-recommended texlive-plain-generic lmodern \
+                   texlive-science texlive-lang-chinese texlive-lang-cjk",
+        left_out: "texlive-lang-greek fonts-arphic-bkai00mp fonts-arphic-bsmi00lp fonts-arphic-gbsn00lp \
+                   fonts-arphic-gkai00mp",
         variables: "TEXMFCNF=@/usr/share/texlive/texmf-dist/web2c TEXMFROOT=@/usr/share/texlive TEXMFDEBIAN=@/usr/share/texmf \
                     TEXMFSYSVAR=@/var/lib/texmf TEXMFSYSCONFIG=@/etc/texmf TEXMFLOCAL=@/usr/local/share/texmf",
         set_up: include_str!("latex.sh"),

@@ -1,5 +1,6 @@
 # Lists the layer's libraries, in the file that its copy of the loader reads.
-for folder in "$top"/usr/lib/*-linux-gnu "$top"/usr/lib/*-linux-gnu/blas "$top"/usr/lib/*-linux-gnu/pulseaudio "$top/usr/lib"; do
+for folder in "$top"/usr/lib/*-linux-gnu "$top"/usr/lib/*-linux-gnu/blas "$top"/usr/lib/*-linux-gnu/pulseaudio \
+    "$top/usr/lib/ncbi-blast+" "$top/usr/lib"; do
     echo "$folder"
 done >/tmp/libraries
 usr/sbin/ldconfig -i -X -f /tmp/libraries -C "$top/ld"

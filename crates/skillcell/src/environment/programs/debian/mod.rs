@@ -69,7 +69,7 @@ impl Builder<'_> {
         let (host, architecture) = (&*self.environments.host, &self.finder.processor().architecture);
         let apt = |name: &str| Apt::new(host, work.join(name), architecture, &*self.progress);
         let packages = Vec::from_iter(layer.packages.split(' ').chain(["libc-bin"]));
-        let lacks = match apt("own").await?.download(&packages, locked).await {
+        let lacks = match apt("own").await?.without(layer.left_out)?.download(&packages, locked).await {
             Err(Failure::Lacks(cause)) => cause,
             done => return done,
         };
@@ -84,7 +84,12 @@ impl Builder<'_> {
             let archives = apt("keys").await?.download(&["debian-archive-keyring"], None).await?;
             keyring = unpack::keyring(host, &archives, &work.join("keyring"), KEYRING)?;
         }
-        apt("mirror").await?.with_only(mirror, &keyring)?.download(&packages, locked).await
+        apt("mirror")
+            .await?
+            .with_only(mirror, &keyring)?
+            .without(layer.left_out)?
+            .download(&packages, locked)
+            .await
     }
 
     /// Does what the maintainer scripts would, in a sandbox with no network.

@@ -40,22 +40,34 @@ pub(crate) async fn solve(
     let index = query.recursive(true).channel_relations(ChannelRelationsMode::Disabled).await;
     let index = index.map_err(|cause| Error::Unreachable(with_causes(&cause)))?;
 
-    let is_allowed = |record: &&RepoDataRecord| match &order.locked {
-        Some(locked) => locked.get(&record.identifier.to_string()) == Some(&sha256(record)),
-        None => true,
-    };
     let checkable =
         index.iter().flat_map(|subdir| subdir.iter()).filter(|record| record.package_record.sha256.is_some());
     let task = SolverTask {
         specs,
         virtual_packages: SYSTEM.iter().filter_map(virtual_package).collect(),
         timeout: Some(Duration::from_secs(120)),
-        ..SolverTask::from_iter([checkable.filter(is_allowed)])
+        ..SolverTask::from_iter([as_locked(checkable, order)?])
     };
     resolvo::Solver
         .solve(task)
         .map(|solved| solved.records)
         .map_err(|cause| Error::Unsolvable(cause.to_string()))
+}
+
+/// The records that the order's lock names, or all of them if it has none.
+fn as_locked<'a>(
+    records: impl Iterator<Item = &'a RepoDataRecord>,
+    order: &Order,
+) -> Result<Vec<&'a RepoDataRecord>, Error> {
+    let Some(locked) = &order.locked else { return Ok(records.collect()) };
+    let digest = |record: &RepoDataRecord| locked.get(&record.identifier.to_string());
+    let named = Vec::from_iter(records.filter(|record| digest(record).is_some()));
+    match named.iter().find(|record| digest(record) != Some(&sha256(record))) {
+        Some(changed) => {
+            Err(Error::Unsolvable(format!("{} has another SHA-256 in the channel", changed.identifier)))
+        }
+        None => Ok(named),
+    }
 }
 
 pub(crate) fn sha256(record: &RepoDataRecord) -> String {

@@ -61,6 +61,7 @@ impl Code {
     pub fn of(runner: &Runner, text: &str) -> Self {
         let mut code = Self::default();
         code.read(runner, text);
+        code.starts.follow_variables(&code.probes, &code.functions);
         code
     }
 

@@ -196,14 +196,25 @@ impl Needs {
         }
     }
 
-    /// Forgets the commands that are the skill's own functions and files. One that a package may bring is optional.
+    /// Forgets the commands that are the skill's own functions and files, or have the name of a configured package of
+    /// conda-forge. One that a package may bring is optional.
     fn drop_own_commands(&mut self, tree: &Tree, scripts: &[(&RelPath, Code)]) {
         let functions = scripts.iter().flat_map(|(_, code)| &code.functions).map(String::as_str);
         let files = tree.files().filter_map(|(path, _)| path.file_name().split('.').next());
         for name in functions.chain(files) {
             self.programs.unlisted.remove(name);
         }
-        if self.all_groups().any(|group| !group.is_inferred && !group.packages.is_empty()) {
+        let is_package = |program: &ProgramSpec| matches!(program, ProgramSpec::Conda(_));
+        for program in self.programs.configured.iter().filter(|program| is_package(program)) {
+            let name = program.key().replace("conda:", "");
+            if KnownProgram::named(&name).is_none() {
+                self.programs.unlisted.remove(&name);
+                self.programs.named.remove(&name);
+            }
+        }
+        if self.programs.configured.iter().any(is_package)
+            || self.all_groups().any(|group| !group.is_inferred && !group.packages.is_empty())
+        {
             for mention in self.programs.unlisted.values_mut() {
                 mention.is_required = false;
             }

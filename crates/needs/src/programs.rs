@@ -127,7 +127,7 @@ impl KnownProgram {
     }
 
     /// The program in a package of apt, Homebrew or conda.
-    pub(crate) fn in_package(package: &str) -> Option<&'static Self> {
+    pub fn in_package(package: &str) -> Option<&'static Self> {
         let package = package.split(['=', '@']).next()?;
         let package =
             OTHER_NAMES.iter().find(|(other, _)| *other == package).map_or(package, |(_, ours)| ours);
@@ -252,6 +252,11 @@ impl ProgramSpec {
     pub fn known(&self) -> Option<&'static KnownProgram> {
         let Self::Command(name) = self else { return None };
         KnownProgram::named(self.interpreter_version().map_or(name, |(interpreter, _)| interpreter))
+    }
+
+    pub fn has_version(&self) -> bool {
+        self.interpreter_version().is_some()
+            || matches!(self, Self::Conda(_)) && self.key() != self.to_string()
     }
 
     /// Such as `python` and `3.12`.

@@ -1,6 +1,6 @@
 //! Which programs a piece of code starts or looks for.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use skillcell_format::pattern;
 
@@ -29,11 +29,15 @@ pub(crate) struct Starts {
     /// Whether it can start a program whose name is not to be seen.
     pub is_open: bool,
     pub has_cjk: bool,
+    /// The first word of each variable's value, if it is only ever given one, and that is to be seen.
+    values: BTreeMap<String, Option<String>>,
+    /// The variables whose value it starts.
+    started_variables: BTreeSet<String>,
 }
 
 impl Starts {
     pub fn size(&self) -> usize {
-        self.started.len() + self.sought.len()
+        self.started.len() + self.sought.len() + self.values.len() + self.started_variables.len()
     }
 
     /// For a simple command of a shell.
@@ -42,6 +46,7 @@ impl Starts {
         self.note_start(first);
         self.note_pdf_engine(arguments);
         self.is_open |= first.starts_with('$') && !first.contains('/');
+        self.started_variables.extend(shell_variable(first).map(String::from));
         let has_word = |is_it: fn(&String) -> bool| arguments.iter().any(is_it);
         match program_name(first) {
             // It makes a PDF with LaTeX, unless it is told otherwise.
@@ -72,6 +77,28 @@ impl Starts {
                 }
             }
             _ => {}
+        }
+    }
+
+    /// For a variable of Python or JavaScript whose value is started.
+    pub fn note_started_variable(&mut self, variable: &str) {
+        self.is_open = true;
+        self.started_variables.insert(variable.into());
+    }
+
+    /// Counts the value of each started variable as started, unless the code tests for it or it is one of its `functions`.
+    pub fn follow_variables(&mut self, probes: &BTreeSet<String>, functions: &BTreeSet<String>) {
+        let probed = BTreeSet::from_iter(probes.iter().filter_map(|word| shell_variable(word)));
+        let mut values = std::mem::take(&mut self.values);
+        for variable in std::mem::take(&mut self.started_variables) {
+            if let Some(Some(word)) = values.remove(&variable)
+                && !probed.contains(&*variable)
+                && !probes.contains(&word)
+                && !functions.contains(&word)
+                && !is_built_in(&word)
+            {
+                self.note_any_start(&word);
+            }
         }
     }
 
@@ -133,6 +160,8 @@ impl Starts {
         // Such as `${FFMPEG:-ffmpeg}`.
         let value = value.rsplit_once(":-").map_or(value, |(_, default)| default.trim_end_matches('}'));
         let word = value.split_whitespace().next().unwrap_or_default();
+        let only = self.values.entry(variable.into()).or_insert_with(|| Some(word.into()));
+        only.take_if(|only| only != word);
         let holds_program =
             pattern!(r"(?i)(^|_)(bin|binary|exe|executable|prog|program)$|_(cmd|command|path)$");
         let is_constant = variable == word.to_uppercase() || variable == "CMD";
@@ -141,6 +170,11 @@ impl Starts {
         } else if word == value || value[word.len()..].trim_start().starts_with(['-', '$']) {
             self.note_word(word);
         }
+    }
+
+    /// For a variable that is given a value which is not to be seen.
+    pub fn note_unknown_value(&mut self, variable: &str) {
+        self.values.insert(variable.into(), None);
     }
 
     /// For the packages of a system's package manager.
@@ -163,6 +197,11 @@ impl Starts {
         }
         (folder.is_empty() || folder.starts_with('/')).then_some(command)
     }
+}
+
+/// The name in `$A` or `${A}`.
+fn shell_variable(word: &str) -> Option<&str> {
+    Some(pattern!(r"^\$\{?(\w+)\}?$").captures(word)?.get(1)?.as_str())
 }
 
 pub(crate) fn has_cjk(text: &str) -> bool {

@@ -1,6 +1,7 @@
 //! Reads Python, JavaScript and TypeScript with real parsers, so that comments and strings are not
 //! taken for imports.
 
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
@@ -80,6 +81,14 @@ pub(crate) fn javascript(text: &str, code: &mut Code) {
     let own_require = pattern!(r"(\w+)\s*=\s*createRequire\(")
         .captures(text)
         .and_then(|found| Some(found.get(1)?.as_str()));
+    let promised =
+        pattern!(r"(\w+)\s*=\s*(?:\w+\.)?promisify\((?:\w+\.)?exec(?:File)?\)").captures_iter(text);
+    let promised = BTreeSet::from_iter(promised.filter_map(|found| Some(found.get(1)?.as_str())));
+    let is_starter = |function: &str| {
+        pattern!(r"^((cp|Bun|child_?[pP]rocess)\.)?(spawn|exec|execFile|execa)(Sync|Async)?$")
+            .is_match(function)
+            || promised.contains(function)
+    };
     let has_markup = text.contains("/>") || text.contains("</");
     let language = if has_markup {
         tree_sitter_typescript::LANGUAGE_TSX
@@ -106,15 +115,7 @@ pub(crate) fn javascript(text: &str, code: &mut Code) {
                         None => code.opaque = true,
                     }
                 }
-                (function, _)
-                    if starts_programs
-                        && pattern!(
-                            r"^((cp|Bun|child_?[pP]rocess)\.)?(spawn|exec|execFile|execa)(Sync|Async)?$"
-                        )
-                        .is_match(function) =>
-                {
-                    note_start(node, at, code);
-                }
+                (function, _) if starts_programs && is_starter(function) => note_start(node, at, code),
                 _ => {}
             },
             "member_expression" if at.field(node, "object").ends_with(".env") => {
@@ -154,9 +155,11 @@ fn note_start(call: Node<'_>, at: Place<'_>, code: &mut Code) {
         code.read(&Runner::Bash, line);
     }
     let is_list = matches!(first.kind(), "list" | "array" | "tuple");
-    let word = if is_list { first.named_child(0).and_then(|item| at.literal(item)) } else { line.as_deref() };
+    let head = if is_list { first.named_child(0).unwrap_or(first) } else { first };
+    let word = if is_list { at.literal(head) } else { line.as_deref() };
     match word.and_then(|line| line.split_whitespace().next()) {
         Some(program) => code.starts.note_any_start(program),
+        None if head.kind() == "identifier" => code.starts.note_started_variable(at.text(head)),
         None => code.starts.is_open = true,
     }
 }
@@ -170,8 +173,10 @@ fn note_assignment(node: Node<'_>, at: Place<'_>, code: &mut Code) {
     let last = holder.named_children(&mut holder.walk()).last();
     let default = last.filter(|_| at.text(value).get(..40).unwrap_or(at.text(value)).contains("env"));
     let text = at.literal(default.unwrap_or(value)).map(String::from).or_else(|| at.template(value));
-    if let Some(text) = text.filter(|text| text.len() < 1000) {
-        code.starts.note_value(at.text(variable), &text);
+    match text.filter(|text| text.len() < 1000) {
+        Some(text) => code.starts.note_value(at.text(variable), &text),
+        None if variable.kind() == "identifier" => code.starts.note_unknown_value(at.text(variable)),
+        None => {}
     }
 }
 
@@ -192,7 +197,9 @@ fn note_text(node: Node<'_>, at: Place<'_>, starts_programs: bool, code: &mut Co
                 }
             }
         }
-        "assignment" | "variable_declarator" | "default_parameter" if starts_programs => {
+        "assignment" | "assignment_expression" | "variable_declarator" | "default_parameter"
+            if starts_programs =>
+        {
             note_assignment(node, at, code);
         }
         // Such as `[sys.executable, "-m", "pip", "install", "a"]`, often kept in a variable first.

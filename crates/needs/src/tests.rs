@@ -104,6 +104,11 @@ fn programs_are_found_however_code_names_them() {
             "chromium? fonts?",
         ),
         ("a.mjs", "import puppeteer from 'puppeteer'", "chromium fonts?"),
+        (
+            "a.js",
+            "import { execFile } from 'child_process'; const go = promisify(execFile); go('qpdf', [])",
+            "qpdf",
+        ),
         ("a.rb", "puts 1", "ruby"),
     ] {
         assert_eq!(programs_of(script, text, "---\n"), (programs.into(), String::new()), "{text}");
@@ -134,4 +139,22 @@ fn a_skill_lacks_what_it_starts_and_nobody_provides() {
     assert_eq!(programs_of("a.sh", "", twice).1, "frob");
     let script = "own() { ls; }\nown; docker ps; blorp\nif command -v maybe; then maybe; else xdg-open .; fi";
     assert_eq!(programs_of("a.sh", script, "---\n").1, "blorp docker");
+}
+
+#[test]
+fn a_variable_that_is_started_counts_as_its_one_value() {
+    for (script, text, missing) in [
+        ("a.sh", "TOOL=${TOOL:-blorp}\n\"$TOOL\" up", "blorp"),
+        ("a.sh", "TOOL=blorp\nif command -v $TOOL; then ${TOOL} up; fi", ""),
+        ("a.sh", "t=blorp; t=ls; $t; say=echo; $say; own() { ls; }; f=own; $f; unused=frob", ""),
+        ("a.py", "import subprocess\nTOOL = 'docker'\nsubprocess.run([TOOL, 'ps'])", "docker"),
+        ("a.py", "import subprocess\ntool = 'blorp'\ntool = find()\nsubprocess.run([tool])", ""),
+        (
+            "a.js",
+            "const cp = require('child_process'), tool = process.env.T || 'blorp'; cp.spawn(tool)",
+            "blorp",
+        ),
+    ] {
+        assert_eq!(programs_of(script, text, "---\n").1, missing, "{text}");
+    }
 }

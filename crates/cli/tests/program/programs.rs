@@ -133,6 +133,12 @@ fn an_operator_can_switch_programs_off_or_list_them_and_a_project_cannot_undo_th
         assert_eq!(downloads(&cell, "typst"), 0);
     }
     assert!(cell.run("a.sh", &[]).stdout().starts_with("qpdf"));
+    for (entry, why) in
+        [("conda:typst=1", "has a version"), ("node22", "has a version"), ("graphviz", "no command")]
+    {
+        cell.configure(&format!("programs.allow = ['{entry}']"));
+        cell.json(&["check", "demo"]).assert_says("error", why);
+    }
 }
 
 #[test]
@@ -146,6 +152,9 @@ fn a_command_outside_the_table_is_reported_and_never_guessed() {
     assert_eq!(cell.run("a.sh", &["--with", "conda:elsewhere::helpers"]).code(), "invalid_arguments");
     assert_eq!(cell.read("requests"), "");
     cell.run("a.sh", &["--with", "conda:absent"]).assert_says("error", "Correct the package's name");
+    cell.run("a.sh", &["--with", "program:graphviz"]).assert_says("error", "write `program:dot`");
+    cell.configure("skills.demo.programs = ['conda:helpers']");
+    assert_eq!(cell.json(&["check", "demo"])["ready"], true);
 }
 
 #[test]
@@ -169,6 +178,8 @@ fn with_no_route_the_error_names_the_cause_and_the_machines_own_command() {
     let optional = cell.run("b.sh", &[]);
     assert_eq!(optional.stdout(), "without");
     optional.assert_says("notes", "`qpdf` could not be installed");
+    cell.write("skills/demo/b.sh", "command -v qpdf; qpdf");
+    cell.run("b.sh", &[]).assert_says("hint", "missing because it could not be installed");
 }
 
 #[test]
@@ -238,7 +249,8 @@ fn the_lock_pins_a_program_by_hash_and_cannot_add_a_package() {
     );
 
     cell.write("work/skillcell.lock", lock.replace(&digest, &"0".repeat(64)));
-    cell.run("a.sh", &[]).assert_says("error", "as skillcell.lock pins it");
+    cell.run("a.sh", &[])
+        .assert_says("error", "as skillcell.lock pins it: typst-2.0-0.tar.bz2 has another SHA-256");
 
     cell.exec("true", &["--with", "conda:typst=1", "--with", "conda:qpdf"]).stdout();
     let pins = |name: &str| {

@@ -201,7 +201,7 @@ impl ProgramSettings {
     }
 
     fn check(&self) -> Result<(), String> {
-        self.allow.iter().flatten().try_for_each(|text| program_in(text).map(drop))?;
+        self.allow.iter().flatten().try_for_each(|text| check_allowed(text))?;
         let is_address = |mirror: &&String| pattern!(r"^https?://[!-~]+( [\w.-]+)?$").is_match(mirror);
         match [&self.conda_mirror, &self.debian_mirror]
             .into_iter()
@@ -212,6 +212,23 @@ impl ProgramSettings {
             None => Ok(()),
         }
     }
+}
+
+/// An entry of `allow` must be one that can allow something, and must not seem to hold a program to a version.
+fn check_allowed(text: &str) -> Result<(), String> {
+    let program = program_in(text)?;
+    if matches!(program, ProgramSpec::Command(_)) && program.known().is_none() {
+        return Err(format!(
+            "`{text}` in `allow` is no command that skillcell provides; write a package as `conda:NAME`"
+        ));
+    }
+    if program.has_version() {
+        return Err(format!(
+            "`{text}` in `allow` has a version; write `{}`, and pin versions in skillcell.lock",
+            program.key()
+        ));
+    }
+    Ok(())
 }
 
 /// `program:` can be left out.

@@ -49,8 +49,8 @@ pub(crate) struct Toolchain {
     pub left_out: Vec<(Requirement, String)>,
     /// Why an environment of optional packages only could not be built at all.
     pub optional_build_error: Option<Error>,
-    /// Why programs that the run may not need could not be installed.
-    pub optional_program_errors: Vec<Error>,
+    /// The programs that the run may not need and that could not be installed, each with why.
+    pub optional_program_errors: Vec<(ProgramSpec, Error)>,
     /// Why an environment's record has no digests.
     pub digest_error: Option<Error>,
     pub providers: Providers,
@@ -67,6 +67,17 @@ impl Toolchain {
     pub fn provided_command(&self, name: &str) -> Option<String> {
         let program = self.provided.iter().find(|program| program.commands.iter().any(|own| own == name))?;
         Some(format!("{}/{name}", program.command_folder()))
+    }
+
+    /// What to do about a command that the run missed.
+    pub fn how_to_add(&self, command: &str) -> String {
+        let missed = ProgramSpec::command(command);
+        match self.optional_program_errors.iter().find(|(program, _)| missed.is_covered_by(program)) {
+            Some(_) => {
+                format!("`{command}` is missing because it could not be installed. The notes say why.")
+            }
+            None => self.providers.how_to_add(command),
+        }
     }
 
     fn add_provided(&mut self, program: Arc<Provided>) {
@@ -131,10 +142,15 @@ impl Toolchain {
     }
 
     /// The same for a program that it may never start, or can do without.
-    fn tolerate_unless<T>(&mut self, is_required: bool, installed: Result<T>) -> Result<Option<T>> {
+    fn tolerate_unless<T>(
+        &mut self,
+        is_required: bool,
+        program: &ProgramSpec,
+        installed: Result<T>,
+    ) -> Result<Option<T>> {
         match installed {
             Err(error) if error.code == ErrorCode::EnvironmentFailed && !is_required => {
-                self.optional_program_errors.push(error);
+                self.optional_program_errors.push((program.clone(), error));
                 Ok(None)
             }
             installed => installed.map(Some),
@@ -189,7 +205,9 @@ impl Builder<'_> {
             let has_own = own().is_ok_and(|own| !own.is_empty());
             let provided = self.best_provided_python(wanted).await;
             let is_required = demand == Demand::Asked || demand == Demand::Required && !has_own;
-            if let Some(python) = toolchain.tolerate_unless(is_required, provided)? {
+            if let Some(python) =
+                toolchain.tolerate_unless(is_required, &ProgramSpec::command("python"), provided)?
+            {
                 return Ok(vec![python]);
             }
         }
@@ -264,7 +282,8 @@ impl Builder<'_> {
             return Ok(usual);
         };
         let is_required = demand == Demand::Asked || demand == Demand::Required && usual.is_none();
-        let provided = toolchain.tolerate_unless(is_required, self.provide(&Recipe::node(major)).await)?;
+        let provided = self.provide(&Recipe::node(major)).await;
+        let provided = toolchain.tolerate_unless(is_required, &ProgramSpec::command("node"), provided)?;
         Ok(provided.map(|node| Program::provided(node, "bin/node")).or(usual))
     }
 
@@ -323,8 +342,11 @@ impl Builder<'_> {
             if known.is_some_and(|row| row.is_interpreter()) {
                 continue;
             }
-            let Some(provided) =
-                toolchain.tolerate_unless(*demand >= Demand::Required, self.provide(&recipe).await)?
+            let Some(provided) = toolchain.tolerate_unless(
+                *demand >= Demand::Required,
+                program,
+                self.provide(&recipe).await,
+            )?
             else {
                 continue;
             };

@@ -105,7 +105,7 @@ fn missing_program(plan: &Plan, toolchain: &Toolchain, text: &str) -> Option<Str
                 "Chromium is the only browser in a sandbox. Launch it with no path or channel, and headless."
                     .into()
             }
-            None => toolchain.providers.how_to_add("chromium"),
+            None => toolchain.how_to_add("chromium"),
         });
     }
     if let Some(bundle) = &plan.bundle
@@ -140,7 +140,7 @@ fn missing_program(plan: &Plan, toolchain: &Toolchain, text: &str) -> Option<Str
             "`{program}` is not on the PATH that this run sets. Add its folder, or leave PATH out."
         ));
     }
-    Some(toolchain.providers.how_to_add(program))
+    Some(toolchain.how_to_add(program))
 }
 
 /// For a script that has looked for a program itself.
@@ -158,7 +158,7 @@ fn missed_in_own_words(toolchain: &Toolchain, text: &str) -> Option<String> {
             && (row.name() != "chromium" || toolchain.browser.is_none())
     };
     let row = lines.flat_map(|line| KnownProgram::mentioned_in(&line)).find(absent)?;
-    Some(toolchain.providers.how_to_add(row.name()))
+    Some(toolchain.how_to_add(row.name()))
 }
 
 fn old_interpreter(_: &Plan, toolchain: &Toolchain, text: &str) -> Option<String> {

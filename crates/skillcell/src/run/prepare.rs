@@ -74,9 +74,11 @@ pub(super) async fn all(
                 result.notes.extend(left_out(&toolchain));
                 built.programs.extend(toolchain.provided.iter().map(|program| program.archives.clone()));
                 built.records.extend(toolchain.records);
-                failure = failure
-                    .or(toolchain.optional_build_error)
-                    .or(toolchain.optional_program_errors.into_iter().next());
+                failure = failure.or(toolchain.optional_build_error).or(toolchain
+                    .optional_program_errors
+                    .into_iter()
+                    .map(|(_, error)| error)
+                    .next());
             }
             Err(error) => failure = failure.or(Some(error)),
         }
@@ -138,8 +140,9 @@ pub(super) fn left_out(toolchain: &Toolchain) -> Vec<String> {
             .map(|(package, reason)| format!("`{package}` could not be set up. {}", gist(reason)))
             .collect(),
     };
-    let with_hint =
-        |error: &Error| format!("{} {}", gist(&error.message), error.hint.as_deref().unwrap_or_default());
+    let with_hint = |(_, error): &(_, Error)| {
+        format!("{} {}", gist(&error.message), error.hint.as_deref().unwrap_or_default())
+    };
     notes.extend(toolchain.optional_program_errors.iter().map(with_hint));
     notes.extend(
         toolchain

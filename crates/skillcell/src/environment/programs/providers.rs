@@ -91,6 +91,12 @@ impl Providers {
     /// What to do about a program that a sandbox lacks, and that nobody provides for this `reason`.
     pub fn how_to_supply(&self, program: &ProgramSpec, reason: &str) -> String {
         let name = program.name();
+        if let (None, Some(row)) = (program.known(), KnownProgram::in_package(&name)) {
+            return format!(
+                "`{name}` is a package, not a command. For its commands, write `program:{}`.",
+                row.name()
+            );
+        }
         let mut hint = format!("skillcell cannot provide `{name}`: {reason}. {}", self.how_to_install(&name));
         if matches!(program, ProgramSpec::Command(_))
             && program.known().is_none()

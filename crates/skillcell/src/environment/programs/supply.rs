@@ -64,11 +64,9 @@ impl Environments {
             .map_or(program.name(), |row| row.name().into());
         let ours = || match &*name {
             "python" if pythons_to_provide(&selection.python, &selection.programs).is_empty() => {
-                Err("no version of it meets the skill's range".into())
+                Err("it has no such version".into())
             }
-            "node" if node_to_provide(&selection.programs).is_none() => {
-                Err("no version of it meets the skill's range".into())
-            }
+            "node" if node_to_provide(&selection.programs).is_none() => Err("it has no such version".into()),
             _ => providers.of(program),
         };
         if providers.come_first()

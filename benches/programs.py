@@ -20,7 +20,7 @@ from rig import PROGRAM, in_turns, output, private_folder, write, write_skill
 TABLE = Path(__file__).resolve().parents[1] / "crates/needs/src/tables/programs.txt"
 # Each with conda-forge's package, and a line whose output ends in `ok` if the program did its job.
 JOBS = {
-    "jq": ("jq", "echo '{\"a\": \"ok\"}' | jq -r .a"),
+    "jq": ("jq", 'echo \'{"a": "ok"}\' | jq -r .a'),
     "pandoc": ("pandoc", "echo '*ok*' | pandoc -t plain"),
     "dot": ("graphviz", "echo 'digraph { ok }' | dot -Tplain | awk '/^node/ { print $2 }'"),
     "ffmpeg": ("ffmpeg", "ffmpeg -v error -y -f lavfi -i sine=d=1 a.mp3 && test -s a.mp3 && echo ok"),

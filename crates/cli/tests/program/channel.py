@@ -1,4 +1,4 @@
-"""A stand-in for conda-forge on loopback, with packages made on the spot. As a proxy, it is an apt source with no signature.
+"""A stand-in for conda-forge on loopback, with packages made on the spot. As a proxy, it is an unsigned apt source.
 
 Prints its port, logs each path to the file given, and ends with its standard input. While a file of that name plus
 `.hold` exists, downloads stop halfway. While one with `.swap` exists, they are not what the index says.
@@ -40,7 +40,11 @@ def package(name, files, depends=(), links=None, listed=None, version="1.0"):
             entry.type, entry.linkname = tarfile.SYMTYPE, target
             archive.addfile(entry)
     content = data.getvalue()
-    return f"{name}-{version}-0.tar.bz2", content, index | {"sha256": hashlib.sha256(content).hexdigest(), "size": len(content)}
+    return (
+        f"{name}-{version}-0.tar.bz2",
+        content,
+        index | {"sha256": hashlib.sha256(content).hexdigest(), "size": len(content)},
+    )
 
 
 def tool(name, version="1.0", more=None):

@@ -106,8 +106,8 @@ fn programs_are_found_however_code_names_them() {
         ("a.mjs", "import puppeteer from 'puppeteer'", "chromium fonts?"),
         (
             "a.js",
-            "import { execFile } from 'child_process'; const go = promisify(execFile); go('qpdf', [])",
-            "qpdf",
+            "import { exec } from 'child_process'; const go = promisify(exec); go(`dot -Tsvg ${a}`)",
+            "dot",
         ),
         ("a.rb", "puts 1", "ruby"),
     ] {

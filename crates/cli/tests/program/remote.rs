@@ -192,6 +192,8 @@ fn doctor_makes_a_real_run_and_check_knows_the_images_programs() {
     let found = Reply::of(cell.start(&["--json", "doctor"]));
     assert_eq!((&found["ok"], found.text("isolation")), (&Value::from(true), &*backend().unwrap()));
     found.assert_says("tools", "/usr/local/bin/uv");
+    assert_eq!(cell.json(&["check", "demo"]).each("programs", "provider"), ["conda-forge"]);
+    cell.configure("programs.source = 'host'");
     assert_eq!(cell.json(&["check", "demo"]).each("missing", "name"), ["ruby"]);
     cell.run("a.rb", &[]).assert_says("error", "image build");
     assert_eq!(cell.sandboxes(), [""; 0]);

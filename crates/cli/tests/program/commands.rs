@@ -79,6 +79,7 @@ fn each_common_failure_has_a_hint_to_act_on() {
 #[test]
 fn libreoffice_converts_a_document() {
     let cell = Cell::with(&[("convert.sh", "soffice --headless --convert-to pdf \"$1\"")]);
+    cell.configure("programs.source = 'host'");
     cell.write("work/in.txt", "Hello");
     if has("soffice") {
         assert_eq!(cell.run("convert.sh", &["in.txt"]).each("files", "path"), ["in.pdf"]);
@@ -92,6 +93,7 @@ fn chromium_takes_a_screenshot_of_a_local_page() {
         "shot.sh",
         "chromium --headless --window-size=640,480 --screenshot=shot.png \"file://$PWD/$1\"",
     )]);
+    cell.configure("programs.source = 'host'");
     cell.write("work/page.html", "<h1>Hello</h1>");
     if has("chromium") {
         let reply = cell.run("shot.sh", &["page.html"]);

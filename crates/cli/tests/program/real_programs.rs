@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::cell::{Cell, backend};
+use crate::cell::Cell;
 
 const PAGE: &str = "<p onclick=\"this.innerText += 6 * 7\">梨</p>";
 
@@ -10,12 +10,10 @@ const PAGE: &str = "<p onclick=\"this.innerText += 6 * 7\">梨</p>";
 fn managed(files: &[(&str, &str)]) -> Cell {
     let cell = Cell::with(files);
     cell.configure("programs.source = 'managed'");
-    if backend().is_none() {
-        let cache = Path::new(env!("CARGO_TARGET_TMPDIR"))
-            .join(format!("programs-{}", rustix::process::geteuid().as_raw()));
-        std::fs::create_dir_all(&cache).unwrap();
-        cell.link("state/cache", cache);
-    }
+    let user = rustix::process::geteuid().as_raw();
+    let cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("programs-{user}"));
+    std::fs::create_dir_all(&cache).unwrap();
+    cell.link("state/cache", cache);
     cell
 }
 

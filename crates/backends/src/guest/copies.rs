@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use skillcell_sandbox::{Access, Mount, Spec};
 use skillcell_tree as tree;
 
-use crate::sync::{self, Folder, Holdings, Pairs};
+use crate::sync::{self, Folder, Holdings, Listing, Pairs};
 use crate::wire::{Wire, malformed};
 
 const FILES: &str = "files";
@@ -40,10 +40,21 @@ impl Copy {
         }
         self.index =
             fs::read(path).ok().and_then(|bytes| postcard::from_bytes(&bytes).ok()).unwrap_or_default();
-        let listing = self.folder()?.list()?;
+        let listing = self.list_or_empty()?;
         self.index.retain(|path, (_, ours)| listing.get(path).is_some_and(|entry| entry.stamp == *ours));
         let theirs = |path| self.index.get(path).map(|(theirs, _)| *theirs);
         Ok(Some(listing.keys().map(|path| (path.clone(), theirs(path))).collect()))
+    }
+
+    /// A copy that a run has left too large to list never went back to the host, which sends its own folder again.
+    fn list_or_empty(&self) -> io::Result<Listing> {
+        match self.folder()?.list() {
+            Err(cause) if tree::is_over_budget(&cause) => {
+                tree::remove(&tree::Folder::open(&self.place)?, FILES.as_ref())?;
+                Ok(Listing::new())
+            }
+            listed => listed,
+        }
     }
 
     fn save(&self) -> io::Result<()> {

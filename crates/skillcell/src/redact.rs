@@ -12,8 +12,8 @@ use crate::records::INSIDE;
 use crate::skills::Skills;
 use crate::text::pattern;
 
-/// Fields whose values come from the tenant, a skill or a script. They are never changed.
-const VERBATIM: [&str; 17] = [
+/// Fields whose values come from the tenant, a skill or a script, or were worded for the tenant. They are never changed.
+const VERBATIM: [&str; 18] = [
     "args",
     "arguments",
     "blob",
@@ -31,6 +31,7 @@ const VERBATIM: [&str; 17] = [
     "stdout",
     "text",
     "work_dir",
+    "workspace",
 ];
 /// Errors whose causes are worded by other programs, which may name any path or address.
 const SERVER_FAULTS: [&str; 4] = ["storage_failed", "sandbox_unavailable", "invalid_config", "internal"];
@@ -103,11 +104,9 @@ impl Redactor {
     }
 
     fn string(&self, field: &str, text: &str, is_fault: bool) -> String {
-        // Another replica may have written these, with folders that we do not know.
-        match (field, Path::new(text).file_name()) {
-            ("workspace", _) if text.starts_with('/') => return INSIDE.into(),
-            ("skill_path", Some(name)) => return format!("<skills>/{}", name.display()),
-            _ => {}
+        // Another replica may have written it, with folders that we do not know.
+        if let ("skill_path", Some(name)) = (field, Path::new(text).file_name()) {
+            return format!("<skills>/{}", name.display());
         }
         let is_fault = is_fault && ["message", "hint"].contains(&field);
         let mut text = text.to_owned();

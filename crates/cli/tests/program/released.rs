@@ -96,10 +96,8 @@ impl Released {
     fn check_server(&self) {
         let (server, before) = (Server::start(&self.cell, &[]), &self.fixture["server"]);
         let (token, session) = (text(&before["token"]), text(&before["run"]["session_id"]));
-        let mut result = before["run"].clone();
-        // The stored result has the server's own path, which a tenant is not shown.
-        result["workspace"] = "/workspace".into();
-        assert_holds(&server.get(token, &format!("/v1/runs/{}", text(&result["run_id"]))), &result);
+        let result = &before["run"];
+        assert_holds(&server.get(token, &format!("/v1/runs/{}", text(&result["run_id"]))), result);
         assert_holds(&server.get(token, "/v1/policy"), &before["policy"]);
 
         let run = |request| server.call(token, "POST /v1/runs", request);

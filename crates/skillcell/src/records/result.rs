@@ -71,7 +71,7 @@ pub struct RunResult {
     pub files: Vec<FileChange>,
     /// Whether there may be more changes than are listed.
     pub files_truncated: bool,
-    /// The workspace on the host.
+    /// The workspace on the host. For a server's tenant it is `/workspace`.
     pub workspace: Option<String>,
     /// The kind of sandbox.
     pub isolation: Option<String>,

@@ -8,7 +8,7 @@ use crate::cache::{Cache, Staged};
 use crate::disk::{copy_tree, make_private_folder, remove_tree};
 use crate::error::{At, Result};
 use crate::plan::Plan;
-use crate::records::RunResult;
+use crate::records::{INSIDE, RunResult};
 use crate::session::Session;
 use crate::task::blocking;
 use crate::text::new_id;
@@ -52,7 +52,8 @@ impl<'a> Folders<'a> {
         };
         let session = plan.session.as_ref().or(new_session.as_ref());
         result.session_id = session.map(|session| session.id().to_owned());
-        result.workspace = Some(workspace.root.to_string_lossy().into_owned());
+        let shown = if plan.who.is_member() { INSIDE.into() } else { workspace.root.to_string_lossy() };
+        result.workspace = Some(shown.into_owned());
         let lasting = if holds_secret_value { None } else { session };
         if let Some(session) = lasting {
             let packages = plan.new_packages.iter().map(|package| (package.key(), package.to_string()));

@@ -48,10 +48,11 @@ fn latex_sets_units_chinese_text_and_a_bibliography() {
     cell.write(
         "work/a.tex",
         r"\documentclass{article}\usepackage{siunitx,xeCJK}\setCJKmainfont{Noto Sans CJK SC}
-          \begin{document}梨 \qty{412}{\kilo\gram} \cite{k}\bibliographystyle{plain}\bibliography{a}\end{document}",
+          \begin{document}梨 \qty{412}{\kilo\gram} {\usefont{T1}{phv}{m}{n}Helvetica}
+          \cite{k}\bibliographystyle{plain}\bibliography{a}\end{document}",
     );
     let reply = cell.run("a.sh", &[]);
-    assert!(["梨", "412 kg", "Pears"].iter().all(|word| reply.stdout().contains(word)), "{reply:?}");
+    assert!(["梨", "412 kg", "Helvetica", "Pears"].iter().all(|word| reply.stdout().contains(word)), "{reply:?}");
 }
 
 #[test]

@@ -5,8 +5,9 @@ mkdir -p "$TEXMFSYSVAR/tex/generic/config" "$TEXMFSYSVAR/fonts/map/pdftex/updmap
 cp "$TEXMFROOT/texmf-dist/tex/generic/config/language.us" "$TEXMFSYSVAR/tex/generic/config/language.dat"
 index() { mktexlsr "$TEXMFROOT/texmf-dist" "$TEXMFDEBIAN" "$TEXMFSYSVAR" >/dev/null; }
 index
-sed -n 's/^\(Mixed\)\{0,1\}Map  *//p' var/lib/tex-common/fontmap-cfg/*/*.cfg | xargs kpsewhich | xargs grep -hv '^ *%' |
-    sort -u -k1,1 >"$TEXMFSYSVAR/fonts/map/pdftex/updmap/pdftex.map"
+# No package lists the map of Times, Helvetica and the other standard fonts of PostScript.
+{ echo ps2pk35.map && sed -n 's/^\(Mixed\)\{0,1\}Map  *//p' var/lib/tex-common/fontmap-cfg/*/*.cfg; } |
+    xargs kpsewhich | xargs grep -hv '^ *%' | sort -u -k1,1 >"$TEXMFSYSVAR/fonts/map/pdftex/updmap/pdftex.map"
 : >"$TEXMFSYSVAR/fonts/map/dvipdfmx/updmap/kanjix.map"
 format() {
     engine=$1 name=$2

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal, TypeVar
 
 RunStatus = Literal[
@@ -24,9 +24,11 @@ R = TypeVar("R", bound=Record)
 
 def read(kind: type[R], json: Mapping[str, Any]) -> R:
     """Passes over fields that a newer server has added."""
-    values = {field.name: json.get(field.name) for field in fields(kind)}
+    values = {each.name: json.get(each.name) for each in fields(kind)}
     if "files" in values:
         values["files"] = [read(File, file) for file in json["files"]]
+    if "ports" in values:
+        values["ports"] = [read(Port, port) for port in json.get("ports", [])]
     return kind(**values)
 
 
@@ -64,6 +66,14 @@ class Page(Record):
 
 
 @dataclass(frozen=True)
+class Port(Record):
+    """A TCP port that a run has listened on."""
+
+    port: int
+    url: str | None
+
+
+@dataclass(frozen=True)
 class RunResult(Record):
     run_id: str
     session_id: str | None
@@ -93,6 +103,7 @@ class RunResult(Record):
     interrupted: bool
     set_aside: list[str]
     notes: list[str]
+    ports: list[Port] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

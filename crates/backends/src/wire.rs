@@ -7,7 +7,7 @@
 //! backend   Request::Run        the spec, and a name for each of its folders
 //! guest     Holdings            what it has of each
 //! backend   changes             until each is as on the host
-//! guest     started, then ended
+//! guest     started, then ended with its leftovers
 //! guest     changes             what the program wrote
 //! backend   stamps              which of them the host now has
 //! guest     ()                  it is free for another run
@@ -28,7 +28,7 @@ use tokio_util::io::SyncIoBridge;
 use tokio_util::task::AbortOnDropHandle;
 
 /// Both ends must have the same. Raise the number with any change to what is sent, `Spec` included.
-pub(crate) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+2");
+pub(crate) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+3");
 /// How often the backend shows that it is there. Some engines never tell a process that its client has gone.
 pub(crate) const PULSE: Duration = Duration::from_secs(3);
 /// After this long without a pulse or its echo, the other end counts as gone.
@@ -75,6 +75,8 @@ pub(crate) enum Kind {
     Pulse,
     /// A connection to the proxy, or with a port after it, to a server of the program's own.
     Connection,
+    /// The guest writes the program's ports whenever they change: a byte that counts them, and each one.
+    Ports,
 }
 
 /// A request for a new stream, as the place to send it.

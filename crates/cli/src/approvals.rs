@@ -1,7 +1,7 @@
 //! The `approve` and `approvals` commands, which give, list and revoke grants.
 
 use serde_json::json;
-use skillcell::{Access, Answer, GrantPlace, Result, Runtime};
+use skillcell::{Access, Answer, Grant, GrantPlace, Result, Runtime};
 
 use crate::args::{Approvals, Approve};
 use crate::display::{Display, table, when};
@@ -10,12 +10,14 @@ const NO_SKILL: &str = "(no skill)";
 
 pub async fn approve(runtime: &Runtime, approve: Approve, display: Display) -> Result<()> {
     let place = if approve.anywhere { GrantPlace::Anywhere } else { GrantPlace::Folder(".".into()) };
-    let access =
-        approve.secret.iter().fold(approve.host.iter().fold(Access::default(), Access::host), Access::secret);
+    let access = access_in(&approve);
     let approved = match &approve.request {
         Some(id) => {
             runtime
-                .answer_request(id, if approve.once { Answer::Once } else { Answer::Always }(String::new()))
+                .answer_request(
+                    id,
+                    if approve.once { Answer::Once } else { Answer::AlwaysWithOffer }(String::new()),
+                )
                 .await?
         }
         None => runtime.grant(&approve.skill.unwrap_or_default(), place, access).await?,
@@ -30,6 +32,22 @@ pub async fn approve(runtime: &Runtime, approve: Approve, display: Display) -> R
     })
 }
 
+fn access_in(approve: &Approve) -> Access {
+    let mut access = if approve.publish { Access::default().publish() } else { Access::default() };
+    access = approve.host.iter().fold(access, Access::host);
+    access = approve.secret.iter().fold(access, Access::secret);
+    access = approve.read.iter().fold(access, Access::read);
+    approve.write.iter().fold(access, Access::write)
+}
+
+fn opened_by(grant: &Grant) -> String {
+    let mut opened = [&grant.hosts[..], &grant.secrets].concat();
+    opened.extend(grant.publish.then(|| "publish".into()));
+    opened.extend(grant.read.iter().map(|path| format!("read {path}")));
+    opened.extend(grant.write.iter().map(|path| format!("write {path}")));
+    [&opened[..], &grant.packages].concat().join(", ")
+}
+
 pub async fn manage(runtime: &Runtime, command: Approvals, display: Display) -> Result<()> {
     match command {
         Approvals::List => {
@@ -42,11 +60,10 @@ pub async fn manage(runtime: &Runtime, command: Approvals, display: Display) -> 
                         digest,
                         when(grant.granted_at),
                         grant.place.clone(),
-                        [&grant.hosts[..], &grant.secrets, &grant.packages].concat().join(", "),
+                        opened_by(grant),
                     ]
                 });
-                let head =
-                    ["SKILL", "DIGEST", "GRANTED", "WHERE", "HOSTS, SECRETS AND PACKAGES"].map(String::from);
+                let head = ["SKILL", "DIGEST", "GRANTED", "WHERE", "ACCESS AND PACKAGES"].map(String::from);
                 let mut text = if approvals.grants.is_empty() {
                     "No grants.\n".into()
                 } else {

@@ -39,7 +39,7 @@ fn ask(mut terminal: File, question: &str) -> io::Result<Answer> {
         terminal.write_all(b"Allow it? [o]nce, [a]lways (store a grant), [N]o: ")?;
         return Ok(match lines.next().transpose()?.unwrap_or_default().trim().to_lowercase().as_str() {
             "o" | "once" | "y" | "yes" => Answer::Once("The user approved it once.".into()),
-            "a" | "always" => Answer::Always("The user gave a grant.".into()),
+            "a" | "always" => Answer::AlwaysWithOffer("The user gave a grant.".into()),
             "" | "n" | "no" => Answer::Deny("The user said no.".into()),
             _ => continue,
         });

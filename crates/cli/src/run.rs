@@ -81,7 +81,7 @@ async fn ask_for_hosts(
 ) -> Next<Result<RunResult>> {
     let answer =
         interruption().run_until_cancelled(Person.decide(&question.request)).await.unwrap_or(Answer::Later);
-    let is_yes = matches!(answer, Answer::Once(_) | Answer::Always(_));
+    let is_yes = matches!(answer, Answer::Once(_) | Answer::AlwaysWithOffer(_));
     match (runtime.answer_request(&question.request_id, answer).await, result) {
         (Ok(_), Ok(result)) if is_yes => {
             // The next run's result would not tell of them.
@@ -187,6 +187,9 @@ async fn attend(
             spinner.set_message(printable_line(step).into_owned());
         }
         RunProgress::Building(step) if !display.json => note("skillcell", step),
+        RunProgress::Published { port, url } if !display.json => {
+            note("skillcell", &format!("Port {port} is at {url}"))
+        }
         _ => clear(&shown),
     };
     let request = if said_yes { request.assume_yes() } else { request.approver(Person) };

@@ -128,6 +128,9 @@ pub trait Gateway: Send + Sync {
 
     /// A connection to a server that the program itself runs, if there is one on this port.
     async fn dial(&self, port: u16) -> Option<Stream>;
+
+    /// Waits until the ports that the program listens on have changed. `None` once the sandbox has ended.
+    async fn next_ports(&self) -> Option<Vec<u16>>;
 }
 
 /// The handle by which a running program is awaited or killed. Dropping this ends the whole process tree.
@@ -138,11 +141,25 @@ pub trait Control: Send {
 
     async fn kill(&mut self);
 
+    /// It is known once [`Control::wait`] has returned.
+    fn leftovers(&mut self) -> Leftovers;
+
     /// The last call, however the run ended. Once it returns, writable mounts hold what the program wrote,
     /// unless that passed a limit.
     async fn finish(self: Box<Self>) -> Result<Option<Limit>, Error> {
         Ok(None)
     }
+}
+
+/// Examples of what was thrown away with a sandbox. The program chose every text in it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Leftovers {
+    /// The names of the processes that were still running when the program exited.
+    pub processes: Vec<String>,
+    /// Files in the private home, from its top.
+    pub home: Vec<String>,
+    /// The same for `/tmp`.
+    pub tmp: Vec<String>,
 }
 
 /// How a program ended, as its sandbox reports it.

@@ -15,14 +15,15 @@ mod elf;
 mod local;
 mod machine;
 mod mask;
+mod ports;
 mod proxy;
 mod spec;
 mod supervisor;
 mod system;
 
 pub use backend::{
-    Backend, Control, Error, Exit, Finding, Gateway, Guarantee, Limit, Probe, Process, Reader, Stream, Tier,
-    Writer,
+    Backend, Control, Error, Exit, Finding, Gateway, Guarantee, Leftovers, Limit, Probe, Process, Reader,
+    Stream, Tier, Writer,
 };
 pub use capture::Captured;
 pub use elf::Loader;
@@ -30,6 +31,7 @@ pub use elf::Loader;
 pub use local::{Accounting, LocalBackend, fork_early};
 pub use machine::{Executable, Machine};
 pub use mask::Masks;
+pub use ports::{Announce, Port};
 pub use proxy::{Block, BoundSecret, ConnectionOutcome, HostRule, Outside, Proxy};
 pub use spec::{Access, Guard, Limits, Mount, Network, Reuse, Shield, Spec};
 pub use supervisor::{Ending, Outcome, Supervision, supervise};
@@ -41,6 +43,11 @@ pub const HOME: &str = "/home/skillcell";
 pub const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// Where the proxy listens on a sandbox's loopback. No common server uses it.
 pub const PROXY_PORT: u16 = 31_283;
+/// The first of the addresses that a sandbox's resolver makes up. Its block is not routed on the internet, and is not
+/// one that scripts refuse as private.
+pub const MADE_UP_ADDRESS: std::net::Ipv4Addr = std::net::Ipv4Addr::new(28, 0, 0, 1);
+/// How many of the ports that a sandbox listens on are reported and published.
+pub const MAX_PORTS: usize = 64;
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

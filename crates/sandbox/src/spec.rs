@@ -74,6 +74,14 @@ impl Spec {
         })
     }
 
+    /// Whether a host folder is mounted in the place of this private one.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn covers(&self, private: &str) -> bool {
+        self.mounts.iter().any(|mount| {
+            matches!(mount, Mount::Bind { target, .. } | Mount::Alias { target, .. } if target == Path::new(private))
+        })
+    }
+
     pub fn set(&mut self, name: impl Into<String>, value: impl Into<String>) {
         self.env.insert(name.into(), value.into());
     }
@@ -82,8 +90,8 @@ impl Spec {
 /// A file, folder or link that is put into a sandbox.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Mount {
-    /// A host file or folder.
-    Bind { source: PathBuf, target: PathBuf, access: Access, guards: Vec<Guard> },
+    /// A host file or folder. If it `is_exact`, a link anywhere in the path of the source is an error.
+    Bind { source: PathBuf, target: PathBuf, access: Access, guards: Vec<Guard>, is_exact: bool },
     /// An earlier mount, with its guards, under a second path.
     Alias { of: PathBuf, target: PathBuf },
     /// A symbolic link, unless something is already there.
@@ -116,7 +124,13 @@ impl Mount {
     }
 
     fn bind(source: &Path, target: &Path, access: Access) -> Self {
-        Self::Bind { source: source.to_owned(), target: target.to_owned(), access, guards: Vec::new() }
+        Self::Bind {
+            source: source.to_owned(),
+            target: target.to_owned(),
+            access,
+            guards: Vec::new(),
+            is_exact: false,
+        }
     }
 }
 
@@ -150,7 +164,8 @@ pub enum Shield {
 pub enum Network {
     /// A private loopback interface only.
     None,
-    /// The same, with the supervisor's proxy on its [`PROXY_PORT`](crate::PROXY_PORT).
+    /// The same, with the supervisor's proxy on its [`PROXY_PORT`](crate::PROXY_PORT). It also gets every TCP connection
+    /// that no server in the sandbox would answer.
     Proxied,
     /// The host's network, on the local backend only, for trusted programs that fetch packages. Never for a skill's or a package's code.
     Host,

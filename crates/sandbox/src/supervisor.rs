@@ -11,9 +11,10 @@ use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, debug, debug_span};
 
 use crate::capture::Capture;
+use crate::ports::Ports;
 use crate::{
-    Backend, Captured, Control, Error, Exit, Gateway, Guarantee, Limit, Masks, Network, Process, Proxy,
-    Reader, Spec, Writer,
+    Announce, Backend, Captured, Control, Error, Exit, Gateway, Guarantee, Leftovers, Limit, Masks, Network,
+    Port, Process, Proxy, Reader, Spec, Writer,
 };
 
 /// How long a killed tree gets to disappear, and its pipes to empty.
@@ -36,6 +37,8 @@ pub struct Supervision {
     pub masks: Masks,
     /// Serves a spec whose network is [`Network::Proxied`].
     pub proxy: Option<Arc<Proxy>>,
+    /// With this, each port that the program listens on is published on the user's loopback.
+    pub publish: Option<Announce>,
     /// Told the kind of boundary, once the sandbox is up.
     pub started: Option<Box<dyn FnOnce(&'static str) + Send>>,
 }
@@ -51,6 +54,7 @@ impl Supervision {
             cancel: CancellationToken::new(),
             masks: Masks::default(),
             proxy: None,
+            publish: None,
             started: None,
         }
     }
@@ -67,6 +71,8 @@ pub struct Outcome {
     pub duration: Duration,
     /// Why a stream could not be passed on, unless its reader had simply gone away.
     pub lost_output: Option<String>,
+    pub ports: Vec<Port>,
+    pub leftovers: Leftovers,
 }
 
 /// Why a run ended.
@@ -107,9 +113,7 @@ async fn start_and_watch(backend: &dyn Backend, spec: &Spec, mut how: Supervisio
     let process = tokio::select! {
         process = backend.start(spec).instrument(debug_span!("start")) => process?,
         () = async { how.cancel.cancelled().await; sleep(GRACE).await } => {
-            let [stdout, stderr] = [(); 2].map(|()| Capture::new(how.output_bytes).finish());
-            let duration = started.elapsed();
-            return Ok(Outcome { isolation: None, ending: Ending::Cancelled, stdout, stderr, duration, lost_output: None });
+            return Ok(never_started(how.output_bytes, started.elapsed()));
         }
     };
     debug!(isolation = process.isolation, "the sandbox is up");
@@ -117,6 +121,12 @@ async fn start_and_watch(backend: &dyn Backend, spec: &Spec, mut how: Supervisio
         tell(process.isolation);
     }
     watch(process, how, started).await
+}
+
+fn never_started(output_bytes: usize, duration: Duration) -> Outcome {
+    let [stdout, stderr] = [(); 2].map(|()| Capture::new(output_bytes).finish());
+    let (isolation, lost_output, ports, leftovers) = Default::default();
+    Outcome { isolation, ending: Ending::Cancelled, stdout, stderr, duration, lost_output, ports, leftovers }
 }
 
 fn check_guarantees(backend: &dyn Backend, spec: &Spec) -> Result<(), Error> {
@@ -132,7 +142,7 @@ fn check_guarantees(backend: &dyn Backend, spec: &Spec) -> Result<(), Error> {
 async fn watch(process: Process, how: Supervision, started: Instant) -> Result<Outcome, Error> {
     let Process { isolation, stdin, stdout, stderr, gateway, mut control } = process;
     let (mut out, mut err) = (Capture::new(how.output_bytes), Capture::new(how.output_bytes));
-    let lost = OnceLock::new();
+    let (lost, ports) = (OnceLock::new(), Ports::new(how.publish));
     let (ending, duration) = {
         let mut feed = pin!(feed(how.stdin, stdin));
         let mut drain = pin!(async {
@@ -141,7 +151,7 @@ async fn watch(process: Process, how: Supervision, started: Instant) -> Result<O
                 pump(stderr, &how.masks, &mut err, how.stderr, &lost)
             );
         });
-        let mut serve = pin!(serve_proxy(how.proxy, gateway));
+        let mut serve = pin!(serve_network(how.proxy.as_ref(), gateway, &ports));
         let mut deadline = pin!(sleep(how.timeout));
         let (mut fed, mut drained) = (false, false);
         let ending = loop {
@@ -159,8 +169,16 @@ async fn watch(process: Process, how: Supervision, started: Instant) -> Result<O
         if !drained {
             drain_rest(drain, ending, &how.cancel).await;
         }
+        if let (Ending::Exited(_), Some(proxy)) = (ending, &how.proxy) {
+            tokio::select! {
+                biased;
+                _ = timeout(GRACE, proxy.flushed()) => {}
+                never = serve => match never {},
+            }
+        }
         (ending, duration)
     };
+    let leftovers = control.leftovers();
     let exceeded = control.finish().instrument(debug_span!("finish")).await?;
     Ok(Outcome {
         isolation: Some(isolation),
@@ -169,12 +187,18 @@ async fn watch(process: Process, how: Supervision, started: Instant) -> Result<O
         stderr: err.finish(),
         duration,
         lost_output: lost.into_inner(),
+        ports: ports.seen(),
+        leftovers,
     })
 }
 
-async fn serve_proxy(proxy: Option<Arc<Proxy>>, gateway: Option<Box<dyn Gateway>>) -> Infallible {
-    if let Some((proxy, gateway)) = proxy.zip(gateway) {
-        proxy.serve(gateway).await;
+async fn serve_network(
+    proxy: Option<&Arc<Proxy>>,
+    gateway: Option<Box<dyn Gateway>>,
+    ports: &Ports,
+) -> Infallible {
+    if let Some((proxy, gateway)) = proxy.zip(gateway.map(Arc::<dyn Gateway>::from)) {
+        tokio::join!(proxy.clone().serve(gateway.clone()), ports.follow(gateway, proxy));
     }
     std::future::pending().await
 }

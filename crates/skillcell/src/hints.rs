@@ -54,7 +54,9 @@ pub(crate) fn approve(host: &Host, who: &Principal, id: &str, access: Access) ->
             "The user can approve it in their own terminal with `{command}` (`--once` for this run only)."
         )
     };
-    let opened = Vec::from_iter(access.hosts.into_iter().chain(access.secrets)).join(", ");
+    let opened =
+        Vec::from_iter(access.hosts.into_iter().chain(access.secrets).chain(access.local.in_words()))
+            .join(", ");
     let opens = if opened.is_empty() { opened } else { format!(" That gives it {opened}.") };
     format!("{how}{opens} Then run it again.")
 }

@@ -145,7 +145,7 @@ pub use page::Page;
 pub use records::{
     Access, Answer, ApprovalRequest, Approvals, Approver, AuditEvent, AuditEventKind, AuditFilter,
     AuditVerification, ChangesSinceGrant, FileChange, FileChangeKind, FileInfo, Grant, GrantPlace,
-    PendingRequest, RunResult, RunStatus, SecretInfo, SessionInfo,
+    LocalAccess, PendingRequest, Port, RunResult, RunStatus, SecretInfo, SessionInfo,
 };
 pub use resource::LoadedSkill;
 pub use run::{RunProgress, RunRequest};

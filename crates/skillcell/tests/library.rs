@@ -6,7 +6,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use skillcell::{Answer, ApprovalRequest, RunProgress, RunRequest, RunStatus, Runtime, RuntimeBuilder};
+use skillcell::{
+    Access, Answer, ApprovalRequest, GrantPlace, RunProgress, RunRequest, RunStatus, Runtime, RuntimeBuilder,
+};
 use tempfile::TempDir;
 
 fn builder(configuration: &str) -> (TempDir, RuntimeBuilder) {
@@ -142,4 +144,27 @@ async fn a_pending_request_outlasts_a_refusal_and_is_approved_for_its_own_input_
         RunStatus::ApprovalRequired
     );
     assert_eq!(runtime.run(request()).await.unwrap().stdout.as_deref(), Some("shown"));
+}
+
+#[tokio::test]
+async fn only_an_answer_that_names_the_offer_gives_ports_and_folders() {
+    let data = tempfile::tempdir().unwrap();
+    fs::write(data.path().join("a"), "private").unwrap();
+    let answers =
+        [(Answer::Once as fn(_) -> _, ""), (Answer::Always, ""), (Answer::AlwaysWithOffer, "private")];
+    for (answer, expected) in answers {
+        let (root, builder) = builder("");
+        let approver = move |request: &ApprovalRequest| {
+            assert!(request.offer.publish && request.question().contains("reading /"));
+            answer(String::new())
+        };
+        let runtime = builder.approver(approver).build().unwrap();
+        runtime
+            .grant("demo", GrantPlace::Managed, Access::default().publish().read(data.path()))
+            .await
+            .unwrap();
+        fs::write(root.path().join("skills/demo/changed.md"), "").unwrap();
+        let read = RunRequest::program("cat").args([data.path().join("a").to_str().unwrap()]).skill("demo");
+        assert_eq!(runtime.run(read).await.unwrap().stdout.unwrap(), expected);
+    }
 }

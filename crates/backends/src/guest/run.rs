@@ -67,7 +67,7 @@ impl Run<'_> {
         };
         // A burst can reach the engine's limit between two of the launcher's samples.
         let exit = if memory_kills() > kills { Ok(Exit::Exceeded(Limit::Memory)) } else { exit };
-        wire.send(&exit)?;
+        wire.send(&(exit, control.leftovers()))?;
         blocking(move || wire.flush().and_then(|()| copies::give_back(&mut wire, copies)).map(|()| wire))
             .await
     }
@@ -93,15 +93,27 @@ async fn outwards(gateway: Arc<dyn Gateway>, link: Arc<Link>) -> io::Result<()> 
 }
 
 async fn inwards(gateway: Arc<dyn Gateway>, link: Arc<Link>) {
-    while let Ok((_, mut outside)) = link.accept().await {
-        let gateway = gateway.clone();
-        tokio::spawn(async move {
-            let mut inside =
-                gateway.dial(outside.read_u16().await?).await.ok_or(io::ErrorKind::ConnectionRefused)?;
-            outside.write_u8(0).await?;
-            copy_bidirectional(&mut inside, &mut outside).await
-        });
+    while let Ok((kind, outside)) = link.accept().await {
+        if kind == Kind::Ports as u8 {
+            tokio::spawn(tell_ports(gateway.clone(), outside));
+        } else {
+            tokio::spawn(dial(gateway.clone(), outside));
+        }
     }
+}
+
+async fn dial(gateway: Arc<dyn Gateway>, mut outside: Stream) -> io::Result<()> {
+    let mut inside = gateway.dial(outside.read_u16().await?).await.ok_or(io::ErrorKind::ConnectionRefused)?;
+    outside.write_u8(0).await?;
+    copy_bidirectional(&mut inside, &mut outside).await.map(drop)
+}
+
+async fn tell_ports(gateway: Arc<dyn Gateway>, mut outside: Stream) -> io::Result<()> {
+    while let Some(ports) = gateway.next_ports().await {
+        let numbers = ports.iter().flat_map(|port| port.to_be_bytes());
+        outside.write_all(&Vec::from_iter([ports.len() as u8].into_iter().chain(numbers))).await?;
+    }
+    Ok(())
 }
 
 /// How many processes the kernel has killed for the memory of our cgroup.

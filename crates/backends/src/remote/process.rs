@@ -7,9 +7,11 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use skillcell_sandbox::{
-    Access, Control, Error, Exit, Gateway, Guard, Limit, Mount, Network, Process, Spec, Stream, Tier,
+    Access, Control, Error, Exit, Gateway, Guard, Leftovers, Limit, Mount, Network, Process, Spec, Stream,
+    Tier,
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 use tracing::{Instrument, debug, debug_span};
 
@@ -24,6 +26,7 @@ const MAX_FOLDER_BYTES: u64 = 8 << 30;
 
 /// A host folder that is to be copied into the sandbox.
 pub(super) struct Bind {
+    /// With no link in it.
     source: PathBuf,
     guards: Vec<Guard>,
     access: Access,
@@ -40,8 +43,9 @@ pub(super) async fn survey(spec: &Spec) -> Result<Vec<Bind>, Error> {
     let binds = move || {
         let binds =
             mounts.into_iter().filter_map(|mount| {
-                let Mount::Bind { source, target, access, guards } = mount else { return None };
-                let bind = Bind::new(source.clone(), &target, access, guards);
+                let Mount::Bind { source, target, access, guards, is_exact } = mount else { return None };
+                let real = if is_exact { Ok(source.clone()) } else { source.canonicalize() };
+                let bind = real.and_then(|real| Bind::new(real, &target, access, guards));
                 Some(bind.map_err(|cause| {
                     io::Error::other(format!("could not send {}: {cause}", source.display()))
                 }))
@@ -54,7 +58,7 @@ pub(super) async fn survey(spec: &Spec) -> Result<Vec<Bind>, Error> {
 
 impl Bind {
     fn new(source: PathBuf, target: &Path, access: Access, guards: Vec<Guard>) -> io::Result<Self> {
-        let (folder, top) = (Folder::open(&source, &guards)?, source.metadata()?);
+        let (folder, top) = (Folder::open_exactly(&source, &guards)?, source.metadata()?);
         let listing = (access != Access::Fixed).then(|| folder.list()).transpose()?;
         if listing.as_ref().is_some_and(|listing| sync::bytes_in(listing) > MAX_FOLDER_BYTES) {
             return Err(io::Error::other(format!("it holds over {} GiB", MAX_FOLDER_BYTES >> 30)));
@@ -94,10 +98,12 @@ pub(super) async fn start(
     // A program may rewrite all that it was given, and add up to its limit.
     let given = binds.iter().flat_map(|bind| &bind.listing).map(sync::bytes_in).sum();
     let room = spec.limits.disk_bytes.unwrap_or(u64::MAX).saturating_add(given);
-    let gateway = (spec.network == Network::Proxied)
-        .then(|| Box::new(Tunnel(connection.link.clone())) as Box<dyn Gateway>);
+    let gateway = (spec.network == Network::Proxied).then(|| {
+        Box::new(Tunnel { link: connection.link.clone(), ports: Mutex::default() }) as Box<dyn Gateway>
+    });
     let isolation = sandbox.engine.name();
-    let waiting = tokio::task::spawn_blocking(move || wire.receive().map(|exit| (wire, exit)));
+    let waiting =
+        tokio::task::spawn_blocking(move || wire.receive().map(|(exit, leftovers)| (wire, exit, leftovers)));
     let binds = binds.into_iter().map(|bind| (bind.source, bind.guards)).collect();
     let control = Box::new(Going { sandbox, connection, waiting, ended: None, binds, room });
     Ok(Process {
@@ -135,18 +141,19 @@ async fn send_run(
 /// The spec with the guest's name for each folder in place of the host's path.
 fn spec_for_guest(spec: &Spec, binds: &[Bind]) -> Spec {
     let mut theirs = Spec { reuse: None, ..spec.clone() };
-    let sources = theirs
-        .mounts
-        .iter_mut()
-        .filter_map(|mount| if let Mount::Bind { source, .. } = mount { Some(source) } else { None });
-    for (source, bind) in sources.zip(binds) {
-        source.clone_from(&bind.name);
+    let mut names = binds.iter().map(|bind| &bind.name);
+    for mount in &mut theirs.mounts {
+        if let Mount::Bind { source, is_exact, .. } = mount
+            && let Some(name) = names.next()
+        {
+            (*source, *is_exact) = (name.clone(), false);
+        }
     }
     theirs
 }
 
 /// The guest's report of the program's end, with the stream on which the files come back.
-type Ended = io::Result<(Wire, Result<Exit, Error>)>;
+type Ended = io::Result<(Wire, Result<Exit, Error>, Leftovers)>;
 
 /// The [`Control`] of a program that runs in a remote sandbox.
 struct Going {
@@ -166,11 +173,19 @@ impl Control for Going {
         if self.ended.is_none() {
             self.ended = Some((&mut self.waiting).await.unwrap_or_else(|cause| Err(cause.into())));
         }
-        Ok(if let Some(Ok((_, Ok(exit)))) = &self.ended { *exit } else { Exit::KILLED })
+        Ok(if let Some(Ok((_, Ok(exit), _))) = &self.ended { *exit } else { Exit::KILLED })
     }
 
     async fn kill(&mut self) {
         self.connection.kill.notify_one();
+    }
+
+    fn leftovers(&mut self) -> Leftovers {
+        if let Some(Ok((.., leftovers))) = &mut self.ended {
+            std::mem::take(leftovers)
+        } else {
+            Leftovers::default()
+        }
     }
 
     async fn finish(mut self: Box<Self>) -> Result<Option<Limit>, Error> {
@@ -181,7 +196,7 @@ impl Control for Going {
                 format!("it was lost during the run: {}", connection.explain(&cause).await),
                 "The workspace is as it was before the run. Run it again, which makes a new sandbox if need be.",
             )),
-            Ok((wire, exit)) => match blocking(move || take_back(wire, &binds, room))
+            Ok((wire, exit, _)) => match blocking(move || take_back(wire, &binds, room))
                 .instrument(debug_span!("receive_folders"))
                 .await
             {
@@ -208,7 +223,7 @@ fn incomplete(cause: &str) -> Error {
 fn take_back(mut wire: Wire, binds: &[(PathBuf, Vec<Guard>)], mut room: u64) -> io::Result<Option<String>> {
     let (mut stamps, mut failure) = (Vec::new(), None);
     for (source, guards) in binds {
-        let received = sync::receive(&mut wire, &mut Folder::open(source, guards)?, &mut room)?;
+        let received = sync::receive(&mut wire, &mut Folder::open_exactly(source, guards)?, &mut room)?;
         debug!(
             entries = received.pairs.len(),
             is_complete = received.failure.is_none(),
@@ -223,17 +238,33 @@ fn take_back(mut wire: Wire, binds: &[(PathBuf, Vec<Guard>)], mut room: u64) -> 
 }
 
 /// The [`Gateway`] of a remote sandbox, which carries connections over the link to its guest.
-struct Tunnel(Arc<Link>);
+struct Tunnel {
+    link: Arc<Link>,
+    /// It is opened when it is first needed.
+    ports: Mutex<Option<Stream>>,
+}
 
 #[async_trait]
 impl Gateway for Tunnel {
     async fn accept(&self) -> io::Result<Stream> {
-        Ok(self.0.accept().await?.1)
+        Ok(self.link.accept().await?.1)
     }
 
     async fn dial(&self, port: u16) -> Option<Stream> {
-        let mut stream = self.0.open(Kind::Connection).await.ok()?;
+        let mut stream = self.link.open(Kind::Connection).await.ok()?;
         stream.write_u16(port).await.ok()?;
         stream.read_u8().await.ok().map(|_| stream)
+    }
+
+    async fn next_ports(&self) -> Option<Vec<u16>> {
+        let (mut opened, mut ports) = (self.ports.lock().await, Vec::new());
+        let stream = match &mut *opened {
+            Some(stream) => stream,
+            None => opened.insert(self.link.open(Kind::Ports).await.ok()?),
+        };
+        for _ in 0..stream.read_u8().await.ok()? {
+            ports.push(stream.read_u16().await.ok()?);
+        }
+        Some(ports)
     }
 }

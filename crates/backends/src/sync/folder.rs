@@ -92,12 +92,16 @@ fn ids(top: &Dir, guards: &[Guard]) -> io::Result<HashSet<(u64, u64)>> {
 impl Folder {
     /// `path` may be a file.
     pub fn open(path: &Path, guards: &[Guard]) -> io::Result<Self> {
-        let path = path.canonicalize()?;
+        Self::open_exactly(&path.canonicalize()?, guards)
+    }
+
+    /// For an absolute path. A link in it is an error, even one that is put there meanwhile.
+    pub fn open_exactly(path: &Path, guards: &[Guard]) -> io::Result<Self> {
         let (top, only) = match path.parent().zip(path.file_name()) {
             Some((parent, name)) if !path.is_dir() => (parent, Some(name.to_owned())),
-            _ => (&*path, None),
+            _ => (path, None),
         };
-        let top = Dir::open(top)?;
+        let top = Dir::open(Path::new("/"))?.reach(top.strip_prefix("/").unwrap_or(top))?;
         let guarded = ids(&top, guards)?;
         let hidden = guards
             .iter()

@@ -1,18 +1,12 @@
 use std::fs;
-use std::net::TcpListener;
-use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::symlink;
-use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener};
 use std::os::unix::process::CommandExt;
-use std::sync::Arc;
 use std::time::Duration;
 
-use skillcell_sandbox::{
-    Access, Block, ConnectionOutcome, Ending, Guard, Limit, Mount, Network, Outside, PROXY_PORT, Proxy,
-    Shield, Supervision, supervise,
-};
+use skillcell_sandbox::{Access, Ending, Guard, Leftovers, Limit, Mount, Shield, Supervision, supervise};
 
 use crate::fixture::Fixture;
+pub use crate::network::*;
 
 /// Leaves a child in a session of its own, which holds the output pipes for a minute.
 const DETACH: &str = "
@@ -105,6 +99,7 @@ pub async fn guarded_paths_hold_under_every_name(fixture: &mut Fixture) {
                 target: "/workspace".into(),
                 access: Access::Writable,
                 guards,
+                is_exact: false,
             },
             Mount::Alias { of: "/workspace".into(), target: "/elsewhere".into() },
         ],
@@ -128,91 +123,6 @@ pub async fn guarded_paths_hold_under_every_name(fixture: &mut Fixture) {
             ])
             .await;
     }
-}
-
-pub async fn host_servers_are_out_of_reach_and_local_ones_work(fixture: &mut Fixture) {
-    let tcp = TcpListener::bind("127.0.0.1:0").unwrap();
-    let name = fixture.path("abstract").display().to_string();
-    let _unix = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap();
-    fixture
-        .expect(&[
-            (
-                &format!("socket.create_connection(('127.0.0.1', {}))", tcp.local_addr().unwrap().port()),
-                "ECONNREFUSED",
-            ),
-            (&format!("socket.socket(socket.AF_UNIX).connect('\\0{name}')"), "ECONNREFUSED"),
-            ("socket.socket(socket.AF_VSOCK)", "EAFNOSUPPORT"),
-            ("s = socket.create_server(('localhost', 0)); socket.create_connection(s.getsockname())", "ok"),
-            ("s = socket.create_server(('', 8000)); k = socket.create_connection(('localhost', 8000)); assert s.accept()[1][0] == '127.0.0.1'", "ok"),
-            ("s = socket.create_server(('', 8001)); socket.create_server(('', 8001))", "EADDRINUSE"),
-            ("socket.create_server(('', 8002)).close(); socket.create_server(('', 8002))", "ok"),
-            ("s = socket.create_server('/tmp/s', family=socket.AF_UNIX); socket.socket(socket.AF_UNIX).connect(s.getsockname())", "ok"),
-        ])
-        .await;
-    let no_interface = match fixture.has_namespaces {
-        true => ("assert [n for _, n in socket.if_nameindex() if n.startswith(('e', 'w'))] == []", "ok"),
-        false => ("socket.socket(type=socket.SOCK_DGRAM)", "EAFNOSUPPORT"),
-    };
-    fixture.expect(&[no_interface]).await;
-}
-
-pub async fn a_unix_socket_of_the_host_is_out_of_reach(fixture: &mut Fixture) {
-    let _stream = UnixListener::bind(fixture.path("stream")).unwrap();
-    let datagrams = UnixDatagram::bind(fixture.path("datagrams")).unwrap();
-    symlink(fixture.path("stream"), fixture.path("work/link")).unwrap();
-    let send = format!(
-        "try: socket.socketpair(type=socket.SOCK_DGRAM)[0].sendto(b'x', {:?})\nexcept OSError: pass",
-        fixture.path("datagrams")
-    );
-    fixture.expect(&[("socket.socket(socket.AF_UNIX).connect('link')", "ENOENT"), (&send, "ok")]).await;
-    datagrams.set_nonblocking(true).unwrap();
-    assert!(datagrams.recv(&mut [0]).is_err());
-}
-
-fn through_proxy(fixture: &mut Fixture, hosts: &[String]) -> (Arc<Proxy>, Supervision) {
-    fixture.spec.network = Network::Proxied;
-    let hosts = hosts.iter().map(|host| host.parse().unwrap()).collect();
-    let proxy = Arc::new(Proxy::new(hosts, Vec::new(), Outside::default()).unwrap());
-    (proxy.clone(), Supervision { proxy: Some(proxy), ..Fixture::how() })
-}
-
-fn tunnel(target: &str, status: u16) -> String {
-    format!(
-        "k = socket.create_connection(('127.0.0.1', {PROXY_PORT})); k.send(b'CONNECT {target} HTTP/1.1\\r\\n\\r\\n'); assert b' {status} ' in k.recv(999)"
-    )
-}
-
-pub async fn a_granted_host_opens_nothing_else(fixture: &mut Fixture) {
-    let granted = TcpListener::bind("127.0.0.1:0").unwrap();
-    let port = granted.local_addr().unwrap().port();
-    // Landlock's own network rules could not tell these apart.
-    let same_port = TcpListener::bind(("127.0.0.2", port)).unwrap();
-    let [open, shut] = [&granted, &same_port].map(|server| server.local_addr().unwrap().to_string());
-    let (proxy, how) = through_proxy(fixture, std::slice::from_ref(&open));
-    let direct = |address: &str| format!("socket.create_connection(('{address}', {port}))");
-    let cases = [
-        (&*tunnel(&open, 200), "ok"),
-        (&tunnel(&shut, 403), "ok"),
-        (&direct("127.0.0.1"), "ECONNREFUSED"),
-        (&direct("127.0.0.2"), "ECONNREFUSED"),
-    ];
-    fixture.expect_with(&cases, how).await;
-    assert_eq!(
-        proxy.connections(),
-        [(open, ConnectionOutcome::Reached), (shut, ConnectionOutcome::Blocked(Block::Ungranted))]
-    );
-    same_port.set_nonblocking(true).unwrap();
-    assert!(same_port.accept().is_err());
-}
-
-pub async fn the_proxy_reaches_the_programs_own_servers(fixture: &mut Fixture) {
-    let (proxy, how) = through_proxy(fixture, &[]);
-    let served = format!(
-        "s = socket.create_server(('', 8000)); {}; k.send(b'x'); assert s.accept()[0].recv(1) == b'x'",
-        tunnel("localhost:8000", 200)
-    );
-    fixture.expect_with(&[(&tunnel("localhost:8000", 403), "ok"), (&served, "ok")], how).await;
-    assert_eq!(proxy.connections(), []);
 }
 
 pub async fn host_processes_are_out_of_reach(fixture: &mut Fixture) {
@@ -245,6 +155,7 @@ pub async fn a_race_with_a_path_wins_nothing(fixture: &mut Fixture) {
         target: "/workspace".into(),
         access: Access::Writable,
         guards: guards.into(),
+        is_exact: true,
     };
     let outcome = fixture.python(include_str!("race.py")).await;
     assert_eq!(outcome.stdout.text, "[b'free']\n", "{}", outcome.stderr.text);
@@ -498,4 +409,32 @@ pub async fn every_kind_of_change_reaches_the_host_and_the_next_run(fixture: &mu
     fs::File::open(fixture.path("work/edited")).unwrap().set_modified(time).unwrap();
     fs::remove_file(fixture.path("work/now-file")).unwrap();
     assert_eq!(fixture.run(&["sh", "-c", list], Fixture::how()).await.stdout.text, outside());
+}
+
+pub async fn an_exact_mount_follows_no_link(fixture: &mut Fixture) {
+    fixture.write("real/inner/a", "private");
+    symlink(fixture.path("real"), fixture.path("link")).unwrap();
+    let mount = |source| Mount::Bind {
+        source,
+        target: "/data".into(),
+        access: Access::ReadOnly,
+        guards: Vec::new(),
+        is_exact: true,
+    };
+    fixture.spec.mounts.push(mount(fixture.path("real/inner")));
+    assert_eq!(fixture.run(&["cat", "/data/a"], Fixture::how()).await.stdout.text, "private");
+    *fixture.spec.mounts.last_mut().unwrap() = mount(fixture.path("link/inner"));
+    let refused = supervise(&*fixture.backend, &fixture.spec, Fixture::how()).await.unwrap_err();
+    assert!(refused.cause.contains("link/inner"), "{refused}");
+}
+
+pub async fn what_goes_with_the_sandbox_is_reported(fixture: &mut Fixture) {
+    let line = "mkdir -p ~/.cache ~/tool; for f in ~/.cache/a ~/tool/b /tmp/c kept; do echo x >$f; done; touch /tmp/empty
+        sleep 60 & until grep -q sleep /proc/$!/comm; do :; done";
+    let [processes, home, tmp] = ["sleep", "tool/b", "c"].map(|name| vec![name.to_owned()]);
+    assert_eq!(
+        fixture.run(&["sh", "-c", line], Fixture::how()).await.leftovers,
+        Leftovers { processes, home, tmp }
+    );
+    assert_eq!(fixture.run(&["true"], Fixture::how()).await.leftovers, Leftovers::default());
 }

@@ -5,6 +5,7 @@
 
 mod checks;
 mod fixture;
+mod network;
 
 use skillcell_sandbox::{Accounting, Tier};
 
@@ -24,6 +25,9 @@ macro_rules! suite {
                 a_unix_socket_of_the_host_is_out_of_reach
                 a_granted_host_opens_nothing_else
                 the_proxy_reaches_the_programs_own_servers
+                a_client_that_knows_no_proxy_reaches_a_granted_name_and_no_other
+                what_is_sent_just_before_the_exit_arrives
+                a_published_port_is_open_while_the_program_listens
                 host_processes_are_out_of_reach
                 a_race_with_a_path_wins_nothing
                 files_behave_as_they_do_outside
@@ -42,6 +46,8 @@ macro_rules! suite {
                 a_large_file_that_was_already_there_does_not_count
                 processors_are_limited
                 a_mount_that_fails_runs_nothing
+                an_exact_mount_follows_no_link
+                what_goes_with_the_sandbox_is_reported
                 every_kind_of_change_reaches_the_host_and_the_next_run
             );
         }

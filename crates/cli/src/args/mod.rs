@@ -317,8 +317,17 @@ pub struct Approve {
     /// Give it this secret; repeatable
     #[arg(long, value_name = "NAME")]
     pub secret: Vec<String>,
+    /// Open each TCP port that it listens on, on your loopback
+    #[arg(long)]
+    pub publish: bool,
+    /// Let it read this folder or file; repeatable
+    #[arg(long, value_name = "DIR")]
+    pub read: Vec<String>,
+    /// Let it read and write this folder or file; repeatable
+    #[arg(long, value_name = "DIR")]
+    pub write: Vec<String>,
     /// Answer this pending request
-    #[arg(long, value_name = "ID", conflicts_with_all = ["skill", "anywhere", "host", "secret"])]
+    #[arg(long, value_name = "ID", conflicts_with_all = ["skill", "anywhere", "host", "secret", "publish", "read", "write"])]
     pub request: Option<String>,
     /// Approve that exact request for one run, and store no grant
     #[arg(long, requires = "request", conflicts_with = "skill")]

@@ -77,6 +77,15 @@ impl Cell {
         cell
     }
 
+    /// One with the skill `demo` for each tier that starts here. Its settings are `toml` and the tier.
+    pub fn on_each_tier(files: &[(&str, &str)], toml: &str) -> [Self; 2] {
+        ["auto", "landlock"].map(|tier| {
+            let cell = Self::with(files);
+            cell.configure(&format!("isolation = {tier:?}\n{toml}"));
+            cell
+        })
+    }
+
     pub fn path(&self, path: &str) -> PathBuf {
         self.root.path().join(path)
     }

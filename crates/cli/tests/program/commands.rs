@@ -63,7 +63,7 @@ fn each_common_failure_has_a_hint_to_act_on() {
         ("python -c 'import subprocess; subprocess.run([\"no-such\"])'", "install `no-such`"),
         ("python -c 'from typing import Tomorrow'", "newer Python"),
         ("touch $SKILL_DIR/cache", "writable = true"),
-        ("python -c 'import socket; socket.create_connection((\"127.0.0.1\", 1))'", "proxy"),
+        ("python -c 'import socket; socket.create_connection((\"127.0.0.1\", 1))'", "loopback is its own"),
     ] {
         cell.exec(line, &[]).assert_says("hint", hint);
     }

@@ -39,13 +39,25 @@ fn a_blocked_host_is_named_and_the_hint_opens_that_one_for_that_skill() {
 }
 
 #[test]
-fn a_program_that_ignores_the_proxy_gets_nowhere_and_is_told() {
-    let (cell, web) = fetching();
-    cell.json(&["approve", "demo", "--host", &web.plain]);
-    let direct =
-        cell.exec(&format!("env -u http_proxy -u HTTP_PROXY python fetch.py http://{}/", web.plain), &[]);
-    direct.assert_says("hint", "ignores");
-    assert_eq!((direct.status(), web.requests().len()), ("nonzero_exit", 0));
+fn a_program_that_ignores_the_proxy_is_under_the_same_rules() {
+    for mut cell in Cell::on_each_tier(&[], "") {
+        let web = Web::serving(&mut cell);
+        let host = web.secure.replace("127.0.0.1", "localhost");
+        let line = format!("curl -sS --noproxy '*' -H \"Authorization: $API_KEY\" https://{host}/");
+        let blocked = cell.exec(&line, &[]);
+        assert_eq!((&blocked["blocked_hosts"], web.requests().len()), (&json!([web.secure]), 0));
+        blocked.assert_says("hint", &format!("--host {}", web.secure));
+
+        cell.set_secret(&["API_KEY", "--host", &host], "the-real-value");
+        cell.json(&["approve", "demo", "--host", &host, "--secret", "API_KEY"]);
+        let reached = cell.exec(&line, &[]);
+        assert!(reached.stdout().starts_with("hello ") && !reached.stdout().contains("the-real-value"));
+        assert_eq!(web.saw("authorization"), ["the-real-value"]);
+
+        let named = cell.exec("python -c \"import socket; print(socket.gethostbyname('db.invalid')); socket.create_connection(('db.invalid', 5432))\"", &[]);
+        assert_eq!(named["blocked_hosts"], json!(["db.invalid:5432"]));
+        named.assert_says("notes", "made up");
+    }
 }
 
 #[test]

@@ -52,7 +52,10 @@ fn latex_sets_units_chinese_text_and_a_bibliography() {
           \cite{k}\bibliographystyle{plain}\bibliography{a}\end{document}",
     );
     let reply = cell.run("a.sh", &[]);
-    assert!(["梨", "412 kg", "Helvetica", "Pears"].iter().all(|word| reply.stdout().contains(word)), "{reply:?}");
+    assert!(
+        ["梨", "412 kg", "Helvetica", "Pears"].iter().all(|word| reply.stdout().contains(word)),
+        "{reply:?}"
+    );
 }
 
 #[test]

@@ -114,6 +114,10 @@ pub(super) fn findings(tier: Tier, enforced: Enforced) -> Vec<Finding> {
             on("network", "no IP sockets; TCP on a private loopback, and the proxy for granted hosts"),
         ],
     };
+    if !enforced.sees_calls {
+        let why = "another seccomp listener is in the way, so only a program that obeys $HTTPS_PROXY reaches a granted host";
+        findings.push(off("direct connections", why));
+    }
     findings.extend([
         landlock,
         on("seccomp", "no new namespaces, mounts, tracing, keyrings, BPF or io_uring"),

@@ -1,50 +1,119 @@
-//! Connects the proxy to a local sandbox's loopback. The listener is made inside and handed out, and the sandbox's
-//! first process connects to other ports there for us.
+//! Connects the proxy to a local sandbox's loopback. Its sockets are made inside by the first process, and handed out.
 
+use std::collections::HashMap;
 use std::io;
 use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use async_trait::async_trait;
-use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use rustix::net::SocketFlags;
 use tokio::io::Interest;
-use tokio::net::UnixStream;
-use tokio::sync::Mutex;
+use tokio::net::{UdpSocket, UnixStream};
+use tokio::sync::{Mutex as AsyncMutex, Semaphore, mpsc, oneshot, watch};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
 
-use super::protocol;
-use crate::{Gateway, Stream};
+use super::direct::Direct;
+use super::line::{Line, stream, watched};
+use super::protocol::{Ask, Tell};
+use crate::{Gateway, Stream, locked};
 
-/// The socket on which a launcher hands out descriptors, at most one in each message.
-pub(super) struct Line(UnixStream);
+/// Direct connections that are open, or wait for the proxy. Further ones are refused.
+const MAX_DIRECT: usize = 512;
+/// Further ones wait. This keeps the line from filling.
+const MAX_DIALS: usize = 16;
+const DIAL_PATIENCE: Duration = Duration::from_secs(10);
 
-impl Line {
-    /// Our end, and the launcher's.
-    pub(super) fn pair() -> io::Result<(OwnedFd, OwnedFd)> {
-        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-        Ok(rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?)
+/// Those who wait for a socket from the first process, by the number under which it will come.
+#[derive(Default)]
+struct Awaited(Mutex<HashMap<u64, oneshot::Sender<OwnedFd>>>);
+
+impl Awaited {
+    fn add(&self, id: u64) -> oneshot::Receiver<OwnedFd> {
+        let ((sender, receiver), mut waiting) = (oneshot::channel(), locked(&self.0));
+        waiting.retain(|_, sender| !sender.is_closed());
+        waiting.insert(id, sender);
+        receiver
     }
 
-    pub(super) fn over(ours: OwnedFd) -> io::Result<Self> {
-        watched(ours).map(Self)
-    }
-
-    /// The next message's descriptor, if it has one; `None` once the launcher is gone.
-    pub(super) async fn receive(&self) -> io::Result<Option<Option<OwnedFd>>> {
-        let (length, mut descriptors) =
-            self.0.async_io(Interest::READABLE, || protocol::receive(&self.0, &mut [0])).await?;
-        Ok((length > 0).then(|| descriptors.pop()))
+    fn deliver(&self, id: u64, socket: Option<OwnedFd>) {
+        if let Some((sender, socket)) = locked(&self.0).remove(&id).zip(socket) {
+            _ = sender.send(socket);
+        }
     }
 }
 
-/// The [`Gateway`] of a local sandbox.
+/// What the gateway shares with the tasks that serve the line.
+struct Shared {
+    line: Line,
+    direct: Direct,
+    calls: Awaited,
+    dials: Awaited,
+}
+
+/// The [`Gateway`] of a local sandbox. Dropping it closes the direct connections.
 pub(super) struct LocalGateway {
+    shared: Arc<Shared>,
     listener: UnixStream,
-    /// With the number of replies that are owed to calls that were dropped.
-    line: Mutex<(Line, usize)>,
+    direct: AsyncMutex<mpsc::Receiver<Stream>>,
+    ports: AsyncMutex<watch::Receiver<Vec<u16>>>,
+    next_dial: AtomicU64,
+    dialing: Semaphore,
+    _tasks: JoinSet<io::Result<()>>,
 }
 
 impl LocalGateway {
-    pub(super) fn new(listener: OwnedFd, line: Line) -> io::Result<Self> {
-        Ok(Self { listener: watched(listener)?, line: Mutex::new((line, 0)) })
+    /// `resolver` takes datagrams, where the sandbox has any.
+    pub(super) fn new(listener: OwnedFd, resolver: Option<OwnedFd>, line: Line) -> io::Result<Self> {
+        let ((to_proxy, direct), (listening, ports)) = (mpsc::channel(1), watch::channel(Vec::new()));
+        let (calls, dials) = Default::default();
+        let shared = Arc::new(Shared { line, direct: Direct::new(to_proxy), calls, dials });
+        let mut tasks = JoinSet::new();
+        tasks.spawn(shared.clone().serve_line(listening));
+        if let Some(resolver) = resolver {
+            let (shared, resolver) = (shared.clone(), UdpSocket::from_std(resolver.into())?);
+            tasks.spawn(async move { shared.direct.names.serve_datagrams(resolver).await });
+        }
+        Ok(Self {
+            shared,
+            listener: watched(listener)?,
+            direct: direct.into(),
+            ports: ports.into(),
+            next_dial: AtomicU64::default(),
+            dialing: Semaphore::new(MAX_DIALS),
+            _tasks: tasks,
+        })
+    }
+}
+
+impl Shared {
+    async fn serve_line(self: Arc<Self>, listening: watch::Sender<Vec<u16>>) -> io::Result<()> {
+        let mut connections = JoinSet::new();
+        while let Ok(Some((message, mut sockets))) = self.line.receive().await {
+            while connections.try_join_next().is_some() {}
+            match message {
+                Tell::Calling { call, .. } if connections.len() >= MAX_DIRECT => {
+                    _ = self.line.send(&Ask::Refuse { call, errno: libc::ENOBUFS }).await;
+                }
+                Tell::Calling { call, to } => {
+                    let (shared, arrives) = (self.clone(), self.calls.add(call));
+                    connections
+                        .spawn(async move { shared.direct.carry(&shared.line, (call, to), arrives).await });
+                }
+                Tell::Connected(call) => self.calls.deliver(call, sockets.pop()),
+                Tell::Dialed(id) => self.dials.deliver(id, sockets.pop()),
+                Tell::Listening(ports) => _ = listening.send(ports),
+                Tell::Up => {}
+            }
+        }
+        for awaited in [&self.calls, &self.dials] {
+            locked(&awaited.0).clear();
+        }
+        // The program may have written more than has been passed on.
+        while connections.join_next().await.is_some() {}
+        Ok(())
     }
 }
 
@@ -52,35 +121,29 @@ impl LocalGateway {
 impl Gateway for LocalGateway {
     async fn accept(&self) -> io::Result<Stream> {
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-        let accepted = self
-            .listener
-            .async_io(Interest::READABLE, || Ok(rustix::net::accept_with(&self.listener, flags)?));
-        Ok(Box::new(stream(accepted.await?)?))
+        let accept = || Ok(rustix::net::accept_with(&self.listener, flags)?);
+        tokio::select! {
+            accepted = self.listener.async_io(Interest::READABLE, accept) => Ok(Box::new(stream(accepted?)?)),
+            Some(direct) = async { self.direct.lock().await.recv().await } => Ok(direct),
+        }
     }
 
     async fn dial(&self, port: u16) -> Option<Stream> {
-        let mut socket = None;
-        {
-            let (line, owed) = &mut *self.line.lock().await;
-            protocol::send(&line.0, &port.to_be_bytes(), &[]).ok()?;
-            *owed += 1;
-            while *owed > 0 {
-                socket = line.receive().await.ok()??;
-                *owed -= 1;
-            }
-        }
-        let stream = stream(socket?).ok()?;
-        stream.writable().await.ok()?;
-        stream.take_error().ok()?.is_none().then(|| Box::new(stream) as Stream)
+        let _turn = self.dialing.acquire().await.ok()?;
+        let id = self.next_dial.fetch_add(1, Ordering::Relaxed);
+        let arrives = self.shared.dials.add(id);
+        self.shared.line.send(&Ask::Dial { id, port }).await.ok()?;
+        let connected = async {
+            let stream = stream(arrives.await.ok()?).ok()?;
+            stream.writable().await.ok()?;
+            stream.take_error().ok()?.is_none().then(|| Box::new(stream) as Stream)
+        };
+        timeout(DIAL_PATIENCE, connected).await.ok()?
     }
-}
 
-/// For a socket of any kind: only its readiness, reading, writing and shutting down are used.
-fn watched(socket: OwnedFd) -> io::Result<UnixStream> {
-    UnixStream::from_std(socket.into())
-}
-
-fn stream(socket: OwnedFd) -> io::Result<UnixStream> {
-    _ = rustix::net::sockopt::set_tcp_nodelay(&socket, true);
-    watched(socket)
+    async fn next_ports(&self) -> Option<Vec<u16>> {
+        let mut ports = self.ports.lock().await;
+        ports.changed().await.ok()?;
+        Some(ports.borrow_and_update().clone())
+    }
 }

@@ -2,9 +2,12 @@
 //! seccomp, or by the last two and a tracer where namespaces are forbidden.
 
 mod diagnose;
+mod direct;
 mod gateway;
 #[allow(unsafe_code)]
 mod launcher;
+mod line;
+mod names;
 mod nursery;
 mod protocol;
 
@@ -19,12 +22,15 @@ use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf, pipe};
 use tokio::task::JoinHandle;
 use tracing::{Instrument, debug, debug_span, trace};
 
-use self::gateway::{Line, LocalGateway};
+use self::gateway::LocalGateway;
+use self::line::Line;
 pub use self::nursery::fork_early;
 use self::nursery::{Nursery, Waiting};
 pub use self::protocol::Accounting;
 use self::protocol::{Base, Enforced, Failure, Report};
-use crate::{Backend, Control, Error, Exit, Gateway, Guarantee, Limits, Network, Probe, Process, Spec, Tier};
+use crate::{
+    Backend, Control, Error, Exit, Gateway, Guarantee, Leftovers, Limits, Network, Probe, Process, Spec, Tier,
+};
 
 /// The backend that runs programs on this machine.
 pub struct LocalBackend {
@@ -190,8 +196,9 @@ async fn set_off(
         pipe::Receiver::from_owned_fd(streams.1.into())?,
         pipe::Receiver::from_owned_fd(streams.2.into())?,
     );
-    let mut launcher = Launcher { reports: BufReader::new(reports).lines(), lifeline };
-    let Some(listener) = line.receive().await? else {
+    let mut launcher =
+        Launcher { reports: BufReader::new(reports).lines(), lifeline, leftovers: Leftovers::default() };
+    let Some((_, sockets)) = line.receive().await? else {
         return match launcher.next().await? {
             Report::Failed(failure) => Ok(Some(Err(failure))),
             Report::Stale => {
@@ -201,8 +208,10 @@ async fn set_off(
             Report::Ended(..) => Err(io::Error::other("it ended before it started")),
         };
     };
-    trace!(has_proxy = listener.is_some(), "the launcher has built the sandbox");
-    let gateway = listener.map(|listener| LocalGateway::new(listener, line)).transpose()?;
+    trace!(has_proxy = !sockets.is_empty(), "the launcher has built the sandbox");
+    let mut sockets = sockets.into_iter();
+    let gateway =
+        sockets.next().map(|listener| LocalGateway::new(listener, sockets.next(), line)).transpose()?;
     Ok(Some(Ok(Started { tier, streams, gateway, launcher })))
 }
 
@@ -211,6 +220,7 @@ struct Launcher {
     reports: Lines<BufReader<OwnedReadHalf>>,
     /// The sandbox ends when this closes, which the kernel sees to if we are killed.
     lifeline: OwnedWriteHalf,
+    leftovers: Leftovers,
 }
 
 impl Launcher {
@@ -222,8 +232,9 @@ impl Launcher {
 
     async fn report(&mut self) -> Result<(Exit, Enforced), Error> {
         match self.next().await.map_err(diagnose::lost)? {
-            Report::Ended(exit, enforced) => {
-                let Enforced { landlock_abi, cgroup_version } = enforced;
+            Report::Ended(exit, enforced, leftovers) => {
+                self.leftovers = leftovers;
+                let Enforced { landlock_abi, cgroup_version, .. } = enforced;
                 debug!(?exit, landlock_abi, cgroup_version, "the launcher reported");
                 Ok((exit, enforced))
             }
@@ -245,5 +256,9 @@ impl Control for Launcher {
     async fn kill(&mut self) {
         // An error means that the sandbox is already gone.
         _ = self.lifeline.shutdown().await;
+    }
+
+    fn leftovers(&mut self) -> Leftovers {
+        std::mem::take(&mut self.leftovers)
     }
 }

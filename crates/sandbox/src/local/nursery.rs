@@ -8,8 +8,8 @@ use std::sync::Mutex;
 
 use tokio::process::{Child, Command};
 
-use super::gateway::Line;
 use super::launcher;
+use super::line::Line;
 use super::protocol::{self, Base};
 
 /// The process that forks launchers. It is started when it is first needed.

@@ -1,9 +1,10 @@
 //! What the backend and its launcher say over their socket: a frame with the [`Base`], another with the run's spec, and
-//! a JSON line back. On a second line, the launcher says that the sandbox is up, and hands out sockets of its loopback.
+//! a JSON line back. On a second line, they exchange [`Tell`] and [`Ask`] about the network.
 //! Both ends are the same executable.
 
 use std::io::{self, IoSlice, IoSliceMut, Read};
 use std::mem::MaybeUninit;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
@@ -16,7 +17,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub(super) use crate::Tier;
-use crate::{Exit, Limits, Network, Spec};
+use crate::{Exit, Leftovers, Limits, Network, Spec};
+
+/// Where a sandbox asks for names.
+pub(super) const RESOLVER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(127, 0, 0, 53)), 53);
 
 /// What a sandbox is made from before its run is known. It holds nothing of any skill or grant.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -59,7 +63,7 @@ pub enum Accounting {
 /// A launcher's last message.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Report {
-    Ended(Exit, Enforced),
+    Ended(Exit, Enforced, Leftovers),
     Failed(Failure),
     /// It was made ahead of time, and no longer shows the machine as it is. Nothing has started.
     Stale,
@@ -71,6 +75,38 @@ pub(super) struct Enforced {
     /// 0 if the kernel has no usable Landlock.
     pub landlock_abi: i64,
     pub cgroup_version: Option<u8>,
+    /// Whether the first process hears of each `connect`.
+    pub sees_calls: bool,
+}
+
+/// What the first process says on the line.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Tell {
+    /// The sandbox is up. With a proxy, its listener comes along, and then any socket of the resolver.
+    Up,
+    /// It holds a `connect` until it is allowed or refused.
+    Calling { call: u64, to: SocketAddr },
+    /// With the connection of a call that was allowed, unless that failed after all.
+    Connected(u64),
+    /// With the socket, if anything listens there.
+    Dialed(u64),
+    /// The program's ports have changed to these.
+    Listening(Vec<u16>),
+}
+
+/// What the backend says on the line.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Ask {
+    Allow(u64),
+    Refuse {
+        call: u64,
+        errno: i32,
+    },
+    /// For a connection to a server of the program's own.
+    Dial {
+        id: u64,
+        port: u16,
+    },
 }
 
 /// A set-up step that failed in the launcher.
@@ -97,6 +133,22 @@ pub(super) fn line(message: &Report) -> io::Result<Vec<u8>> {
     let mut line = serde_json::to_vec(message)?;
     line.push(b'\n');
     Ok(line)
+}
+
+/// Sends one message on the line.
+pub(super) fn say(line: impl AsFd, message: &impl Serialize, sockets: &[BorrowedFd<'_>]) -> io::Result<()> {
+    send(line, &postcard::to_stdvec(message).map_err(io::Error::other)?, sockets)
+}
+
+/// `None` once the other end has closed the line.
+pub(super) fn hear<T: DeserializeOwned>(line: impl AsFd) -> io::Result<Option<(T, Vec<OwnedFd>)>> {
+    let mut bytes = [0; 512];
+    match receive(line, &mut bytes)? {
+        (0, _) => Ok(None),
+        (length, sockets) => {
+            Ok(Some((postcard::from_bytes(&bytes[..length]).map_err(io::Error::other)?, sockets)))
+        }
+    }
 }
 
 /// At most five descriptors.

@@ -14,15 +14,15 @@ use hyper::upgrade::OnUpgrade;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use secrecy::ExposeSecret;
-use tokio::io::{AsyncBufReadExt, BufReader, copy_bidirectional};
-use tokio::sync::{Mutex, OwnedSemaphorePermit};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_bidirectional};
+use tokio::sync::{Mutex, OwnedSemaphorePermit, watch};
 use tokio_util::sync::DropGuard;
 use tracing::debug;
 
 use super::route::{Connection, Use, Way};
-use super::rule::Target;
+use super::rule::{self, Target};
 use super::swap::{self, BoundSecret};
-use super::{BUFFER_BYTES, Body, ConnectionOutcome, MAX_SECRET_COPY_BYTES, Run};
+use super::{BUFFER_BYTES, Body, ConnectionOutcome, DIRECT_HEADER, MAX_SECRET_COPY_BYTES, Run};
 use crate::{Masks, Stream};
 
 const TLS_HANDSHAKE: u8 = 0x16;
@@ -140,10 +140,13 @@ impl Client {
         request: Request<Incoming>,
         target: Target,
     ) -> Result<Response<Body>, ConnectionOutcome> {
-        let connection = self.run.open(&target, Use::Tunnel).await?;
+        let (proxy, is_direct) = (&self.run.proxy, request.headers().contains_key(DIRECT_HEADER));
+        let target = if is_direct { rule::as_granted(&proxy.hosts, target) } else { target };
+        let sending = is_direct.then(|| proxy.sending.subscribe());
+        let connection = self.run.open(&target, if is_direct { Use::Direct } else { Use::Tunnel }).await?;
         self.run.clone().spawn(async move {
             let inner = TokioIo::new(hyper::upgrade::on(request).await.map_err(io::Error::other)?);
-            self.carry(Box::new(inner), connection, target).await
+            self.carry(Box::new(inner), connection, target, sending).await
         });
         Ok(say(StatusCode::OK, String::new()))
     }
@@ -154,6 +157,7 @@ impl Client {
         inner: Stream,
         Connection { stream, way }: Connection,
         target: Target,
+        sending: Option<watch::Receiver<()>>,
     ) -> io::Result<()> {
         let (mut inner, mut outer) = (BufReader::new(inner), BufReader::new(stream));
         let has_secrets = !self.secrets_for(&target, &way).is_empty();
@@ -169,8 +173,9 @@ impl Client {
             _ = outer.fill_buf() => Use::Tunnel,
         };
         let (Some(authority), Use::Http | Use::Https) = (authority, purpose) else {
-            return copy_bidirectional(&mut inner, &mut outer).await.map(drop);
+            return splice(inner, outer, sending).await;
         };
+        drop(sending);
         let (mut inner, mut outer): (Stream, io::Result<Stream>) = (Box::new(inner), Ok(Box::new(outer)));
         if purpose == Use::Https {
             inner = authority.accept(target.name(), inner).await?;
@@ -313,6 +318,26 @@ impl Client {
             copy_bidirectional(&mut TokioIo::new(inner), &mut TokioIo::new(outer)).await
         });
     }
+}
+
+/// Copies bytes both ways. It lets go of `sending` once the script's side has ended and all of it is passed on.
+async fn splice(
+    inner: BufReader<Stream>,
+    outer: BufReader<Stream>,
+    sending: Option<watch::Receiver<()>>,
+) -> io::Result<()> {
+    let ((mut from_inner, mut to_inner), (mut from_outer, mut to_outer)) =
+        (tokio::io::split(inner), tokio::io::split(outer));
+    let outwards = async move {
+        let _sending = sending;
+        tokio::io::copy(&mut from_inner, &mut to_outer).await?;
+        to_outer.shutdown().await
+    };
+    let inwards = async move {
+        tokio::io::copy(&mut from_outer, &mut to_inner).await?;
+        to_inner.shutdown().await
+    };
+    tokio::try_join!(outwards, inwards).map(drop)
 }
 
 fn usual_port(purpose: Use) -> u16 {

@@ -10,7 +10,7 @@ mod swap;
 mod tests;
 mod tls;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
@@ -18,12 +18,14 @@ use std::time::Duration;
 
 use hyper_util::client::proxy::matcher::Matcher;
 use secrecy::ExposeSecret;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, debug};
 
 use self::forward::Client;
 use self::rule::Target;
+#[cfg(target_os = "linux")]
+pub(crate) use self::rule::is_host_name;
 pub use self::rule::{Block, HostRule};
 pub use self::swap::BoundSecret;
 use self::tls::{Authority, Roots};
@@ -32,6 +34,8 @@ use crate::{Gateway, Masks};
 /// The body of a reply to the sandbox.
 type Body = http_body_util::combinators::BoxBody<bytes::Bytes, io::Error>;
 
+/// Marks a `CONNECT` that stands for a direct connection of the program's.
+pub(crate) const DIRECT_HEADER: &str = "skillcell-direct";
 /// Further connections wait.
 const MAX_CONNECTIONS: usize = 128;
 /// For each side of a connection. It is also the most that the head of a request or a reply can have.
@@ -97,6 +101,10 @@ pub struct Proxy {
     authority: Option<Authority>,
     /// Each with what else is worth knowing.
     connections: Mutex<Attempts>,
+    /// The ports that the script has listened on.
+    own_ports: Mutex<BTreeSet<u16>>,
+    /// Each direct connection has a receiver for as long as the script may have more to send on it.
+    sending: watch::Sender<()>,
 }
 
 impl Proxy {
@@ -115,6 +123,8 @@ impl Proxy {
             certificate_files: outside.certificate_files,
             roots: OnceLock::new(),
             connections: Mutex::default(),
+            own_ports: Mutex::default(),
+            sending: watch::Sender::default(),
             hosts,
             secrets,
             masks,
@@ -126,9 +136,28 @@ impl Proxy {
         Ok(if self.hosts.is_empty() { String::new() } else { self.roots()?.bundle(self.authority.as_ref()) })
     }
 
-    /// Each host that was tried, as `host:port`.
+    /// Each host that was tried, as `host:port`. A script that waited for its own server has tried none.
     pub fn connections(&self) -> Vec<(String, ConnectionOutcome)> {
-        self.recorded().iter().map(|(target, (outcome, _))| (target.to_string(), outcome.clone())).collect()
+        let (recorded, own_ports) = (self.recorded(), crate::locked(&self.own_ports));
+        let tried = recorded.iter().filter(|(target, (outcome, _))| {
+            *outcome == ConnectionOutcome::Reached
+                || !(target.is_loopback() && own_ports.contains(&target.port))
+        });
+        tried.map(|(target, (outcome, _))| (target.to_string(), outcome.clone())).collect()
+    }
+
+    pub(crate) fn note_own_port(&self, port: u16) {
+        crate::locked(&self.own_ports).insert(port);
+    }
+
+    /// Whether a request with a bound secret could go to this port of the user's loopback.
+    pub(crate) fn may_bring_secret_to(&self, port: u16) -> bool {
+        !self.secrets.is_empty() && rule::opens_loopback(&self.hosts, port)
+    }
+
+    /// Waits until all that the script wrote to its direct connections has been passed on, as a kernel would.
+    pub(crate) async fn flushed(&self) {
+        self.sending.closed().await;
     }
 
     /// What went wrong with hosts that were reached.
@@ -142,7 +171,7 @@ impl Proxy {
     }
 
     /// Never returns. Dropping it closes every connection.
-    pub(crate) async fn serve(self: Arc<Self>, gateway: Box<dyn Gateway>) {
+    pub(crate) async fn serve(self: Arc<Self>, gateway: Arc<dyn Gateway>) {
         debug!(granted_hosts = self.hosts.len(), bound_secrets = self.secrets.len(), "the proxy is serving");
         let run = Arc::new(Run {
             proxy: self,
@@ -206,18 +235,12 @@ impl Proxy {
             .entry(target.clone())
             .and_modify(|(_, known)| _ = known.get_or_insert_with(|| remark.into()));
     }
-
-    /// For a port that turned out to be the script's own.
-    fn forget(&self, target: &Target) {
-        self.recorded()
-            .retain(|known, (outcome, _)| known != target || *outcome == ConnectionOutcome::Reached);
-    }
 }
 
 /// What the connections of a proxy share while it is serving.
 struct Run {
     proxy: Arc<Proxy>,
-    gateway: Box<dyn Gateway>,
+    gateway: Arc<dyn Gateway>,
     lookups: Arc<Semaphore>,
     secret_copies: Arc<Semaphore>,
     ended: CancellationToken,

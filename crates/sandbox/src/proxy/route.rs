@@ -31,6 +31,8 @@ const MAX_ADDRESSES: usize = 4;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Use {
     Tunnel,
+    /// A tunnel for a direct connection, which has found no server in the sandbox.
+    Direct,
     Https,
     Http,
 }
@@ -88,7 +90,9 @@ impl Run {
         }
         let opened = match timeout(PATIENCE, self.route(target, purpose)).await {
             Ok(Err(outcome))
-                if target.is_loopback() && target.port != PROXY_PORT && purpose != Use::Https =>
+                if target.is_loopback()
+                    && target.port != PROXY_PORT
+                    && matches!(purpose, Use::Tunnel | Use::Http) =>
             {
                 let inside = self.gateway.dial(target.port).await;
                 inside.map(|stream| Connection { stream, way: Way::Inside }).ok_or(outcome)
@@ -97,7 +101,7 @@ impl Run {
             Err(_) => Err(ConnectionOutcome::Failed("it did not answer in time".into())),
         };
         match &opened {
-            Ok(Connection { way: Way::Inside, .. }) => self.proxy.forget(target),
+            Ok(Connection { way: Way::Inside, .. }) => self.proxy.note_own_port(target.port),
             Ok(_) => self.proxy.record(target, ConnectionOutcome::Reached),
             Err(outcome) => self.proxy.record(target, outcome.clone()),
         }

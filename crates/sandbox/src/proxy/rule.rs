@@ -236,6 +236,27 @@ pub(super) fn may_resolve(rules: &[HostRule], target: &Target) -> bool {
     rules.iter().any(|rule| rule.matches(target))
 }
 
+/// Whether it is a name that a host can have.
+#[cfg(target_os = "linux")]
+pub(crate) fn is_host_name(text: &str) -> bool {
+    matches!(Host::parse(text), Some(Host::Name(_)))
+}
+
+pub(super) fn opens_loopback(rules: &[HostRule], port: u16) -> bool {
+    rules.iter().any(|rule| rule.names_private(LOOPBACK[0], port))
+}
+
+/// A direct connection to the loopback does not say how the script spelled it, so it gets the spelling of its grant.
+pub(super) fn as_granted(rules: &[HostRule], target: Target) -> Target {
+    if !matches!(target.host, Host::Address(address) if LOOPBACK.contains(&address)) {
+        return target;
+    }
+    let spellings = [Host::Address(LOOPBACK[0]), Host::Name("localhost".into()), Host::Address(LOOPBACK[1])]
+        .map(|host| Target { host, port: target.port });
+    let is_granted = |spelled: &&Target| rules.iter().any(|rule| rule.is_private() && rule.matches(spelled));
+    spellings.iter().find(is_granted).unwrap_or(&spellings[0]).clone()
+}
+
 /// Those of the target's addresses that may be connected to; none only if it has none.
 pub(super) fn admit(
     rules: &[HostRule],

@@ -19,6 +19,10 @@ impl Gateway for Once {
     async fn dial(&self, _: u16) -> Option<Stream> {
         None
     }
+
+    async fn next_ports(&self) -> Option<Vec<u16>> {
+        None
+    }
 }
 
 /// `O` is a port of ours that is granted, and `S` one that is not. Every host that can come out is this machine's loopback.
@@ -43,7 +47,7 @@ proptest! {
                 let ((mut ours, theirs), mut reply) = (tokio::io::duplex(1 << 16), Vec::new());
                 let text = text.replace(":O", &format!(":{granted}")).replace(":S", &format!(":{other}")).replace(":0S", &format!(":0{other}"));
                 ours.write_all(text.as_bytes()).await.and(ours.shutdown().await).unwrap();
-                let serving = tokio::spawn(proxy.clone().serve(Box::new(Once(Mutex::new(Some(Box::new(theirs)))))));
+                let serving = tokio::spawn(proxy.clone().serve(Arc::new(Once(Mutex::new(Some(Box::new(theirs)))))));
                 _ = tokio::time::timeout(Duration::from_secs(10), ours.read_to_end(&mut reply)).await;
                 serving.abort();
                 reply

@@ -249,7 +249,7 @@ fn form(question: &Question) -> Value {
 fn answer(response: &Value) -> Answer {
     match (response["action"].as_str(), response["content"]["decision"].as_str()) {
         (Some("accept"), Some("once")) => Answer::Once("The user approved it once.".into()),
-        (Some("accept"), Some("always")) => Answer::Always("The user gave a grant.".into()),
+        (Some("accept"), Some("always")) => Answer::AlwaysWithOffer("The user gave a grant.".into()),
         (Some("accept"), Some("no")) => Answer::Deny("The user said no.".into()),
         (Some("decline"), _) => Answer::Deny("The question was declined in the client.".into()),
         _ => Answer::Later,

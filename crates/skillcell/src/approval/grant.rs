@@ -84,6 +84,9 @@ impl From<GrantRow> for Grant {
             packages: row.packages.into_iter().collect(),
             hosts: row.access.hosts.into_iter().collect(),
             secrets: row.access.secrets.into_iter().collect(),
+            publish: row.access.local.publish,
+            read: row.access.local.read.into_iter().collect(),
+            write: row.access.local.write.into_iter().collect(),
             granted_at: row.granted_at,
         }
     }
@@ -117,19 +120,14 @@ impl Authorizer {
         place: GrantPlace,
         access: Access,
     ) -> Result<ApprovalRequest> {
-        if let Some(host) = access.hosts.iter().find(|host| !who.may_grant(host)) {
-            let message = format!(
-                "`{host}` is private or loopback, and only the operator's configuration opens such an address."
-            );
-            return Err(Error::new(ErrorCode::Forbidden, message, "Ask the operator."));
-        }
-        let access = access.checked()?;
+        let access = self.check_access(who, &access)?;
         let folder = if let GrantPlace::Folder(folder) = &place { Some(folder.as_path()) } else { None };
         let plan = self.planner.plan_grant(who, skill, folder).await?;
         let (mut request, files, wanted) = self.full_request(&plan).await?;
         let scope = if place == GrantPlace::Anywhere { GrantScope::Anywhere } else { scope_of(&plan) };
         request.show_access(&access, &Access::default());
-        let grant = row(&request, scope);
+        request.notes.extend(self.risks(who, &access.local).await);
+        let grant = row(&request, scope).with(access.local);
         self.check_size(who, &grant).await?;
         let answer = json!({"scope": "always", "place": grant.scope.to_string()});
         self.audit.record(who, AuditEventKind::Approved, [request.to_event(), answer]).await?;
@@ -137,6 +135,21 @@ impl Authorizer {
         request.show_access(&held, &plan.configured_access());
         request.notes.extend(self.what_is_lacking(&plan, &held, wanted).await?);
         Ok(request)
+    }
+
+    /// What a person has named, as a grant stores it.
+    fn check_access(&self, who: &Principal, access: &Access) -> Result<Access> {
+        if let Some(host) = access.hosts.iter().find(|host| !who.may_grant(host)) {
+            let message = format!(
+                "`{host}` is private or loopback, and only the operator's configuration opens such an address."
+            );
+            return Err(Error::new(ErrorCode::Forbidden, message, "Ask the operator."));
+        }
+        if who.is_member() && !access.local.is_empty() {
+            let message = "A tenant cannot have the ports or folders of the server's machine.";
+            return Err(Error::new(ErrorCode::Forbidden, message, "Use a session's files."));
+        }
+        Ok(Access { local: self.planner.surroundings().resolve(&access.local)?, ..access.checked()? })
     }
 
     /// A page of the tenant's grants, and the skill, digest and place after which the next page starts.

@@ -28,8 +28,8 @@ use crate::needs::{Demand, ProgramSpec, Selection};
 use crate::plan::{Plan, Planner};
 use crate::principal::Principal;
 use crate::records::{
-    Access, Answer, ApprovalRequest, Approver, AuditEventKind, ChangesSinceGrant, Mode, TenantPolicy,
-    programs_among,
+    Access, Answer, ApprovalRequest, Approver, AuditEventKind, ChangesSinceGrant, LocalAccess, Mode,
+    TenantPolicy, programs_among,
 };
 use crate::secret::Vault;
 use crate::skills::Skills;
@@ -62,7 +62,7 @@ impl<'a> Authorized<'a> {
         self.plan
     }
 
-    /// The hosts and secrets that the run gets.
+    /// The hosts, secrets, ports and folders that the run gets.
     pub fn access(&self) -> &Access {
         &self.access
     }
@@ -126,6 +126,9 @@ impl<'a> Held<'a> {
         let Self { plan, access, footing, programs, .. } = self;
         let mut access = access.union(more);
         access.hosts.retain(|host| plan.who.may_grant(host));
+        if plan.who.is_member() {
+            access.local = LocalAccess::default();
+        }
         Decision::Authorized(Authorized {
             plan,
             access: access.union(&plan.configured_access()),
@@ -214,12 +217,19 @@ impl Authorizer {
         let (plan, store, scope) = (held.plan, self.store.of(&held.plan.who), grant::scope_of(held.plan));
         let (mut request, files, mut wanted) = self.full_request(plan).await?;
         wanted.hosts.retain(|host| plan.who.may_grant(host));
+        self.offer(&plan.who, &mut request, &std::mem::take(&mut wanted.local).without(&held.access.local))
+            .await;
         request.show_access(&held.access.union(&wanted), &plan.configured_access());
-        Ok(match approver.decide(&request).await {
+        let answer = approver.decide(&request).await;
+        if matches!(answer, Answer::AlwaysWithOffer(_) | Answer::Later) {
+            wanted.local = request.offer.clone();
+        }
+        Ok(match answer {
             Answer::Once(reason) => held.authorize(&wanted, reason),
-            Answer::Always(reason) => {
+            Answer::Always(reason) | Answer::AlwaysWithOffer(reason) => {
                 let answer = json!({"scope": "always", "place": scope.to_string(), "reason": reason});
-                let grant = grant::row(&request, scope);
+                request.take_offer(&wanted.local);
+                let grant = grant::row(&request, scope).with(wanted.local.clone());
                 self.check_size(&plan.who, &grant).await?;
                 self.audit.record(&plan.who, AuditEventKind::Approved, [request.to_event(), answer]).await?;
                 store.put_grant(grant, files).await?;
@@ -233,8 +243,23 @@ impl Authorizer {
         })
     }
 
-    /// The plan's request with what only a person needs to know, the skill's files as they are now, and the hosts and
-    /// secrets to offer: those that are declared for the skill, and those that it had before it changed.
+    /// Adds ports and folders to a question, with what they risk.
+    async fn offer(&self, who: &Principal, request: &mut ApprovalRequest, wanted: &LocalAccess) {
+        let (offer, left_out) = self.planner.surroundings().usable(wanted);
+        request.notes.extend([left_out, self.risks(who, &offer).await].concat());
+        request.offer = offer;
+    }
+
+    async fn risks(&self, who: &Principal, access: &LocalAccess) -> Vec<String> {
+        if access.paths().next().is_none() {
+            return Vec::new();
+        }
+        let catalog = self.skills.catalog(who).await;
+        self.planner.surroundings().risks(access, &catalog)
+    }
+
+    /// The plan's request with what only a person needs to know, the skill's files as they are now, and the access to
+    /// offer: what is declared for the skill, and what it had before it changed.
     async fn full_request(&self, plan: &Plan) -> Result<(ApprovalRequest, FileIndex, Access)> {
         let mut request = plan.approval_request();
         request.other_packages = plan.other_packages();
@@ -244,7 +269,8 @@ impl Authorizer {
         let Some(bundle) = &plan.bundle else {
             return Ok((request, FileIndex::default(), Access::default()));
         };
-        let (files, mut wanted) = (bundle.snapshot.index()?, bundle.declared.clone());
+        let (files, mut wanted) =
+            (bundle.snapshot.index()?, Access { local: plan.configured_local(), ..bundle.declared.clone() });
         let last =
             self.store.of(&plan.who).last_grant(bundle.skill.id.clone(), bundle.skill.name.clone()).await?;
         if let Some((grant, granted)) = last {

@@ -6,7 +6,9 @@ use super::Authorizer;
 use super::grant::row;
 use crate::error::{Error, ErrorCode, Result};
 use crate::principal::{AsApprover, Principal};
-use crate::records::{Answer, ApprovalRequest, Approvals, AuditEventKind, Grant, PendingRequest};
+use crate::records::{
+    Answer, ApprovalRequest, Approvals, AuditEventKind, Grant, LocalAccess, PendingRequest,
+};
 use crate::store::RequestRow;
 
 impl From<RequestRow> for PendingRequest {
@@ -43,7 +45,10 @@ impl Authorizer {
 
     /// Applies a person's answer to a pending request, and returns what was asked. A refusal is only recorded.
     pub async fn answer(&self, who: &AsApprover, id: &str, answer: Answer) -> Result<ApprovalRequest> {
-        let (store, pending) = (self.store.of(who), self.waiting(who, id).await?);
+        let (store, mut pending) = (self.store.of(who), self.waiting(who, id).await?);
+        let takes_offer = matches!(answer, Answer::AlwaysWithOffer(_));
+        let accepted = if takes_offer { pending.request.offer.clone() } else { LocalAccess::default() };
+        pending.request.take_offer(&accepted);
         let record = |kind, answer| {
             self.audit.record(who, kind, [pending.request.to_event(), json!({ "request_id": id }), answer])
         };
@@ -52,7 +57,7 @@ impl Authorizer {
                 record(AuditEventKind::Approved, json!({"scope": "once", "reason": reason})).await?;
                 store.approve_once(id.into()).await?
             }
-            Answer::Always(reason) => {
+            Answer::Always(reason) | Answer::AlwaysWithOffer(reason) => {
                 self.check_size(who, &row(&pending.request, pending.scope.clone())).await?;
                 let place = pending.scope.to_string();
                 record(
@@ -60,7 +65,10 @@ impl Authorizer {
                     json!({"scope": "always", "place": place, "reason": reason}),
                 )
                 .await?;
-                store.approve_always(id.into(), |found| row(&found.request, found.scope.clone())).await?
+                let local = accepted.clone();
+                let grant =
+                    move |found: &RequestRow| row(&found.request, found.scope.clone()).with(local.clone());
+                store.approve_always(id.into(), grant).await?
             }
             Answer::Deny(reason) => {
                 record(AuditEventKind::Declined, json!({ "reason": reason })).await?;
@@ -68,7 +76,9 @@ impl Authorizer {
             }
             Answer::Later => Some(pending),
         };
-        answered.map(|found| found.request).ok_or_else(|| not_waiting(id))
+        let mut request = answered.ok_or_else(|| not_waiting(id))?.request;
+        request.take_offer(&accepted);
+        Ok(request)
     }
 
     /// Removes a pending request. The same run would make a new one.

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::needs::Demand;
 use crate::plan::{Action, Job, Plan, Target};
-use crate::records::{Access, ApprovalRequest, INSIDE, Origin};
+use crate::records::{Access, ApprovalRequest, INSIDE, LocalAccess, Origin};
 use crate::text::hash;
 
 impl Plan {
@@ -12,7 +12,19 @@ impl Plan {
     /// the user chose has one.
     pub fn configured_access(&self) -> Access {
         let chosen = self.bundle.as_ref().filter(|bundle| bundle.skill.origin == Origin::User);
-        chosen.map(|bundle| Access::of(&bundle.settings.hosts, &bundle.settings.secrets)).unwrap_or_default()
+        let Some(bundle) = chosen else { return Access::default() };
+        Access {
+            local: self.configured_local(),
+            ..Access::of(&bundle.settings.hosts, &bundle.settings.secrets)
+        }
+    }
+
+    /// The ports and folders that the user has set for the skill's name, whoever's skill it is.
+    pub(super) fn configured_local(&self) -> LocalAccess {
+        match &self.bundle {
+            Some(bundle) if !self.who.is_member() => bundle.settings.local_access(),
+            _ => LocalAccess::default(),
+        }
     }
 
     /// Without hosts and secrets, which depend on grants, and what is only worked out for a person.
@@ -63,7 +75,8 @@ impl Plan {
         let mut request =
             serde_json::json!(self.request_without_programs().with_programs(&self.new_programs));
         if let Some(fields) = request.as_object_mut() {
-            fields.retain(|name, _| !name.starts_with("programs"));
+            fields
+                .retain(|name, _| !name.starts_with("programs") && name != "local_access" && name != "offer");
         }
         hash(
             serde_json::json!([request, variables, memory_mib, stdin_hash, self.cwd, script, session])

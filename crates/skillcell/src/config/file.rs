@@ -13,7 +13,7 @@ use skillcell_sandbox::HostRule;
 
 use crate::error::{Error, ErrorCode, Result};
 use crate::needs::{Ecosystem, ProgramSpec, Requirement};
-use crate::records::{Rules, secret_name};
+use crate::records::{LocalAccess, Rules, secret_name};
 use crate::text::{pattern, without_credentials};
 
 const VERSION: u32 = 1;
@@ -125,6 +125,10 @@ pub(crate) struct SkillSettings {
     pub enabled: Option<bool>,
     pub hosts: Vec<String>,
     pub secrets: Vec<String>,
+    pub publish: bool,
+    /// Absolute, once the file has been applied.
+    pub read: Vec<PathBuf>,
+    pub write: Vec<PathBuf>,
     pub python: Option<String>,
     pub python_packages: Vec<String>,
     pub node_packages: Vec<String>,
@@ -182,6 +186,15 @@ impl File {
             skill.programs().map_err(problem)?;
             skill.hosts.iter().try_for_each(|host| host.parse::<HostRule>().map(drop)).map_err(problem)?;
             skill.secrets.iter().try_for_each(|name| secret_name::check(name)).map_err(problem)?;
+            let is_clear = |path: &&PathBuf| {
+                (path.is_absolute() || path.starts_with("~")) && !path.iter().any(|name| name == "..")
+            };
+            if let Some(path) = skill.read.iter().chain(&skill.write).find(|path| !is_clear(path)) {
+                return Err(problem(format!(
+                    "`{}` must start with `/` or `~/`, and have no `..`",
+                    path.display()
+                )));
+            }
             if let Some(python) =
                 skill.python_versions().filter(|text| text.parse::<pep440_rs::VersionSpecifiers>().is_err())
             {
@@ -237,6 +250,12 @@ fn program_in(text: &str) -> Result<ProgramSpec, String> {
 }
 
 impl SkillSettings {
+    pub fn local_access(&self) -> LocalAccess {
+        let texts =
+            |paths: &[PathBuf]| paths.iter().map(|path| path.to_string_lossy().into_owned()).collect();
+        LocalAccess { publish: self.publish, read: texts(&self.read), write: texts(&self.write) }
+    }
+
     pub fn programs(&self) -> Result<Vec<ProgramSpec>, String> {
         self.programs.iter().map(|text| program_in(text)).collect()
     }

@@ -170,6 +170,11 @@ impl Config {
             self.quotas = (file.quotas, file.tenants);
             self.policy.user = file.approval;
             self.programs = file.programs;
+            for path in
+                file.skills.values_mut().flat_map(|skill| skill.read.iter_mut().chain(&mut skill.write))
+            {
+                *path = host.expand(path, folder);
+            }
         } else {
             match file.backend {
                 Some(BackendName::Disabled) => self.backend = BackendName::Disabled,
@@ -212,6 +217,10 @@ impl Config {
             {
                 (skill.hosts, skill.secrets) = Default::default();
                 ignored.extend(["hosts", "secrets"]);
+            }
+            for skill in file.skills.values_mut().filter(|skill| !skill.local_access().is_empty()) {
+                (skill.publish, skill.read, skill.write) = Default::default();
+                ignored.extend(["publish", "read", "write"]);
             }
             for skill in file.skills.values_mut().filter(|skill| skill.use_own_index) {
                 skill.use_own_index = false;
@@ -274,8 +283,8 @@ impl Config {
         }
     }
 
-    /// A project's packages go only to the project's skills, and anyone can switch a skill off. Hosts and
-    /// secrets are what the user wants for the name; whether this skill has them is for approval to say.
+    /// A project's packages go only to the project's skills, and anyone can switch a skill off. Hosts, secrets,
+    /// ports and folders are what the user wants for the name; whether this skill has them is for approval to say.
     pub fn settings(&self, skills_origin: Origin, is_skill: impl Fn(&str) -> bool) -> SkillSettings {
         let mut merged = SkillSettings::default();
         for (origin, table) in &self.skills {
@@ -291,6 +300,9 @@ impl Config {
                 merged.use_own_index |= settings.use_own_index;
                 merged.hosts.extend_from_slice(&settings.hosts);
                 merged.secrets.extend_from_slice(&settings.secrets);
+                merged.publish |= settings.publish;
+                merged.read.extend_from_slice(&settings.read);
+                merged.write.extend_from_slice(&settings.write);
             }
         }
         merged

@@ -15,13 +15,14 @@ use crate::host::Host;
 use crate::install::hold_to_lock;
 use crate::needs::{Demand, ProgramSpec, Requirement, Selection};
 use crate::principal::Principal;
+use crate::records::LocalAccess;
 use crate::records::programs_among;
 use crate::sandboxes::Sandboxes;
 use crate::session::{Session, Sessions};
 use crate::skills::Skills;
 use crate::task::blocking;
 use crate::tenant::{Budget, Reservation, STRING_BYTES};
-use crate::workspace::{Surroundings, Workspace};
+use crate::workspace::{GrantedPaths, Surroundings, Workspace};
 
 /// Finds a job's skill, session, workspace, script, packages and programs.
 ///
@@ -186,6 +187,20 @@ impl Planner {
         catalog
     }
 
+    pub fn surroundings(&self) -> Surroundings<'_> {
+        Surroundings {
+            host: &self.host,
+            cache: &self.cache,
+            skill_roots: self.skills.roots_to_protect(),
+            private_paths: self.sandboxes.private_paths(),
+        }
+    }
+
+    /// Surveys the folders that a run has been granted. Blocks.
+    pub fn open_granted(&self, who: &Principal, access: &LocalAccess) -> Result<GrantedPaths> {
+        self.surroundings().open(access, &self.skills.scan(who))
+    }
+
     /// `None` if the folder is too wide to hand to a script.
     fn own_workspace(
         &self,
@@ -205,13 +220,7 @@ impl Planner {
             return Ok(None);
         }
         self.host.distrust(&root);
-        let surroundings = Surroundings {
-            host: &self.host,
-            cache: &self.cache,
-            skill_roots: self.skills.roots_to_protect(),
-            private_paths: self.sandboxes.private_paths(),
-        };
-        let workspace = Workspace::own(root, surroundings, catalog)?;
+        let workspace = Workspace::own(root, self.surroundings(), catalog)?;
         if let Some(why) = workspace.read_only() {
             notes.push(format!(
                 "The workspace is read-only, because {why}. To write files, use another folder."

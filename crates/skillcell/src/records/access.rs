@@ -1,19 +1,22 @@
-//! Hosts and secrets: what a run may have beyond its own files.
+//! Hosts, secrets, ports and folders: what a run may have beyond its own files.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use skillcell_sandbox::HostRule;
 
-use super::secret_name;
+use super::{LocalAccess, secret_name};
 use crate::error::{Error, Result};
 
-/// Hosts and secrets for a grant.
+/// Hosts, secrets, ports and folders for a grant.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[must_use]
 pub struct Access {
     pub(crate) hosts: BTreeSet<String>,
     pub(crate) secrets: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "LocalAccess::is_empty")]
+    pub(crate) local: LocalAccess,
 }
 
 impl Access {
@@ -26,6 +29,24 @@ impl Access {
     /// Adds a secret by its name.
     pub fn secret(mut self, name: impl Into<String>) -> Self {
         self.secrets.insert(name.into());
+        self
+    }
+
+    /// Opens each TCP port that a run listens on, on the user's loopback.
+    pub fn publish(mut self) -> Self {
+        self.local.publish = true;
+        self
+    }
+
+    /// Adds a folder or file to read. It may start with `~`, or be relative to the runtime's current folder.
+    pub fn read(mut self, path: impl AsRef<Path>) -> Self {
+        self.local.read.insert(path.as_ref().to_string_lossy().into());
+        self
+    }
+
+    /// Adds one to read and write. If nothing is there, the first run makes a folder.
+    pub fn write(mut self, path: impl AsRef<Path>) -> Self {
+        self.local.write.insert(path.as_ref().to_string_lossy().into());
         self
     }
 
@@ -44,9 +65,11 @@ impl Access {
                 .filter(|secret| secret_name::check(secret).is_ok())
                 .cloned()
                 .collect(),
+            local: LocalAccess::default(),
         }
     }
 
+    /// With only its hosts and secrets.
     pub(crate) fn checked(&self) -> Result<Self> {
         host_rules(&self.hosts)?;
         let named = self.secrets.iter().try_for_each(|secret| secret_name::check(secret));
@@ -60,17 +83,28 @@ impl Access {
     }
 
     pub(crate) fn union(&self, other: &Self) -> Self {
-        Self { hosts: &self.hosts | &other.hosts, secrets: &self.secrets | &other.secrets }
+        Self {
+            hosts: &self.hosts | &other.hosts,
+            secrets: &self.secrets | &other.secrets,
+            local: self.local.union(&other.local),
+        }
     }
 
     pub(crate) fn without(&self, other: &Self) -> Self {
-        Self { hosts: &self.hosts - &other.hosts, secrets: &self.secrets - &other.secrets }
+        Self {
+            hosts: &self.hosts - &other.hosts,
+            secrets: &self.secrets - &other.secrets,
+            local: self.local.without(&other.local),
+        }
     }
 
     /// As options of `skillcell approve`, each after a space.
     pub(crate) fn options(&self) -> String {
         let hosts = self.hosts.iter().map(|host| format!(" --host {}", crate::text::quote(host)));
-        hosts.chain(self.secrets.iter().map(|name| format!(" --secret {name}"))).collect()
+        hosts
+            .chain(self.secrets.iter().map(|name| format!(" --secret {name}")))
+            .chain([self.local.options()])
+            .collect()
     }
 }
 

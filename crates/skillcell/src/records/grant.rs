@@ -52,7 +52,7 @@ pub enum GrantPlace {
     Anywhere,
 }
 
-/// A stored approval to run anything with one skill digest, its packages, hosts and secrets.
+/// A stored approval to run anything with one skill digest, its packages, and what it opens.
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[non_exhaustive]
@@ -71,6 +71,12 @@ pub struct Grant {
     pub hosts: Vec<String>,
     /// The names of the secrets that it opens.
     pub secrets: Vec<String>,
+    /// Whether a run's ports are published.
+    pub publish: bool,
+    /// The folders and files that a run can read.
+    pub read: Vec<String>,
+    /// Those that it can write as well.
+    pub write: Vec<String>,
     /// In seconds since 1970.
     pub granted_at: i64,
 }

@@ -7,8 +7,8 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use skillcell_format::{FileIndex, printable_line};
 
-use super::Access;
 use super::programs::{describe, megabytes, programs_among};
+use super::{Access, LocalAccess};
 use crate::needs::ProgramSpec;
 use crate::text::{quote, some_of};
 
@@ -41,6 +41,8 @@ pub enum Answer {
     Deny(String),
     /// Nobody can be asked now. The request is stored, and the result is `approval_required`.
     Later,
+    /// As `Always`, and the grant gets the request's [`offer`](ApprovalRequest::offer) too. No other answer gives that.
+    AlwaysWithOffer(String),
 }
 
 /// What is about to run. As text, it is the question for a person, with control characters escaped.
@@ -87,9 +89,13 @@ pub struct ApprovalRequest {
     pub hosts: Vec<String>,
     /// The names of the secrets that the run gets.
     pub secrets: Vec<String>,
+    /// The ports and folders that the run has by a grant or by the configuration.
+    pub local_access: LocalAccess,
+    /// Those that the skill is set to want or has had before. Only the answer `AlwaysWithOffer` gives them.
+    pub offer: LocalAccess,
     /// Those hosts and secrets that the configuration gives. A grant does not store them.
     pub configured: Vec<String>,
-    /// What a new grant lacks, one sentence each.
+    /// What a new grant lacks or risks, one sentence each.
     pub notes: Vec<String>,
     /// If the run has been made already, the hosts that it was kept from. They are among `hosts`.
     pub blocked_hosts: Vec<String>,
@@ -168,10 +174,16 @@ impl ApprovalRequest {
     pub(crate) fn show_access(&mut self, all: &Access, configured: &Access) {
         (self.hosts, self.secrets) =
             (all.hosts.iter().cloned().collect(), all.secrets.iter().cloned().collect());
+        self.local_access = all.local.clone();
         self.configured = configured.hosts.iter().chain(&configured.secrets).cloned().collect();
     }
 
-    /// What a person gives by approving it.
+    /// Moves what a person has accepted from the offer to what the run has.
+    pub(crate) fn take_offer(&mut self, accepted: &LocalAccess) {
+        (self.local_access, self.offer) = (self.local_access.union(accepted), self.offer.without(accepted));
+    }
+
+    /// What any approval of it gives.
     pub(crate) fn access(&self) -> Access {
         let is_given = |name: &&String| !self.configured.contains(name);
         Access::of(self.hosts.iter().filter(is_given), self.secrets.iter().filter(is_given))
@@ -224,6 +236,8 @@ impl fmt::Display for ApprovalRequest {
         )?;
         row("Network", &or_none(&self.hosts))?;
         row("Secrets", &self.secrets.join(", "))?;
+        row("Also has", &self.local_access.in_words().join(", "))?;
+        row("With a grant", &self.offer.in_words().join(", "))?;
         self.notes.iter().try_for_each(|note| row("Note", note))?;
         let Some(changes) = &self.changes else { return Ok(()) };
         if *changes == ChangesSinceGrant::default() {

@@ -28,6 +28,23 @@ pub enum RunStatus {
     Running,
 }
 
+/// A TCP port that a run has listened on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, serde::Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Port {
+    /// Its number in the sandbox.
+    pub port: u16,
+    /// Where the user reaches it while it listens; `None` unless it is published.
+    pub url: Option<String>,
+}
+
+impl Port {
+    pub(crate) fn of(port: skillcell_sandbox::Port) -> Self {
+        Self { port: port.inside, url: port.published.map(|number| format!("http://127.0.0.1:{number}")) }
+    }
+}
+
 /// What came of a run. A field is `None` where it does not apply.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, serde::Deserialize)]
 #[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
@@ -77,6 +94,9 @@ pub struct RunResult {
     pub isolation: Option<String>,
     /// Each as `host:port`.
     pub blocked_hosts: Vec<String>,
+    /// The first 64 ports that it listened on.
+    #[serde(default)]
+    pub ports: Vec<Port>,
     /// The request that a person has to approve: for the run, or for the hosts that it was kept from.
     pub request_id: Option<String>,
     /// One sentence. For a denial, the reason.
@@ -117,6 +137,7 @@ impl RunResult {
             workspace: None,
             isolation: None,
             blocked_hosts: Vec::new(),
+            ports: Vec::new(),
             request_id: None,
             outcome: "It was cancelled before it started.".into(),
             hint: None,

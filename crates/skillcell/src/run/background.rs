@@ -88,7 +88,7 @@ impl Run {
             steps.send_replace(match progress {
                 RunProgress::Queued => RunStep::Queued,
                 RunProgress::Building(step) => RunStep::Building(step.into()),
-                RunProgress::Starting => RunStep::Running,
+                RunProgress::Starting | RunProgress::Published { .. } => RunStep::Running,
             });
         });
         request.control.so_far = Some(results);

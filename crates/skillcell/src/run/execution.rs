@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use serde_json::json;
-use skillcell_sandbox::{ConnectionOutcome, Outcome, Reuse, Spec, Supervision, supervise};
+use skillcell_sandbox::{Announce, ConnectionOutcome, Outcome, Reuse, Spec, Supervision, supervise};
 use tokio::sync::SemaphorePermit;
 use tracing::{Instrument, debug_span};
 
 use super::credentials::Credentials;
 use super::folders::Folders;
+use super::granted::GrantedMounts;
+use super::loss::Losses;
 use super::request::{Control, RunProgress, Streams};
 use super::{Executor, ending, layout, outcome, prepare, reach, sealed};
 use crate::approval::Authorized;
@@ -17,7 +19,7 @@ use crate::environment::Toolchain;
 use crate::error::{Error, ErrorCode, Result};
 use crate::needs::Selection;
 use crate::plan::{Action, Plan};
-use crate::records::{AuditEventKind, RunResult, RunStatus};
+use crate::records::{AuditEventKind, Port, RunResult, RunStatus};
 use crate::runner::Runner;
 use crate::session::Session;
 
@@ -170,16 +172,23 @@ impl<'a> Execution<'a> {
     }
 
     async fn set_up_folders(&mut self) -> Result<Folders<'a>> {
-        let folders =
-            Folders::set_up(self.executor, self.plan, self.credentials.holds_secret_value, &mut self.result);
+        let folders = Folders::set_up(
+            self.executor,
+            self.authorized,
+            self.credentials.holds_secret_value,
+            &mut self.result,
+        );
         folders.instrument(debug_span!("folders")).await
     }
 
     /// Also returns how many bytes the tenant has left, which the run cannot exceed.
-    async fn lay_out_sandbox(&self, toolchain: &Toolchain, folders: &Folders<'_>) -> Result<(Spec, u64)> {
+    async fn lay_out_sandbox(&mut self, toolchain: &Toolchain, folders: &Folders<'_>) -> Result<(Spec, u64)> {
         let finder = self.executor.environments.finder().await?;
         let mut spec = layout::spec(self.executor, &finder, self.plan, toolchain, folders, &self.credentials);
-        if self.credentials.holds_secret_value {
+        let (home, holds_secret_value) =
+            (self.executor.host.home.as_deref(), self.credentials.holds_secret_value);
+        self.result.notes.extend(GrantedMounts { folders, home, holds_secret_value }.add_to(&mut spec));
+        if holds_secret_value {
             sealed::apply(&mut spec, &folders.workspace)?;
         } else {
             spec.reuse = self.reuse();
@@ -232,10 +241,30 @@ impl<'a> Execution<'a> {
             cancel: self.control.cancel.clone(),
             masks: self.credentials.masks.clone(),
             proxy: Some(self.credentials.egress.proxy.clone()),
+            publish: self.authorized.access().local.publish.then(|| self.announce_ports()),
             started: Some(started),
             ..Supervision::new(timeout, self.executor.config.limits.output_bytes as usize)
         };
         Ok(supervise(self.executor.sandboxes.backend()?, spec, supervision).await?)
+    }
+
+    /// Tells whoever follows the run where each port is published.
+    fn announce_ports(&self) -> Announce {
+        let (so_far, progress) = (self.control.so_far.clone(), self.control.progress.clone());
+        Box::new(move |port| {
+            let port = Port::of(port);
+            if let Some((report, url)) = progress.as_ref().zip(port.url.as_deref()) {
+                report(RunProgress::Published { port: port.port, url });
+            }
+            if let Some(so_far) = &so_far {
+                so_far.send_modify(|result| {
+                    if let Some(result) = result {
+                        result.ports.retain(|known| known.port != port.port);
+                        result.ports.push(port);
+                    }
+                });
+            }
+        })
     }
 
     /// Lists the changed files, sets aside new protected paths, and saves the session.
@@ -255,7 +284,7 @@ impl<'a> Execution<'a> {
         toolchain: &Toolchain,
         free_bytes: u64,
     ) -> Result<()> {
-        let lost_output = ended.lost_output.take();
+        let (lost_output, leftovers) = (ended.lost_output.take(), std::mem::take(&mut ended.leftovers));
         outcome::describe(
             &self.executor.config.limits,
             self.plan,
@@ -264,6 +293,9 @@ impl<'a> Execution<'a> {
             free_bytes,
             &mut self.result,
         );
+        let (executor, authorized) = (self.executor, self.authorized);
+        let losses = Losses { executor, authorized, leftovers: &leftovers, result: &self.result }.notes();
+        self.result.notes.extend(losses.iter().map(|note| self.credentials.masks.text(note)));
         let offered =
             reach::offer_access(self.executor, self.authorized, &self.credentials, &mut self.result).await;
         if let Err(error) = offered {
@@ -277,6 +309,7 @@ impl<'a> Execution<'a> {
         let allowed = json!({
             "run_id": result.run_id, "session_id": result.session_id, "reason": authorized.basis,
             "hosts": authorized.access().hosts, "secrets": Vec::from_iter(credentials.variables.keys()),
+            "local_access": authorized.access().local,
         });
         let details = vec![plan.approval_request().to_event(), allowed];
         let recorded =
@@ -304,6 +337,7 @@ impl<'a> Execution<'a> {
             "skill_name": result.skill_name, "skill_id": plan.bundle.as_ref().map(|bundle| &bundle.skill.id), "script_name": result.script_name,
             "exit_code": result.exit_code, "duration_ms": result.duration_ms, "isolation": result.isolation,
             "hosts_tried": Vec::from_iter(tried), "files": result.files, "files_truncated": result.files_truncated, "set_aside": result.set_aside,
+            "ports": result.ports,
         });
         let details = vec![ending(result, error), ended];
         if let Err(error) = executor

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::Executor;
+use crate::approval::Authorized;
 use crate::cache::{Cache, Staged};
 use crate::disk::{copy_tree, make_private_folder, remove_tree};
 use crate::error::{At, Result};
@@ -12,7 +13,7 @@ use crate::records::{INSIDE, RunResult};
 use crate::session::Session;
 use crate::task::blocking;
 use crate::text::new_id;
-use crate::workspace::{Aftermath, Purpose, Survey, Workspace, unreadable_in};
+use crate::workspace::{Aftermath, GrantedPaths, Purpose, Survey, Workspace, unreadable_in};
 
 /// A run's workspace as it was just before the start, with its session, home and private copy of the skill.
 pub(super) struct Folders<'a> {
@@ -20,6 +21,7 @@ pub(super) struct Folders<'a> {
     pub survey: Arc<Survey>,
     /// For each input of a run in a user's own folder, the paths in it that no script may read.
     pub hidden_in_inputs: Vec<Vec<PathBuf>>,
+    pub granted: Arc<GrantedPaths>,
     /// `None` for a home that ends with the run.
     pub home: Option<PathBuf>,
     /// Only a writable skill has one.
@@ -40,10 +42,12 @@ impl<'a> Folders<'a> {
     /// A run that `holds_secret_value` holds a secret's value, and gets no home or copy that an earlier run could have written.
     pub async fn set_up(
         executor: &Executor,
-        plan: &'a Plan,
+        authorized: &Authorized<'a>,
         holds_secret_value: bool,
         result: &mut RunResult,
     ) -> Result<Self> {
+        let (plan, granted) = (authorized.plan(), Arc::new(open_granted(executor, authorized).await?));
+        result.notes.extend_from_slice(&granted.notes);
         let (workspace, new_session) = match &plan.workspace {
             Some(workspace) => (workspace.clone(), None),
             None => new_session(executor, plan, &result.run_id)
@@ -68,7 +72,16 @@ impl<'a> Folders<'a> {
         let (surveyed, inputs) = (workspace.clone(), plan.job.inputs.clone());
         let (hidden_in_inputs, survey) = blocking(move || fill_and_survey(&surveyed, &inputs)).await?;
         let (survey, named_session) = (survey.into(), plan.session.as_ref());
-        Ok(Self { workspace, survey, hidden_in_inputs, home, skill_copy, named_session, new_session })
+        Ok(Self {
+            workspace,
+            survey,
+            hidden_in_inputs,
+            granted,
+            home,
+            skill_copy,
+            named_session,
+            new_session,
+        })
     }
 
     pub fn session(&self) -> Option<&Session> {
@@ -77,9 +90,28 @@ impl<'a> Folders<'a> {
 
     /// What has changed since the survey. New protected paths are moved to the folder `keep`.
     pub async fn aftermath(&self, keep: PathBuf) -> Aftermath {
-        let (workspace, before) = (self.workspace.clone(), self.survey.clone());
-        blocking(move || Aftermath::of(&workspace, &before, &keep)).await
+        let (workspace, before, granted) =
+            (self.workspace.clone(), self.survey.clone(), self.granted.clone());
+        blocking(move || {
+            let mut aftermath = Aftermath::of(&workspace, &before, &keep);
+            for place in &granted.places {
+                if let Some(there) = place.aftermath(&keep) {
+                    aftermath.add_granted(&place.path, there);
+                }
+            }
+            aftermath
+        })
+        .await
     }
+}
+
+async fn open_granted(executor: &Executor, authorized: &Authorized<'_>) -> Result<GrantedPaths> {
+    let (planner, who, access) =
+        (executor.planner.clone(), authorized.plan().who.clone(), authorized.access().local.clone());
+    if access.paths().next().is_none() {
+        return Ok(GrantedPaths::default());
+    }
+    blocking(move || planner.open_granted(&who, &access)).await
 }
 
 async fn new_session(executor: &Executor, plan: &Plan, run_id: &str) -> Result<Session> {

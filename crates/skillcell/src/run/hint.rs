@@ -9,7 +9,7 @@ use crate::text::{pattern, run_again_with};
 
 /// How much of the end of each stream is read.
 const TAIL_LINES: usize = 40;
-pub(super) const NO_NETWORK: &str = "The only way out of the sandbox is the proxy in $HTTPS_PROXY, to hosts that the user has granted. A program that ignores that variable reaches nothing, not even the host's own ports.";
+pub(super) const NO_NETWORK: &str = "A sandbox reaches only the hosts that the user has granted, and only by TCP. Its loopback is its own, and a server that another run started is not on it.";
 
 pub(super) fn for_output(
     plan: &Plan,

@@ -79,6 +79,10 @@ pub(super) fn spec(
     spec
 }
 
+pub(super) fn is_reserved(path: &Path) -> bool {
+    RESERVED.iter().any(|own| path.starts_with(own) || Path::new(own).starts_with(path))
+}
+
 fn argv(plan: &Plan, toolchain: &Toolchain) -> Vec<String> {
     let (runner, script) = match (&plan.action, &plan.bundle) {
         (Action::Bundled { script, runner }, Some(bundle)) => {
@@ -101,9 +105,7 @@ fn add_workspace(spec: &mut Spec, plan: &Plan, folders: &Folders<'_>) {
     let (input, output) = if folders.workspace.is_managed() {
         (format!("{INSIDE}/{INPUT}"), format!("{INSIDE}/{OUTPUT}"))
     } else {
-        let is_taken = is_system_path(root)
-            || RESERVED.iter().any(|own| root.starts_with(own) || Path::new(own).starts_with(root));
-        if !is_taken {
+        if !is_system_path(root) && !is_reserved(root) {
             spec.mounts.push(Mount::Alias { of: INSIDE.into(), target: root.clone() });
         }
         for (input, hidden) in plan.job.inputs.iter().zip(&folders.hidden_in_inputs) {
@@ -114,6 +116,7 @@ fn add_workspace(spec: &mut Spec, plan: &Plan, folders: &Folders<'_>) {
                 target,
                 access: Access::ReadOnly,
                 guards: guards.collect(),
+                is_exact: false,
             });
         }
         if plan.job.inputs.is_empty() {

@@ -8,7 +8,7 @@ use crate::config::{Limits, Policy};
 use crate::environment::Toolchain;
 use crate::error::{Error, ErrorCode};
 use crate::plan::Plan;
-use crate::records::{RunResult, RunStatus};
+use crate::records::{Port, RunResult, RunStatus};
 use crate::tenant::STRING_BYTES;
 use crate::workspace::Aftermath;
 
@@ -107,6 +107,7 @@ pub(super) fn describe(
         explain_quota(free_bytes, outcome.ending == Ending::Exceeded(Limit::Disk), result);
     }
     result.exit_code = if let Ending::Exited(code) = outcome.ending { Some(code) } else { None };
+    result.ports = outcome.ports.into_iter().map(Port::of).collect();
     result.isolation = outcome.isolation.map(Into::into);
     result.duration_ms = Some(outcome.duration.as_millis() as u64);
     (result.stdout, result.stdout_truncated) = (Some(outcome.stdout.text), outcome.stdout.truncated);

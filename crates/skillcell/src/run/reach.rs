@@ -24,6 +24,9 @@ const CALLS_HOME: [&str; 5] = [
     "www.gstatic.com",
 ];
 
+/// Programs look for a print server, a display and a sound server here whenever they start.
+const DESKTOP_SERVICES: [&str; 3] = ["127.0.0.1:631", "127.0.0.1:4713", "127.0.0.1:6000"];
+
 impl Credentials {
     /// What the proxy saw, with any secret in a host's name masked.
     pub fn connections(&self) -> Vec<(String, ConnectionOutcome)> {
@@ -59,9 +62,12 @@ pub(super) async fn offer_access(
     if let Some(bundle) = &plan.bundle {
         hints.extend(about_secrets(executor, authorized, bundle, credentials, result).await?);
     }
-    hints.extend(
-        result.hint.take().filter(|hint| result.blocked_hosts.is_empty() || hint != super::hint::NO_NETWORK),
-    );
+    // On the loopback, the script may have meant a server of an earlier run.
+    let is_explained = |hint: &String| {
+        let is_elsewhere = |host: &String| !host.starts_with("127.0.0.1:") && !host.starts_with("localhost:");
+        hint == super::hint::NO_NETWORK && result.blocked_hosts.iter().any(is_elsewhere)
+    };
+    hints.extend(result.hint.take().filter(|hint| !is_explained(hint)));
     result.hint = (!hints.is_empty()).then(|| hints.join(" "));
     Ok(())
 }
@@ -73,9 +79,9 @@ fn note_connections(credentials: &Credentials, result: &mut RunResult) -> Vec<St
         let host = credentials.mask_host(&real_host);
         if matches!(outcome, ConnectionOutcome::Blocked(_)) {
             result.blocked_hosts.push(host.clone());
-            if result.status == RunStatus::Success
-                && CALLS_HOME.iter().any(|home| host.starts_with(&format!("{home}:")))
-            {
+            let is_routine = DESKTOP_SERVICES.contains(&&*host)
+                || CALLS_HOME.iter().any(|home| host.starts_with(&format!("{home}:")));
+            if result.status == RunStatus::Success && is_routine {
                 continue;
             }
         }

@@ -77,6 +77,13 @@ pub enum RunProgress<'a> {
     Building(&'a str),
     /// The script is about to start.
     Starting,
+    /// A port that the script listens on has been published.
+    Published {
+        /// Its number in the sandbox.
+        port: u16,
+        /// Where the user reaches it.
+        url: &'a str,
+    },
 }
 
 impl RunRequest {

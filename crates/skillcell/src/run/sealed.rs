@@ -1,9 +1,9 @@
 //! A run that holds a secret's real value must run only what was approved. The model can write to the
 //! workspace, so this keeps interpreters from loading code or settings from there on their own.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use skillcell_sandbox::{Mount, Spec};
+use skillcell_sandbox::{Access, Mount, Spec};
 
 use super::credentials::NODE_PRELOAD;
 use crate::error::{Error, Result};
@@ -41,12 +41,27 @@ pub(super) fn check(plan: &Plan) -> Result<()> {
     })
 }
 
+/// Every path under which the workspace, or a granted folder that can be written, is seen.
+fn open_to_others(spec: &Spec) -> Vec<String> {
+    let mut paths = vec![PathBuf::from(INSIDE)];
+    for mount in &spec.mounts {
+        match mount {
+            Mount::Bind { target, access: Access::Writable, is_exact: true, .. } => {
+                paths.push(target.clone())
+            }
+            Mount::Alias { of, target } => {
+                let moved =
+                    |path: &PathBuf| Some(target.join(path.strip_prefix(of).ok()?).components().collect());
+                paths.extend(Vec::<PathBuf>::from_iter(paths.iter().filter_map(moved)));
+            }
+            _ => {}
+        }
+    }
+    paths.iter().map(|path| path.to_string_lossy().into_owned()).collect()
+}
+
 pub(super) fn apply(spec: &mut Spec, workspace: &Workspace) -> Result<()> {
-    let aliases = spec
-        .mounts
-        .iter()
-        .filter_map(|mount| if let Mount::Alias { target, .. } = mount { target.to_str() } else { None });
-    spec.set("SKILLCELL_SEALED", aliases.chain([INSIDE]).collect::<Vec<_>>().join(":"));
+    spec.set("SKILLCELL_SEALED", open_to_others(spec).join(":"));
     spec.mounts.extend([
         Mount::file(format!("{FOLDER}/sitecustomize.py"), include_str!("sitecustomize.py")),
         Mount::file(format!("{FOLDER}/bunfig.toml"), format!("preload = [\"{NODE_PRELOAD}\"]")),

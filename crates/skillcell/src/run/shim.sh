@@ -35,11 +35,15 @@ change_mode() {
 
 refuse_workspace() {
     [ -f "$1" ] && script=$(realpath -q -- "$1") || return 0
-    case $script in /workspace/* | "${SKILLCELL_SEALED%%:*}"/*)
-        echo "skillcell: $1 is in the workspace, and a run that holds a secret runs no code from there" >&2
-        exit 126
-        ;;
-    esac
+    folders=$SKILLCELL_SEALED:
+    while [ -n "$folders" ]; do
+        case $script/ in "${folders%%:*}"/*)
+            echo "skillcell: $1 is in the workspace or a granted folder, and a run that holds a secret runs no code from there" >&2
+            exit 126
+            ;;
+        esac
+        folders=${folders#*:}
+    done
 }
 
 # Starts an interpreter. If the workspace lacks the script that it is given, the skill's is used.

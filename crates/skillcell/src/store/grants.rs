@@ -7,9 +7,10 @@ use skillcell_format::FileIndex;
 use super::Store;
 use super::sql::{Db, Outcome, Param, Row, json, page_end};
 use crate::error::Result;
-use crate::records::{Access, GrantScope};
+use crate::records::{Access, GrantScope, LocalAccess};
 
-const COLUMNS: &str = "digest, scope, skill_id, skill_name, packages, granted_at, hosts, secrets";
+const COLUMNS: &str =
+    "digest, scope, skill_id, skill_name, packages, granted_at, hosts, secrets, local_access";
 /// About the size of a grant without its files.
 const BYTES: &str = "200 + octet_length(packages) + octet_length(hosts) + octet_length(secrets)";
 
@@ -26,6 +27,11 @@ pub(crate) struct GrantRow {
 }
 
 impl GrantRow {
+    pub fn with(mut self, local: LocalAccess) -> Self {
+        self.access.local = local;
+        self
+    }
+
     fn add(&mut self, other: Self) {
         self.packages.extend(other.packages);
         self.access = self.access.union(&other.access);
@@ -40,7 +46,7 @@ fn read(row: &mut Row) -> Outcome<GrantRow> {
         skill_name: row.text()?,
         packages: row.json()?,
         granted_at: row.integer()?,
-        access: Access { hosts: row.json()?, secrets: row.json()? },
+        access: Access { hosts: row.json()?, secrets: row.json()?, local: row.json()? },
     })
 }
 
@@ -51,10 +57,10 @@ pub(super) fn put(db: &dyn Db, tenant: &str, mut grant: GrantRow, files: &FileIn
         grant.add(earlier);
     }
     let GrantRow { digest, scope, skill_id, skill_name, packages, granted_at, access } = &grant;
-    let [files, packages, hosts, secrets] =
-        [json(files)?, json(packages)?, json(&access.hosts)?, json(&access.secrets)?];
+    let [files, packages, hosts, secrets, local] =
+        [json(files)?, json(packages)?, json(&access.hosts)?, json(&access.secrets)?, json(&access.local)?];
     db.execute(
-        &format!("INSERT INTO grants (tenant, files, {COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"),
+        &format!("INSERT INTO grants (tenant, files, {COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"),
         &[
             &tenant,
             &files,
@@ -66,6 +72,7 @@ pub(super) fn put(db: &dyn Db, tenant: &str, mut grant: GrantRow, files: &FileIn
             granted_at,
             &hosts,
             &secrets,
+            &local,
         ],
     )?;
     Ok(grant)

@@ -127,7 +127,7 @@ impl Store {
     pub async fn approve_always(
         &self,
         id: String,
-        grant: fn(&RequestRow) -> GrantRow,
+        grant: impl Fn(&RequestRow) -> GrantRow + Send + Sync + 'static,
     ) -> Result<Option<RequestRow>> {
         let sql = format!("DELETE FROM requests WHERE {WAITING} RETURNING {COLUMNS}, files");
         self.write(move |db, tenant| {

@@ -55,6 +55,21 @@ impl Aftermath {
         }
         inspection.sum_up(&inspection.clear_routes())
     }
+
+    /// Adds what became of a granted folder. `files` stays the workspace's own, so its changes are a note.
+    pub fn add_granted(&mut self, folder: &Path, there: Self) {
+        let changed = Vec::from_iter(there.files.into_iter().map(|file| file.path));
+        if !changed.is_empty() {
+            self.notes.push(format!(
+                "In {}, it changed {}.",
+                folder.display(),
+                crate::text::some_of(&changed, 10)
+            ));
+        }
+        self.set_aside
+            .extend(there.set_aside.iter().map(|path| folder.join(path).to_string_lossy().into_owned()));
+        self.notes.extend(there.notes.iter().map(|note| format!("In {}: {note}", folder.display())));
+    }
 }
 
 /// One walk after a run, with what it has found so far.

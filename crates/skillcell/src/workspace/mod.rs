@@ -2,6 +2,8 @@
 
 mod aftermath;
 mod files;
+mod granted;
+mod home;
 mod name_cache;
 mod names;
 mod pages;
@@ -21,6 +23,7 @@ use skillcell_sandbox::{Access, Guard, Mount, Shield};
 use skillcell_tree::Folder;
 
 pub(crate) use self::aftermath::Aftermath;
+pub(crate) use self::granted::{Granted, GrantedPaths};
 use self::protected::{Protection, Storage, is_settings_name};
 pub(crate) use self::remembered::forget_removed_folders;
 pub(crate) use self::survey::{Purpose, Survey};
@@ -45,6 +48,7 @@ pub(crate) struct Workspace {
 }
 
 /// What decides which paths of a user's own folder are protected, besides their names.
+#[derive(Clone)]
 pub(crate) struct Surroundings<'a> {
     pub host: &'a Host,
     pub cache: &'a Cache,
@@ -133,6 +137,7 @@ impl Workspace {
             target: INSIDE.into(),
             access: if self.read_only().is_some() { Access::ReadOnly } else { Access::Writable },
             guards: guards.map(|(path, shield)| Guard { path: path.into(), shield }).collect(),
+            is_exact: false,
         }
     }
 }

@@ -13,7 +13,8 @@ use super::{Step, exit, syscalls};
 use crate::local::protocol::{Failure, Tier};
 use crate::{Limits, Spec};
 
-pub(super) fn apply(charge: &Charge<'_>) -> Result<(), Failure> {
+/// Returns what [`syscalls::filter`] does.
+pub(super) fn apply(charge: &Charge<'_>) -> Result<Option<OwnedFd>, Failure> {
     process::setsid().basic("start a session")?;
     limit(&charge.base.limits, charge.base.tier).basic("set resource limits")?;
     drop_privileges().basic("drop capabilities")?;
@@ -74,7 +75,7 @@ fn limit(limits: &Limits, tier: Tier) -> io::Result<()> {
     Ok(())
 }
 
-fn kernel_version() -> (u32, u32) {
+pub(super) fn kernel_version() -> (u32, u32) {
     let name = rustix::system::uname();
     let release = name.release().to_string_lossy();
     let mut numbers =

@@ -20,7 +20,8 @@ const ENTRY_BYTES: u64 = 4096;
 /// Tells whether a run has passed its disk limit.
 pub(super) struct DiskMeter {
     limit: u64,
-    folders: Vec<PathBuf>,
+    /// The writable mounts, by device and inode. One may be a file, or lie in another.
+    tops: BTreeMap<(u64, u64), PathBuf>,
     /// For each device, a folder on it and the least use seen so far.
     low_water: BTreeMap<u64, (PathBuf, u64)>,
     /// What the root held at the start, if it is a file system of the sandbox's own.
@@ -31,16 +32,18 @@ pub(super) struct DiskMeter {
 
 impl DiskMeter {
     pub(super) fn start(folders: Vec<PathBuf>, own_root: bool, limit: u64) -> io::Result<Self> {
-        let mut low_water = BTreeMap::new();
-        for folder in &folders {
-            low_water.insert(folder.metadata()?.dev(), (folder.clone(), used_with_entries(folder)?));
+        let (mut low_water, mut tops) = (BTreeMap::new(), BTreeMap::new());
+        for folder in folders {
+            let status = Status::at_end_of(&folder)?;
+            low_water.insert(status.device, (folder.clone(), used_with_entries(&folder)?));
+            tops.insert(status.id(), folder);
         }
         // File times come from a clock that lags by up to one tick.
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         let started = now.saturating_sub(Duration::from_millis(10));
         Ok(Self {
             limit,
-            folders,
+            tops,
             low_water,
             private_at_start: own_root.then(|| used(Path::new("/"))).transpose()?,
             started,
@@ -76,7 +79,12 @@ impl DiskMeter {
     /// `u64::MAX` if it is over `room`, or if a part cannot be measured, so that the growth of the file system stands.
     fn changed_bytes(&self, processes: &[PathBuf], room: u64) -> u64 {
         let mut total = nameless_files(processes, |_, file| self.low_water.contains_key(&file.dev()));
-        let walked = self.folders.iter().try_for_each(|top| {
+        let walked = self.tops.values().try_for_each(|top| {
+            let status = Status::at_end_of(top)?;
+            if status.kind != Kind::Folder {
+                total += if self.is_changed(&status) { status.bytes_on_disk } else { 0 };
+                return Ok(());
+            }
             Walk::new(Folder::open(top)?, true).visit(|trail, folder, is_changed| {
                 match folder.and_then(|folder| self.count(trail, folder, &mut total)) {
                     _ if total > room => Err(io::ErrorKind::QuotaExceeded.into()),
@@ -98,6 +106,9 @@ impl DiskMeter {
         for entry in folder.entries()? {
             let name = entry?.name;
             let Some(status) = folder.status(&name)? else { continue };
+            if self.tops.contains_key(&status.id()) {
+                continue;
+            }
             if self.is_changed(&status) {
                 *total += status.bytes_on_disk.max(ENTRY_BYTES);
             }

@@ -7,7 +7,7 @@
 //!     └ program        gives up every privilege, then executes
 //! ```
 //!
-//! The two tiers are `namespaces` and `traced`; the other files serve both.
+//! The two tiers are `namespaces`, with `root` and `netns`, and `traced`; the other files serve both.
 //!
 //! Each of these has one thread, which is what makes it sound to go on after `fork`.
 
@@ -16,12 +16,16 @@ mod confine;
 mod disk;
 mod early;
 mod landlock;
+mod leftovers;
 mod mounting;
 mod namespaces;
+mod netlink;
+mod netns;
 mod orders;
 mod procfs;
 mod root;
 mod scratch;
+mod switchboard;
 mod syscalls;
 mod system;
 #[cfg(target_arch = "x86_64")]

@@ -57,6 +57,12 @@ pub(super) fn is_folder(file: &OwnedFd) -> io::Result<bool> {
     Ok(FileType::from_raw_mode(rustix::fs::fstat(file)?.st_mode).is_dir())
 }
 
+/// A host path to be mounted. An exact one may have no link in it.
+pub(super) fn open_source(path: &Path, is_exact: bool) -> io::Result<OwnedFd> {
+    let resolve = if is_exact { ResolveFlags::NO_SYMLINKS } else { ResolveFlags::empty() };
+    Ok(rustix::fs::openat2(rustix::fs::CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), resolve)?)
+}
+
 /// Finds `path` as the sandbox will, with `root` as `/`.
 pub(super) fn find(root: &OwnedFd, path: &Path) -> io::Result<Option<OwnedFd>> {
     locate(root, path, OFlags::empty(), ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS)

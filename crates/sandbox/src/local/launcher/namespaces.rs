@@ -2,28 +2,28 @@
 //! exits, the kernel kills whatever is left.
 
 use std::io::Write;
-use std::net::{Ipv4Addr, SocketAddrV4};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::{fs, io};
 
-use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::{self, DumpableBehavior, Pid, WaitOptions};
 use rustix::thread::{self, UnshareFlags};
 use serde::{Deserialize, Serialize};
 
 use super::disk::DiskMeter;
 use super::landlock::{self, Reach};
+use super::netns::{self, NetworkNamespace};
 use super::orders::Orders;
 use super::procfs::Processes;
 use super::root::{PRIVATE_FOLDERS, Root};
+use super::switchboard::Loopback;
 use super::system::System;
-use super::watch::{Charge, Tree, exit_code};
-use super::{ID, Step, check, confine, report};
+use super::watch::{Charge, Duties, Tree, exit_code};
+use super::{ID, Step, confine, report};
 use crate::local::protocol::{self, Failure, Report};
-use crate::{Exit, Network, PROXY_PORT, Spec};
+use crate::{Exit, Network, Spec};
 
 /// For this process's children.
 pub(super) fn enter(network: Network) -> Result<(), Failure> {
@@ -45,20 +45,9 @@ pub(super) fn enter(network: Network) -> Result<(), Failure> {
     }
     rustix::system::sethostname(b"skillcell").basic("set the host name")?;
     if network != Network::Host {
-        start_loopback().basic("start the loopback interface")?;
+        netns::start_loopback().basic("start the loopback interface")?;
     }
     Ok(())
-}
-
-fn start_loopback() -> io::Result<()> {
-    let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
-    // SAFETY: all zeros is a valid `ifreq`, and the kernel only reads the one that it is given.
-    unsafe {
-        let mut request: libc::ifreq = std::mem::zeroed();
-        request.ifr_name[..2].copy_from_slice(&b"lo".map(|byte| byte as libc::c_char));
-        request.ifr_ifru.ifru_flags = libc::IFF_UP as libc::c_short;
-        check(libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request).into()).map(drop)
-    }
 }
 
 /// What PID 1 does. All that does not depend on the run comes before the wait for it.
@@ -70,8 +59,8 @@ pub(super) fn run(mut charge: Charge<'_>, system: &System, orders: Orders<'_>) -
     let child = charge.fork(|charge| await_program(charge, &held))?;
     drop(held);
     let root = Root::base(system, base.limits.room(), charge.real_root)?;
-    let listener =
-        (base.network == Network::Proxied).then(listen).transpose().basic("listen for the proxy")?;
+    let sockets = if base.network == Network::Proxied { netns::proxy_sockets() } else { Ok(Vec::new()) };
+    let sockets = sockets.basic("listen for the proxy")?;
 
     let Some(mut spec) = orders.run(system).step("receive the launch")? else {
         report(charge.socket, &Report::Stale);
@@ -82,12 +71,14 @@ pub(super) fn run(mut charge: Charge<'_>, system: &System, orders: Orders<'_>) -
     let counted = if base.limits.only_removes() { Vec::new() } else { writable.clone() };
     let disk = base.limits.room().map(|limit| DiskMeter::start(counted, true, limit));
     let disk = disk.transpose().step("measure the disk")?;
+    let duties = Duties::new(&spec, sockets, disk, |private| private.into());
     spec.mounts.clear();
-    let lifetime = spec.lifetime;
     let go = root_device().and_then(|root| protocol::frame(&Go { spec, writable, root }));
     // A child that has failed has said why, and its exit ends the watch.
     _ = release.write_all(&go.step("start the program")?);
-    charge.watch(&mut Namespace { child }, listener, disk, lifetime)
+    let notifier = protocol::receive(&release, &mut [0]).ok().and_then(|(_, mut sent)| sent.pop());
+    let sees_calls = notifier.is_some();
+    charge.watch(&mut Namespace { child, network: NetworkNamespace::new(notifier) }, duties, sees_calls)
 }
 
 /// What PID 1 tells its child once the root is ready.
@@ -104,7 +95,10 @@ fn await_program(charge: &Charge<'_>, held: &UnixStream) -> Result<Spec, Failure
     process::chdir("/").basic("leave the current folder")?;
     // SAFETY: the flags leave out `FILES`, the one that could invalidate descriptors.
     unsafe { thread::unshare_unsafe(UnshareFlags::NEWCGROUP) }.basic("create a cgroup namespace")?;
-    confine::apply(charge)?;
+    let notifier = confine::apply(charge)?;
+    protocol::send(held, &[0], notifier.as_ref().map(AsFd::as_fd).as_slice())
+        .step("hand over the notifier")?;
+    drop(notifier);
     let Go { spec, writable, root } = protocol::read(held).step("wait for the new root")?;
     if root_device().ok() != Some(root) {
         return Err(io::Error::other("the kernel left this process behind")).basic("move into the new root");
@@ -128,21 +122,10 @@ fn root_device() -> io::Result<u64> {
     Ok(fs::metadata("/")?.dev())
 }
 
-fn tcp_socket() -> io::Result<OwnedFd> {
-    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    Ok(rustix::net::socket_with(AddressFamily::INET, SocketType::STREAM, flags, None)?)
-}
-
-fn listen() -> io::Result<OwnedFd> {
-    let socket = tcp_socket()?;
-    rustix::net::bind(&socket, &SocketAddrV4::new(Ipv4Addr::LOCALHOST, PROXY_PORT))?;
-    rustix::net::listen(&socket, 1024)?;
-    Ok(socket)
-}
-
 /// The program's processes, as PID 1 of their namespace holds them.
 struct Namespace {
     child: Pid,
+    network: NetworkNamespace,
 }
 
 impl Processes for Namespace {
@@ -166,12 +149,8 @@ impl Tree for Namespace {
         Ok(None)
     }
 
-    fn dial(&self, port: u16) -> io::Result<OwnedFd> {
-        let socket = tcp_socket()?;
-        match rustix::net::connect(&socket, &SocketAddrV4::new(Ipv4Addr::LOCALHOST, port)) {
-            Ok(()) | Err(rustix::io::Errno::INPROGRESS) => Ok(socket),
-            Err(error) => Err(error.into()),
-        }
+    fn loopback(&mut self) -> &mut dyn Loopback {
+        &mut self.network
     }
 
     fn end(&mut self) {

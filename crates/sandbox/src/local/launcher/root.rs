@@ -127,8 +127,9 @@ impl Root {
 
     fn add(&mut self, mount: &Mount) -> Result<(), Failure> {
         let (result, path) = match mount {
-            Mount::Bind { source, target, access, guards } => {
-                (self.bind(source, target, *access, guards), source)
+            Mount::Bind { source, target, access, guards, is_exact } => {
+                let opened = mnt::open_source(source, *is_exact);
+                (opened.and_then(|opened| self.bind(&opened, target, *access, guards)), source)
             }
             Mount::Alias { of, target } => (self.alias(of, target), target),
             Mount::Link { target, to } => (self.link(target, to), target),
@@ -142,10 +143,10 @@ impl Root {
         mnt::attach(tree, &mnt::make(&self.top, target, mnt::is_folder(tree)?)?)
     }
 
-    fn bind(&self, source: &Path, target: &Path, access: Access, guards: &[Guard]) -> io::Result<()> {
+    fn bind(&self, source: &OwnedFd, target: &Path, access: Access, guards: &[Guard]) -> io::Result<()> {
         let attributes = if access == Access::Writable { WRITABLE } else { READ_ONLY };
         self.pin_parents(source, target, guards)?;
-        let tree = mnt::copy(CWD, source, attributes)?;
+        let tree = mnt::copy(source, "", attributes)?;
         self.place(&tree, target)?;
         for guard in guards {
             let Some(spot) = mnt::find_exactly(&tree, Path::new(&guard.path))? else { continue };
@@ -161,13 +162,13 @@ impl Root {
     /// The kernel refuses to rename a folder that is a mount point anywhere in the namespace. So these
     /// mounts go on a copy that the real bind then covers: the folders stay put, yet are no mount
     /// boundary, and files can still be renamed into and out of them.
-    fn pin_parents(&self, source: &Path, target: &Path, guards: &[Guard]) -> io::Result<()> {
+    fn pin_parents(&self, source: &OwnedFd, target: &Path, guards: &[Guard]) -> io::Result<()> {
         let parents = guards.iter().flat_map(|guard| Path::new(&guard.path).ancestors().skip(1));
         let parents: BTreeSet<&Path> = parents.filter(|parent| !parent.as_os_str().is_empty()).collect();
         if parents.is_empty() {
             return Ok(());
         }
-        let covered = mnt::copy(CWD, source, READ_ONLY)?;
+        let covered = mnt::copy(source, "", READ_ONLY)?;
         self.place(&covered, target)?;
         for parent in parents.into_iter().rev() {
             if let Some(spot) = mnt::find_exactly(&covered, parent)? {

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::os::fd::{FromRawFd, OwnedFd};
 
 use libc::c_long;
 use seccompiler::SeccompCmpOp::{Eq, MaskedEq, Ne};
@@ -11,7 +12,9 @@ use seccompiler::{
     SeccompRule, sock_filter,
 };
 
+use super::check;
 use super::watch::Charge;
+use crate::Network;
 use crate::local::protocol::Tier;
 
 /// The last call that this list was reviewed against. Later ones, and the x32 ABI, do not exist here.
@@ -76,7 +79,19 @@ pub(super) type Rules = BTreeMap<i64, Vec<SeccompRule>>;
 /// Rules, and the `SECCOMP_RET` value for a call that matches one. The first part that matches decides.
 pub(super) type Part = (Rules, u32);
 
-pub(super) fn filter(charge: &Charge<'_>) -> io::Result<()> {
+/// Returns the descriptor that is notified of each `connect`, if the tier uses one and the kernel gives it.
+pub(super) fn filter(charge: &Charge<'_>) -> io::Result<Option<OwnedFd>> {
+    if charge.base.tier == Tier::Namespaces
+        && charge.base.network == Network::Proxied
+        && let Ok(notifier) = apply_with_notifier(&compile(charge, &[libc::SYS_connect])?)
+    {
+        return Ok(Some(notifier));
+    }
+    // A process can have only one listener, and some containers and WSL have taken it.
+    seccompiler::apply_filter(&compile(charge, &[])?).map(|()| None).map_err(io::Error::other)
+}
+
+fn compile(charge: &Charge<'_>, notified: &[c_long]) -> io::Result<BpfProgram> {
     let base = charge.base;
     let compiled = common(charge.real_root, base.limits.cpus.is_some()).and_then(|mut parts| {
         match base.tier {
@@ -84,9 +99,27 @@ pub(super) fn filter(charge: &Charge<'_>) -> io::Result<()> {
             Tier::Landlock => parts.extend(super::traced::filter(base.network)?),
             _ => parts.push((always(&[libc::SYS_openat2]), fail(libc::ENOSYS))),
         }
+        if !notified.is_empty() {
+            parts.push((always(notified), libc::SECCOMP_RET_USER_NOTIF));
+        }
         join(parts)
     });
-    seccompiler::apply_filter(&compiled.map_err(io::Error::other)?).map_err(io::Error::other)
+    compiled.map_err(io::Error::other)
+}
+
+fn apply_with_notifier(program: &BpfProgram) -> io::Result<OwnedFd> {
+    let mut flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
+    if super::confine::kernel_version() >= (5, 19) {
+        // So that a signal does not fail a `connect` that is being held.
+        flags |= libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+    }
+    let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut().cast() };
+    // SAFETY: seccompiler's instructions have the kernel's layout, which only reads them and returns a descriptor of our own.
+    unsafe {
+        let notifier =
+            check(libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program))?;
+        Ok(OwnedFd::from_raw_fd(notifier as i32))
+    }
 }
 
 fn common(real_root: bool, cpus_limited: bool) -> Result<Vec<Part>, BackendError> {

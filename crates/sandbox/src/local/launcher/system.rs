@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::ID;
-use crate::local::protocol::Base;
+use crate::local::protocol::{Base, RESOLVER};
 use crate::system::{NOT_PROGRAMS, PROGRAMS, SETTINGS, VERSIONED};
 use crate::{HOME, Mount, Network, SYSTEM_PATH, Tier, is_system_path};
 
@@ -85,6 +85,12 @@ impl System {
         if base.network != Network::Host {
             self.mounts
                 .push(Mount::file("/etc/hosts", format!("127.0.0.1 localhost {name}\n::1 localhost\n")));
+        }
+        if base.network == Network::Proxied {
+            // The Landlock tier has no datagrams.
+            let options = if base.tier == Tier::Landlock { "options use-vc\n" } else { "" };
+            self.mounts
+                .push(Mount::file("/etc/resolv.conf", format!("nameserver {}\n{options}", RESOLVER.ip())));
         }
         self.mounts.extend([
             Mount::file(

@@ -2,8 +2,9 @@
 //! ends the tree, and reports.
 
 use std::io;
-use std::os::fd::{AsFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -12,18 +13,18 @@ use rustix::process::{Pid, WaitStatus};
 use super::cgroup::Cgroup;
 use super::disk::DiskMeter;
 use super::procfs::Processes;
+use super::switchboard::{Loopback, Switchboard};
 use super::watchdog::Watchdog;
-use super::{Step, check, confine, finish, fork, landlock, report};
-use crate::local::protocol::{self, Base, Enforced, Failure, Report};
-use crate::{Exit, Spec};
+use super::{Step, check, confine, finish, fork, landlock, leftovers, report};
+use crate::local::protocol::{self, Base, Enforced, Failure, Report, Tell};
+use crate::{Exit, HOME, Leftovers, Network, Spec};
 
 /// The program's processes, as a tier keeps hold of them.
 pub(super) trait Tree: Processes {
     /// Deals with what children have done, without waiting. `Some` ends the run.
     fn attend(&mut self) -> io::Result<Option<Exit>>;
 
-    /// A socket that is connecting to this port of the sandbox's loopback.
-    fn dial(&self, port: u16) -> io::Result<OwnedFd>;
+    fn loopback(&mut self) -> &mut dyn Loopback;
 
     /// Returns once no process is left.
     fn end(&mut self);
@@ -38,6 +39,29 @@ pub(super) struct Charge<'a> {
     pub line: OwnedFd,
     pub cgroup: Option<&'a Cgroup>,
     pub real_root: bool,
+}
+
+/// What the first process keeps of one run's spec, and what it has made for that run.
+pub(super) struct Duties {
+    /// For the backend.
+    sockets: Vec<OwnedFd>,
+    disk: Option<DiskMeter>,
+    lifetime: Duration,
+    /// Where we find the home and `/tmp`, if they go with the sandbox.
+    private: [Option<PathBuf>; 2],
+}
+
+impl Duties {
+    /// `find` gives our path for a private folder.
+    pub(super) fn new(
+        spec: &Spec,
+        sockets: Vec<OwnedFd>,
+        disk: Option<DiskMeter>,
+        find: impl Fn(&str) -> PathBuf,
+    ) -> Self {
+        let private = [HOME, "/tmp"].map(|folder| (!spec.covers(folder)).then(|| find(folder)));
+        Self { sockets, disk, lifetime: spec.lifetime.unwrap_or(Duration::MAX), private }
+    }
 }
 
 impl Charge<'_> {
@@ -65,24 +89,20 @@ impl Charge<'_> {
         })
     }
 
-    pub(super) fn watch(
-        self,
-        tree: &mut dyn Tree,
-        listener: Option<OwnedFd>,
-        disk: Option<DiskMeter>,
-        lifetime: Option<Duration>,
-    ) -> Result<(), Failure> {
+    pub(super) fn watch(self, tree: &mut dyn Tree, duties: Duties, sees_calls: bool) -> Result<(), Failure> {
+        let Duties { sockets, disk, lifetime, private } = duties;
         let mut watchdog = Watchdog::new(self.base, self.cgroup, disk);
-        let told = protocol::send(&self.line, &[0], listener.as_ref().map(AsFd::as_fd).as_slice());
-        drop(listener);
-        let exit =
-            told.and_then(|()| self.until_exit(tree, &mut watchdog, lifetime.unwrap_or(Duration::MAX)));
+        let told = protocol::say(&self.line, &Tell::Up, &Vec::from_iter(sockets.iter().map(AsFd::as_fd)));
+        drop(sockets);
+        let exit = told.and_then(|()| self.until_exit(tree, &mut watchdog, lifetime));
+        let processes = leftovers::processes(tree).unwrap_or_default();
         tree.end();
         let exit = exit.step("watch the program")?;
         let exit = watchdog.last_look(tree).step("watch the limits")?.map_or(exit, Exit::Exceeded);
-        let enforced =
-            Enforced { landlock_abi: landlock::abi(), cgroup_version: self.cgroup.map(Cgroup::version) };
-        report(self.socket, &Report::Ended(exit, enforced));
+        let (landlock_abi, cgroup_version) = (landlock::abi(), self.cgroup.map(Cgroup::version));
+        let [home, tmp] = private.map(|folder| folder.as_deref().map(leftovers::files).unwrap_or_default());
+        let enforced = Enforced { landlock_abi, cgroup_version, sees_calls };
+        report(self.socket, &Report::Ended(exit, enforced, Leftovers { processes, home, tmp }));
         Ok(())
     }
 
@@ -94,14 +114,10 @@ impl Charge<'_> {
         lifetime: Duration,
     ) -> io::Result<Exit> {
         let (children, started) = (child_signals()?, Instant::now());
-        let mut watched = 3;
+        let mut switchboard = Switchboard::new(&self.line, self.base.network == Network::Proxied);
         loop {
-            let pause = Timespec::try_from(watchdog.due().saturating_duration_since(Instant::now()))
-                .map_err(io::Error::other)?;
-            let mut events = [self.socket.as_fd(), children.as_fd(), self.line.as_fd()]
-                .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
-            rustix::io::retry_on_intr(|| rustix::event::poll(&mut events[..watched], Some(&pause)))?;
-            let [ended, signalled, asked] = events.map(|event| !event.revents().is_empty());
+            let sources = [vec![self.socket.as_fd(), children.as_fd()], switchboard.sources(tree.loopback())];
+            let [ended, signalled, asked] = wait_for(&sources.concat(), watchdog.due())?;
             if ended {
                 return Ok(Exit::KILLED);
             }
@@ -111,10 +127,10 @@ impl Charge<'_> {
             if signalled {
                 rustix::io::read(&children, &mut [0; size_of::<libc::signalfd_siginfo>()])?;
             }
-            if asked && self.dial(tree).is_err() {
-                watched = 2;
-            }
-            if let Some(exit) = tree.attend()? {
+            let exit = tree.attend()?;
+            // Also after an exit, which may follow a last connection at once.
+            switchboard.attend(tree.loopback(), asked);
+            if let Some(exit) = exit {
                 return Ok(exit);
             }
             if Instant::now() >= watchdog.due()
@@ -124,16 +140,15 @@ impl Charge<'_> {
             }
         }
     }
+}
 
-    /// Fails once the supervisor has closed the line.
-    fn dial(&self, tree: &dyn Tree) -> io::Result<()> {
-        let mut port = [0; 2];
-        if protocol::receive(&self.line, &mut port)?.0 == 0 {
-            return Err(io::ErrorKind::UnexpectedEof.into());
-        }
-        let socket = tree.dial(u16::from_be_bytes(port)).ok();
-        protocol::send(&self.line, &[0], socket.as_ref().map(AsFd::as_fd).as_slice())
-    }
+/// Waits until any source is readable, and returns which of the first three are.
+fn wait_for(sources: &[BorrowedFd<'_>], until: Instant) -> io::Result<[bool; 3]> {
+    let pause =
+        Timespec::try_from(until.saturating_duration_since(Instant::now())).map_err(io::Error::other)?;
+    let mut events = Vec::from_iter(sources.iter().map(|source| PollFd::new(source, PollFlags::IN)));
+    rustix::io::retry_on_intr(|| rustix::event::poll(&mut events, Some(&pause)))?;
+    Ok([0, 1, 2].map(|at| events.get(at).is_some_and(|event| !event.revents().is_empty())))
 }
 
 pub(super) fn exit_code(status: WaitStatus) -> Exit {

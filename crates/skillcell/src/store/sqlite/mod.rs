@@ -16,8 +16,13 @@ use crate::error::{Error, Result};
 use crate::task::locked;
 
 /// The database's version is the number of these that it has had. Append only.
-const MIGRATIONS: &[&str] =
-    &[include_str!("001.sql"), include_str!("002.sql"), include_str!("003.sql"), include_str!("004.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("001.sql"),
+    include_str!("002.sql"),
+    include_str!("003.sql"),
+    include_str!("004.sql"),
+    include_str!("005.sql"),
+];
 const PATIENCE: Duration = Duration::from_secs(30);
 /// After a run, a write-ahead log up to this size is left for the next process. Reading it costs that one less than folding
 /// it into the database, with two flushes, would cost this one.

@@ -22,8 +22,9 @@ impl View {
         builder.start().basic("make a private root")?;
         for mount in system.mounts.iter().chain(mounts) {
             let (result, path) = match mount {
-                Mount::Bind { source, target, access, guards } => {
-                    (builder.bind(source, target, *access, guards), source)
+                Mount::Bind { source, target, access, guards, is_exact } => {
+                    let real = real_path(source, *is_exact);
+                    (real.and_then(|real| builder.bind(real, target, *access, guards)), source)
                 }
                 Mount::Alias { of, target } => (builder.alias(of, target), target),
                 Mount::Link { target, to } => (builder.link(target, to), target),
@@ -107,11 +108,8 @@ impl Builder<'_> {
         Ok(found.guest)
     }
 
-    fn bind(&mut self, source: &Path, target: &Path, access: Access, guards: &[Guard]) -> io::Result<()> {
-        let (source, kind) = (
-            source.canonicalize()?,
-            if access == Access::Writable { Kind::Writable } else { Kind::ReadOnly },
-        );
+    fn bind(&mut self, source: PathBuf, target: &Path, access: Access, guards: &[Guard]) -> io::Result<()> {
+        let kind = if access == Access::Writable { Kind::Writable } else { Kind::ReadOnly };
         let target = self.place(source.clone(), target, kind)?;
         for guard in guards {
             let path = Path::new(&guard.path);
@@ -139,7 +137,7 @@ impl Builder<'_> {
     }
 
     fn alias(&mut self, of: &Path, target: &Path) -> io::Result<()> {
-        let target = self.make(target, true)?;
+        let target = self.make(target, self.view.at(of.into()).host.is_dir())?;
         let copy = |place: &Place| {
             Some(Place { guest: joined(&target, place.guest.strip_prefix(of).ok()?), ..place.clone() })
         };
@@ -173,6 +171,12 @@ impl Builder<'_> {
         self.view.0.push(Place { guest, host, kind: Kind::ReadOnly, is_guard: false });
         Ok(())
     }
+}
+
+/// It is never opened through a link later, so one look is enough.
+fn real_path(source: &Path, is_exact: bool) -> io::Result<PathBuf> {
+    let real = source.canonicalize()?;
+    if is_exact && real != source { Err(Errno::LOOP.into()) } else { Ok(real) }
 }
 
 fn new_entry(found: &Found<'_>) -> io::Result<(std::os::fd::OwnedFd, std::ffi::OsString)> {

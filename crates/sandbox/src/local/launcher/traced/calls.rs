@@ -1,5 +1,6 @@
 //! The calls that are handed to the tracer, each brought to one form, and what the tracer can answer.
 
+use std::net::SocketAddr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -53,6 +54,8 @@ pub(super) enum Verdict {
     /// The call is made as it is. Only for one whose checked arguments are all in registers.
     Proceed,
     Replace(Replacement),
+    /// The same, once the backend has allowed a connection to this address.
+    Hold(SocketAddr, Replacement),
 }
 
 pub(super) const DONE: Verdict = Verdict::Return(0);

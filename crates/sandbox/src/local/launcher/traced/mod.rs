@@ -32,7 +32,7 @@ use self::view::View;
 use super::disk::DiskMeter;
 use super::landlock::{self, Reach};
 use super::system::System;
-use super::watch::Charge;
+use super::watch::{Charge, Duties};
 use super::{Step, confine, exit};
 use crate::local::protocol::{self, Failure};
 use crate::{Network, Spec};
@@ -59,6 +59,7 @@ pub(super) fn run(mut charge: Charge<'_>, system: &System, scratch: &Path) -> Re
         reach.write.iter().filter(|path| !path.starts_with(scratch)).cloned().chain([scratch.into()]);
     let disk = spec.limits.room().map(|limit| DiskMeter::start(counted.collect(), false, limit));
     let disk = disk.transpose().step("measure the disk")?;
+    let duties = Duties::new(&spec, Vec::from_iter(listener), disk, |private| view.at(private.into()).host);
     // A fault of ours must not reach further than the program could.
     let devices = reach.devices.iter().cloned().chain(["/proc".into(), "/sys/fs/cgroup".into()]).collect();
     let own = Reach {
@@ -79,11 +80,11 @@ pub(super) fn run(mut charge: Charge<'_>, system: &System, scratch: &Path) -> Re
         held.read_exact(&mut [0]).unwrap_or_else(|_| exit(1));
         task::seal_own().basic("map the sealed region")?;
         reach.enforce().basic("apply Landlock")?;
-        confine::apply(charge).map(|()| spec.clone())
+        confine::apply(charge).map(|_| spec.clone())
     })?;
     // The program's own mask is applied when we make a file for it.
     process::umask(Mode::empty());
     let mut tracer = Tracer::seize(child, view, sockets, spec.limits.processes).basic("trace the program")?;
     release.map_or(Ok(()), |mut release| release.write_all(&[0])).basic("start the program")?;
-    charge.watch(&mut tracer, listener, disk, spec.lifetime)
+    charge.watch(&mut tracer, duties, true)
 }

@@ -2,20 +2,22 @@
 //! in disguise, and every address, of any family, stands for a socket in a folder that the program
 //! cannot name. So there is no address by which it could reach the host.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsStr;
 use std::hash::{BuildHasher, RandomState};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use libc::c_long;
 use rustix::io::{Errno, Result};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
+use super::super::switchboard::{as_inet, destination};
 use super::calls::Argument::{Data, Value};
 use super::calls::{DONE, Replacement, Verdict, c_string};
 use super::files::{At, Files};
@@ -28,6 +30,8 @@ const INET6: [u8; 2] = (libc::AF_INET6 as u16).to_ne_bytes();
 const FIRST_FREE_PORT: u16 = 49_152;
 /// Past this many records, those of closed sockets are dropped.
 const PRUNE_AT: usize = 50_000;
+/// How often the descriptors of all processes are searched for servers that have closed.
+const SERVER_CHECK: Duration = Duration::from_millis(250);
 
 /// What to do once a replaced call has succeeded.
 pub(super) enum After {
@@ -36,6 +40,8 @@ pub(super) enum After {
     Record(Option<u64>, Socket),
     /// Record the result, and give the program its peer's address.
     Accepted(Socket, [u64; 2]),
+    /// Record that the socket in this descriptor listens.
+    Listening(u64),
 }
 
 /// The addresses that the program is told one of its sockets has.
@@ -53,6 +59,10 @@ pub(super) struct Sockets {
     /// By inode.
     known: HashMap<u64, Socket>,
     prune_at: usize,
+    /// The program's listening sockets by inode, then only their addresses, and when they were last looked for.
+    listening: HashMap<u64, SocketAddr>,
+    servers: BTreeSet<SocketAddr>,
+    checked: Instant,
     next_port: u16,
     names: RandomState,
 }
@@ -64,15 +74,6 @@ fn inet(address: IpAddr, port: u16) -> Vec<u8> {
             [&INET6[..], &port.to_be_bytes(), &[0; 4], &address.octets(), &[0; 4]].concat()
         }
     }
-}
-
-fn as_inet(address: &[u8]) -> Option<(IpAddr, u16)> {
-    let ip = match *address.first_chunk()? {
-        INET => IpAddr::from(*address.get(4..)?.first_chunk::<4>()?),
-        INET6 => IpAddr::from(*address.get(8..)?.first_chunk::<16>()?),
-        _ => return None,
-    };
-    Some((ip, u16::from_be_bytes([address[2], address[3]])))
 }
 
 fn is_local(address: IpAddr) -> bool {
@@ -110,13 +111,20 @@ fn unix_socket() -> Result<OwnedFd> {
 }
 
 /// `bind` or `connect` with a host path.
-fn addressed(number: c_long, descriptor: u64, real: &Path, socket: Socket) -> Verdict {
+fn addressed(number: c_long, descriptor: u64, real: &Path, socket: Socket) -> Replacement {
     let address = [&UNIX[..], &c_string(real)].concat();
     let arguments = [Value(descriptor), Data(0), Value(address.len() as u64)];
-    Verdict::Replace(Replacement {
+    Replacement {
         after: After::Record(Some(descriptor), socket),
         ..Replacement::new(number, arguments, address)
-    })
+    }
+}
+
+fn listen_at(path: &Path) -> io::Result<OwnedFd> {
+    let socket = unix_socket()?;
+    rustix::net::bind(&socket, &SocketAddrUnix::new(path)?)?;
+    rustix::net::listen(&socket, 1024)?;
+    Ok(socket)
 }
 
 fn tell(task: &Task, address: &[u8], [to, length]: [u64; 2]) -> Result<()> {
@@ -133,6 +141,9 @@ impl Sockets {
             network,
             known: HashMap::new(),
             prune_at: PRUNE_AT,
+            listening: HashMap::new(),
+            servers: BTreeSet::new(),
+            checked: Instant::now(),
             next_port: FIRST_FREE_PORT,
             names: RandomState::new(),
         })
@@ -151,10 +162,36 @@ impl Sockets {
 
     /// On the proxy's port.
     pub(super) fn listen(&self) -> io::Result<OwnedFd> {
-        let socket = unix_socket()?;
-        rustix::net::bind(&socket, &SocketAddrUnix::new(self.port(PROXY_PORT, true))?)?;
-        rustix::net::listen(&socket, 1024)?;
-        Ok(socket)
+        listen_at(&self.port(PROXY_PORT, true))
+    }
+
+    /// Where a connection to this address outside the sandbox goes.
+    fn outside(&self, address: SocketAddr) -> PathBuf {
+        self.folder.join(format!("o{:x}", self.names.hash_one(address)))
+    }
+
+    pub(super) fn stand_in(&self, address: SocketAddr) -> io::Result<OwnedFd> {
+        listen_at(&self.outside(address))
+    }
+
+    pub(super) fn stop_standing_in(&self, address: SocketAddr) {
+        _ = fs::remove_file(self.outside(address));
+    }
+
+    pub(super) fn servers(&mut self, processes: &dyn Fn() -> Vec<i32>) -> &BTreeSet<SocketAddr> {
+        if !self.listening.is_empty() && self.checked.elapsed() > SERVER_CHECK {
+            let open = open_in(processes());
+            self.listening.retain(|inode, _| open.contains(inode));
+            (self.servers, self.checked) = (self.listening.values().copied().collect(), Instant::now());
+        }
+        &self.servers
+    }
+
+    fn note_server(&mut self, inode: u64) {
+        if let Some(address) = self.known.get(&inode).and_then(|socket| as_inet(&socket.own)) {
+            self.listening.insert(inode, address.into());
+            self.servers.insert(address.into());
+        }
     }
 
     pub(super) fn dial(&self, port: u16) -> io::Result<OwnedFd> {
@@ -252,33 +289,43 @@ impl Sockets {
             return Err(Errno::ADDRINUSE);
         }
         _ = fs::remove_file(&real);
-        Ok(addressed(
-            libc::SYS_bind,
-            descriptor,
-            &real,
-            Socket { own, peer: None, bound_to: Some(real.clone()) },
-        ))
+        let socket = Socket { own, peer: None, bound_to: Some(real.clone()) };
+        Ok(Verdict::Replace(addressed(libc::SYS_bind, descriptor, &real, socket)))
     }
 
     pub(super) fn connect(&mut self, files: &Files<'_>, descriptor: u64, address: &[u8]) -> Result<Verdict> {
-        let (real, own) = match (address.strip_prefix(&UNIX), as_inet(address)) {
-            (Some(name), _) => (self.behind(files, name, false)?, UNIX.to_vec()),
-            // Only trusted programs get the host's network, so this address may be read twice.
-            _ if self.network == Network::Host => return Ok(Verdict::Proceed),
-            (_, Some((ip, port))) if is_local(ip) => {
-                (self.port(port, ip.is_ipv4()), inet(loopback(ip), self.free_port()))
-            }
-            _ => return Err(Errno::NETUNREACH),
+        let call = |real: &Path, own| {
+            let socket = Socket { own, peer: Some(address.to_vec()), bound_to: None };
+            addressed(libc::SYS_connect, descriptor, real, socket)
         };
-        if !real.exists() {
-            return Err(Errno::CONNREFUSED);
+        if let Some(name) = address.strip_prefix(&UNIX) {
+            let real = self.behind(files, name, false)?;
+            return if real.exists() {
+                Ok(Verdict::Replace(call(&real, UNIX.to_vec())))
+            } else {
+                Err(Errno::CONNREFUSED)
+            };
         }
-        Ok(addressed(
-            libc::SYS_connect,
-            descriptor,
-            &real,
-            Socket { own, peer: Some(address.to_vec()), bound_to: None },
-        ))
+        if self.network == Network::Host {
+            // Only trusted programs get the host's network, so this address may be read twice.
+            return Ok(Verdict::Proceed);
+        }
+        if inode(files.task, descriptor)
+            .and_then(|inode| self.known.get(&inode))
+            .is_some_and(|socket| socket.peer.is_some())
+        {
+            return Err(Errno::ISCONN);
+        }
+        let (ip, port) = as_inet(address).ok_or(Errno::NETUNREACH)?;
+        let (server, own) = (self.port(port, ip.is_ipv4()), inet(loopback(ip), self.free_port()));
+        if is_local(ip) && server.exists() {
+            Ok(Verdict::Replace(call(&server, own)))
+        } else if self.network == Network::Proxied {
+            let to = destination(ip, port);
+            Ok(Verdict::Hold(to, call(&self.outside(to), own)))
+        } else {
+            Err(if is_local(ip) { Errno::CONNREFUSED } else { Errno::NETUNREACH })
+        }
     }
 
     /// An option of TCP or IP. Setting one does nothing, and nothing is ever delayed.
@@ -289,7 +336,10 @@ impl Sockets {
 
     /// With a long queue: where TCP would have a client wait, a Unix socket turns it away.
     pub(super) fn start_listening(descriptor: u64) -> Verdict {
-        Verdict::Replace(Replacement::new(libc::SYS_listen, [Value(descriptor), Value(4096)], Vec::new()))
+        Verdict::Replace(Replacement {
+            after: After::Listening(descriptor),
+            ..Replacement::new(libc::SYS_listen, [Value(descriptor), Value(4096)], Vec::new())
+        })
     }
 
     pub(super) fn accept(&mut self, task: &Task, [descriptor, to, length, flags]: [u64; 4]) -> Verdict {
@@ -334,6 +384,9 @@ impl Sockets {
     ) {
         let (descriptor, socket) = match after {
             After::Nothing => return,
+            After::Listening(descriptor) => {
+                return self.note_server(inode(task, descriptor).unwrap_or_default());
+            }
             After::Record(descriptor, socket) => (descriptor.unwrap_or(result), socket),
             After::Accepted(socket, place) => {
                 // It fails if the program did not ask for the address.

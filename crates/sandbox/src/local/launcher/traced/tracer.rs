@@ -1,15 +1,17 @@
 //! Follows every thread of the program. If the tracer dies, the kernel kills them all.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::io;
+use std::net::SocketAddr;
 use std::ops::Range;
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
 
 use super::super::procfs::{Processes, field};
+use super::super::switchboard::{Call, Loopback};
 use super::super::watch::{Tree, exit_code};
 use super::calls::{self, Argument, Replacement, Verdict};
 use super::sockets::{After, Sockets};
@@ -34,6 +36,8 @@ enum Phase {
     Running,
     /// In a call of ours, after which it gets its own registers back.
     Replaced(Box<Registers>, After),
+    /// It stays stopped in a `connect` until the call with this id is resumed.
+    Held(u64, Box<Replacement>),
     /// It has a new program, and has yet to return from `execve`.
     Executed,
     /// Its first call, whatever that is, has to wait for the sealed region.
@@ -59,6 +63,9 @@ pub(super) struct Tracer {
     /// no two parts overlap.
     in_use: HashMap<i32, Range<u64>>,
     most_threads: u64,
+    /// The held calls that the switchboard has yet to take, and how many there have been in all.
+    calls: VecDeque<Call>,
+    call_count: u32,
 }
 
 fn kill(thread: i32) {
@@ -88,6 +95,8 @@ impl Tracer {
             exited: BTreeSet::new(),
             in_use: HashMap::new(),
             most_threads,
+            calls: VecDeque::new(),
+            call_count: 0,
         })
     }
 
@@ -109,13 +118,45 @@ impl Tracer {
             (0, phase) if signal == AT_A_CALL => self.step(&task, phase)?,
             (_, phase) => phase,
         };
+        let is_group_stop = event == libc::PTRACE_EVENT_STOP && signal != libc::SIGTRAP;
+        self.go_on(&task, phase, is_group_stop, if event == 0 && signal != AT_A_CALL { signal } else { 0 })
+    }
+
+    fn go_on(&mut self, task: &Task, phase: Phase, is_group_stop: bool, signal: i32) -> io::Result<()> {
         let request = match phase {
-            _ if event == libc::PTRACE_EVENT_STOP && signal != libc::SIGTRAP => libc::PTRACE_LISTEN,
-            Phase::Running => libc::PTRACE_CONT,
-            _ => libc::PTRACE_SYSCALL,
+            Phase::Held(..) => None,
+            _ if is_group_stop => Some(libc::PTRACE_LISTEN),
+            Phase::Running => Some(libc::PTRACE_CONT),
+            _ => Some(libc::PTRACE_SYSCALL),
         };
-        self.threads.insert(id, Thread { process: task.process, phase });
-        ptrace(request, id, if event == 0 && signal != AT_A_CALL { signal } else { 0 })
+        self.threads.insert(task.thread, Thread { process: task.process, phase });
+        request.map_or(Ok(()), |request| ptrace(request, task.thread, signal))
+    }
+
+    /// A call's id has its thread in the low half.
+    fn hold(&mut self, task: &Task, to: SocketAddr, replacement: Replacement) -> Phase {
+        self.call_count = self.call_count.wrapping_add(1);
+        let id = u64::from(self.call_count) << 32 | task.thread as u64;
+        self.calls.retain(|call| self.threads.contains_key(&(call.id as i32)));
+        self.calls.push_back(Call { id, to });
+        Phase::Held(id, replacement.into())
+    }
+
+    /// It does nothing if the thread has been killed meanwhile.
+    fn release(&mut self, call: u64, verdict: Result<(), Errno>) -> io::Result<()> {
+        let Some(thread) = self.threads.get_mut(&(call as i32)) else { return Ok(()) };
+        let task = Task::new(call as i32, thread.process);
+        match std::mem::replace(&mut thread.phase, Phase::Running) {
+            Phase::Held(id, replacement) if id == call => {
+                let verdict = verdict.map(|()| Verdict::Replace(*replacement));
+                let phase = self.carry_out(&task, Registers::of(task.thread)?, verdict)?;
+                self.go_on(&task, phase, false, 0)
+            }
+            other => {
+                thread.phase = other;
+                Ok(())
+            }
+        }
     }
 
     fn enter(&mut self, task: &Task) -> io::Result<Phase> {
@@ -132,7 +173,17 @@ impl Tracer {
             &|| processes(&self.threads),
             registers.call(),
         );
+        self.carry_out(task, registers, verdict)
+    }
+
+    fn carry_out(
+        &mut self,
+        task: &Task,
+        registers: Registers,
+        verdict: Result<Verdict, Errno>,
+    ) -> io::Result<Phase> {
         let result = match verdict {
+            Ok(Verdict::Hold(to, replacement)) => return Ok(self.hold(task, to, replacement)),
             Ok(Verdict::Proceed) => return Ok(Phase::Running),
             Ok(Verdict::Return(result)) => Ok(result),
             Ok(Verdict::Replace(mut replacement)) => match self.seal(task, &mut replacement) {
@@ -188,7 +239,9 @@ impl Tracer {
                 }
                 (own.returning(now.result()), Phase::Running)
             }
-            Phase::Sealing(_) | Phase::Running => return Err(io::ErrorKind::InvalidData.into()),
+            Phase::Sealing(_) | Phase::Running | Phase::Held(..) => {
+                return Err(io::ErrorKind::InvalidData.into());
+            }
         };
         registers.set(task.thread).map(|()| next)
     }
@@ -198,6 +251,38 @@ impl Processes for Tracer {
     fn processes(&mut self) -> io::Result<Vec<i32>> {
         self.exited.retain(|id| task::status(*id).contains("State:\tZ"));
         Ok(processes(&self.threads).into_iter().chain(self.exited.iter().copied()).collect())
+    }
+}
+
+impl Loopback for Tracer {
+    fn notifier(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
+
+    fn next_call(&mut self) -> Option<Call> {
+        self.calls.pop_front()
+    }
+
+    fn resume(&mut self, call: u64, verdict: Result<(), Errno>) {
+        if self.release(call, verdict).is_err_and(|error| error.raw_os_error() != Some(libc::ESRCH)) {
+            kill(call as i32);
+        }
+    }
+
+    fn stand_in(&mut self, address: SocketAddr) -> io::Result<OwnedFd> {
+        self.sockets.stand_in(address)
+    }
+
+    fn stop_standing_in(&mut self, address: SocketAddr) {
+        self.sockets.stop_standing_in(address);
+    }
+
+    fn servers(&mut self) -> &BTreeSet<SocketAddr> {
+        self.sockets.servers(&|| processes(&self.threads))
+    }
+
+    fn dial(&mut self, port: u16) -> io::Result<OwnedFd> {
+        self.sockets.dial(port)
     }
 }
 
@@ -232,8 +317,8 @@ impl Tree for Tracer {
         Ok(None)
     }
 
-    fn dial(&self, port: u16) -> io::Result<OwnedFd> {
-        self.sockets.dial(port)
+    fn loopback(&mut self) -> &mut dyn Loopback {
+        self
     }
 
     fn end(&mut self) {

@@ -1,0 +1,168 @@
+//! Says what a run seems to have made or started that the user will not find, and how to have it.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use skillcell_sandbox::{Leftovers, MADE_UP_ADDRESS};
+
+use super::Executor;
+use crate::approval::Authorized;
+use crate::hints;
+use crate::records::{Access, Port, RunResult};
+use crate::text::some_of;
+
+const MAX_NAMED: usize = 3;
+const MAX_NAME_BYTES: usize = 300;
+/// What interpreters and programs write to a home for themselves, whatever the job is.
+const HOUSEKEEPING: &str = "
+    .npm .bun .deno .yarn .node-gyp .cargo .conda .dbus .dotnet .fontconfig .gradle .ipython .java .jupyter .keras .m2 .nuget
+    .pki .rnd .texlive .lesshst .wget-hsts .viminfo .python_history .bash_history .sqlite_history .ssh/known_hosts
+    .config/astro .config/chromium .config/configstore .config/dconf .config/fontconfig .config/go .config/google-chrome
+    .config/inkscape .config/libreoffice .config/matplotlib .config/nextjs .config/OpenSCAD .config/pulse .config/uv
+    .local/share/NuGet .local/share/pki .local/share/pnpm .local/share/powershell .local/share/recently-used
+    .local/share/uv .local/state/gh .local/state/pnpm";
+/// Helpers that a program starts for itself and does not wait for. The kernel keeps 15 bytes of a name.
+const HELPERS: [&str; 9] = [
+    "chrome",
+    "chromium",
+    "headless_shell",
+    "dbus-",
+    "dirmngr",
+    "esbuild",
+    "gpg-agent",
+    "keyboxd",
+    "VBCSCompiler",
+];
+
+/// One run that has ended, with what went with its sandbox.
+pub(super) struct Losses<'a> {
+    pub executor: &'a Executor,
+    pub authorized: &'a Authorized<'a>,
+    pub leftovers: &'a Leftovers,
+    pub result: &'a RunResult,
+}
+
+impl Losses<'_> {
+    /// The script chose the names in them, so they still have to be masked.
+    pub fn notes(&self) -> Vec<String> {
+        let mut notes = Vec::from_iter(self.moved_ports());
+        notes.extend(
+            [self.processes(), self.closed_ports(), self.home(), self.tmp(), self.addresses()]
+                .into_iter()
+                .flatten(),
+        );
+        notes
+    }
+
+    fn has_printed(&self, text: &str) -> bool {
+        [&self.result.stdout, &self.result.stderr].into_iter().flatten().any(|output| output.contains(text))
+    }
+
+    fn left_running(&self) -> Vec<&String> {
+        let is_helper = |name: &&String| HELPERS.iter().any(|helper| name.starts_with(helper));
+        self.leftovers.processes.iter().filter(|name| !is_helper(name)).collect()
+    }
+
+    fn processes(&self) -> Option<String> {
+        self.result.exit_code?;
+        let names = named(self.left_running(), "")?;
+        Some(format!(
+            "What was still running when the command exited was ended with it: {names}. Nothing outlives a run, so start a server and use it in one command, or leave it in the foreground."
+        ))
+    }
+
+    fn moved_ports(&self) -> impl Iterator<Item = String> {
+        let moved = |Port { port, url }: &Port| match url {
+            Some(url) if url.ends_with(&format!(":{port}")) => None,
+            Some(url) => {
+                Some(format!("Port {port} was not free on this machine, so it was published at {url}."))
+            }
+            None if self.authorized.access().local.publish => Some(format!(
+                "Port {port} was not published: no port was free to which a bound secret cannot be sent."
+            )),
+            None => None,
+        };
+        self.result.ports.iter().filter_map(moved).take(MAX_NAMED)
+    }
+
+    /// A port that a run uses within itself, and never speaks of, is no loss.
+    fn closed_ports(&self) -> Option<String> {
+        if self.authorized.access().local.publish {
+            return None;
+        }
+        let was_serving = self.result.exit_code.is_none() || !self.left_running().is_empty();
+        let ports = self.result.ports.iter().map(|port| port.port.to_string());
+        let ports = Vec::from_iter(ports.filter(|port| was_serving || self.has_printed(&format!(":{port}"))));
+        let (ports, way) = (named(&ports, "")?, self.way_to(&Access::default().publish()));
+        Some(format!("It listened on {ports}, which nothing outside its sandbox could reach.{way}"))
+    }
+
+    fn home(&self) -> Option<String> {
+        let is_housekeeping =
+            |file: &&String| HOUSEKEEPING.split_whitespace().any(|start| file.starts_with(start));
+        let files = Vec::from_iter(self.leftovers.home.iter().filter(|file| !is_housekeeping(file)));
+        let names = named(files.iter().copied(), "~/")?;
+        let place = place_of(Path::new(files[0]));
+        let surroundings = self.executor.planner.surroundings();
+        // A script must not be able to make us suggest the user's keys or start-up files.
+        let is_ordinary = surroundings
+            .host
+            .home
+            .as_ref()
+            .is_some_and(|home| surroundings.shield_over(&home.join(&place)).is_none());
+        let mut way = String::new();
+        if is_ordinary {
+            way = self.way_to(&Access::default().write(Path::new("~").join(&place)));
+        }
+        if !way.is_empty() && place == Path::new(files[0]) {
+            way += " That file has to exist first.";
+        }
+        Some(format!("It wrote {names} to a home that is thrown away, not to the user's.{way}"))
+    }
+
+    /// Scratch files are no loss, so this names only those that the command or its output does.
+    fn tmp(&self) -> Option<String> {
+        let is_spoken_of = |file: &&String| {
+            let path = format!("/tmp/{}", file.split('/').next().unwrap_or_default());
+            self.result.stdout.iter().chain(&self.result.args).any(|text| text.contains(&path))
+        };
+        let names = named(self.leftovers.tmp.iter().filter(is_spoken_of), "/tmp/")?;
+        Some(format!(
+            "It left {names} in a /tmp that is thrown away. What is needed later must be written to the workspace."
+        ))
+    }
+
+    fn addresses(&self) -> Option<String> {
+        self.has_printed(&MADE_UP_ADDRESS.to_string()).then(|| {
+            format!("Addresses from {MADE_UP_ADDRESS} up are made up. In a sandbox every name has one, whether or not it exists.")
+        })
+    }
+
+    /// A sentence after a space, or nothing if no grant can give it.
+    fn way_to(&self, access: &Access) -> String {
+        let plan = self.authorized.plan();
+        match &plan.bundle {
+            Some(bundle) if !plan.who.is_member() => {
+                let grant =
+                    hints::grant(&self.executor.host, &plan.who, &bundle.skill, plan.own_folder(), access);
+                format!(" The user can allow that with {grant}.")
+            }
+            _ => String::new(),
+        }
+    }
+}
+
+/// `None` if there are no names.
+fn named<'a>(names: impl IntoIterator<Item = &'a String>, start: &str) -> Option<String> {
+    let names = names.into_iter().filter(|name| name.len() <= MAX_NAME_BYTES);
+    let names = Vec::from_iter(BTreeSet::from_iter(names.map(|name| format!("{start}{name}"))));
+    (!names.is_empty()).then(|| some_of(&names, MAX_NAMED))
+}
+
+/// The folder of one tool's own that a file in the home belongs to, or the file if it is in no such folder.
+fn place_of(file: &Path) -> PathBuf {
+    let shared = [".local/share", ".local/state", ".local", ".config"]
+        .into_iter()
+        .find(|shared| file.starts_with(shared));
+    file.iter().take(shared.map_or(0, |shared| shared.split('/').count()) + 1).collect()
+}

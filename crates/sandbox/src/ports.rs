@@ -12,7 +12,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 use tracing::debug;
 
-use crate::{Gateway, MAX_PORTS, Proxy, locked};
+use crate::{Gateway, MAX_PORTS, Proxy, Stream, locked};
 
 /// To all of a sandbox's ports together. Further ones wait.
 const MAX_CONNECTIONS: usize = 128;
@@ -130,7 +130,18 @@ async fn forward(
         tokio::spawn(ended.clone().run_until_cancelled_owned(async move {
             let _permit = permit;
             _ = outside.set_nodelay(true);
-            copy_bidirectional(&mut gateway.dial(port).await?, &mut outside).await.ok()
+            copy_bidirectional(&mut dial(&*gateway, port).await?, &mut outside).await.ok()
         }));
     }
+}
+
+/// It tries for half a second, since a server such as Vite opens and closes its port before it listens for good.
+async fn dial(gateway: &dyn Gateway, port: u16) -> Option<Stream> {
+    for _ in 0..10 {
+        if let Some(stream) = gateway.dial(port).await {
+            return Some(stream);
+        }
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    None
 }

@@ -56,8 +56,10 @@ fn a_granted_path_is_there_under_both_names_with_its_rights_and_no_other() {
         assert_eq!((cell.read("home/notes/out/copy"), &wrote["files"]), ("notes/a".into(), &json!([])));
         assert_eq!(wrote["set_aside"], json!([cell.shown("home/notes/out/.vscode")]));
         wrote.assert_says("notes", "it changed copy");
+        let appended = cell.exec("echo more >>~/log", &[]);
+        assert_eq!(appended["notes"], json!([format!("It changed {}.", cell.shown("home/log"))]));
         cell.json(&["approvals", "revoke", "demo"]);
-        assert_eq!(cell.exec("cat ~/notes/a", &[]).status(), "nonzero_exit");
+        cell.exec("cat ~/notes/a", &[]).assert_says("notes", "--read '~/notes'");
     }
 }
 
@@ -158,7 +160,7 @@ fn what_is_written_to_a_throw_away_home_is_reported_and_the_note_opens_that_fold
         lost.assert_says("notes", "~/.config/tool/deep/settings");
         let line = lost["notes"][0].as_str().unwrap().split('`').nth(1).unwrap();
         assert!(line.ends_with("--write '~/.config/tool'"), "{line}");
-        approve(&cell, &["--write", "~/.config/tool"]);
+        assert!(approve(&cell, &["--write", "~/.config/tool"]).contains("does not exist"));
         assert!(!cell.exec(install, &[])["notes"].to_string().contains("thrown away"));
         assert_eq!(cell.read("home/.config/tool/deep/settings"), "on\n");
 

@@ -97,6 +97,8 @@ impl<'a> Folders<'a> {
             for place in &granted.places {
                 if let Some(there) = place.aftermath(&keep) {
                     aftermath.add_granted(&place.path, there);
+                } else if place.is_changed_file() {
+                    aftermath.notes.push(format!("It changed {}.", place.path.display()));
                 }
             }
             aftermath

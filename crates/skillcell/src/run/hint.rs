@@ -217,7 +217,7 @@ fn refused_write(plan: &Plan, _: &Toolchain, text: &str) -> Option<String> {
             "The skill's folder is read-only. Write to the workspace or $SKILL_OUTPUT_DIR, or ask the user to set `writable = true` under [skills.{}] in skillcell.toml, which gives each session a private copy.",
             bundle.skill.name
         ),
-        None => "That path is protected or read-only. A script can write to the workspace, $HOME and /tmp, but not to inputs, git hooks, skills or the settings of agents and editors, and it cannot read .env files.".into(),
+        None => "That path is protected or read-only. A script can write to the workspace, $HOME and /tmp, but not to inputs, git hooks, skills or the settings of agents and editors, and it cannot read .env files. A granted folder needs `--write`, and a granted file cannot be replaced.".into(),
     })
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use skillcell_sandbox::{Leftovers, MADE_UP_ADDRESS};
+use skillcell_sandbox::{HOME, Leftovers, MADE_UP_ADDRESS};
 
 use super::Executor;
 use crate::approval::Authorized;
@@ -47,9 +47,16 @@ impl Losses<'_> {
     pub fn notes(&self) -> Vec<String> {
         let mut notes = Vec::from_iter(self.moved_ports());
         notes.extend(
-            [self.processes(), self.closed_ports(), self.home(), self.tmp(), self.addresses()]
-                .into_iter()
-                .flatten(),
+            [
+                self.processes(),
+                self.closed_ports(),
+                self.home(),
+                self.missed_in_home(),
+                self.tmp(),
+                self.addresses(),
+            ]
+            .into_iter()
+            .flatten(),
         );
         notes
     }
@@ -102,22 +109,47 @@ impl Losses<'_> {
             |file: &&String| HOUSEKEEPING.split_whitespace().any(|start| file.starts_with(start));
         let files = Vec::from_iter(self.leftovers.home.iter().filter(|file| !is_housekeeping(file)));
         let names = named(files.iter().copied(), "~/")?;
-        let place = place_of(Path::new(files[0]));
-        let surroundings = self.executor.planner.surroundings();
-        // A script must not be able to make us suggest the user's keys or start-up files.
-        let is_ordinary = surroundings
-            .host
-            .home
-            .as_ref()
-            .is_some_and(|home| surroundings.shield_over(&home.join(&place)).is_none());
-        let mut way = String::new();
-        if is_ordinary {
-            way = self.way_to(&Access::default().write(Path::new("~").join(&place)));
-        }
-        if !way.is_empty() && place == Path::new(files[0]) {
-            way += " That file has to exist first.";
+        let places = self.places_to_suggest(files.iter().map(|file| file.as_str()));
+        let mut way = self.way_to(&places.iter().fold(Access::default(), Access::write));
+        if !way.is_empty() && files.iter().any(|file| places.contains(&Path::new("~").join(file))) {
+            way += " A file has to exist before it is granted.";
         }
         Some(format!("It wrote {names} to a home that is thrown away, not to the user's.{way}"))
+    }
+
+    /// It does not look whether the user has such a file, which would tell the script.
+    fn missed_in_home(&self) -> Option<String> {
+        let home = self.executor.host.home.as_ref()?.to_str()?;
+        let complaints = self.result.stderr.as_deref()?.lines().rev().take(40);
+        let complaints = complaints.filter(|line| line.contains("No such file") || line.contains("ENOENT"));
+        let words = complaints.flat_map(|line| line.split([' ', ':', ',', '\'', '"']));
+        let is_visible =
+            |word: &str| self.result.workspace.iter().any(|workspace| word.starts_with(workspace));
+        let files = words
+            .filter(|word| !is_visible(word))
+            .filter_map(|word| word.strip_prefix(HOME).or(word.strip_prefix(home))?.strip_prefix('/'));
+        let wanted = self.places_to_suggest(files).iter().fold(Access::default(), Access::read);
+        let way = self.way_to(&wanted);
+        let has_folders = self.authorized.access().local.paths().next().is_some();
+        (self.result.exit_code? != 0 && !has_folders && !way.is_empty())
+            .then(|| format!("It looked for a file in the user's home, which a sandbox does not see.{way}"))
+    }
+
+    /// For these files in the home, each with `~`. A script must not make us suggest the user's keys or start-up files.
+    fn places_to_suggest<'f>(&self, files: impl Iterator<Item = &'f str>) -> Vec<PathBuf> {
+        let Some(home) = &self.executor.host.home else { return Vec::new() };
+        let is_plain = |file: &&str| {
+            file.len() <= MAX_NAME_BYTES && !file.split('/').any(|name| matches!(name, "" | "." | ".."))
+        };
+        let places = BTreeSet::from_iter(files.filter(is_plain).map(|file| place_of(Path::new(file))));
+        let is_ordinary =
+            |place: &PathBuf| self.executor.planner.surroundings().shield_over(&home.join(place)).is_none();
+        places
+            .into_iter()
+            .take(MAX_NAMED)
+            .filter(is_ordinary)
+            .map(|place| Path::new("~").join(place))
+            .collect()
     }
 
     /// Scratch files are no loss, so this names only those that the command or its output does.
@@ -142,7 +174,7 @@ impl Losses<'_> {
     fn way_to(&self, access: &Access) -> String {
         let plan = self.authorized.plan();
         match &plan.bundle {
-            Some(bundle) if !plan.who.is_member() => {
+            Some(bundle) if !plan.who.is_member() && !access.local.is_empty() => {
                 let grant =
                     hints::grant(&self.executor.host, &plan.who, &bundle.skill, plan.own_folder(), access);
                 format!(" The user can allow that with {grant}.")
@@ -161,8 +193,17 @@ fn named<'a>(names: impl IntoIterator<Item = &'a String>, start: &str) -> Option
 
 /// The folder of one tool's own that a file in the home belongs to, or the file if it is in no such folder.
 fn place_of(file: &Path) -> PathBuf {
-    let shared = [".local/share", ".local/state", ".local", ".config"]
-        .into_iter()
-        .find(|shared| file.starts_with(shared));
+    let shared = [
+        ".local/share",
+        ".local/state",
+        ".local",
+        ".config",
+        "Desktop",
+        "Documents",
+        "Downloads",
+        "Pictures",
+    ]
+    .into_iter()
+    .find(|shared| file.starts_with(shared));
     file.iter().take(shared.map_or(0, |shared| shared.split('/').count()) + 1).collect()
 }

@@ -15,6 +15,7 @@ use crate::catalog::Catalog;
 use crate::disk::follow;
 use crate::error::{At, Error, Result};
 use crate::records::LocalAccess;
+use crate::stamp::Stamp;
 
 /// One granted folder or file, as it is just before a run.
 pub(crate) struct Granted {
@@ -23,6 +24,7 @@ pub(crate) struct Granted {
     pub is_writable: bool,
     /// `None` for a file.
     folder: Option<(Workspace, Survey)>,
+    stamp: Option<Stamp>,
 }
 
 /// All that a run's grants open.
@@ -54,6 +56,10 @@ impl Granted {
             guards: guards.map(|(path, shield)| Guard { path: path.into(), shield }).collect(),
             is_exact: true,
         }
+    }
+
+    pub fn is_changed_file(&self) -> bool {
+        self.is_writable && self.folder.is_none() && stamp_of(&self.path) != self.stamp
     }
 
     /// `None` unless it is a folder that can be written.
@@ -115,7 +121,7 @@ impl Surroundings<'_> {
         }
     }
 
-    /// A sentence for each path that is protected unless it is named, or that holds the home's protected paths.
+    /// A sentence for each path that is protected unless it is named, holds the home's protected paths, or is missing.
     pub fn risks(&self, access: &LocalAccess, catalog: &Catalog) -> Vec<String> {
         let listed = home::protected_paths(self.host);
         let risk = |(text, is_writable): (&str, bool)| {
@@ -136,6 +142,9 @@ impl Surroundings<'_> {
                         "{text} has files with keys or start-up commands. They are protected, but a run can reach one that another program replaces while it is going. A smaller folder is safer."
                     ))
                 }
+                _ if !path.exists() => Some(format!(
+                    "{text} does not exist. Unless you make a file there, the first run makes a folder."
+                )),
                 _ => None,
             }
         };
@@ -186,7 +195,7 @@ impl Surroundings<'_> {
         places.sort();
         for (path, is_writable) in places {
             let folder = path.is_dir().then(|| self.survey(&path, is_writable, catalog)).transpose()?;
-            granted.places.push(Granted { path, is_writable, folder });
+            granted.places.push(Granted { stamp: stamp_of(&path), path, is_writable, folder });
         }
         Ok(granted)
     }
@@ -203,6 +212,10 @@ impl Surroundings<'_> {
         let survey = Survey::take(&folder, if is_writable { Purpose::Run } else { Purpose::Protection })?;
         Ok((folder, survey))
     }
+}
+
+fn stamp_of(path: &Path) -> Option<Stamp> {
+    path.symlink_metadata().ok().map(|file| Stamp::of(&file))
 }
 
 fn make_if_missing(path: &Path) -> Result<()> {

@@ -71,6 +71,8 @@ pub struct Outcome {
     pub duration: Duration,
     /// Why a stream could not be passed on, unless its reader had simply gone away.
     pub lost_output: Option<String>,
+    /// Whether a direct connection was closed while it still had some of the program's data to pass on.
+    pub has_unsent: bool,
     pub ports: Vec<Port>,
     pub leftovers: Leftovers,
 }
@@ -125,8 +127,18 @@ async fn start_and_watch(backend: &dyn Backend, spec: &Spec, mut how: Supervisio
 
 fn never_started(output_bytes: usize, duration: Duration) -> Outcome {
     let [stdout, stderr] = [(); 2].map(|()| Capture::new(output_bytes).finish());
-    let (isolation, lost_output, ports, leftovers) = Default::default();
-    Outcome { isolation, ending: Ending::Cancelled, stdout, stderr, duration, lost_output, ports, leftovers }
+    let (isolation, lost_output, has_unsent, ports, leftovers) = Default::default();
+    Outcome {
+        isolation,
+        ending: Ending::Cancelled,
+        stdout,
+        stderr,
+        duration,
+        lost_output,
+        has_unsent,
+        ports,
+        leftovers,
+    }
 }
 
 fn check_guarantees(backend: &dyn Backend, spec: &Spec) -> Result<(), Error> {
@@ -143,6 +155,7 @@ async fn watch(process: Process, how: Supervision, started: Instant) -> Result<O
     let Process { isolation, stdin, stdout, stderr, gateway, mut control } = process;
     let (mut out, mut err) = (Capture::new(how.output_bytes), Capture::new(how.output_bytes));
     let (lost, ports) = (OnceLock::new(), Ports::new(how.publish));
+    let mut has_unsent = false;
     let (ending, duration) = {
         let mut feed = pin!(feed(how.stdin, stdin));
         let mut drain = pin!(async {
@@ -172,7 +185,7 @@ async fn watch(process: Process, how: Supervision, started: Instant) -> Result<O
         if let (Ending::Exited(_), Some(proxy)) = (ending, &how.proxy) {
             tokio::select! {
                 biased;
-                _ = timeout(GRACE, proxy.flushed()) => {}
+                flushed = timeout(GRACE, proxy.flushed()) => has_unsent = flushed.is_err(),
                 never = serve => match never {},
             }
         }
@@ -187,6 +200,7 @@ async fn watch(process: Process, how: Supervision, started: Instant) -> Result<O
         stderr: err.finish(),
         duration,
         lost_output: lost.into_inner(),
+        has_unsent,
         ports: ports.seen(),
         leftovers,
     })

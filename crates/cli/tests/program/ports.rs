@@ -113,3 +113,21 @@ fn processes_and_files_in_tmp_that_end_with_a_run_are_reported() {
         assert_eq!(cell.run("scratch.sh", &[])["notes"], json!([]));
     }
 }
+
+#[test]
+fn ports_past_the_limit_and_data_that_no_host_took_are_reported() {
+    let many = "import socket, time
+servers = [socket.create_server(('', port)) for port in range(8000, 8070)]
+time.sleep(1)
+socket.create_connection(('127.0.0.1', 8069))";
+    let flood = "import socket, sys
+stream = socket.create_connection(('127.0.0.1', int(sys.argv[1])), 2)
+try: stream.sendall(bytes(256 << 20))
+except socket.timeout: pass";
+    let (cell, deaf) =
+        (Cell::with(&[("many.py", many), ("flood.py", flood)]), TcpListener::bind("127.0.0.1:0").unwrap());
+    cell.run("many.py", &[]).assert_says("notes", "after its first 64");
+    let address = deaf.local_addr().unwrap();
+    cell.json(&["approve", "demo", "--host", &address.to_string()]);
+    cell.run("flood.py", &[&address.port().to_string()]).assert_says("notes", "may be lost");
+}

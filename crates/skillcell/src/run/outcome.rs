@@ -1,6 +1,6 @@
 //! Fills in a run's result: what was planned, how it ended, and what it changed.
 
-use skillcell_sandbox::{Ending, Limit, Masks, Outcome};
+use skillcell_sandbox::{Ending, Limit, MAX_PORTS, Masks, Outcome};
 
 use super::hint;
 use crate::approval::{Withdrawal, idle_rules};
@@ -107,6 +107,12 @@ pub(super) fn describe(
         explain_quota(free_bytes, outcome.ending == Ending::Exceeded(Limit::Disk), result);
     }
     result.exit_code = if let Ending::Exited(code) = outcome.ending { Some(code) } else { None };
+    if outcome.has_unsent {
+        result.notes.push("A host had not taken all that the script sent when the run ended, so some of it may be lost. Wait for the host's reply before exiting.".into());
+    }
+    if outcome.ports.len() >= MAX_PORTS {
+        result.notes.push(format!("Any port after its first {MAX_PORTS} was neither listed nor published."));
+    }
     result.ports = outcome.ports.into_iter().map(Port::of).collect();
     result.isolation = outcome.isolation.map(Into::into);
     result.duration_ms = Some(outcome.duration.as_millis() as u64);

@@ -82,6 +82,7 @@ class ServerUnavailable(SkillcellError):
 
 
 _KINDS: dict[str, type[SkillcellError]] = {
+    "cell_not_found": NotFound,
     "environment_failed": EnvironmentFailed,
     "forbidden": Forbidden,
     "invalid_archive": InvalidArguments,

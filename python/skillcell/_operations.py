@@ -14,7 +14,7 @@ from typing import Any, Literal, TypeVar
 from urllib.parse import quote
 
 from ._errors import InvalidArguments, InvalidPath, NotFound, SkillcellError
-from ._types import Answer, ApprovalRequest, File, Image, LoadedSkill, Page, RunResult, Skill, ToolOutput, read
+from ._types import Answer, ApprovalRequest, Cell, File, Image, LoadedSkill, Page, RunResult, Skill, ToolOutput, read
 
 WORKSPACE_TOOLS = (
     "run_skill_script",
@@ -23,6 +23,7 @@ WORKSPACE_TOOLS = (
     "read_sandbox_file",
     "write_sandbox_file",
     "edit_sandbox_file",
+    "stop_cell",
 )
 
 
@@ -94,12 +95,13 @@ class Operations:
         work_dir: str | None = None,
         packages: Sequence[str] = (),
         timeout_seconds: int | None = None,
+        keep: bool = False,
         session_id: str | None = None,
     ) -> Steps[RunResult]:
         """Runs a bundled script, or a `/workspace/…` one in the skill's environment, and waits for its end."""
         what = {"skill_name": skill_name, "script_name": script_name, "args": args}
         how = {"stdin": stdin, "work_dir": work_dir, "packages": packages, "timeout_seconds": timeout_seconds}
-        return (yield from self._run({**what, **how}, session_id))
+        return (yield from self._run({**what, **how}, keep, session_id))
 
     def _shell_exec(
         self,
@@ -110,14 +112,21 @@ class Operations:
         work_dir: str | None = None,
         packages: Sequence[str] = (),
         timeout_seconds: int | None = None,
+        keep: bool = False,
         session_id: str | None = None,
     ) -> Steps[RunResult]:
-        """Runs a line of Bash, in the skill's environment if one is named, and waits for its end."""
-        how = {"stdin": stdin, "work_dir": work_dir, "packages": packages, "timeout_seconds": timeout_seconds}
-        return (yield from self._run({"command": command, "skill_name": skill_name, **how}, session_id))
+        """Runs a line of Bash, in the skill's environment if one is named, and waits for its end.
 
-    def _run(self, arguments: Mapping[str, Any], session_id: str | None) -> Steps[RunResult]:
+        With `keep`, the processes and the `/tmp` that it leaves are there for the next call that has `keep`.
+        """
+        how = {"stdin": stdin, "work_dir": work_dir, "packages": packages, "timeout_seconds": timeout_seconds}
+        return (yield from self._run({"command": command, "skill_name": skill_name, **how}, keep, session_id))
+
+    def _run(self, arguments: Mapping[str, Any], keep: bool, session_id: str | None) -> Steps[RunResult]:
         body = {**arguments, "session_id": (yield from self._session(session_id)), "wait_seconds": 0}
+        # An older server refuses the field.
+        if keep:
+            body["keep"] = True
         return read(RunResult, (yield from self._until_settled(lambda: _run_to_its_end(body))))
 
     def _until_settled(self, attempt: Callable[[], Steps[dict[str, Any]]]) -> Steps[dict[str, Any]]:
@@ -175,6 +184,14 @@ class Operations:
         """Removes a session and its files."""
         yield Request("DELETE", f"/v1/sessions/{_part(session_id)}")
         self._session_id = None if session_id == self._session_id else self._session_id
+
+    def _list_cells(self) -> Steps[list[Cell]]:
+        """The user's cells, which runs with `keep` have started."""
+        return [read(Cell, cell) for cell in (yield from _pages("/v1/cells", "cells"))]
+
+    def _stop_cell(self, cell_id: str) -> Steps[Cell]:
+        """Ends a cell and its processes, and returns it as it was."""
+        return read(Cell, (yield Request("DELETE", f"/v1/cells/{_part(cell_id)}")))
 
     def _list_files(self, *, session_id: str | None = None) -> Steps[list[File]]:
         """Every file in the workspace."""

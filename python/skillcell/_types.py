@@ -29,6 +29,8 @@ def read(kind: type[R], json: Mapping[str, Any]) -> R:
         values["files"] = [read(File, file) for file in json["files"]]
     if "ports" in values:
         values["ports"] = [read(Port, port) for port in json.get("ports", [])]
+    if "processes" in values:
+        values["processes"] = [read(Process, process) for process in json["processes"]]
     return kind(**values)
 
 
@@ -104,6 +106,30 @@ class RunResult(Record):
     set_aside: list[str]
     notes: list[str]
     ports: list[Port] = field(default_factory=list)
+    cell_id: str | None = None
+    background_output: str | None = None
+
+
+@dataclass(frozen=True)
+class Process(Record):
+    """One process in a cell."""
+
+    command: str
+
+
+@dataclass(frozen=True)
+class Cell(Record):
+    """A sandbox that lasts across runs, as it is now."""
+
+    id: str
+    skill_name: str | None
+    session_id: str | None
+    workspace: str
+    processes: list[Process]
+    ports: list[Port]
+    runs: int
+    idle_seconds: int
+    output: str
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,20 @@ def test_the_main_job(skills, monkeypatch):
     assert [request.script_name for request in asked] == ["upper.py"] and "upper.py" in str(asked[0])
 
 
+def test_a_cell_keeps_processes_and_tmp_until_it_is_stopped(skills):
+    with SkillRuntime(skills, approver=lambda _: "always") as runtime:
+        started = runtime.shell_exec("echo kept >/tmp/note; sleep 600 &", "demo", keep=True)
+        runtime.run_skill_script("demo", "upper.py", ["/tmp/note"], keep=True)
+        assert runtime.get_file("out.txt") == b"KEPT\n"
+        (cell,) = runtime.list_cells()
+        assert (cell.id, cell.processes) == (started.cell_id, [skillcell.Process("sleep 600")])
+        assert runtime.stop_cell(cell.id).skill_name == "demo"
+        with pytest.raises(skillcell.NotFound):
+            runtime.stop_cell(cell.id)
+        runtime.call_tool("shell_exec", {"command": "true", "skill_name": "demo", "keep": True})
+        assert len(json.loads(runtime.call_tool("stop_cell").text)["stopped"]) == 1
+
+
 def test_it_denies_unless_an_approver_or_a_rule_allows(skills, tmp_path):
     assert SkillRuntime(skills).shell_exec("true", "demo").status == "denied"
     denied = SkillRuntime(skills, approver=lambda _: Answer("deny", "Not today.")).shell_exec("true", "demo")
@@ -76,7 +90,7 @@ def test_tools_come_in_each_shape_and_calls_keep_to_the_callers_session(skills):
     runtime = SkillRuntime(skills, approver=lambda request: "rm" not in request.args[-1])
     openai, anthropic = runtime.tools(), runtime.tools("anthropic")
     assert [tool["function"]["parameters"] for tool in openai] == [tool["input_schema"] for tool in anthropic]
-    assert len(openai) == 10 and "session_id" not in str(anthropic)
+    assert len(openai) == 11 and "session_id" not in str(anthropic)
     other = runtime.new_session()
     runtime.call_tool("write_sandbox_file", {"path": "a", "content": "b", "session_id": other})
     assert json.loads(runtime.call_tool("shell_exec", '{"command": "cat a"}').text)["stdout"] == "b"

@@ -1,26 +1,33 @@
 //! What a backend and its guest say to each other.
 //!
 //! The guest first writes a [`Hello`] as one line of JSON. From then on the connection carries many streams, each
-//! of which starts with its [`Kind`]. On the control stream, the two take turns:
+//! of which starts with its [`Kind`]. Each [`Request`] has a stream of its own, and each run has [five](RUN_STREAMS). On
+//! the first of those, the two take turns:
 //!
 //! ```text
-//! backend   Request::Run        the spec, and a name for each of its folders
+//! backend   the spec, with a name for each of its folders, and the tier
 //! guest     Holdings            what it has of each
 //! backend   changes             until each is as on the host
 //! guest     started, then ended with its leftovers
-//! guest     changes             what the program wrote
+//! ```
+//!
+//! What was written comes back like this: after a run at once, or in a sandbox that lasts on [`Request::Collect`].
+//!
+//! ```text
+//! guest     changes             what programs wrote
 //! backend   stamps              which of them the host now has
-//! guest     ()                  it is free for another run
+//! guest     ()                  it has noted them
 //! ```
 
 use std::future::poll_fn;
 use std::io::{self, BufReader, Read, Write};
+use std::path::PathBuf;
 use std::task::Poll;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use skillcell_sandbox::{Machine, Probe, Reader, Spec, Stream, Tier, Writer};
+use skillcell_sandbox::{Guarding, Guards, Machine, Probe, Reader, Stream, Tier, Writer};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio_util::compat::{FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
@@ -28,11 +35,13 @@ use tokio_util::io::SyncIoBridge;
 use tokio_util::task::AbortOnDropHandle;
 
 /// Both ends must have the same. Raise the number with any change to what is sent, `Spec` included.
-pub(crate) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+3");
+pub(crate) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+4");
 /// How often the backend shows that it is there. Some engines never tell a process that its client has gone.
 pub(crate) const PULSE: Duration = Duration::from_secs(3);
 /// After this long without a pulse or its echo, the other end counts as gone.
 pub(crate) const SILENCE: Duration = Duration::from_secs(45);
+/// How many streams a run has: that of its conversation, the program's three, and one whose end kills the program.
+pub(crate) const RUN_STREAMS: usize = 5;
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
 const MAX_STREAMS: usize = 512;
 
@@ -53,8 +62,15 @@ pub(crate) struct Hello {
 pub(crate) enum Request {
     /// Answered with a `Result` of a [`Description`].
     Describe(Option<Tier>),
-    /// The source of each bind is the name of a folder of the guest's, followed by a file's name if it is one.
-    Run(Box<Spec>, Option<Tier>),
+    /// For what has been written to the folders of these names.
+    Collect(Vec<PathBuf>),
+    /// Each of the rest is answered with what the sandbox's method of that name returns.
+    Status,
+    /// By the folders' names.
+    Guard(Guards, Guarding),
+    ReadTmp(String),
+    Ended,
+    Close(Duration),
 }
 
 /// The guest's answer to [`Request::Describe`].
@@ -67,11 +83,10 @@ pub(crate) struct Description {
 /// What one stream of a [`Link`] carries.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
-    Control,
-    Stdin,
-    Stdout,
-    Stderr,
-    /// The guest echoes each byte, and on a 1 kills the program.
+    Request,
+    /// One of a run's streams. The run's number and the stream's place among them follow.
+    Run,
+    /// The guest echoes each byte.
     Pulse,
     /// A connection to the proxy, or with a port after it, to a server of the program's own.
     Connection,
@@ -124,11 +139,24 @@ impl Link {
     }
 
     pub async fn open(&self, kind: Kind) -> io::Result<Stream> {
+        self.open_with(kind, &[]).await
+    }
+
+    pub async fn open_with(&self, kind: Kind, header: &[u8]) -> io::Result<Stream> {
         let (opening, opened) = oneshot::channel();
         _ = self.openings.send(opening);
         let mut stream = opened.await.map_err(|_| closed())?.compat();
-        stream.write_u8(kind as u8).await?;
+        stream.write_all(&[&[kind as u8], header].concat()).await?;
         Ok(Box::new(stream))
+    }
+
+    /// Returns the stream on which the answer comes.
+    pub async fn request(&self, request: &Request) -> io::Result<Stream> {
+        self.open_with(Kind::Request, &framed(request)?).await
+    }
+
+    pub async fn ask<T: DeserializeOwned>(&self, request: &Request) -> io::Result<T> {
+        receive(&mut self.request(request).await?).await
     }
 
     /// With the byte of its kind.
@@ -150,12 +178,33 @@ pub(crate) fn malformed(what: impl std::fmt::Display) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, what.to_string())
 }
 
+/// A message as a [`Wire`] would send it.
+pub(crate) fn framed(message: &impl Serialize) -> io::Result<Vec<u8>> {
+    let bytes = postcard::to_stdvec(message).map_err(malformed)?;
+    Ok([&u32::try_from(bytes.len()).map_err(malformed)?.to_be_bytes()[..], &bytes].concat())
+}
+
+/// One such message, without holding a thread while it waits.
+pub(crate) async fn receive<T: DeserializeOwned>(stream: &mut Stream) -> io::Result<T> {
+    let mut bytes = buffer_for(stream.read_u32().await.map_err(|_| closed())?)?;
+    stream.read_exact(&mut bytes).await.map_err(|_| closed())?;
+    postcard::from_bytes(&bytes).map_err(malformed)
+}
+
+fn buffer_for(length: u32) -> io::Result<Vec<u8>> {
+    if length as usize > MAX_MESSAGE_BYTES {
+        Err(malformed("a message is too long"))
+    } else {
+        Ok(vec![0; length as usize])
+    }
+}
+
 /// A blocking stream that a [`Wire`] can use.
 pub(crate) trait Channel: Read + Write + Send {}
 
 impl<T: Read + Write + Send> Channel for T {}
 
-/// Messages over the control stream. Its calls block, as the file work between them does.
+/// Messages over one stream. Its calls block, as the file work between them does.
 pub(crate) struct Wire {
     stream: BufReader<Box<dyn Channel>>,
     unsent: Vec<u8>,
@@ -197,11 +246,7 @@ impl Wire {
         self.flush()?;
         let mut length = [0; 4];
         self.stream.read_exact(&mut length).map_err(|_| closed())?;
-        let length = u32::from_be_bytes(length) as usize;
-        if length > MAX_MESSAGE_BYTES {
-            return Err(malformed("a message is too long"));
-        }
-        let mut bytes = vec![0; length];
+        let mut bytes = buffer_for(u32::from_be_bytes(length))?;
         self.stream.read_exact(&mut bytes).map_err(|_| closed()).map(|()| bytes)
     }
 }

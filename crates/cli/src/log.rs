@@ -80,6 +80,9 @@ fn in_brief(event: &AuditEvent) -> [String; 5] {
         AuditEventKind::RunAllowed | AuditEventKind::RunPending => &["runner", "script_name", "args"],
         AuditEventKind::RunDenied => &["script_name", "outcome"],
         AuditEventKind::RunEnded => &["outcome", "hosts_tried"],
+        AuditEventKind::CellStarted | AuditEventKind::CellActive | AuditEventKind::CellEnded => {
+            &["cell_id", "outcome", "hosts_tried", "set_aside"]
+        }
         _ => &["name", "scope", "place", "hosts", "secrets", "reason", "token", "policy"],
     };
     let gist =

@@ -4,6 +4,7 @@ mod approvals;
 mod args;
 mod ask;
 mod author;
+mod cells;
 mod display;
 #[cfg(target_os = "linux")]
 mod guest;
@@ -58,12 +59,21 @@ fn start(cli: Cli, display: Display) -> Result<i32> {
     match cli.command {
         Command::Mcp(_) => share_heaps(1),
         Command::Serve(_) => share_heaps(4),
+        Command::Hold => {
+            share_heaps(1);
+            cells::detach();
+        }
+        Command::Run { ref options, .. } | Command::Exec { ref options, .. } if options.keep => {}
         #[cfg(target_os = "linux")]
         Command::Run { .. } | Command::Exec { .. } => skillcell::internal::fork_early(),
         _ => {}
     }
     logging::start(&cli.command)?;
+    let holder = cells::holder_arguments(&cli.global);
     let runtime = runtime(cli.global, &cli.command)?;
+    if matches!(cli.command, Command::Run { .. } | Command::Exec { .. }) {
+        skillcell::internal::use_holders(&runtime, holder);
+    }
     // A shared server has a log for them.
     if !matches!(&cli.command, Command::Serve(options) if !options.private) {
         for warning in runtime.warnings() {
@@ -169,6 +179,9 @@ async fn dispatch(runtime: &Runtime, command: Command, display: Display) -> Resu
         Command::Show { skill } => skills::show(runtime, &skill, display).await,
         Command::Read { skill, path, offset } => skills::read(runtime, &skill, &path, offset, display).await,
         Command::Check { skill } => skills::check(runtime, &skill, display).await,
+        Command::Ps { id } => cells::list(runtime, id, display).await,
+        Command::Stop { ids, all } => cells::stop(runtime, ids, all, display).await,
+        Command::Hold => cells::hold(runtime).await,
         Command::Approve(approve) => approvals::approve(runtime, approve, display).await,
         Command::Approvals(command) => approvals::manage(runtime, command, display).await,
         Command::Session(command) => sessions::manage(runtime, command, display).await,

@@ -14,6 +14,9 @@ pub async fn serve(runtime: &Runtime, options: Mcp) -> Result<()> {
         options.skill.iter().try_for_each(|skill| catalog.find(skill).map(drop))?;
     }
     let mut toolbox = runtime.toolbox();
+    if options.keep {
+        toolbox = toolbox.keep();
+    }
     if let Some(id) = &options.session {
         toolbox = toolbox.session(runtime.session(id).await?);
     }
@@ -41,6 +44,7 @@ pub async fn serve(runtime: &Runtime, options: Mcp) -> Result<()> {
         crate::signals::interruption(),
     )
     .await;
+    skillcell::internal::end_own_cells(runtime).await;
     served.map_err(|cause| {
         Error::new(
             ErrorCode::InvalidArguments,

@@ -68,6 +68,9 @@ fn with_options(mut request: RunRequest, options: RunOptions) -> RunRequest {
     if let Some(mib) = options.memory {
         request = request.memory_mib(mib);
     }
+    if options.keep {
+        request = request.keep();
+    }
     request = options.input.into_iter().fold(request, RunRequest::input);
     request = options.with.into_iter().fold(request, RunRequest::package);
     options.env.into_iter().fold(request, |request, (name, value)| request.env(name, value))
@@ -205,6 +208,9 @@ fn clear(spinner: &OnceLock<ProgressBar>) {
 }
 
 fn explain(result: &RunResult) {
+    if let Some(output) = &result.background_output {
+        note("meanwhile", output.trim_end());
+    }
     result.notes.iter().for_each(|text| note("note", text));
     if !result.files.is_empty() {
         let named = result

@@ -1,12 +1,13 @@
 //! The interface between the supervisor and a kind of sandbox.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::{Machine, Spec};
+use crate::{Guarding, Guards, Journals, Machine, Spec};
 
 /// Any stream of bytes that can be read.
 pub type Reader = Box<dyn AsyncRead + Send + Unpin>;
@@ -16,13 +17,14 @@ pub type Writer = Box<dyn AsyncWrite + Send + Unpin>;
 /// A kind of sandbox that programs can be started in.
 #[async_trait]
 pub trait Backend: Send + Sync {
-    /// What holds for every sandbox that [`Backend::start`] returns.
+    /// What holds for every sandbox that [`Backend::open`] returns.
     fn guarantees(&self) -> &[Guarantee];
 
     /// Makes a whole trial launch, and says how each protection is enforced on this machine.
     async fn probe(&self) -> Result<Probe, Error>;
 
-    async fn start(&self, spec: &Spec) -> Result<Process, Error>;
+    /// Makes a sandbox with the spec's limits, network and mounts. It starts no program.
+    async fn open(&self, spec: &Spec) -> Result<Box<dyn Sandbox>, Error>;
 
     /// A run with the limits, network and private paths of this spec may come soon. It returns at once.
     fn expect(&self, _like: &Spec) {}
@@ -100,15 +102,57 @@ pub struct Finding {
     pub detail: String,
 }
 
-/// A program that is running in a sandbox, with its streams.
-pub struct Process {
+/// One sandbox. Dropping it ends all its processes.
+///
+/// Unless its spec [lasts](Spec::lasting), it takes one program, with that same spec, and ends with it.
+#[async_trait]
+pub trait Sandbox: Send + Sync {
     /// The kind of boundary, for people and logs. Decisions use [`Backend::guarantees`].
-    pub isolation: &'static str,
+    fn isolation(&self) -> &'static str;
+
+    /// There is one if the network is [`Proxied`](crate::Network::Proxied).
+    fn gateway(&self) -> Option<Arc<dyn Gateway>>;
+
+    /// Starts a program with the spec's arguments, variables and mounts. The limits and the network are the sandbox's.
+    async fn spawn(&self, spec: &Spec) -> Result<Process, Error>;
+
+    async fn status(&self) -> Result<Status, Error>;
+
+    /// Changes the guards of watched binds, for every program. Only [`Guarding::Replace`] returns any journal.
+    async fn guard(&self, guards: Guards, how: Guarding) -> Result<Journals, Error>;
+
+    /// What is at this path from the top of the private `/tmp`. No link is followed. The inner error says why it is not.
+    async fn read_tmp(&self, path: &str) -> Result<Result<TmpEntry, String>, Error>;
+
+    /// Returns once it has ended, as it does by itself at a limit.
+    async fn ended(&self) -> Result<Exit, Error>;
+
+    /// Sends `SIGTERM`, and kills what is left after `grace`. Writable mounts then hold all that was written.
+    async fn close(&self, grace: Duration) -> Result<(), Error>;
+}
+
+/// What goes on in a sandbox that lasts. Its programs chose every text in it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Status {
+    /// The command line of each process, the oldest first.
+    pub commands: Vec<String>,
+    /// The latest that was written to the streams of programs that have exited.
+    pub output: String,
+}
+
+/// A file or folder in a sandbox's `/tmp`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum TmpEntry {
+    File(Vec<u8>),
+    /// The first files under it with their sizes, by their paths from it, and whether there may be more.
+    Folder(Vec<(String, u64)>, bool),
+}
+
+/// A program that is running in a sandbox, with its streams. They end when it does, whatever it leaves running.
+pub struct Process {
     pub stdin: Writer,
     pub stdout: Reader,
     pub stderr: Reader,
-    /// There is one if the network is [`Proxied`](crate::Network::Proxied).
-    pub gateway: Option<Box<dyn Gateway>>,
     pub control: Box<dyn Control>,
 }
 
@@ -133,12 +177,13 @@ pub trait Gateway: Send + Sync {
     async fn next_ports(&self) -> Option<Vec<u16>>;
 }
 
-/// The handle by which a running program is awaited or killed. Dropping this ends the whole process tree.
+/// The handle by which a running program is awaited or killed. Dropping this before it has exited kills it.
 #[async_trait]
 pub trait Control: Send {
-    /// Returns once no process of the tree is left. Safe to cancel and call again.
+    /// Unless the sandbox lasts, no process is left once it returns. Safe to cancel and call again.
     async fn wait(&mut self) -> Result<Exit, Error>;
 
+    /// Ends the program and all that it has started, and nothing else.
     async fn kill(&mut self);
 
     /// It is known once [`Control::wait`] has returned.
@@ -151,15 +196,22 @@ pub trait Control: Send {
     }
 }
 
-/// Examples of what was thrown away with a sandbox. The program chose every text in it.
+/// What a program has left: examples of what was thrown away with its sandbox, or what goes on in one that lasts. The
+/// program chose every text in it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Leftovers {
     /// The names of the processes that were still running when the program exited.
     pub processes: Vec<String>,
-    /// Files in the private home, from its top.
+    /// Files in the private home, from its top. A sandbox that lasts has these too.
     pub home: Vec<String>,
     /// The same for `/tmp`.
     pub tmp: Vec<String>,
+    /// In a sandbox that lasts, the ports that are listening.
+    pub listening: Vec<u16>,
+    /// There too, the part of [`Status::output`] that no earlier program's leftovers had.
+    pub output: String,
+    /// When such a sandbox ends, what its journals still hold.
+    pub journals: Journals,
 }
 
 /// How a program ended, as its sandbox reports it.

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 /// The text that was kept of an output stream.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Captured {
     pub text: String,
     pub truncated: bool,

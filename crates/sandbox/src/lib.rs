@@ -2,14 +2,15 @@
 //!
 //! Internal to skillcell, with no promise of a stable API.
 //!
-//! A [`Backend`] starts a [`Spec`] and says what it enforces; [`supervise`] owns time-outs, output caps,
-//! cancellation and the egress [`Proxy`] for all backends.
+//! A [`Backend`] opens a [`Sandbox`] and says what it enforces. [`supervise`] runs one program in one, and a [`Cell`]
+//! runs many. Those two own time-outs, output caps, cancellation and the egress [`Proxy`] for all backends.
 //!
 //! The local backend re-executes the current program as its launcher,
 //! so an embedding program needs no second file. The cost is one constructor that runs before `main`.
 
 mod backend;
 mod capture;
+mod cell;
 mod elf;
 #[cfg(target_os = "linux")]
 mod local;
@@ -20,22 +21,25 @@ mod proxy;
 mod spec;
 mod supervisor;
 mod system;
+mod watched;
 
 pub use backend::{
     Backend, Control, Error, Exit, Finding, Gateway, Guarantee, Leftovers, Limit, Probe, Process, Reader,
-    Stream, Tier, Writer,
+    Sandbox, Status, Stream, Tier, TmpEntry, Writer,
 };
 pub use capture::Captured;
+pub use cell::Cell;
 pub use elf::Loader;
 #[cfg(target_os = "linux")]
 pub use local::{Accounting, LocalBackend, fork_early};
 pub use machine::{Executable, Machine};
 pub use mask::Masks;
 pub use ports::{Announce, Port};
-pub use proxy::{Block, BoundSecret, ConnectionOutcome, HostRule, Outside, Proxy};
+pub use proxy::{Block, BoundSecret, ConnectionOutcome, HostRule, Outside, Proxy, Traffic};
 pub use spec::{Access, Guard, Limits, Mount, Network, Reuse, Shield, Spec};
 pub use supervisor::{Ending, Outcome, Supervision, supervise};
 pub use system::is_system_path;
+pub use watched::{GuardedNames, Guarding, Guards, Journal, Journals, NameRule};
 
 /// The home folder of the sandbox's user.
 pub const HOME: &str = "/home/skillcell";

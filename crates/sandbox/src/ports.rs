@@ -1,18 +1,21 @@
 //! Notes the ports that a sandbox listens on, and publishes them on the user's loopback if that is asked for.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::net::{Ipv4Addr, TcpListener as StdListener};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use tokio::io::copy_bidirectional;
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
-use tokio::task::{AbortHandle, JoinSet};
+use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 use tracing::debug;
 
-use crate::{Gateway, MAX_PORTS, Proxy, Stream, locked};
+use crate::{Gateway, MAX_PORTS, Proxy, Stream};
 
 /// To all of a sandbox's ports together. Further ones wait.
 const MAX_CONNECTIONS: usize = 128;
@@ -20,7 +23,7 @@ const MAX_CONNECTIONS: usize = 128;
 const FIRST_OWN_PORT: u16 = 1024;
 
 /// A TCP port that a sandbox has listened on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Port {
     pub inside: u16,
     /// Its number on the user's loopback.
@@ -31,48 +34,87 @@ pub struct Port {
 pub type Announce = Box<dyn Fn(Port) + Send + Sync>;
 
 /// The ports of one sandbox.
+#[derive(Default)]
 pub(crate) struct Ports {
-    /// Without it, nothing is published.
     announce: Option<Announce>,
-    seen: Mutex<BTreeMap<u16, Port>>,
+    publishes: AtomicBool,
+    /// Whether a port that has closed leaves the list.
+    forgets: bool,
+    listed: watch::Sender<BTreeMap<u16, Port>>,
 }
 
 impl Ports {
+    /// For one run, which lists the first ones that it listened on. Without `announce`, nothing is published.
     pub fn new(announce: Option<Announce>) -> Self {
-        Self { announce, seen: Mutex::default() }
+        Self { publishes: announce.is_some().into(), announce, ..Self::default() }
     }
 
-    /// The first ones that it listened on, whether or not it still does.
-    pub fn seen(&self) -> Vec<Port> {
-        locked(&self.seen).values().copied().collect()
+    /// For a cell, which lists those that it listens on now.
+    pub fn lasting() -> Self {
+        Self { forgets: true, ..Self::default() }
+    }
+
+    pub fn listed(&self) -> Vec<Port> {
+        self.listed.borrow().values().copied().collect()
+    }
+
+    /// It takes effect with the next change of the proxy.
+    pub fn set_publishing(&self, publishes: bool) {
+        self.publishes.store(publishes, Ordering::Relaxed);
+    }
+
+    pub async fn wait_for(&self, ports: &[u16]) {
+        _ = self
+            .listed
+            .subscribe()
+            .wait_for(|listed| ports.iter().all(|port| listed.contains_key(port)))
+            .await;
+    }
+
+    /// Tells of each port that is published from now on.
+    pub async fn announce_to(&self, announce: &Announce) -> Infallible {
+        let (mut changes, mut known) = (self.listed.subscribe(), self.listed());
+        while changes.changed().await.is_ok() {
+            let before = std::mem::replace(&mut known, self.listed());
+            for port in known.iter().filter(|port| !before.contains(port)) {
+                announce(*port);
+            }
+        }
+        std::future::pending().await
     }
 
     /// Never returns. Dropping it closes every port and connection.
-    pub async fn follow(&self, gateway: Arc<dyn Gateway>, proxy: &Proxy) {
-        let (mut tasks, permits) = (JoinSet::new(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
-        let ended = CancellationToken::new();
+    pub async fn follow(&self, gateway: Arc<dyn Gateway>, mut current: watch::Receiver<Arc<Proxy>>) {
+        let (permits, ended) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), CancellationToken::new());
         let _guard = ended.clone().drop_guard();
-        let mut open: BTreeMap<u16, Option<AbortHandle>> = BTreeMap::new();
-        while let Some(ports) = gateway.next_ports().await {
-            open.retain(|port, task| {
-                let is_open = ports.contains(port);
-                if !is_open && let Some(task) = task {
-                    task.abort();
+        let mut open: BTreeMap<u16, Option<AbortOnDropHandle<()>>> = BTreeMap::new();
+        let (mut ports, mut next) = (Vec::new(), gateway.next_ports());
+        loop {
+            tokio::select! {
+                changed = &mut next => {
+                    let Some(changed) = changed else { break };
+                    (ports, next) = (changed, gateway.next_ports());
                 }
-                is_open
-            });
-            while tasks.try_join_next().is_some() {}
-            for port in ports.into_iter().take(MAX_PORTS) {
+                // Each port is judged anew, since a secret may now be brought to it.
+                Ok(()) = current.changed() => close(std::mem::take(&mut open).into_values().flatten().collect()).await,
+            }
+            let gone = Vec::from_iter(open.keys().copied().filter(|port| !ports.contains(port)));
+            close(gone.iter().filter_map(|port| open.remove(port)?).collect()).await;
+            if self.forgets {
+                self.listed.send_modify(|listed| listed.retain(|port, _| ports.contains(port)));
+            }
+            let proxy = current.borrow().clone();
+            for &port in ports.iter().take(MAX_PORTS) {
                 proxy.note_own_port(port);
                 open.entry(port).or_insert_with(|| {
-                    let listener = self.open(port, proxy)?;
-                    Some(tasks.spawn(forward(
-                        listener,
+                    let serve = forward(
+                        self.open(port, &proxy)?,
                         port,
                         gateway.clone(),
                         permits.clone(),
                         ended.clone(),
-                    )))
+                    );
+                    Some(AbortOnDropHandle::new(tokio::spawn(serve)))
                 });
             }
         }
@@ -81,19 +123,28 @@ impl Ports {
 
     /// Notes a new port, and returns its listener if it is published. One that cannot be noted is not published.
     fn open(&self, inside: u16, proxy: &Proxy) -> Option<TcpListener> {
-        let mut seen = locked(&self.seen);
-        if seen.len() >= MAX_PORTS && !seen.contains_key(&inside) {
+        let known = self.listed.borrow().get(&inside).copied();
+        if known.is_none() && self.listed.borrow().len() >= MAX_PORTS {
             return None;
         }
-        let bound = if self.announce.is_some() { bind(inside, proxy) } else { None };
+        let bound = if self.publishes.load(Ordering::Relaxed) { bind(inside, proxy) } else { None };
         let port = Port { inside, published: bound.as_ref().map(|(number, _)| *number) };
         debug!(inside, published = port.published, "the sandbox listens");
-        let is_news = seen.insert(inside, port) != Some(port);
-        drop(seen);
-        if is_news && let Some(announce) = &self.announce {
+        self.listed.send_modify(|listed| _ = listed.insert(inside, port));
+        if let Some(announce) = &self.announce
+            && known != Some(port)
+        {
             announce(port);
         }
         bound.map(|(_, listener)| listener)
+    }
+}
+
+/// Returns once their ports are free.
+async fn close(tasks: Vec<AbortOnDropHandle<()>>) {
+    for task in tasks {
+        task.abort();
+        _ = task.await;
     }
 }
 

@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::GuardedNames;
+
 /// A program to run in a sandbox, with all that it may see and use.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Spec {
@@ -26,6 +28,9 @@ pub struct Spec {
     pub lifetime: Option<Duration>,
     /// Without it, no other run ever gets the same sandbox.
     pub reuse: Option<Reuse>,
+    /// With this the sandbox outlasts its programs. They share its processes, private folders and loopback, and each has
+    /// its own mounts.
+    pub lasting: Option<GuardedNames>,
 }
 
 /// Leaves out the arguments, the variables and the mounted files, any of which can hold a secret.
@@ -62,16 +67,8 @@ impl Spec {
             limits: Limits::default(),
             lifetime: None,
             reuse: None,
+            lasting: None,
         }
-    }
-
-    /// Where host files can be written, by their paths inside.
-    #[cfg(target_os = "linux")]
-    pub(crate) fn writable(&self) -> impl Iterator<Item = &Path> {
-        self.mounts.iter().filter_map(|mount| match mount {
-            Mount::Bind { target, access: Access::Writable, .. } => Some(target.as_path()),
-            _ => None,
-        })
     }
 
     /// Whether a host folder is mounted in the place of this private one.
@@ -80,6 +77,24 @@ impl Spec {
         self.mounts.iter().any(|mount| {
             matches!(mount, Mount::Bind { target, .. } | Mount::Alias { target, .. } if target == Path::new(private))
         })
+    }
+
+    /// With only what says how its program starts.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn program(&self) -> Self {
+        let Self { argv, env, cwd, lifetime, .. } = self;
+        Self { env: env.clone(), cwd: cwd.clone(), lifetime: *lifetime, ..Self::new(argv) }
+    }
+
+    /// Those that come with the watched binds.
+    pub fn watched_guards(&self) -> crate::Guards {
+        let mut all = crate::Guards::new();
+        for mount in &self.mounts {
+            if let Mount::Bind { source, guards, is_watched: true, .. } = mount {
+                all.entry(source.clone()).or_default().extend_from_slice(guards);
+            }
+        }
+        all
     }
 
     pub fn set(&mut self, name: impl Into<String>, value: impl Into<String>) {
@@ -91,7 +106,17 @@ impl Spec {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Mount {
     /// A host file or folder. If it `is_exact`, a link anywhere in the path of the source is an error.
-    Bind { source: PathBuf, target: PathBuf, access: Access, guards: Vec<Guard>, is_exact: bool },
+    ///
+    /// In a sandbox that lasts, the guards of a folder that `is_watched` hold by path, whatever the host puts there, and
+    /// can be [changed](crate::Sandbox::guard).
+    Bind {
+        source: PathBuf,
+        target: PathBuf,
+        access: Access,
+        guards: Vec<Guard>,
+        is_exact: bool,
+        is_watched: bool,
+    },
     /// An earlier mount, with its guards, under a second path.
     Alias { of: PathBuf, target: PathBuf },
     /// A symbolic link, unless something is already there.
@@ -123,6 +148,16 @@ impl Mount {
         Self::File { target: target.into(), content: content.into() }
     }
 
+    /// Where host files can be written, by their paths inside.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn writable_targets(mounts: &[Self]) -> Vec<PathBuf> {
+        let target = |mount: &Self| match mount {
+            Self::Bind { target, access: Access::Writable, .. } => Some(target.clone()),
+            _ => None,
+        };
+        mounts.iter().filter_map(target).collect()
+    }
+
     fn bind(source: &Path, target: &Path, access: Access) -> Self {
         Self::Bind {
             source: source.to_owned(),
@@ -130,6 +165,7 @@ impl Mount {
             access,
             guards: Vec::new(),
             is_exact: false,
+            is_watched: false,
         }
     }
 }

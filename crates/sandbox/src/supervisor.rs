@@ -5,7 +5,9 @@ use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, debug, debug_span};
@@ -14,13 +16,16 @@ use crate::capture::Capture;
 use crate::ports::Ports;
 use crate::{
     Announce, Backend, Captured, Control, Error, Exit, Gateway, Guarantee, Leftovers, Limit, Masks, Network,
-    Port, Process, Proxy, Reader, Spec, Writer,
+    Port, Process, Proxy, Reader, Sandbox, Spec, Writer,
 };
 
 /// How long a killed tree gets to disappear, and its pipes to empty.
-const GRACE: Duration = Duration::from_secs(2);
+pub(crate) const GRACE: Duration = Duration::from_secs(2);
 /// How long after a time-out the sandbox stops waiting for us, as after Ctrl-Z.
 const LATE: Duration = Duration::from_millis(500);
+
+/// Is told the kind of boundary.
+type Started = Box<dyn FnOnce(&str) + Send>;
 
 /// How [`supervise`] feeds, watches and stops a program.
 pub struct Supervision {
@@ -39,8 +44,8 @@ pub struct Supervision {
     pub proxy: Option<Arc<Proxy>>,
     /// With this, each port that the program listens on is published on the user's loopback.
     pub publish: Option<Announce>,
-    /// Told the kind of boundary, once the sandbox is up.
-    pub started: Option<Box<dyn FnOnce(&'static str) + Send>>,
+    /// Called once the sandbox is up.
+    pub started: Option<Started>,
 }
 
 impl Supervision {
@@ -58,13 +63,38 @@ impl Supervision {
             started: None,
         }
     }
+
+    pub(crate) fn with_lifetime(&self, spec: &Spec) -> Spec {
+        Spec { lifetime: Some(self.timeout.saturating_add(LATE)), ..spec.clone() }
+    }
+
+    /// `None` if the work is still not done a while after the run is cancelled.
+    pub(crate) fn unless_cancelled<T, F: Future<Output = Result<T, Error>>>(
+        &self,
+        work: F,
+    ) -> impl Future<Output = Result<Option<T>, Error>> + use<T, F> {
+        let cancel = self.cancel.clone();
+        async move {
+            tokio::select! {
+                done = work => done.map(Some),
+                () = async { cancel.cancelled().await; sleep(GRACE).await } => Ok(None),
+            }
+        }
+    }
+
+    pub(crate) fn never_started(&self, started: Instant) -> Outcome {
+        let [stdout, stderr] = [(); 2].map(|()| Capture::new(self.output_bytes).finish());
+        let (isolation, lost_output, has_unsent, ports, leftovers) = Default::default();
+        let (ending, duration) = (Ending::Cancelled, started.elapsed());
+        Outcome { isolation, ending, stdout, stderr, duration, lost_output, has_unsent, ports, leftovers }
+    }
 }
 
 /// What came of a supervised run.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Outcome {
     /// `None` if it was cancelled before a sandbox was up.
-    pub isolation: Option<&'static str>,
+    pub isolation: Option<String>,
     pub ending: Ending,
     pub stdout: Captured,
     pub stderr: Captured,
@@ -78,7 +108,7 @@ pub struct Outcome {
 }
 
 /// Why a run ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Ending {
     Exited(i32),
     Exceeded(Limit),
@@ -107,41 +137,36 @@ pub async fn supervise(backend: &dyn Backend, spec: &Spec, how: Supervision) -> 
     supervised.instrument(debug_span!("sandbox")).await
 }
 
-async fn start_and_watch(backend: &dyn Backend, spec: &Spec, mut how: Supervision) -> Result<Outcome, Error> {
+async fn start_and_watch(backend: &dyn Backend, spec: &Spec, how: Supervision) -> Result<Outcome, Error> {
     check_guarantees(backend, spec)?;
-    let spec = &Spec { lifetime: Some(how.timeout.saturating_add(LATE)), ..spec.clone() };
+    let (spec, started) = (&how.with_lifetime(spec), Instant::now());
     debug!(network = ?spec.network, limits = ?spec.limits, mounts = spec.mounts.len(), timeout = ?how.timeout, "starting a sandbox");
-    let started = Instant::now();
-    let process = tokio::select! {
-        process = backend.start(spec).instrument(debug_span!("start")) => process?,
-        () = async { how.cancel.cancelled().await; sleep(GRACE).await } => {
-            return Ok(never_started(how.output_bytes, started.elapsed()));
-        }
+    let Some(sandbox) = how.unless_cancelled(backend.open(spec).instrument(debug_span!("start"))).await?
+    else {
+        return Ok(how.never_started(started));
     };
-    debug!(isolation = process.isolation, "the sandbox is up");
-    if let Some(tell) = how.started.take() {
-        tell(process.isolation);
-    }
-    watch(process, how, started).await
+    let outcome = run_alone(&*sandbox, spec, how, started).await;
+    let closed = sandbox.close(Duration::ZERO).await;
+    outcome.and_then(|outcome| closed.map(|()| outcome))
 }
 
-fn never_started(output_bytes: usize, duration: Duration) -> Outcome {
-    let [stdout, stderr] = [(); 2].map(|()| Capture::new(output_bytes).finish());
-    let (isolation, lost_output, has_unsent, ports, leftovers) = Default::default();
-    Outcome {
-        isolation,
-        ending: Ending::Cancelled,
-        stdout,
-        stderr,
-        duration,
-        lost_output,
-        has_unsent,
-        ports,
-        leftovers,
-    }
+/// For a sandbox's only program.
+async fn run_alone(
+    sandbox: &dyn Sandbox,
+    spec: &Spec,
+    mut how: Supervision,
+    started: Instant,
+) -> Result<Outcome, Error> {
+    let Some(process) = how.unless_cancelled(sandbox.spawn(spec)).await? else {
+        return Ok(how.never_started(started));
+    };
+    let (ports, proxy) = (Ports::new(how.publish.take()), how.proxy.clone().map(watch::Sender::new));
+    let network = serve_network(proxy.as_ref().map(watch::Sender::subscribe), sandbox.gateway(), &ports);
+    let outcome = watch(process, sandbox.isolation(), how, started, network).await?;
+    Ok(Outcome { ports: ports.listed(), ..outcome })
 }
 
-fn check_guarantees(backend: &dyn Backend, spec: &Spec) -> Result<(), Error> {
+pub(crate) fn check_guarantees(backend: &dyn Backend, spec: &Spec) -> Result<(), Error> {
     match needed(spec).find(|needed| !backend.guarantees().contains(needed)) {
         Some(missing) => {
             Err(Error::new(format!("this backend does not guarantee {missing:?}"), "Choose another backend."))
@@ -150,11 +175,21 @@ fn check_guarantees(backend: &dyn Backend, spec: &Spec) -> Result<(), Error> {
     }
 }
 
-/// Carries the program's streams and connections until it ends or has to be stopped.
-async fn watch(process: Process, how: Supervision, started: Instant) -> Result<Outcome, Error> {
-    let Process { isolation, stdin, stdout, stderr, gateway, mut control } = process;
+/// Carries the program's streams until it ends or has to be stopped. `serve` goes on meanwhile.
+pub(crate) async fn watch(
+    process: Process,
+    isolation: &str,
+    mut how: Supervision,
+    started: Instant,
+    serve: impl Future<Output = Infallible>,
+) -> Result<Outcome, Error> {
+    debug!(isolation, "the sandbox is up");
+    if let Some(tell) = how.started.take() {
+        tell(isolation);
+    }
+    let Process { stdin, stdout, stderr, mut control } = process;
     let (mut out, mut err) = (Capture::new(how.output_bytes), Capture::new(how.output_bytes));
-    let (lost, ports) = (OnceLock::new(), Ports::new(how.publish));
+    let lost = OnceLock::new();
     let mut has_unsent = false;
     let (ending, duration) = {
         let mut feed = pin!(feed(how.stdin, stdin));
@@ -164,7 +199,7 @@ async fn watch(process: Process, how: Supervision, started: Instant) -> Result<O
                 pump(stderr, &how.masks, &mut err, how.stderr, &lost)
             );
         });
-        let mut serve = pin!(serve_network(how.proxy.as_ref(), gateway, &ports));
+        let mut serve = pin!(serve);
         let mut deadline = pin!(sleep(how.timeout));
         let (mut fed, mut drained) = (false, false);
         let ending = loop {
@@ -194,25 +229,25 @@ async fn watch(process: Process, how: Supervision, started: Instant) -> Result<O
     let leftovers = control.leftovers();
     let exceeded = control.finish().instrument(debug_span!("finish")).await?;
     Ok(Outcome {
-        isolation: Some(isolation),
+        isolation: Some(isolation.into()),
         ending: exceeded.map_or(ending, Ending::Exceeded),
         stdout: out.finish(),
         stderr: err.finish(),
         duration,
         lost_output: lost.into_inner(),
         has_unsent,
-        ports: ports.seen(),
+        ports: Vec::new(),
         leftovers,
     })
 }
 
-async fn serve_network(
-    proxy: Option<&Arc<Proxy>>,
-    gateway: Option<Box<dyn Gateway>>,
+pub(crate) async fn serve_network(
+    proxy: Option<watch::Receiver<Arc<Proxy>>>,
+    gateway: Option<Arc<dyn Gateway>>,
     ports: &Ports,
 ) -> Infallible {
-    if let Some((proxy, gateway)) = proxy.zip(gateway.map(Arc::<dyn Gateway>::from)) {
-        tokio::join!(proxy.clone().serve(gateway.clone()), ports.follow(gateway, proxy));
+    if let Some((proxy, gateway)) = proxy.zip(gateway) {
+        tokio::join!(Proxy::serve(proxy.clone(), gateway.clone()), ports.follow(gateway, proxy));
     }
     std::future::pending().await
 }
@@ -319,7 +354,7 @@ mod tests {
             Err(Error::new("probed", ""))
         }
 
-        async fn start(&self, _: &Spec) -> Result<Process, Error> {
+        async fn open(&self, _: &Spec) -> Result<Box<dyn Sandbox>, Error> {
             Err(Error::new("started", ""))
         }
 

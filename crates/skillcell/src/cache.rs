@@ -102,6 +102,12 @@ impl Cache {
         self.shelf(Shelf::Build).join("staging")
     }
 
+    /// The entry or staging folder that a path lies in.
+    pub fn entry_of(&self, path: &Path) -> Option<PathBuf> {
+        let depth = if path.starts_with(self.staging()) { 3 } else { 2 };
+        Some(self.root.join(PathBuf::from_iter(path.strip_prefix(&self.root).ok()?.iter().take(depth))))
+    }
+
     /// Removes what killed builds and uploads left.
     pub fn sweep_staging(&self) {
         for folder in &children(&self.staging()) {

@@ -28,8 +28,20 @@ pub(crate) struct Egress {
 
 impl Egress {
     pub async fn new(hosts: Vec<HostRule>, secrets: Vec<BoundSecret>, outside: Outside) -> Result<Self> {
+        Self::after(None, hosts, secrets, outside).await
+    }
+
+    /// One that takes the place of an `earlier` one in the same sandbox.
+    pub async fn after(
+        earlier: Option<&Self>,
+        hosts: Vec<HostRule>,
+        secrets: Vec<BoundSecret>,
+        outside: Outside,
+    ) -> Result<Self> {
+        let earlier = earlier.map(|earlier| earlier.proxy.clone());
         let make = move || {
             let proxy = Proxy::new(hosts, secrets, outside)?;
+            let proxy = if let Some(earlier) = earlier { proxy.after(&earlier) } else { proxy };
             proxy.certificates().map(|certificates| Self { proxy: proxy.into(), certificates })
         };
         blocking(make).await.map_err(|cause| {

@@ -73,7 +73,7 @@ pub enum ErrorCode {
     UnknownTool,
     /// Too many runs are going or waiting.
     Overloaded,
-    /// A tenant has used up its sessions or its disk space.
+    /// A tenant has used up its sessions or its disk space, or anyone their cells.
     QuotaExceeded,
     /// A server was given no good token.
     Unauthorized,
@@ -97,6 +97,8 @@ pub enum ErrorCode {
     StorageFailed,
     /// A fault in skillcell itself.
     Internal,
+    /// There is no such cell, or it has ended.
+    CellNotFound,
 }
 
 impl Error {

@@ -37,3 +37,18 @@ pub async fn question_of(runtime: &Runtime, result: &RunResult) -> Result<Option
 pub async fn question_after(toolbox: &Toolbox, run_id: &str) -> Option<Question> {
     toolbox.question_after(run_id).await
 }
+
+/// From now on each new cell gets a process of its own: this program with these arguments, which calls [`hold_cell`].
+pub fn use_holders(runtime: &Runtime, arguments: Vec<std::ffi::OsString>) {
+    runtime.parts.cells.use_holders(arguments);
+}
+
+/// Opens the cell that standard input describes, and returns when it has ended.
+pub async fn hold_cell(runtime: &Runtime, stop: tokio_util::sync::CancellationToken) -> Result<()> {
+    runtime.parts.cells.hold(&runtime.who, stop).await
+}
+
+/// Ends the cells that this runtime has started.
+pub async fn end_own_cells(runtime: &Runtime) {
+    runtime.parts.cells.end_own().await;
+}

@@ -116,6 +116,8 @@ mod plan;
 
 mod approval;
 
+mod cell;
+
 mod run;
 
 // The ways in.
@@ -144,8 +146,8 @@ pub use needs::{Missing, MissingKind, Need, NeedsReport, Provider};
 pub use page::Page;
 pub use records::{
     Access, Answer, ApprovalRequest, Approvals, Approver, AuditEvent, AuditEventKind, AuditFilter,
-    AuditVerification, ChangesSinceGrant, FileChange, FileChangeKind, FileInfo, Grant, GrantPlace,
-    LocalAccess, PendingRequest, Port, RunResult, RunStatus, SecretInfo, SessionInfo,
+    AuditVerification, CellInfo, CellProcess, ChangesSinceGrant, FileChange, FileChangeKind, FileInfo, Grant,
+    GrantPlace, LocalAccess, PendingRequest, Port, RunResult, RunStatus, SecretInfo, SessionInfo,
 };
 pub use resource::LoadedSkill;
 pub use run::{RunProgress, RunRequest};

@@ -15,6 +15,7 @@ use crate::host::Host;
 /// The configured backend, or why there is none, and what its sandboxes must not see.
 pub(crate) struct Sandboxes {
     backend: Result<Arc<dyn Backend>>,
+    kind: String,
     private_paths: Vec<PathBuf>,
 }
 
@@ -24,12 +25,18 @@ impl Sandboxes {
         let own = [&host.config_folder, &host.state, &host.cache, &config.path];
         Self {
             backend: choose(host, config, database),
+            kind: format!("{} {}", config.backend as u8, config.isolation as u8),
             private_paths: own.into_iter().chain(&host.home).cloned().collect(),
         }
     }
 
     pub fn backend(&self) -> Result<&dyn Backend> {
         self.backend.as_deref().map_err(Clone::clone)
+    }
+
+    /// Equal for two processes whose sandboxes are of the same backend and tier.
+    pub fn kind(&self) -> &str {
+        &self.kind
     }
 
     /// Whether the configuration lets scripts run at all.

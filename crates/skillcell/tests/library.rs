@@ -168,3 +168,26 @@ async fn only_an_answer_that_names_the_offer_gives_ports_and_folders() {
         assert_eq!(runtime.run(read).await.unwrap().stdout.unwrap(), expected);
     }
 }
+
+#[tokio::test]
+async fn a_cell_lasts_across_runs_until_it_is_stopped_or_its_runtime_goes() {
+    let (root, builder) = builder("approval.default = 'allow'");
+    let runtime = builder.build().unwrap();
+    let session = runtime.new_session().await.unwrap();
+    let run = async |line: &str| {
+        let request = RunRequest::shell(line).skill("demo").session(session.id()).keep();
+        runtime.run(request).await.unwrap()
+    };
+    let first = run("echo kept >/tmp/note").await.cell_id.unwrap();
+    assert_eq!(run("cat /tmp/note").await.stdout.unwrap(), "kept\n");
+    assert_eq!(runtime.cells().await.unwrap()[0].id, first);
+    runtime.stop_cell(&first).await.unwrap();
+    assert_eq!(run("cat /tmp/note").await.status, RunStatus::NonzeroExit);
+
+    let held = run("exec 3>lock; flock 3; sleep 600 &").await.workspace.unwrap();
+    let lock = fs::File::open(root.path().join(held).join("lock")).unwrap();
+    assert!(lock.try_lock().is_err());
+    drop((session, runtime));
+    let freed = tokio::task::spawn_blocking(move || lock.lock());
+    tokio::time::timeout(Duration::from_secs(60), freed).await.unwrap().unwrap().unwrap();
+}

@@ -47,6 +47,13 @@ pub(crate) fn mode(bits: u32) -> Mode {
     Mode::from_raw_mode(bits as RawMode)
 }
 
+/// For a folder that another process has opened for us.
+impl From<OwnedFd> for Folder {
+    fn from(handle: OwnedFd) -> Self {
+        Self(handle)
+    }
+}
+
 impl Folder {
     /// Opens the top of a tree. Links in `path` are followed, so it must be one that only we or the user control.
     pub fn open(path: &Path) -> io::Result<Self> {

@@ -4,23 +4,22 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use skillcell_sandbox::{Error, Stream};
+use skillcell_sandbox::Error;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::sync::{Notify, oneshot};
-use tokio::time::timeout;
+use tokio::sync::{Mutex, oneshot};
+use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::engine::{PROGRAM, REBUILD};
-use crate::wire::{Hello, Kind, Link, PULSE, SILENCE, VERSION, Wire};
+use crate::wire::{Hello, Kind, Link, PULSE, SILENCE, VERSION};
 use crate::{Attached, Engine, Fault};
 
 /// The connection to the guest in one sandbox.
 pub(super) struct Connection {
     pub interpreters: String,
     pub link: Arc<Link>,
-    pub kill: Arc<Notify>,
-    complaint: oneshot::Receiver<String>,
-    pulse: Option<AbortOnDropHandle<()>>,
+    complaint: Mutex<oneshot::Receiver<String>>,
+    _pulse: AbortOnDropHandle<()>,
 }
 
 impl Connection {
@@ -44,38 +43,22 @@ impl Connection {
             )
             .into());
         }
-        let link = || Link::new(Box::new(output), input, yamux::Mode::Client).into();
-        Ok((!hello.is_busy).then(|| Self {
-            interpreters: hello.interpreters,
-            link: link(),
-            kill: Arc::default(),
-            complaint,
-            pulse: None,
-        }))
-    }
-
-    /// The control stream, and the program's three.
-    pub async fn streams(&mut self) -> io::Result<(Wire, [Stream; 3])> {
-        let open = |kind| self.link.open(kind);
-        let (control, pulse, stdin, stdout, stderr) = tokio::try_join!(
-            open(Kind::Control),
-            open(Kind::Pulse),
-            open(Kind::Stdin),
-            open(Kind::Stdout),
-            open(Kind::Stderr)
-        )?;
-        let (link, kill) = (self.link.clone(), self.kill.clone());
-        self.pulse = Some(AbortOnDropHandle::new(tokio::spawn(async move {
-            _ = beat(pulse, &kill).await;
-            link.cut();
-        })));
-        Ok((Wire::over(control), [stdin, stdout, stderr]))
+        if hello.is_busy {
+            return Ok(None);
+        }
+        let link = Arc::new(Link::new(Box::new(output), input, yamux::Mode::Client));
+        let beating = link.clone();
+        let _pulse = AbortOnDropHandle::new(tokio::spawn(async move {
+            _ = beat(&beating).await;
+            beating.cut();
+        }));
+        Ok(Some(Self { interpreters: hello.interpreters, link, complaint: complaint.into(), _pulse }))
     }
 
     /// Adds what the guest or the engine said to a failure of the connection.
-    pub async fn explain(&mut self, cause: &io::Error) -> String {
+    pub async fn explain(&self, cause: &io::Error) -> String {
         let said = if cause.kind() == io::ErrorKind::UnexpectedEof {
-            heard(&mut self.complaint).await
+            heard(&mut *self.complaint.lock().await).await
         } else {
             String::new()
         };
@@ -104,9 +87,10 @@ async fn heard(complaint: &mut oneshot::Receiver<String>) -> String {
 }
 
 /// Returns once the guest has fallen silent.
-async fn beat(mut pulse: Stream, kill: &Notify) -> io::Result<()> {
+async fn beat(link: &Link) -> io::Result<()> {
+    let mut pulse = link.open(Kind::Pulse).await?;
     loop {
-        let is_kill = timeout(PULSE, kill.notified()).await.is_ok();
-        timeout(SILENCE, async { pulse.write_u8(is_kill.into()).await.and(pulse.read_u8().await) }).await??;
+        sleep(PULSE).await;
+        timeout(SILENCE, async { pulse.write_u8(0).await.and(pulse.read_u8().await) }).await??;
     }
 }

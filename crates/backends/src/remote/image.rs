@@ -10,8 +10,8 @@ use skillcell_sandbox::{Error, Limits, Machine, Probe, Tier};
 use tracing::{Instrument, debug, debug_span};
 
 use super::Remote;
+use crate::name_for;
 use crate::wire::{Description, Request, VERSION};
-use crate::{blocking, name_for};
 
 /// How long the engine's word for its image is good.
 const TRUSTED_FOR: Duration = Duration::from_secs(10);
@@ -78,15 +78,10 @@ impl Remote {
 
     /// The inner error is the launcher's.
     async fn try_out(&self, name: &str, allows_namespaces: bool) -> Result<Result<Image, Error>, Error> {
-        let (sandbox, mut connection) =
+        let (sandbox, connection) =
             self.create(self.order(None, Limits::default(), allows_namespaces)).await?;
         let request = Request::Describe(self.common.tier);
-        let asked = async {
-            let (mut wire, _unused) = connection.streams().await?;
-            blocking(move || wire.send(&request).and_then(|()| wire.receive::<Result<Description, Error>>()))
-                .await
-        };
-        let answer = match asked.await {
+        let answer = match connection.link.ask::<Result<Description, Error>>(&request).await {
             Ok(answer) => Ok(answer),
             Err(cause) => Err(Error::new(
                 format!("a trial sandbox failed: {}", connection.explain(&cause).await),

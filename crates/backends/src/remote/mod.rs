@@ -1,17 +1,20 @@
 //! The backend that all engines share.
 
+mod binds;
 mod connection;
 mod image;
 mod logged;
+mod opened;
 mod process;
 mod sandbox;
+mod tunnel;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use skillcell_sandbox::{
-    Backend, Ending, Error, Finding, Guarantee, Limits, Machine, Network, Probe, Process, Spec, Supervision,
+    Backend, Ending, Error, Finding, Guarantee, Limits, Machine, Network, Probe, Sandbox, Spec, Supervision,
     supervise,
 };
 use tokio::sync::Mutex;
@@ -19,6 +22,7 @@ use tracing::{Instrument, debug, debug_span};
 
 use self::image::Image;
 use self::logged::Logged;
+use self::opened::Opened;
 use crate::{Common, Engine, Order};
 
 /// The backend that runs programs in an [`Engine`]'s sandboxes.
@@ -71,15 +75,15 @@ impl Backend for Remote {
         Ok(Probe { isolation: name.into(), tier, findings, refusal: None })
     }
 
-    async fn start(&self, spec: &Spec) -> Result<Process, Error> {
+    async fn open(&self, spec: &Spec) -> Result<Box<dyn Sandbox>, Error> {
         if spec.network == Network::Host {
             return Err(Error::new("a remote sandbox cannot have this machine's network", "Use the proxy."));
         }
-        let binds = process::survey(spec).instrument(debug_span!("list_folders")).await?;
+        let binds = binds::survey(spec).instrument(debug_span!("list_folders")).await?;
         let image = self.image().await?;
         debug!(tier = image.probe.tier.name(), why = "the image's trial started with it", "expecting a tier");
         let (sandbox, connection) = self.acquire(spec, &image).instrument(debug_span!("acquire")).await?;
-        process::start(sandbox, connection, spec, binds, self.common.tier).await
+        Ok(Box::new(Opened::new(sandbox, connection, spec, binds, self.common.tier)))
     }
 
     async fn sweep(&self) {

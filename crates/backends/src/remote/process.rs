@@ -1,155 +1,67 @@
 //! The backend's half of one run: files out, the program, files back.
 
 use std::io;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use async_trait::async_trait;
-use skillcell_sandbox::{
-    Access, Control, Error, Exit, Gateway, Guard, Leftovers, Limit, Mount, Network, Process, Spec, Stream,
-    Tier,
-};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::sync::Mutex;
+use skillcell_sandbox::{Control, Error, Exit, Leftovers, Limit, Process, Spec, Stream};
+use tokio::io::AsyncWriteExt;
 use tokio::task::JoinHandle;
-use tracing::{Instrument, debug, debug_span};
+use tracing::{Instrument, debug_span};
 
-use super::connection::Connection;
-use super::sandbox::Sandbox;
-use crate::sync::{self, Folder, Holdings, Listing};
-use crate::wire::{Kind, Link, Request, Wire};
-use crate::{blocking, name_for};
+use super::binds;
+use super::opened::Shared;
+use crate::blocking;
+use crate::wire::{Kind, Wire};
 
-/// Of a folder that is not fixed.
-const MAX_FOLDER_BYTES: u64 = 8 << 30;
-
-/// A host folder that is to be copied into the sandbox.
-pub(super) struct Bind {
-    /// With no link in it.
-    source: PathBuf,
-    guards: Vec<Guard>,
-    access: Access,
-    /// What the guest knows it by.
-    name: PathBuf,
-    folder: Folder,
-    /// A fixed folder is listed only if the guest lacks it.
-    listing: Option<Listing>,
-}
-
-/// Looks at what would be sent, before a sandbox is made for it.
-pub(super) async fn survey(spec: &Spec) -> Result<Vec<Bind>, Error> {
-    let mounts = spec.mounts.clone();
-    let binds = move || {
-        let binds =
-            mounts.into_iter().filter_map(|mount| {
-                let Mount::Bind { source, target, access, guards, is_exact } = mount else { return None };
-                let real = if is_exact { Ok(source.clone()) } else { source.canonicalize() };
-                let bind = real.and_then(|real| Bind::new(real, &target, access, guards));
-                Some(bind.map_err(|cause| {
-                    io::Error::other(format!("could not send {}: {cause}", source.display()))
-                }))
-            });
-        binds.collect()
-    };
-    let fix = "A remote sandbox gets a copy of the whole workspace. Use a smaller folder that you can read, or a session.";
-    blocking(binds).await.map_err(|cause| Error::new(cause.to_string(), fix))
-}
-
-impl Bind {
-    fn new(source: PathBuf, target: &Path, access: Access, guards: Vec<Guard>) -> io::Result<Self> {
-        let (folder, top) = (Folder::open_exactly(&source, &guards)?, source.metadata()?);
-        let listing = (access != Access::Fixed).then(|| folder.list()).transpose()?;
-        if listing.as_ref().is_some_and(|listing| sync::bytes_in(listing) > MAX_FOLDER_BYTES) {
-            return Err(io::Error::other(format!("it holds over {} GiB", MAX_FOLDER_BYTES >> 30)));
-        }
-        // A fixed folder's path holds its digest. An environment can be built anew under the same one.
-        let build = listing.is_none().then(|| (top.ino(), top.mtime(), top.mtime_nsec()));
-        let name =
-            [name_for(&(&source, target, build)).into()].into_iter().chain(folder.only.clone()).collect();
-        Ok(Self { source, guards, access, name, folder, listing })
+pub(super) async fn start(shared: Arc<Shared>, spec: &Spec) -> Result<Process, Error> {
+    let surveyed = shared.surveyed.lock().ok().and_then(|mut binds| binds.take());
+    // A folder that programs have removed would otherwise be missing for what the host puts in it.
+    if shared.lasts && shared.collect().await?.is_some() {
+        return Err(Error::new(
+            "what its processes have written is over the limit on disk",
+            "Stop the cell.",
+        ));
     }
-}
-
-pub(super) async fn start(
-    sandbox: Sandbox,
-    mut connection: Connection,
-    spec: &Spec,
-    binds: Vec<Bind>,
-    tier: Option<Tier>,
-) -> Result<Process, Error> {
-    let set_up = send_run(&mut connection, spec, binds, tier).instrument(debug_span!("send_folders"));
-    let set_up = match set_up.await {
-        Ok(set_up) => set_up,
-        Err(cause) => Err(Error::new(
-            format!("the sandbox failed before the run: {}", connection.explain(&cause).await),
-            "Run it again.",
-        )),
+    let mut lent = shared.lent.clone().lock_owned().await;
+    let mut binds = match surveyed {
+        Some(binds) => binds,
+        None => binds::survey(spec).await?,
     };
-    let (mut wire, [stdin, stdout, stderr], mut binds) = match set_up {
-        Ok(parts) => parts,
-        Err(error) => {
-            drop(connection);
-            sandbox.give_up().await;
-            return Err(error);
+    let order = (binds::spec_for_guest(spec, &binds), shared.tier);
+    let set_up = async {
+        let [control, stdin, stdout, stderr, lifeline] = streams(&shared).await?;
+        let mut wire = Wire::over(control);
+        blocking(move || {
+            wire.send(&order).and_then(|()| binds::send(&mut wire, &mut binds))?;
+            let started = wire.receive::<Result<(), Error>>()?;
+            lent.add(binds);
+            Ok(started.map(|()| (wire, [stdin, stdout, stderr, lifeline])))
+        })
+        .await
+    };
+    let (mut wire, [stdin, stdout, stderr, lifeline]) = match set_up
+        .instrument(debug_span!("send_folders"))
+        .await
+    {
+        Ok(started) => started?,
+        Err(cause) => {
+            let cause = shared.connection.explain(&cause).await;
+            return Err(Error::new(format!("the sandbox failed before the run: {cause}"), "Run it again."));
         }
     };
-    binds.retain(|bind| bind.access == Access::Writable);
-    // A program may rewrite all that it was given, and add up to its limit.
-    let given = binds.iter().flat_map(|bind| &bind.listing).map(sync::bytes_in).sum();
-    let room = spec.limits.disk_bytes.unwrap_or(u64::MAX).saturating_add(given);
-    let gateway = (spec.network == Network::Proxied).then(|| {
-        Box::new(Tunnel { link: connection.link.clone(), ports: Mutex::default() }) as Box<dyn Gateway>
-    });
-    let isolation = sandbox.engine.name();
     let waiting =
         tokio::task::spawn_blocking(move || wire.receive().map(|(exit, leftovers)| (wire, exit, leftovers)));
-    let binds = binds.into_iter().map(|bind| (bind.source, bind.guards)).collect();
-    let control = Box::new(Going { sandbox, connection, waiting, ended: None, binds, room });
-    Ok(Process {
-        isolation,
-        stdin: Box::new(stdin),
-        stdout: Box::new(stdout),
-        stderr: Box::new(stderr),
-        gateway,
-        control,
-    })
+    let control = Box::new(Going { shared, lifeline, waiting, ended: None });
+    Ok(Process { stdin: Box::new(stdin), stdout: Box::new(stdout), stderr: Box::new(stderr), control })
 }
 
-/// Sends the spec and whatever the guest lacks of its folders. The inner error is the guest's.
-async fn send_run(
-    connection: &mut Connection,
-    spec: &Spec,
-    mut binds: Vec<Bind>,
-    tier: Option<Tier>,
-) -> io::Result<Result<(Wire, [Stream; 3], Vec<Bind>), Error>> {
-    let request = Request::Run(spec_for_guest(spec, &binds).into(), tier);
-    let (mut wire, streams) = connection.streams().await?;
-    blocking(move || {
-        wire.send(&request)?;
-        for (bind, holdings) in binds.iter_mut().zip(wire.receive::<Vec<Option<Holdings>>>()?) {
-            let Some(holdings) = holdings else { continue };
-            let listing = bind.listing.take().map_or_else(|| bind.folder.list(), Ok)?;
-            debug!(access = ?bind.access, entries = listing.len(), bytes = sync::bytes_in(&listing), entries_there = holdings.len(), "syncing a folder");
-            sync::send(&mut wire, &mut bind.folder, bind.listing.insert(listing), &holdings)?;
-        }
-        Ok(wire.receive::<Result<(), Error>>()?.map(|()| (wire, streams, binds)))
-    })
-    .await
-}
-
-/// The spec with the guest's name for each folder in place of the host's path.
-fn spec_for_guest(spec: &Spec, binds: &[Bind]) -> Spec {
-    let mut theirs = Spec { reuse: None, ..spec.clone() };
-    let mut names = binds.iter().map(|bind| &bind.name);
-    for mount in &mut theirs.mounts {
-        if let Mount::Bind { source, is_exact, .. } = mount
-            && let Some(name) = names.next()
-        {
-            (*source, *is_exact) = (name.clone(), false);
-        }
-    }
-    theirs
+async fn streams(shared: &Shared) -> io::Result<[Stream; crate::wire::RUN_STREAMS]> {
+    let run = shared.next_run.fetch_add(1, Ordering::Relaxed).to_be_bytes();
+    let open =
+        async |place: u8| shared.connection.link.open_with(Kind::Run, &[&run[..], &[place]].concat()).await;
+    tokio::try_join!(open(0), open(1), open(2), open(3), open(4)).map(Into::into)
 }
 
 /// The guest's report of the program's end, with the stream on which the files come back.
@@ -157,13 +69,11 @@ type Ended = io::Result<(Wire, Result<Exit, Error>, Leftovers)>;
 
 /// The [`Control`] of a program that runs in a remote sandbox.
 struct Going {
-    sandbox: Sandbox,
-    connection: Connection,
+    shared: Arc<Shared>,
+    /// The guest kills the program when this ends.
+    lifeline: Stream,
     waiting: JoinHandle<Ended>,
     ended: Option<Ended>,
-    /// The writable ones.
-    binds: Vec<(PathBuf, Vec<Guard>)>,
-    room: u64,
 }
 
 #[async_trait]
@@ -177,7 +87,7 @@ impl Control for Going {
     }
 
     async fn kill(&mut self) {
-        self.connection.kill.notify_one();
+        _ = self.lifeline.shutdown().await;
     }
 
     fn leftovers(&mut self) -> Leftovers {
@@ -190,81 +100,16 @@ impl Control for Going {
 
     async fn finish(mut self: Box<Self>) -> Result<Option<Limit>, Error> {
         self.wait().await?;
-        let Self { sandbox, mut connection, ended, binds, room, .. } = *self;
-        let finished = match ended.unwrap_or(Err(io::ErrorKind::NotConnected.into())) {
-            Err(cause) => Err(Error::new(
-                format!("it was lost during the run: {}", connection.explain(&cause).await),
-                "The workspace is as it was before the run. Run it again, which makes a new sandbox if need be.",
-            )),
-            Ok((wire, exit, _)) => match blocking(move || take_back(wire, &binds, room))
-                .instrument(debug_span!("receive_folders"))
-                .await
-            {
-                Ok(None) => exit.map(|_| None),
-                Err(cause) if cause.kind() == io::ErrorKind::QuotaExceeded => Ok(Some(Limit::Disk)),
-                Ok(Some(cause)) => Err(incomplete(&cause)),
-                Err(cause) => Err(incomplete(&connection.explain(&cause).await)),
-            },
+        let Self { shared, ended, .. } = *self;
+        let (wire, exit, _) = match ended.unwrap_or(Err(io::ErrorKind::NotConnected.into())) {
+            Ok(ended) => ended,
+            Err(cause) => return Err(shared.lost(&cause).await),
         };
-        drop(connection);
-        sandbox.give_up().await;
-        finished
-    }
-}
-
-fn incomplete(cause: &str) -> Error {
-    Error::new(
-        format!("the script ran, but not all of its files came back: {cause}"),
-        "Look at the workspace, its permissions and its free space.",
-    )
-}
-
-/// Returns the first change that could not be made. Guards are looked up anew, as their files may have been replaced.
-fn take_back(mut wire: Wire, binds: &[(PathBuf, Vec<Guard>)], mut room: u64) -> io::Result<Option<String>> {
-    let (mut stamps, mut failure) = (Vec::new(), None);
-    for (source, guards) in binds {
-        let received = sync::receive(&mut wire, &mut Folder::open_exactly(source, guards)?, &mut room)?;
-        debug!(
-            entries = received.pairs.len(),
-            is_complete = received.failure.is_none(),
-            "received a folder's changes"
-        );
-        stamps.push(received.pairs);
-        failure = failure.or(received.failure);
-    }
-    // All has arrived. If this fails, some files are only sent once more.
-    _ = wire.send(&stamps).and_then(|()| wire.receive::<()>());
-    Ok(failure)
-}
-
-/// The [`Gateway`] of a remote sandbox, which carries connections over the link to its guest.
-struct Tunnel {
-    link: Arc<Link>,
-    /// It is opened when it is first needed.
-    ports: Mutex<Option<Stream>>,
-}
-
-#[async_trait]
-impl Gateway for Tunnel {
-    async fn accept(&self) -> io::Result<Stream> {
-        Ok(self.link.accept().await?.1)
-    }
-
-    async fn dial(&self, port: u16) -> Option<Stream> {
-        let mut stream = self.link.open(Kind::Connection).await.ok()?;
-        stream.write_u16(port).await.ok()?;
-        stream.read_u8().await.ok().map(|_| stream)
-    }
-
-    async fn next_ports(&self) -> Option<Vec<u16>> {
-        let (mut opened, mut ports) = (self.ports.lock().await, Vec::new());
-        let stream = match &mut *opened {
-            Some(stream) => stream,
-            None => opened.insert(self.link.open(Kind::Ports).await.ok()?),
+        let passed = if shared.lasts {
+            shared.collect().await?
+        } else {
+            shared.take_back(wire, shared.lent.clone().lock_owned().await).await?
         };
-        for _ in 0..stream.read_u8().await.ok()? {
-            ports.push(stream.read_u16().await.ok()?);
-        }
-        Some(ports)
+        if passed.is_some() { Ok(passed) } else { exit.map(|_| None) }
     }
 }

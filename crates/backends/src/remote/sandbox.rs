@@ -105,7 +105,9 @@ impl Remote {
     pub(super) async fn acquire(&self, spec: &Spec, image: &Image) -> Result<(Sandbox, Connection), Error> {
         let Limits { memory_bytes, processes, cpus, .. } = spec.limits;
         let key = |reuse| name_for(&(reuse, &image.name, &image.interpreters, memory_bytes, processes, cpus));
-        let reuse = spec.reuse.as_ref().map(|reuse| (&*reuse.session, key(reuse)));
+        // A sandbox that lasts would keep the session's other runs waiting for it.
+        let reuse =
+            spec.reuse.as_ref().filter(|_| spec.lasting.is_none()).map(|reuse| (&*reuse.session, key(reuse)));
         let order = self.order(reuse, spec.limits, image.allows_namespaces);
         if order.is_reused
             && let Some(kept) = self.reuse(&order).await?

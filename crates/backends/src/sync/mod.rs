@@ -100,13 +100,14 @@ pub(crate) fn send(
 /// What came of receiving a folder's changes.
 pub(crate) struct Received {
     pub pairs: Pairs,
+    pub removed: Vec<OsString>,
     /// The first change that could not be made. The others still were.
     pub failure: Option<String>,
 }
 
 /// Makes the changes that the other side sends. Past `room` bytes, it fails with `QuotaExceeded`.
 pub(crate) fn receive(wire: &mut Wire, folder: &mut Folder, room: &mut u64) -> io::Result<Received> {
-    let mut received = Received { pairs: Pairs::new(), failure: None };
+    let mut received = Received { pairs: Pairs::new(), removed: Vec::new(), failure: None };
     let mut spend = |bytes: usize| {
         room.checked_sub(bytes as u64)
             .map(|left| *room = left)
@@ -115,7 +116,10 @@ pub(crate) fn receive(wire: &mut Wire, folder: &mut Folder, room: &mut u64) -> i
     for _ in 0..=2 * MAX_ENTRIES {
         let (path, made) = match wire.receive()? {
             Change::End => return Ok(received),
-            Change::Remove(path) => (path.clone(), folder.remove(&path)),
+            Change::Remove(path) => {
+                spend(path.len())?;
+                (path.clone(), folder.remove(&path).map(|()| received.removed.push(path)))
+            }
             Change::Put(path, entry) => {
                 spend(path.len())?;
                 let mut draft = folder.draft(&path, &entry);

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use skillcell_sandbox::{Access, Ending, Guard, Leftovers, Limit, Mount, Shield, Supervision, supervise};
 
+pub use crate::cells::*;
 use crate::fixture::Fixture;
 pub use crate::network::*;
 
@@ -24,8 +25,10 @@ pub async fn only_mounted_files_and_given_variables_are_visible(fixture: &mut Fi
     fixture.spec.private.push("/usr/share/doc".into());
     let first = if fixture.has_namespaces { "EACCES" } else { "ENOENT" };
     if fixture.has_namespaces {
+        // A cell also has the process that starts its programs.
+        let ours = 2 + usize::from(fixture.spec.lasting.is_some());
         fixture
-            .expect(&[("assert [p for p in os.listdir('/proc') if p.isdigit()] == ['1', '2']", "ok")])
+            .expect(&[(&format!("assert sum(map(str.isdigit, os.listdir('/proc'))) == {ours}"), "ok")])
             .await;
     }
     fixture
@@ -100,6 +103,7 @@ pub async fn guarded_paths_hold_under_every_name(fixture: &mut Fixture) {
                 access: Access::Writable,
                 guards,
                 is_exact: false,
+                is_watched: false,
             },
             Mount::Alias { of: "/workspace".into(), target: "/elsewhere".into() },
         ],
@@ -156,6 +160,7 @@ pub async fn a_race_with_a_path_wins_nothing(fixture: &mut Fixture) {
         access: Access::Writable,
         guards: guards.into(),
         is_exact: true,
+        is_watched: false,
     };
     let outcome = fixture.python(include_str!("race.py")).await;
     assert_eq!(outcome.stdout.text, "[b'free']\n", "{}", outcome.stderr.text);
@@ -420,6 +425,7 @@ pub async fn an_exact_mount_follows_no_link(fixture: &mut Fixture) {
         access: Access::ReadOnly,
         guards: Vec::new(),
         is_exact: true,
+        is_watched: false,
     };
     fixture.spec.mounts.push(mount(fixture.path("real/inner")));
     assert_eq!(fixture.run(&["cat", "/data/a"], Fixture::how()).await.stdout.text, "private");
@@ -434,7 +440,7 @@ pub async fn what_goes_with_the_sandbox_is_reported(fixture: &mut Fixture) {
     let [processes, home, tmp] = ["sleep", "tool/b", "c"].map(|name| vec![name.to_owned()]);
     assert_eq!(
         fixture.run(&["sh", "-c", line], Fixture::how()).await.leftovers,
-        Leftovers { processes, home, tmp }
+        Leftovers { processes, home, tmp, ..Leftovers::default() }
     );
     assert_eq!(fixture.run(&["true"], Fixture::how()).await.leftovers, Leftovers::default());
 }

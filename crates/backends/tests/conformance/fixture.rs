@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use skillcell_backends::{Common, Containers, E2b, Remote};
 use skillcell_sandbox::{
-    Accounting, Backend, Ending, Limits, LocalBackend, Mount, Outcome, Reuse, Spec, Supervision, Tier,
-    supervise,
+    Accounting, Backend, Cell, Ending, Limits, LocalBackend, Mount, Outcome, Outside, Proxy, Reuse, Spec,
+    Supervision, Tier, supervise,
 };
 use tempfile::TempDir;
 use tokio::io::AsyncReadExt;
@@ -91,9 +91,31 @@ impl Fixture {
         Supervision::new(Duration::from_secs(60), 1 << 20)
     }
 
+    /// In one that lasts, what is bound from `work` is watched.
+    pub fn spec_for(&self, argv: &[&str]) -> Spec {
+        let mut spec = Spec { argv: argv.iter().map(|word| word.to_string()).collect(), ..self.spec.clone() };
+        for mount in &mut spec.mounts {
+            if let Mount::Bind { source, is_watched, .. } = mount {
+                *is_watched = self.spec.lasting.is_some() && *source == self.path("work");
+            }
+        }
+        spec
+    }
+
+    pub async fn open(&self) -> Cell {
+        let proxy = Proxy::new(Vec::new(), Vec::new(), Outside::default()).unwrap();
+        Cell::open(&*self.backend, &self.spec_for(&[]), proxy.into()).await.unwrap()
+    }
+
+    /// If the spec lasts, in a cell of its own.
     pub async fn run(&self, argv: &[&str], how: Supervision) -> Outcome {
-        let spec = Spec { argv: argv.iter().map(|word| word.to_string()).collect(), ..self.spec.clone() };
-        supervise(&*self.backend, &spec, how).await.unwrap()
+        if self.spec.lasting.is_none() {
+            return supervise(&*self.backend, &self.spec_for(argv), how).await.unwrap();
+        }
+        let cell = self.open().await;
+        let outcome = cell.run(&self.spec_for(argv), how).await.unwrap();
+        cell.close(Duration::ZERO).await.unwrap();
+        outcome
     }
 
     pub async fn python(&self, source: &str) -> Outcome {

@@ -3,6 +3,7 @@
 #![cfg(target_os = "linux")]
 #![expect(clippy::disallowed_methods, reason = "tests start programs of their own choosing")]
 
+mod cells;
 mod checks;
 mod fixture;
 mod network;
@@ -49,6 +50,17 @@ macro_rules! suite {
                 an_exact_mount_follows_no_link
                 what_goes_with_the_sandbox_is_reported
                 every_kind_of_change_reaches_the_host_and_the_next_run
+                processes_private_folders_and_the_loopback_last
+                runs_overlap_each_with_its_own_variables_and_mounts
+                a_run_that_is_cut_short_takes_only_its_own_processes_with_it
+                closing_asks_first_and_then_leaves_no_process
+                dropping_a_cell_ends_its_processes
+                a_background_process_writes_on_and_its_latest_output_is_kept
+                limits_hold_between_runs
+                a_program_that_polls_never_writes_to_what_the_host_replaces_or_makes
+                guards_can_be_added_and_the_journal_has_what_programs_made
+                files_in_a_watched_folder_are_as_in_a_plain_run
+                a_cell_is_as_closed_as_a_plain_run
             );
         }
     )*};

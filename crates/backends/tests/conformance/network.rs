@@ -84,7 +84,7 @@ pub async fn a_granted_host_opens_nothing_else(fixture: &mut Fixture) {
     ];
     fixture.expect_with(&cases, how).await;
     assert_eq!(
-        proxy.connections(),
+        proxy.traffic().connections,
         [(open, ConnectionOutcome::Reached), (shut, ConnectionOutcome::Blocked(Block::Ungranted))]
     );
     same_port.set_nonblocking(true).unwrap();
@@ -98,7 +98,7 @@ pub async fn the_proxy_reaches_the_programs_own_servers(fixture: &mut Fixture) {
         tunnel("localhost:8000", 200)
     );
     fixture.expect_with(&[(&tunnel("localhost:8000", 403), "ok"), (&served, "ok")], how).await;
-    assert_eq!(proxy.connections(), []);
+    assert_eq!(proxy.traffic().connections, []);
 }
 
 /// Returns the port of a server that speaks first, and then repeats what it is sent.
@@ -140,7 +140,7 @@ pub async fn a_client_that_knows_no_proxy_reaches_a_granted_name_and_no_other(fi
     fixture.expect_with(&cases, how).await;
     let blocked = || ConnectionOutcome::Blocked(Block::Ungranted);
     let (mut tried, mut expected) = (
-        proxy.connections(),
+        proxy.traffic().connections,
         [
             (format!("127.0.0.1:{other}"), blocked()),
             (format!("db.localhost:{granted}"), ConnectionOutcome::Reached),

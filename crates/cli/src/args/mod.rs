@@ -145,6 +145,23 @@ pub enum Command {
         #[arg(trailing_var_arg = true, required_unless_present = "line")]
         program: Vec<String>,
     },
+    /// List the cells: the sandboxes that runs with --keep have left going
+    Ps {
+        /// Show this one in full, with the latest output of its processes
+        id: Option<String>,
+    },
+    /// End a cell, with its processes and /tmp
+    Stop {
+        /// As `ps` shows it
+        #[arg(required_unless_present = "all", value_name = "ID")]
+        ids: Vec<String>,
+        /// End every cell
+        #[arg(long, conflicts_with = "ids")]
+        all: bool,
+    },
+    /// Hold one cell for the command that started this process.
+    #[command(hide = true)]
+    Hold,
     /// Store a grant for a skill as it is now, or answer a pending request
     Approve(Approve),
     /// List or revoke grants
@@ -273,6 +290,9 @@ pub struct RunOptions {
     /// Add a package or program, such as six==1.16.0, npm:is-number, program:pandoc or conda:typst; repeatable
     #[arg(long, value_name = "PACKAGE")]
     pub with: Vec<String>,
+    /// Run it in a cell, where processes, /tmp and servers last for later runs with --keep
+    #[arg(long)]
+    pub keep: bool,
     /// Approve this one run, packages included, without being asked; opens no host or secret
     #[arg(long, short)]
     pub yes: bool,
@@ -297,6 +317,9 @@ pub struct Mcp {
     /// Work in this session's managed workspace
     #[arg(long, value_name = "ID")]
     pub session: Option<String>,
+    /// Run in cells unless a call says otherwise, so that processes and /tmp last between calls
+    #[arg(long)]
+    pub keep: bool,
     /// How long a call waits for a run before it returns `running`
     #[arg(long, value_name = "SECONDS", default_value_t = skillcell::internal::WAIT.as_secs() as u32)]
     pub wait: u32,
@@ -383,7 +406,7 @@ pub enum Session {
         #[arg(long, short, value_name = "FILE")]
         output: Option<PathBuf>,
     },
-    /// Remove a session and its files
+    /// Remove a session, with its files and cells
     Rm {
         /// As `session new` printed it
         id: String,

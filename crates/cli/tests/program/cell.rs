@@ -33,6 +33,9 @@ pub fn backend() -> Option<String> {
 
 impl Drop for Cell {
     fn drop(&mut self) {
+        if self.path("state/state/cells").exists() {
+            _ = self.command(&["stop", "--all"]).output();
+        }
         if backend().is_some() {
             _ = self.command(&["gc", "--all"]).output();
         }

@@ -29,7 +29,7 @@ fn the_catalog_reaches_the_model_within_limits_and_says_when_to_search() {
         (0..more).for_each(|number| cell.skill(&format!("skill-{number}"), &[]));
         let mut client = Client::plain(&cell, &[]);
         let listing = client.result("tools/list", json!({}));
-        assert_eq!(names(&listing).len(), 10);
+        assert_eq!(names(&listing).len(), 11);
         for text in [&client.hello["instructions"], &listing["tools"][1]["description"]]
             .map(|text| text.as_str().unwrap())
         {
@@ -41,7 +41,7 @@ fn the_catalog_reaches_the_model_within_limits_and_says_when_to_search() {
             .iter()
             .map(|tool| tool["annotations"]["readOnlyHint"] == true)
             .collect();
-        assert_eq!(read_only, [true, true, true, false, false, false, true, true, false, false]);
+        assert_eq!(read_only, [true, true, true, false, false, false, true, true, false, false, false]);
     }
     let mut client = Client::plain(&cell, &[]);
     let last = client.call("search_skills", json!({"offset": 500}));

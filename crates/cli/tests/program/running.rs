@@ -22,7 +22,8 @@ fn the_result_has_every_field() {
         "approved": true, "executed": true, "runner": "bash", "args": ["x"], "cwd": "/workspace", "timeout_seconds": 120,
         "exit_code": 3, "stdout": "out\n", "stderr": "err\n", "stdout_truncated": false, "stderr_truncated": false,
         "duration_ms": null, "files": [file("gone", 0, "deleted"), file("new", 2, "created"), file("old", 3, "modified")],
-        "files_truncated": false, "workspace": cell.shown("work"), "isolation": cell.json(&["doctor"])["isolation"], "blocked_hosts": [], "ports": [], "interrupted": false,
+        "files_truncated": false, "workspace": cell.shown("work"), "isolation": cell.json(&["doctor"])["isolation"], "blocked_hosts": [],
+        "cell_id": null, "background_output": null, "ports": [], "interrupted": false,
         "request_id": null, "outcome": "It exited with code 3.", "hint": null, "set_aside": [], "notes": [], "exit": 3,
     });
     assert_eq!(result, expected);

@@ -37,7 +37,7 @@ fn drive(program: impl Fn(&str) -> Command) {
         let text = |call: usize| {
             serde_json::from_str::<Value>(seen["contents"][call]["text"].as_str().unwrap()).unwrap()
         };
-        assert_eq!((&seen["version"], &seen["tools"]), (&json!(version), &json!(10)));
+        assert_eq!((&seen["version"], &seen["tools"]), (&json!(version), &json!(11)));
         assert_eq!(
             (&text(0)["skills"][0]["name"], &text(1)["body"], &text(3)["files"][0]["path"]),
             (&json!("demo"), &json!("Do the thing.\n"), &json!("a.png"))

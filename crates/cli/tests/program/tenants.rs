@@ -13,7 +13,7 @@ pub fn zip(cell: &Cell, name: &str, script: &str) -> Vec<u8> {
 }
 
 /// Each operation, the least role for it, and whose is the thing that it names or lists.
-const ROUTES: [(&str, &str, &str); 36] = [
+const ROUTES: [(&str, &str, &str); 38] = [
     ("GET /healthz", "none", ""),
     ("GET /metrics", "operator", ""),
     ("GET /v1/skills", "run", "tenant"),
@@ -34,6 +34,8 @@ const ROUTES: [(&str, &str, &str); 36] = [
     ("GET /v1/runs/{id}", "run", "user"),
     ("GET /v1/runs/{id}/events", "run", "user"),
     ("DELETE /v1/runs/{id}", "run", "user"),
+    ("GET /v1/cells", "run", "user"),
+    ("DELETE /v1/cells/{id}", "run", "user"),
     ("GET /v1/approvals", "approve", "tenant"),
     ("GET /v1/approvals/{request_id}", "approve", "tenant"),
     ("POST /v1/approvals/{request_id}", "approve", "tenant"),
@@ -54,7 +56,7 @@ const ROUTES: [(&str, &str, &str); 36] = [
 
 #[test]
 fn every_route_checks_its_role_and_shows_nothing_of_another_tenant_or_user() {
-    let cell = Cell::new();
+    let cell = Cell::with(&[]);
     let roles = ["run", "approve", "admin"];
     let [run, approve, admin] = roles.map(|role| cell.token(&format!("a/{role}/ada")));
     let (operator, colleague, stranger) = (
@@ -82,12 +84,15 @@ fn every_route_checks_its_role_and_shows_nothing_of_another_tenant_or_user() {
     let pending = server.call(&run, "POST /v1/runs", arguments.clone());
     server.call(&run, "PUT /v1/secrets/OURS", json!({"value": "hidden"}));
     server.call(&admin, "PUT /v1/policy", json!({"rules": {"ours": "ask"}}));
+    server.call(&admin, "POST /v1/grants", json!({"skill": "demo"}));
+    let kept = server.exec(&run, "true", json!({"session_id": session, "keep": true}));
     for (route, least, owner) in ROUTES {
         let kind = route.split('/').nth(2).unwrap_or_default();
         let (id, name, body) = match kind {
             "skills" => (skill.text("id"), "", json!({})),
             "sessions" => (&*session, "", json!({})),
             "runs" | "tools" => (pending.text("run_id"), "run_skill_script", arguments.clone()),
+            "cells" => (kept.text("cell_id"), "", json!({})),
             "approvals" => ("", "", json!({"approve": false})),
             "grants" => ("", "", json!({"skill": "ours"})),
             "secrets" => ("", "OURS", json!({"value": "hidden"})),

@@ -1,6 +1,7 @@
 //! The local backend: our own launcher, which confines a program by Linux namespaces, Landlock and
 //! seccomp, or by the last two and a tracer where namespaces are forbidden.
 
+mod background;
 mod diagnose;
 mod direct;
 mod gateway;
@@ -10,27 +11,26 @@ mod line;
 mod names;
 mod nursery;
 mod protocol;
+mod sandbox;
+mod tmp;
 
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
+use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
-use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf, pipe};
 use tokio::task::JoinHandle;
 use tracing::{Instrument, debug, debug_span, trace};
 
-use self::gateway::LocalGateway;
 use self::line::Line;
 pub use self::nursery::fork_early;
 use self::nursery::{Nursery, Waiting};
 pub use self::protocol::Accounting;
-use self::protocol::{Base, Enforced, Failure, Report};
-use crate::{
-    Backend, Control, Error, Exit, Gateway, Guarantee, Leftovers, Limits, Network, Probe, Process, Spec, Tier,
-};
+use self::protocol::{Base, Failure, Report};
+use self::sandbox::LocalSandbox;
+use crate::{Backend, Error, Exit, Guarantee, Limits, Network, Probe, Sandbox, Spec, Tier};
 
 /// The backend that runs programs on this machine.
 pub struct LocalBackend {
@@ -58,12 +58,13 @@ impl Backend for LocalBackend {
         let mut spec = Spec::new(["true"]);
         spec.limits = Limits { memory_bytes: Some(1 << 28), processes: Some(16), ..Limits::default() };
         spec.network = Network::Proxied;
-        let (mut started, refusal) = self.strongest(&spec).await?;
-        match started.launcher.report().await? {
+        let (sandbox, refusal) = self.strongest(&spec).await?;
+        let _process = sandbox.spawn(&spec).await?;
+        match sandbox.report().await? {
             (Exit::Code(0), enforced) => Ok(Probe {
-                isolation: started.tier.name().into(),
-                tier: started.tier,
-                findings: diagnose::findings(started.tier, enforced),
+                isolation: sandbox.tier.name().into(),
+                tier: sandbox.tier,
+                findings: diagnose::findings(sandbox.tier, enforced),
                 refusal: refusal.as_ref().map(diagnose::refused),
             }),
             (exit, _) => Err(Error {
@@ -73,17 +74,8 @@ impl Backend for LocalBackend {
         }
     }
 
-    async fn start(&self, spec: &Spec) -> Result<Process, Error> {
-        let (Started { tier, streams: (stdin, stdout, stderr), gateway, launcher }, _) =
-            self.strongest(spec).await?;
-        Ok(Process {
-            isolation: tier.name(),
-            stdin: Box::new(stdin),
-            stdout: Box::new(stdout),
-            stderr: Box::new(stderr),
-            gateway: gateway.map(|gateway| Box::new(gateway) as Box<dyn Gateway>),
-            control: Box::new(launcher),
-        })
+    async fn open(&self, spec: &Spec) -> Result<Box<dyn Sandbox>, Error> {
+        Ok(Box::new(self.strongest(spec).await?.0))
     }
 
     fn expect(&self, like: &Spec) {
@@ -101,14 +93,6 @@ impl Backend for LocalBackend {
     }
 }
 
-/// A local sandbox that is up.
-struct Started {
-    tier: Tier,
-    streams: (pipe::Sender, pipe::Receiver, pipe::Receiver),
-    gateway: Option<LocalGateway>,
-    launcher: Launcher,
-}
-
 impl LocalBackend {
     /// With no tier, it uses the strongest that starts.
     pub fn new(tier: Option<Tier>, accounting: Accounting) -> Self {
@@ -123,7 +107,7 @@ impl LocalBackend {
 
     /// Also returns why a stronger tier did not start. The launch itself is the trial, since a machine can
     /// refuse as late as a fresh `/proc`, and nothing is remembered, so a passing refusal costs one run.
-    async fn strongest(&self, spec: &Spec) -> Result<(Started, Option<Failure>), Error> {
+    async fn strongest(&self, spec: &Spec) -> Result<(LocalSandbox, Option<Failure>), Error> {
         let first = self.tier.unwrap_or(Tier::Namespaces);
         let launched = self.launch(spec, first).await.map_err(diagnose::lost)?;
         self.lacks_namespaces.store(launched.as_ref().is_err_and(Failure::is_refusal), Ordering::Relaxed);
@@ -146,7 +130,7 @@ impl LocalBackend {
         }
     }
 
-    async fn launch(&self, spec: &Spec, tier: Tier) -> io::Result<Result<Started, Failure>> {
+    async fn launch(&self, spec: &Spec, tier: Tier) -> io::Result<Result<LocalSandbox, Failure>> {
         let span = debug_span!("launch", tier = tier.name());
         let launched = self.launch_spare_or_new(spec, tier).instrument(span).await?;
         if let Err(failure) = &launched {
@@ -155,7 +139,11 @@ impl LocalBackend {
         Ok(launched)
     }
 
-    async fn launch_spare_or_new(&self, spec: &Spec, tier: Tier) -> io::Result<Result<Started, Failure>> {
+    async fn launch_spare_or_new(
+        &self,
+        spec: &Spec,
+        tier: Tier,
+    ) -> io::Result<Result<LocalSandbox, Failure>> {
         let base = Base::of(spec, tier, self.accounting);
         let spare =
             crate::locked(&self.spare).take_if(|spare| spare.base == base || spare.base.user != base.user);
@@ -181,84 +169,26 @@ fn is_silent(socket: &std::os::unix::net::UnixStream) -> bool {
 
 /// `None` if the launcher was stale.
 async fn set_off(
-    Waiting { socket, line, streams }: Waiting,
+    Waiting { socket, line }: Waiting,
     spec: &Spec,
     tier: Tier,
-) -> io::Result<Option<Result<Started, Failure>>> {
+) -> io::Result<Option<Result<LocalSandbox, Failure>>> {
     let line = Line::over(line)?;
     socket.set_nonblocking(true)?;
-    let (reports, mut lifeline) = UnixStream::from_std(socket)?.into_split();
+    let mut socket = UnixStream::from_std(socket)?;
     // A launcher that fails before it reads this still reports why.
-    _ = lifeline.write_all(&protocol::frame(spec)?).await;
+    _ = socket.write_all(&protocol::frame(spec)?).await;
     trace!("sent the spec to the launcher");
-    let streams = (
-        pipe::Sender::from_owned_fd(streams.0.into())?,
-        pipe::Receiver::from_owned_fd(streams.1.into())?,
-        pipe::Receiver::from_owned_fd(streams.2.into())?,
-    );
-    let mut launcher =
-        Launcher { reports: BufReader::new(reports).lines(), lifeline, leftovers: Leftovers::default() };
-    let Some((_, sockets)) = line.receive().await? else {
-        return match launcher.next().await? {
+    let Some((_, descriptors)) = line.receive().await? else {
+        return match protocol::next(&mut socket).await? {
             Report::Failed(failure) => Ok(Some(Err(failure))),
             Report::Stale => {
                 debug!("the launcher was out of date");
                 Ok(None)
             }
-            Report::Ended(..) => Err(io::Error::other("it ended before it started")),
+            Report::Ended(..) | Report::Answer(..) => Err(io::Error::other("it ended before it started")),
         };
     };
-    trace!(has_proxy = !sockets.is_empty(), "the launcher has built the sandbox");
-    let mut sockets = sockets.into_iter();
-    let gateway =
-        sockets.next().map(|listener| LocalGateway::new(listener, sockets.next(), line)).transpose()?;
-    Ok(Some(Ok(Started { tier, streams, gateway, launcher })))
-}
-
-/// Our connection to the launcher of one sandbox. The launcher reports first, and tears the sandbox down afterwards.
-struct Launcher {
-    reports: Lines<BufReader<OwnedReadHalf>>,
-    /// The sandbox ends when this closes, which the kernel sees to if we are killed.
-    lifeline: OwnedWriteHalf,
-    leftovers: Leftovers,
-}
-
-impl Launcher {
-    async fn next(&mut self) -> io::Result<Report> {
-        let line =
-            self.reports.next_line().await?.ok_or_else(|| io::Error::other("it ended without a report"))?;
-        Ok(serde_json::from_str(&line)?)
-    }
-
-    async fn report(&mut self) -> Result<(Exit, Enforced), Error> {
-        match self.next().await.map_err(diagnose::lost)? {
-            Report::Ended(exit, enforced, leftovers) => {
-                self.leftovers = leftovers;
-                let Enforced { landlock_abi, cgroup_version, .. } = enforced;
-                debug!(?exit, landlock_abi, cgroup_version, "the launcher reported");
-                Ok((exit, enforced))
-            }
-            Report::Failed(failure) => {
-                debug!(step = failure.step, cause = failure.cause, "a set-up step failed");
-                Err(diagnose::refused(&failure))
-            }
-            Report::Stale => Err(diagnose::lost(io::Error::other("it gave up"))),
-        }
-    }
-}
-
-#[async_trait]
-impl Control for Launcher {
-    async fn wait(&mut self) -> Result<Exit, Error> {
-        Ok(self.report().await?.0)
-    }
-
-    async fn kill(&mut self) {
-        // An error means that the sandbox is already gone.
-        _ = self.lifeline.shutdown().await;
-    }
-
-    fn leftovers(&mut self) -> Leftovers {
-        std::mem::take(&mut self.leftovers)
-    }
+    trace!(has_proxy = spec.network == Network::Proxied, "the launcher has built the sandbox");
+    LocalSandbox::new(tier, spec.lasting.is_some(), socket, line, descriptors).map(|up| Some(Ok(up)))
 }

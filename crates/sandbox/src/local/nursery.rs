@@ -1,6 +1,6 @@
 //! Where launchers come from: one small process that forks them, so that the program is started again only once.
 
-use std::io::{self, PipeReader, PipeWriter, Write};
+use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::Stdio;
@@ -37,16 +37,13 @@ pub fn fork_early() {
 pub(super) struct Waiting {
     pub socket: UnixStream,
     pub line: OwnedFd,
-    pub streams: (PipeWriter, PipeReader, PipeReader),
 }
 
 impl Nursery {
     /// A spare one gives up if the machine's mounts change, or if no run comes.
     pub fn launcher(&self, base: &Base, is_spare: bool) -> io::Result<Waiting> {
         let ((mut socket, far_socket), (line, far_line)) = (UnixStream::pair()?, Line::pair()?);
-        let (stdin, stdout, stderr) = (io::pipe()?, io::pipe()?, io::pipe()?);
-        let theirs =
-            [far_socket.as_fd(), stdin.0.as_fd(), stdout.1.as_fd(), stderr.1.as_fd(), far_line.as_fd()];
+        let theirs = [far_socket.as_fd(), far_line.as_fd()];
         let order = |nursery: &Running| protocol::send(&nursery.socket, &[is_spare.into()], &theirs);
         let mut running = crate::locked(&self.0);
         *running = running.take().or_else(|| crate::locked(&EARLY).take());
@@ -56,7 +53,7 @@ impl Nursery {
         drop(running);
         // A launcher that fails before it reads this still reports why.
         _ = socket.write_all(&protocol::frame(base)?);
-        Ok(Waiting { socket, line, streams: (stdin.1, stdout.0, stderr.0) })
+        Ok(Waiting { socket, line })
     }
 }
 

@@ -1,23 +1,25 @@
-//! What the backend and its launcher say over their socket: a frame with the [`Base`], another with the run's spec, and
-//! a JSON line back. On a second line, they exchange [`Tell`] and [`Ask`] about the network.
-//! Both ends are the same executable.
+//! What the backend and its launcher say over their socket. A frame with the [`Base`] comes first, and one with the spec.
+//! Then the backend posts each [`Order`], and gets a frame for each [`Report`]. On a second line, they exchange [`Tell`] and
+//! [`Ask`] about the network. Both ends are the same executable.
 
-use std::io::{self, IoSlice, IoSliceMut, Read};
+use std::fs::File;
+use std::io::{self, IoSlice, IoSliceMut, Read, Seek, Write};
 use std::mem::MaybeUninit;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
+use rustix::fs::MemfdFlags;
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
     SendFlags,
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, AsyncReadExt};
 
 pub(super) use crate::Tier;
-use crate::{Exit, Leftovers, Limits, Network, Spec};
+use crate::{Exit, Guarding, Guards, Journals, Leftovers, Limits, Network, Spec};
 
 /// Where a sandbox asks for names.
 pub(super) const RESOLVER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(127, 0, 0, 53)), 53);
@@ -30,6 +32,7 @@ pub(super) struct Base {
     pub private: Vec<PathBuf>,
     pub accounting: Accounting,
     pub tier: Tier,
+    pub lasts: bool,
     /// Ours, with the group. A program that embeds us may give up root between two runs.
     pub user: (u32, u32),
 }
@@ -42,6 +45,7 @@ impl Base {
             private: spec.private.clone(),
             accounting,
             tier,
+            lasts: spec.lasting.is_some(),
             user: user(),
         }
     }
@@ -60,9 +64,31 @@ pub enum Accounting {
     Watchdog,
 }
 
-/// A launcher's last message.
+/// What the backend wants of the first process. Each comes with a number, under which it is answered.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Order {
+    /// With the program's three streams. It is answered when the program exits, unless the sandbox ends then.
+    Spawn(Box<Spec>),
+    /// Under the number of a [`Order::Spawn`].
+    Kill,
+    Guard(Guards, Guarding),
+    List,
+    /// Sends `SIGTERM`, and ends the sandbox once no process is left.
+    Terminate,
+}
+
+/// The answer to an [`Order`].
+#[derive(Serialize, Deserialize)]
+pub(super) enum Answer {
+    Exited(Exit, Leftovers),
+    Guarded(Journals),
+    Listed(Vec<String>),
+}
+
+/// What a launcher tells the backend. Any but an answer is its last message.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Report {
+    Answer(u32, Result<Answer, Failure>),
     Ended(Exit, Enforced, Leftovers),
     Failed(Failure),
     /// It was made ahead of time, and no longer shows the machine as it is. Nothing has started.
@@ -82,7 +108,8 @@ pub(super) struct Enforced {
 /// What the first process says on the line.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Tell {
-    /// The sandbox is up. With a proxy, its listener comes along, and then any socket of the resolver.
+    /// The sandbox is up. If it lasts, its `/tmp` comes along. With a proxy, so does its listener, and then any socket of
+    /// the resolver.
     Up,
     /// It holds a `connect` until it is allowed or refused.
     Calling { call: u64, to: SocketAddr },
@@ -121,6 +148,10 @@ pub(super) struct Failure {
 }
 
 impl Failure {
+    pub fn of(step: impl std::fmt::Display, error: io::Error) -> Self {
+        Self { step: step.to_string(), cause: error.to_string(), errno: error.raw_os_error(), basic: false }
+    }
+
     /// Whether the machine forbids or lacks the step, as opposed to being short of something for now.
     pub fn is_refusal(&self) -> bool {
         let refusals =
@@ -129,10 +160,23 @@ impl Failure {
     }
 }
 
-pub(super) fn line(message: &Report) -> io::Result<Vec<u8>> {
-    let mut line = serde_json::to_vec(message)?;
-    line.push(b'\n');
-    Ok(line)
+/// Sends a message of any size without waiting for its reader: the socket takes only a file that holds it.
+pub(super) fn post(socket: impl AsFd, message: &impl Serialize, more: &[BorrowedFd<'_>]) -> io::Result<()> {
+    let mut letter = File::from(rustix::fs::memfd_create("letter", MemfdFlags::CLOEXEC)?);
+    letter.write_all(&frame(message)?)?;
+    letter.rewind()?;
+    send_with(socket, &[0], &[&[letter.as_fd()], more].concat(), SendFlags::DONTWAIT)
+}
+
+/// What was posted; `None` once the other end has closed the socket.
+pub(super) fn collect<T: DeserializeOwned>(socket: impl AsFd) -> io::Result<Option<(T, Vec<OwnedFd>)>> {
+    let (length, descriptors) = receive(socket, &mut [0])?;
+    if length == 0 {
+        return Ok(None);
+    }
+    let mut descriptors = descriptors.into_iter();
+    let letter = File::from(descriptors.next().ok_or(io::ErrorKind::InvalidData)?);
+    Ok(Some((read(letter)?, descriptors.collect())))
 }
 
 /// Sends one message on the line.
@@ -142,7 +186,7 @@ pub(super) fn say(line: impl AsFd, message: &impl Serialize, sockets: &[Borrowed
 
 /// `None` once the other end has closed the line.
 pub(super) fn hear<T: DeserializeOwned>(line: impl AsFd) -> io::Result<Option<(T, Vec<OwnedFd>)>> {
-    let mut bytes = [0; 512];
+    let mut bytes = [0; 8192];
     match receive(line, &mut bytes)? {
         (0, _) => Ok(None),
         (length, sockets) => {
@@ -153,12 +197,21 @@ pub(super) fn hear<T: DeserializeOwned>(line: impl AsFd) -> io::Result<Option<(T
 
 /// At most five descriptors.
 pub(super) fn send(socket: impl AsFd, bytes: &[u8], descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
+    send_with(socket, bytes, descriptors, SendFlags::empty())
+}
+
+fn send_with(
+    socket: impl AsFd,
+    bytes: &[u8],
+    descriptors: &[BorrowedFd<'_>],
+    flags: SendFlags,
+) -> io::Result<()> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(5))];
     let mut rights = SendAncillaryBuffer::new(&mut space);
     if !descriptors.is_empty() {
         rights.push(SendAncillaryMessage::ScmRights(descriptors));
     }
-    rustix::net::sendmsg(socket, &[IoSlice::new(bytes)], &mut rights, SendFlags::NOSIGNAL)?;
+    rustix::net::sendmsg(socket, &[IoSlice::new(bytes)], &mut rights, flags | SendFlags::NOSIGNAL)?;
     Ok(())
 }
 
@@ -180,10 +233,19 @@ pub(super) fn frame(message: &impl Serialize) -> io::Result<Vec<u8>> {
     Ok([&body.len().to_ne_bytes()[..], &body].concat())
 }
 
-pub(super) fn read<T: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<T> {
+pub(super) fn read<T: DeserializeOwned>(mut socket: impl Read) -> io::Result<T> {
     let mut length = [0; size_of::<usize>()];
     socket.read_exact(&mut length)?;
     let mut body = vec![0; usize::from_ne_bytes(length)];
     socket.read_exact(&mut body)?;
+    postcard::from_bytes(&body).map_err(io::Error::other)
+}
+
+/// The same without blocking.
+pub(super) async fn next<T: DeserializeOwned>(socket: &mut (impl AsyncRead + Unpin)) -> io::Result<T> {
+    let mut length = [0; size_of::<usize>()];
+    socket.read_exact(&mut length).await.map_err(|_| io::Error::other("it ended without a report"))?;
+    let mut body = vec![0; usize::from_ne_bytes(length)];
+    socket.read_exact(&mut body).await?;
     postcard::from_bytes(&body).map_err(io::Error::other)
 }

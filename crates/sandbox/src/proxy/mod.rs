@@ -1,4 +1,4 @@
-//! The egress proxy: a sandbox's only way out. It serves one run, in the supervisor's process, on a listener
+//! The egress proxy: a sandbox's only way out. It serves one sandbox, in the supervisor's process, on a listener
 //! that was made inside the sandbox, so nothing else on the machine can use it.
 
 mod address;
@@ -18,6 +18,7 @@ use std::time::Duration;
 
 use hyper_util::client::proxy::matcher::Matcher;
 use secrecy::ExposeSecret;
+use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, debug};
@@ -60,7 +61,7 @@ pub struct Outside {
 }
 
 /// What came of the attempts to reach one host.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ConnectionOutcome {
     Reached,
     Blocked(Block),
@@ -68,6 +69,15 @@ pub enum ConnectionOutcome {
 }
 
 impl ConnectionOutcome {
+    /// As the audit trail has it.
+    pub fn word(&self) -> &'static str {
+        match self {
+            Self::Reached => "reached",
+            Self::Blocked(_) => "blocked",
+            Self::Failed(_) => "failed",
+        }
+    }
+
     /// For the log. It leaves out the cause of a failure, which can quote the host's name.
     fn summary(&self) -> &'static str {
         match self {
@@ -89,7 +99,15 @@ impl From<io::Error> for ConnectionOutcome {
 /// The hosts that were tried, each with its outcome and any remark.
 type Attempts = BTreeMap<Target, (ConnectionOutcome, Option<String>)>;
 
-/// One run's proxy: what it may reach, its bound secrets, and the record of what it tried.
+/// What a sandbox has tried to reach. Each host is written `host:port`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Traffic {
+    pub connections: Vec<(String, ConnectionOutcome)>,
+    /// What went wrong with hosts that were reached.
+    pub remarks: Vec<(String, String)>,
+}
+
+/// One sandbox's proxy: what it may reach, its bound secrets, and the record of what it tried.
 pub struct Proxy {
     hosts: Vec<HostRule>,
     secrets: Vec<BoundSecret>,
@@ -98,11 +116,11 @@ pub struct Proxy {
     company: Matcher,
     certificate_files: Vec<PathBuf>,
     roots: OnceLock<Roots>,
-    authority: Option<Authority>,
+    authority: Option<Arc<Authority>>,
     /// Each with what else is worth knowing.
-    connections: Mutex<Attempts>,
+    connections: Arc<Mutex<Attempts>>,
     /// The ports that the script has listened on.
-    own_ports: Mutex<BTreeSet<u16>>,
+    own_ports: Arc<Mutex<BTreeSet<u16>>>,
     /// Each direct connection has a receiver for as long as the script may have more to send on it.
     sending: watch::Sender<()>,
 }
@@ -114,7 +132,11 @@ impl Proxy {
             masks.add(secret.value.expose_secret(), &secret.placeholder);
         }
         Ok(Self {
-            authority: (!secrets.is_empty()).then(Authority::new).transpose().map_err(io::Error::other)?,
+            authority: (!secrets.is_empty())
+                .then(Authority::new)
+                .transpose()
+                .map_err(io::Error::other)?
+                .map(Arc::new),
             company: Matcher::builder()
                 .http(outside.http_proxy)
                 .https(outside.https_proxy)
@@ -122,8 +144,8 @@ impl Proxy {
                 .build(),
             certificate_files: outside.certificate_files,
             roots: OnceLock::new(),
-            connections: Mutex::default(),
-            own_ports: Mutex::default(),
+            connections: Arc::default(),
+            own_ports: Arc::default(),
             sending: watch::Sender::default(),
             hosts,
             secrets,
@@ -131,19 +153,50 @@ impl Proxy {
         })
     }
 
-    /// What the sandbox should trust, as PEM; empty if it can reach nothing. Reads files.
-    pub fn certificates(&self) -> io::Result<String> {
-        Ok(if self.hosts.is_empty() { String::new() } else { self.roots()?.bundle(self.authority.as_ref()) })
+    /// Takes the place of `earlier`, with its record, and with the authority that running programs trust.
+    #[must_use]
+    pub fn after(self, earlier: &Self) -> Self {
+        Self {
+            authority: earlier.authority.clone().or(self.authority),
+            connections: earlier.connections.clone(),
+            own_ports: earlier.own_ports.clone(),
+            sending: earlier.sending.clone(),
+            ..self
+        }
     }
 
-    /// Each host that was tried, as `host:port`. A script that waited for its own server has tried none.
-    pub fn connections(&self) -> Vec<(String, ConnectionOutcome)> {
-        let (recorded, own_ports) = (self.recorded(), crate::locked(&self.own_ports));
-        let tried = recorded.iter().filter(|(target, (outcome, _))| {
-            *outcome == ConnectionOutcome::Reached
-                || !(target.is_loopback() && own_ports.contains(&target.port))
-        });
-        tried.map(|(target, (outcome, _))| (target.to_string(), outcome.clone())).collect()
+    /// What the sandbox should trust, as PEM; empty if it can reach nothing. Reads files.
+    pub fn certificates(&self) -> io::Result<String> {
+        Ok(if self.hosts.is_empty() {
+            String::new()
+        } else {
+            self.roots()?.bundle(self.authority.as_deref())
+        })
+    }
+
+    /// All that has been recorded. A script that waited for its own server has tried no host.
+    pub fn traffic(&self) -> Traffic {
+        let attempts = self.recorded().clone();
+        self.sum_up(attempts)
+    }
+
+    /// The same, and the record starts anew.
+    pub fn take_traffic(&self) -> Traffic {
+        let attempts = std::mem::take(&mut *self.recorded());
+        self.sum_up(attempts)
+    }
+
+    fn sum_up(&self, attempts: Attempts) -> Traffic {
+        let (own_ports, mut traffic) = (crate::locked(&self.own_ports), Traffic::default());
+        for (target, (outcome, remark)) in attempts {
+            if outcome == ConnectionOutcome::Reached {
+                traffic.remarks.extend(remark.map(|remark| (target.to_string(), remark)));
+            } else if target.is_loopback() && own_ports.contains(&target.port) {
+                continue;
+            }
+            traffic.connections.push((target.to_string(), outcome));
+        }
+        traffic
     }
 
     pub(crate) fn note_own_port(&self, port: u16) {
@@ -160,30 +213,28 @@ impl Proxy {
         self.sending.closed().await;
     }
 
-    /// What went wrong with hosts that were reached.
-    pub fn remarks(&self) -> Vec<(String, String)> {
-        let reached = self
-            .recorded()
-            .clone()
-            .into_iter()
-            .filter(|(_, (outcome, _))| *outcome == ConnectionOutcome::Reached);
-        reached.filter_map(|(target, (_, remark))| Some((target.to_string(), remark?))).collect()
-    }
-
-    /// Never returns. Dropping it closes every connection.
-    pub(crate) async fn serve(self: Arc<Self>, gateway: Arc<dyn Gateway>) {
-        debug!(granted_hosts = self.hosts.len(), bound_secrets = self.secrets.len(), "the proxy is serving");
-        let run = Arc::new(Run {
-            proxy: self,
+    /// Gives each connection to the proxy that is `current`. It never returns, and dropping it closes every connection.
+    pub(crate) async fn serve(current: watch::Receiver<Arc<Self>>, gateway: Arc<dyn Gateway>) {
+        let proxy = current.borrow().clone();
+        debug!(
+            granted_hosts = proxy.hosts.len(),
+            bound_secrets = proxy.secrets.len(),
+            "the proxy is serving"
+        );
+        let first = Run {
+            proxy,
             gateway,
             lookups: Semaphore::new(MAX_LOOKUPS).into(),
             secret_copies: Semaphore::new(MAX_SECRET_COPY_BYTES).into(),
             ended: CancellationToken::new(),
-        });
-        let (_guard, permits) = (run.ended.clone().drop_guard(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+        };
+        let (_guard, permits) = (first.ended.clone().drop_guard(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
         while let Ok(permit) = permits.clone().acquire_owned().await {
-            match run.gateway.accept().await {
-                Ok(stream) => run.spawn(Client::new(run.clone(), permit).serve(stream)),
+            match first.gateway.accept().await {
+                Ok(stream) => {
+                    let run = Arc::new(Run { proxy: current.borrow().clone(), ..first.clone() });
+                    run.spawn(Client::new(run.clone(), permit).serve(stream));
+                }
                 // Out of descriptors, most likely.
                 Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
             }
@@ -238,6 +289,7 @@ impl Proxy {
 }
 
 /// What the connections of a proxy share while it is serving.
+#[derive(Clone)]
 struct Run {
     proxy: Arc<Proxy>,
     gateway: Arc<dyn Gateway>,

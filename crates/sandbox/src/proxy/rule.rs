@@ -223,7 +223,7 @@ fn is_public_suffix(name: &str) -> bool {
 }
 
 /// Why a target is out of reach.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Block {
     Ungranted,
     /// Its name is granted, but leads to this private address, which is not.

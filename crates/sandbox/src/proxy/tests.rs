@@ -47,7 +47,7 @@ proptest! {
                 let ((mut ours, theirs), mut reply) = (tokio::io::duplex(1 << 16), Vec::new());
                 let text = text.replace(":O", &format!(":{granted}")).replace(":S", &format!(":{other}")).replace(":0S", &format!(":0{other}"));
                 ours.write_all(text.as_bytes()).await.and(ours.shutdown().await).unwrap();
-                let serving = tokio::spawn(proxy.clone().serve(Arc::new(Once(Mutex::new(Some(Box::new(theirs)))))));
+                let serving = tokio::spawn(Proxy::serve(tokio::sync::watch::channel(proxy.clone()).1, Arc::new(Once(Mutex::new(Some(Box::new(theirs)))))));
                 _ = tokio::time::timeout(Duration::from_secs(10), ours.read_to_end(&mut reply)).await;
                 serving.abort();
                 reply

@@ -32,7 +32,7 @@ impl IntoResponse for Fault {
             Unauthorized => StatusCode::UNAUTHORIZED,
             Forbidden | ToolNotAllowed => StatusCode::FORBIDDEN,
             SkillNotFound | ResourceNotFound | ScriptNotFound | SessionNotFound | RequestNotFound
-            | RunNotFound | RouteNotFound | UnknownTool => StatusCode::NOT_FOUND,
+            | RunNotFound | CellNotFound | RouteNotFound | UnknownTool => StatusCode::NOT_FOUND,
             SessionBusy => StatusCode::CONFLICT,
             TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             SecretMissing | RunnerMissing | EnvironmentFailed | ScriptUnreadable | SkillUnreadable

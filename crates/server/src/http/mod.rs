@@ -3,6 +3,7 @@
 mod admission;
 mod approvals;
 mod body;
+mod cells;
 mod connections;
 mod envelope;
 mod fault;

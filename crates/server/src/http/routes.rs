@@ -14,7 +14,7 @@ use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
 use utoipa_axum::routes;
 
 use super::fault::Fault;
-use super::{App, approvals, guard, mcp, metrics, runs, sessions, skills, tenant, tools};
+use super::{App, approvals, cells, guard, mcp, metrics, runs, sessions, skills, tenant, tools};
 
 pub(super) fn router(app: Arc<App>) -> Router {
     static DOCUMENT: LazyLock<String> = LazyLock::new(document);
@@ -41,6 +41,7 @@ fn documented_routes() -> OpenApiRouter<Arc<App>> {
             use_version;
         sessions: list_sessions, new_session, delete_session, list_files, get_file, put_file, delete_file;
         runs: start_run, get_run, cancel_run, follow_run;
+        cells: list_cells, stop_cell;
         approvals: list_requests, get_request, answer_request, list_grants, add_grant, revoke_grants;
         tenant: list_secrets, set_secret, remove_secret, get_policy, set_policy, list_events, verify_events;
         tools: list_tools, call_tool;

@@ -37,6 +37,8 @@ pub(super) struct NewRun {
     /// Extra ones, for this session.
     packages: Option<Vec<String>>,
     timeout_seconds: Option<u32>,
+    /// Run it in the cell of its session and skill, where processes and `/tmp` last for later runs with this.
+    keep: Option<bool>,
     /// Without one, the run gets a new session.
     session_id: Option<String>,
     /// How long to wait before the reply is `running`; 45 by default.

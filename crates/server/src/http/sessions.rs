@@ -54,7 +54,7 @@ pub(super) async fn list_sessions(
         .map(Sessions::page)
 }
 
-/// Delete a session and its files
+/// Delete a session, with its files and cells
 #[utoipa::path(delete, path = "/v1/sessions/{id}", params(("id" = String, Path)), responses((status = 204)))]
 pub(super) async fn delete_session(
     Extension(caller): Extension<Caller>,

@@ -15,7 +15,7 @@ use crate::principal::{AsApprover, Principal};
 use crate::records::{
     Access, ApprovalRequest, AuditEventKind, Grant, GrantPlace, GrantScope, programs_among,
 };
-use crate::store::{GrantRow, Store};
+use crate::store::GrantRow;
 use crate::task::blocking;
 use crate::tenant::limits;
 use crate::text::nearest;
@@ -29,15 +29,15 @@ pub(super) fn scope_of(plan: &Plan) -> GrantScope {
     }
 }
 
-/// The grants for this digest that hold in the plan's workspace.
-pub(super) async fn in_force(store: &Store, plan: &Plan) -> Result<Vec<GrantRow>> {
+/// The digest and the scope by which to look up the grants that hold for a plan.
+pub(super) fn lookup_of(plan: &Plan) -> (String, Option<GrantScope>) {
     let digest = plan.bundle.as_ref().map(|bundle| bundle.snapshot.digest.to_string());
     let scope = match scope_of(plan) {
         // Any grant for a skill also holds in managed workspaces.
         GrantScope::Managed if plan.bundle.is_some() => None,
         scope => Some(scope),
     };
-    store.grants_for(digest.unwrap_or_default(), scope).await
+    (digest.unwrap_or_default(), scope)
 }
 
 /// Whether there is a grant, and one for every package that the run installs and every program that was asked for by name.

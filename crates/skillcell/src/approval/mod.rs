@@ -17,8 +17,7 @@ use skillcell_format::{FileIndex, Tool};
 pub use self::question::{Next, Question, ask_until_settled};
 pub(crate) use self::rules::idle_rules;
 use self::rules::ruling;
-use self::watch::Footing;
-pub(crate) use self::watch::Withdrawal;
+pub(crate) use self::watch::{Footing, Withdrawal};
 use crate::audit::Audit;
 use crate::config::Config;
 use crate::error::Result;
@@ -34,6 +33,8 @@ use crate::records::{
 use crate::secret::Vault;
 use crate::skills::Skills;
 use crate::store::Store;
+
+const KEEP_RISK: &str = "With a lasting approval, its processes go on after the run. They cannot change a protected path, but one that waits for it can read a `.env` in the moment when you make or replace it.";
 
 /// Decides on runs, and keeps the grants and the pending requests.
 pub(crate) struct Authorizer {
@@ -53,6 +54,8 @@ pub(crate) struct Authorized<'a> {
     /// The programs that have been approved; `None` if all that the plan has are.
     programs: Option<Vec<ProgramSpec>>,
     footing: Footing,
+    /// Whether a grant or a rule gives it all its access, so that what it starts may outlast it.
+    pub is_standing: bool,
     /// What allows it, in words.
     pub basis: String,
 }
@@ -65,6 +68,10 @@ impl<'a> Authorized<'a> {
     /// The hosts, secrets, ports and folders that the run gets.
     pub fn access(&self) -> &Access {
         &self.access
+    }
+
+    pub fn footing(&self) -> Footing {
+        self.footing.clone()
     }
 
     /// Takes the programs that have not been approved out of a selection, and returns those that the run may miss.
@@ -124,6 +131,8 @@ impl<'a> Held<'a> {
     /// The same, with only the programs that are held and those that a person has `seen`.
     fn authorize_with(self, more: &Access, seen: Option<Vec<ProgramSpec>>, basis: String) -> Decision<'a> {
         let Self { plan, access, footing, programs, .. } = self;
+        let is_standing =
+            (footing.basis.by_rule || footing.basis.had_grant) && more.without(&access) == Access::default();
         let mut access = access.union(more);
         access.hosts.retain(|host| plan.who.may_grant(host));
         if plan.who.is_member() {
@@ -134,6 +143,7 @@ impl<'a> Held<'a> {
             access: access.union(&plan.configured_access()),
             programs: seen.map(|seen| [seen, programs].concat()),
             footing,
+            is_standing,
             basis,
         })
     }
@@ -155,7 +165,7 @@ impl Authorizer {
     /// a rule, a grant, the caller's yes, and the approver.
     pub async fn authorize<'a>(&self, plan: &'a Plan, asked: Asked<'_>) -> Result<Decision<'a>> {
         let policy = self.tenant_policy(&plan.who).await?;
-        let (mode, rule) = ruling(plan, &self.config.policy, &policy.approval());
+        let (mode, rule) = ruling(plan.skill(), &plan.started(), &self.config.policy, &policy.approval());
         if let Some(denial) = denial(plan, &policy, mode, &rule) {
             return Ok(Decision::Denied(denial));
         }
@@ -201,19 +211,20 @@ impl Authorizer {
 
     async fn held<'a>(&self, plan: &'a Plan, mode: Mode) -> Result<Held<'a>> {
         let store = self.store.of(&plan.who);
-        let (last_event, grants) = (store.last_event().await?, grant::in_force(&store, plan).await?);
+        let (digest, scope) = grant::lookup_of(plan);
+        let (last_event, grants) = (store.last_event().await?, store.grants_for(digest, scope).await?);
         let is_covered = grant::cover(&grants, plan);
         Ok(Held {
             plan,
             access: grants.iter().fold(plan.configured_access(), |access, grant| access.union(&grant.access)),
             is_covered,
             programs: grant::programs_held(&grants, plan),
-            footing: Footing::new(mode == Mode::Allow && !is_covered, !grants.is_empty(), last_event),
+            footing: Footing::new(plan, mode == Mode::Allow && !is_covered, !grants.is_empty(), last_event),
         })
     }
 
     /// Puts the question to the approver, and acts on the answer.
-    async fn ask<'a>(&self, held: Held<'a>, approver: &dyn Approver) -> Result<Decision<'a>> {
+    async fn ask<'a>(&self, mut held: Held<'a>, approver: &dyn Approver) -> Result<Decision<'a>> {
         let (plan, store, scope) = (held.plan, self.store.of(&held.plan.who), grant::scope_of(held.plan));
         let (mut request, files, mut wanted) = self.full_request(plan).await?;
         wanted.hosts.retain(|host| plan.who.may_grant(host));
@@ -233,6 +244,7 @@ impl Authorizer {
                 self.check_size(&plan.who, &grant).await?;
                 self.audit.record(&plan.who, AuditEventKind::Approved, [request.to_event(), answer]).await?;
                 store.put_grant(grant, files).await?;
+                (held.access, held.footing.basis.had_grant) = (held.access.union(&wanted), true);
                 held.authorize(&wanted, reason)
             }
             Answer::Deny(reason) => Decision::Denied(Denial { reason, hint: None }),
@@ -262,6 +274,9 @@ impl Authorizer {
     /// offer: what is declared for the skill, and what it had before it changed.
     async fn full_request(&self, plan: &Plan) -> Result<(ApprovalRequest, FileIndex, Access)> {
         let mut request = plan.approval_request();
+        if plan.job.keep && plan.own_folder().is_some() {
+            request.notes.push(KEEP_RISK.into());
+        }
         request.other_packages = plan.other_packages();
         request
             .other_packages

@@ -2,12 +2,36 @@
 
 use std::path::Path;
 
+use skillcell_format::RelPath;
+
+use crate::catalog::Skill;
 use crate::needs::Demand;
 use crate::plan::{Action, Job, Plan, Target};
 use crate::records::{Access, ApprovalRequest, INSIDE, LocalAccess, Origin};
+use crate::snapshot::Snapshot;
 use crate::text::hash;
 
+/// What a run starts, as far as rules tell.
+#[derive(Clone, PartialEq, serde::Serialize, serde::Deserialize)]
+pub(super) enum Started {
+    Script(RelPath),
+    Anything,
+    Nothing,
+}
+
 impl Plan {
+    pub(super) fn started(&self) -> Started {
+        match &self.action {
+            Action::Bundled { script, .. } => Started::Script(script.clone()),
+            Action::Prepare => Started::Nothing,
+            _ => Started::Anything,
+        }
+    }
+
+    pub(super) fn skill(&self) -> Option<(&Skill, &Snapshot)> {
+        self.bundle.as_ref().map(|bundle| (&bundle.skill, &bundle.snapshot))
+    }
+
     /// The configuration's standing grant. Trust never follows a bare name, so only a skill from a root that
     /// the user chose has one.
     pub fn configured_access(&self) -> Access {

@@ -2,28 +2,45 @@
 //! their mind meanwhile, in any process or on any replica.
 
 use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use skillcell_format::fold;
 
+use super::subject::Started;
 use super::{Authorized, Authorizer, grant, ruling};
+use crate::catalog::Skill;
 use crate::config::Config;
 use crate::error::Result;
 use crate::plan::Plan;
-use crate::records::Mode;
+use crate::principal::Principal;
+use crate::records::{GrantScope, Mode};
+use crate::snapshot::Snapshot;
 
 /// How often a run looks at its authorization again.
 const INTERVAL: Duration = Duration::from_millis(500);
 
-/// What a run's authorization rests on.
-pub(super) struct Footing {
-    /// Only a rule allowed it.
-    by_rule: bool,
-    had_grant: bool,
+/// What a run's authorization rests on. A cell keeps it for the processes that the run leaves.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Footing {
+    pub(super) basis: Basis,
     /// Revocations up to this event of the audit trail do not concern it.
     last_event: AtomicI64,
+}
+
+/// The part of a footing that stays the same.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Basis {
+    /// Only a rule allowed it.
+    pub by_rule: bool,
+    pub had_grant: bool,
+    /// Its skill's name and id.
+    skill: Option<(String, String)>,
+    started: Started,
+    /// How its grants are looked up.
+    lookup: (String, Option<GrantScope>),
 }
 
 /// Why a run is no longer authorized.
@@ -56,17 +73,31 @@ struct Revocation {
 }
 
 impl Revocation {
-    fn concerns(&self, plan: &Plan) -> bool {
-        match (&self.skill_name, &plan.bundle) {
-            (Some(name), Some(bundle)) => fold(name) == fold(&bundle.skill.name) || *name == bundle.skill.id,
-            (name, bundle) => name.is_none() && bundle.is_none(),
+    fn concerns(&self, basis: &Basis) -> bool {
+        match (&self.skill_name, &basis.skill) {
+            (Some(revoked), Some((name, id))) => fold(revoked) == fold(name) || revoked == id,
+            (revoked, skill) => revoked.is_none() && skill.is_none(),
         }
     }
 }
 
 impl Footing {
-    pub(super) fn new(by_rule: bool, had_grant: bool, last_event: i64) -> Self {
-        Self { by_rule, had_grant, last_event: last_event.into() }
+    pub(super) fn new(plan: &Plan, by_rule: bool, had_grant: bool, last_event: i64) -> Self {
+        let skill = plan.skill().map(|(skill, _)| (skill.name.clone(), skill.id.clone()));
+        let basis =
+            Basis { by_rule, had_grant, skill, started: plan.started(), lookup: grant::lookup_of(plan) };
+        Self { basis, last_event: last_event.into() }
+    }
+
+    /// Whether the two would give way together.
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.basis == other.basis
+    }
+}
+
+impl Clone for Footing {
+    fn clone(&self) -> Self {
+        Self { basis: self.basis.clone(), last_event: self.last_event.load(Ordering::Relaxed).into() }
     }
 }
 
@@ -76,25 +107,63 @@ impl Authorizer {
         &self,
         Authorized { plan, footing, .. }: &Authorized<'_>,
     ) -> Result<Option<Withdrawal>> {
-        if self.is_revoked(plan, footing).await? {
-            return Ok(Some(Withdrawal::Revoked));
+        // A file that is being edited may not be readable. The rules that were read at the start then hold.
+        let edited = self.current_config();
+        self.check(
+            &plan.who,
+            plan.skill(),
+            &[footing],
+            &Vec::from_iter([&*self.config].into_iter().chain(&edited)),
+        )
+        .await
+    }
+
+    /// The same for what runs have left in a cell. That may be older than a rule, so only the file as it is now counts.
+    pub async fn check_lasting(
+        &self,
+        who: &Principal,
+        skill: Option<(&Skill, &Snapshot)>,
+        footings: &[Arc<Footing>],
+    ) -> Result<Option<Withdrawal>> {
+        let (edited, footings) = (self.current_config(), Vec::from_iter(footings.iter().map(Arc::as_ref)));
+        self.check(who, skill, &footings, &[edited.as_ref().unwrap_or(&self.config)]).await
+    }
+
+    /// Any of `configs` can deny. A rule that allows must be in the first.
+    async fn check(
+        &self,
+        who: &Principal,
+        skill: Option<(&Skill, &Snapshot)>,
+        footings: &[&Footing],
+        configs: &[&Config],
+    ) -> Result<Option<Withdrawal>> {
+        for footing in footings {
+            if self.check_revocation(who, footing).await?.is_some()
+                || self.has_lost_grant(who, &footing.basis).await?
+            {
+                return Ok(Some(Withdrawal::Revoked));
+            }
         }
-        let tenant = self.tenant_policy(&plan.who).await?;
+        let tenant = self.tenant_policy(who).await?;
         if !tenant.is_enabled() {
             return Ok(Some(Withdrawal::TenantSwitchedOff));
         }
-        // A file that is being edited may not be readable. The rules that were read at the start then hold.
-        let edited = self.current_config();
-        for config in [&*self.config].into_iter().chain(&edited) {
-            if plan.bundle.as_ref().is_some_and(|bundle| !bundle.skill.is_enabled(config)) {
+        let rule_on = |footing: &Footing, config: &Config| {
+            ruling(skill, &footing.basis.started, &config.policy, &tenant.approval())
+        };
+        for config in configs {
+            if skill.is_some_and(|(skill, _)| !skill.is_enabled(config)) {
                 return Ok(Some(Withdrawal::SkillSwitchedOff));
             }
-            if let (Mode::Deny, rule) = ruling(plan, &config.policy, &tenant.approval()) {
+            if let Some((_, rule)) =
+                footings.iter().map(|footing| rule_on(footing, config)).find(|(mode, _)| *mode == Mode::Deny)
+            {
                 return Ok(Some(Withdrawal::Denied(rule)));
             }
         }
-        let is_allowed = || ruling(plan, &self.config.policy, &tenant.approval()).0 == Mode::Allow;
-        Ok((footing.by_rule && !is_allowed()).then_some(Withdrawal::NoLongerAllowed))
+        let has_lost_rule =
+            |footing: &&Footing| footing.basis.by_rule && rule_on(footing, configs[0]).0 != Mode::Allow;
+        Ok(footings.iter().any(has_lost_rule).then_some(Withdrawal::NoLongerAllowed))
     }
 
     /// Returns with the reason once the run is no longer authorized. An outage of the store ends no run.
@@ -108,16 +177,22 @@ impl Authorizer {
     }
 
     /// The events show a revocation that a new grant has followed, or that found no grant to remove.
-    async fn is_revoked(&self, plan: &Plan, footing: &Footing) -> Result<bool> {
-        let store = self.store.of(&plan.who);
-        let (events, last) = store.revocations_after(footing.last_event.load(Ordering::Relaxed)).await?;
-        let concerns_it =
-            |event: &String| serde_json::from_str(event).is_ok_and(|event: Revocation| event.concerns(plan));
+    pub async fn check_revocation(&self, who: &Principal, footing: &Footing) -> Result<Option<Withdrawal>> {
+        let (events, last) =
+            self.store.of(who).revocations_after(footing.last_event.load(Ordering::Relaxed)).await?;
+        let concerns_it = |event: &String| {
+            serde_json::from_str(event).is_ok_and(|event: Revocation| event.concerns(&footing.basis))
+        };
         if events.iter().any(concerns_it) {
-            return Ok(true);
+            return Ok(Some(Withdrawal::Revoked));
         }
         footing.last_event.store(last, Ordering::Relaxed);
-        Ok(footing.had_grant && grant::in_force(&store, plan).await?.is_empty())
+        Ok(None)
+    }
+
+    async fn has_lost_grant(&self, who: &Principal, basis: &Basis) -> Result<bool> {
+        let (digest, scope) = basis.lookup.clone();
+        Ok(basis.had_grant && self.store.of(who).grants_for(digest, scope).await?.is_empty())
     }
 
     fn current_config(&self) -> Option<Config> {

@@ -104,6 +104,8 @@ pub(super) struct Limits {
     pub resource_bytes: Option<NonZeroU32>,
     pub session_idle_seconds: Option<NonZeroU32>,
     pub sandbox_idle_seconds: Option<NonZeroU32>,
+    pub keep_idle_seconds: Option<NonZeroU32>,
+    pub cells: Option<NonZeroU32>,
     pub concurrent_runs: Option<NonZeroU32>,
     pub queued_runs: Option<NonZeroU32>,
 }
@@ -115,6 +117,7 @@ pub(super) struct Quotas {
     pub concurrent_runs: Option<NonZeroU32>,
     pub queued_runs: Option<u32>,
     pub sessions: Option<u32>,
+    pub cells: Option<u32>,
     pub disk_mib: Option<u32>,
 }
 

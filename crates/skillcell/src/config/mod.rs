@@ -69,6 +69,8 @@ pub(crate) struct Limits {
     pub resource_bytes: u32,
     pub session_idle_seconds: u32,
     pub sandbox_idle_seconds: u32,
+    pub keep_idle_seconds: u32,
+    pub cells: u32,
     pub concurrent_runs: u32,
     pub queued_runs: u32,
 }
@@ -79,6 +81,7 @@ pub(crate) struct Quotas {
     pub concurrent_runs: u32,
     pub queued_runs: u32,
     pub sessions: u32,
+    pub cells: u32,
     pub disk_mib: u32,
 }
 
@@ -96,6 +99,8 @@ impl Default for Limits {
             resource_bytes: 32_768,
             session_idle_seconds: 7 * 24 * 3600,
             sandbox_idle_seconds: 300,
+            keep_idle_seconds: 1800,
+            cells: 16,
             concurrent_runs: 8,
             queued_runs: 64,
         }
@@ -255,6 +260,8 @@ impl Config {
             ("resource_bytes", &mut limits.resource_bytes, wanted.resource_bytes),
             ("session_idle_seconds", &mut limits.session_idle_seconds, wanted.session_idle_seconds),
             ("sandbox_idle_seconds", &mut limits.sandbox_idle_seconds, wanted.sandbox_idle_seconds),
+            ("keep_idle_seconds", &mut limits.keep_idle_seconds, wanted.keep_idle_seconds),
+            ("cells", &mut limits.cells, wanted.cells),
             ("concurrent_runs", &mut limits.concurrent_runs, wanted.concurrent_runs),
             ("queued_runs", &mut limits.queued_runs, wanted.queued_runs),
         ] {
@@ -271,7 +278,7 @@ impl Config {
         ignored
     }
 
-    /// By default a tenant cannot take every turn, so that another never waits for its long runs.
+    /// By default a tenant cannot take every turn or cell, so that another never waits for its long runs.
     pub fn quotas(&self, tenant: &str) -> Quotas {
         let (all, own) = (self.quotas.0, self.quotas.1.get(tenant).copied().unwrap_or_default());
         let most = (self.limits.concurrent_runs - self.limits.concurrent_runs.div_ceil(4)).max(1);
@@ -279,6 +286,7 @@ impl Config {
             concurrent_runs: own.concurrent_runs.or(all.concurrent_runs).map_or(most, NonZeroU32::get),
             queued_runs: own.queued_runs.or(all.queued_runs).unwrap_or(self.limits.queued_runs),
             sessions: own.sessions.or(all.sessions).unwrap_or(10_000),
+            cells: own.cells.or(all.cells).unwrap_or(self.limits.cells - self.limits.cells / 4),
             disk_mib: own.disk_mib.or(all.disk_mib).unwrap_or(10_240),
         }
     }

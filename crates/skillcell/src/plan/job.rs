@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 /// What a caller wants to run, where and with what, as they gave it.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Job {
     pub skill: Option<String>,
     pub target: Target,
@@ -17,13 +17,15 @@ pub(crate) struct Job {
     pub memory_mib: Option<u32>,
     pub variables: BTreeMap<String, String>,
     pub packages: Vec<String>,
+    /// Whether it is to run in its cell.
+    pub keep: bool,
     /// Of standard input, if it is known beforehand.
     pub stdin_hash: Option<String>,
     pub stdin_start: Option<String>,
 }
 
 /// What a job starts. `Prepare` starts nothing, and only builds environments.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Target {
     Script(String),
     Shell(String),

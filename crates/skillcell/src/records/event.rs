@@ -63,6 +63,12 @@ pub enum AuditEventKind {
     TokenCreated,
     /// The operator revoked a token.
     TokenRevoked,
+    /// A cell was opened. Nothing has run in it yet.
+    CellStarted,
+    /// A cell tried hosts for the first time, or made protected paths that were set aside, during a run or between two.
+    CellActive,
+    /// A cell ended.
+    CellEnded,
 }
 
 /// Which events to list. All conditions must hold.

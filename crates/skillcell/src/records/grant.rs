@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::ApprovalRequest;
 
 /// Where a stored grant holds. Its text is what the store and [`Grant::place`] have.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) enum GrantScope {
     Anywhere,
     Managed,

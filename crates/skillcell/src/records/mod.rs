@@ -1,6 +1,7 @@
 //! Plain data that every layer shares: requests, grants, results and events. Nothing here reads or writes anything.
 
 mod access;
+mod cell;
 mod event;
 mod files;
 mod grant;
@@ -16,6 +17,7 @@ mod token;
 
 pub use self::access::Access;
 pub(crate) use self::access::host_rules;
+pub use self::cell::{CellInfo, CellProcess};
 pub(crate) use self::event::timestamp;
 pub use self::event::{AuditEvent, AuditEventKind, AuditFilter, AuditVerification};
 pub(crate) use self::files::INSIDE;

@@ -94,7 +94,13 @@ pub struct RunResult {
     pub isolation: Option<String>,
     /// Each as `host:port`.
     pub blocked_hosts: Vec<String>,
-    /// The first 64 ports that it listened on.
+    /// The cell that it ran in.
+    #[serde(default)]
+    pub cell_id: Option<String>,
+    /// The last 8 KiB that processes which earlier runs left in its cell have written since the last result.
+    #[serde(default)]
+    pub background_output: Option<String>,
+    /// The first 64 ports that it listened on. In a cell, those that are listening at its end.
     #[serde(default)]
     pub ports: Vec<Port>,
     /// The request that a person has to approve: for the run, or for the hosts that it was kept from.
@@ -137,6 +143,8 @@ impl RunResult {
             workspace: None,
             isolation: None,
             blocked_hosts: Vec::new(),
+            cell_id: None,
+            background_output: None,
             ports: Vec::new(),
             request_id: None,
             outcome: "It was cancelled before it started.".into(),

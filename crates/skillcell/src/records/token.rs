@@ -23,7 +23,7 @@ impl std::fmt::Display for Role {
 }
 
 /// A credential, without its secret.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Token {
     /// What revoking takes.
     pub id: String,

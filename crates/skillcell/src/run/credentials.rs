@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use secrecy::{ExposeSecret, SecretString};
-use skillcell_sandbox::{BoundSecret, Masks, Mount, Spec};
+use skillcell_sandbox::{BoundSecret, Masks, Mount, Spec, Traffic};
 
 use super::Executor;
 use crate::approval::Authorized;
@@ -13,6 +13,7 @@ use crate::plan::Action;
 use crate::records::host_rules;
 use crate::secret::{self, Opened};
 use crate::store::SecretRow;
+use crate::text::hash;
 
 pub(super) const NODE_PRELOAD: &str = "/skillcell/lib/preload.cjs";
 
@@ -28,8 +29,10 @@ pub(super) struct Credentials {
     pub holds_secret_value: bool,
     /// Granted secrets that only a bundled script would get.
     pub withheld: BTreeSet<String>,
-    /// The secrets as they were stored, which tells whether one has been changed since.
-    stored: Vec<Vec<u8>>,
+    /// What its cell's proxy has seen. A run in a cell does not use its own.
+    pub cell_traffic: Option<Traffic>,
+    /// A hash of each secret as it was stored, which tells whether it has been changed since.
+    stored: BTreeMap<String, String>,
 }
 
 impl Credentials {
@@ -37,7 +40,7 @@ impl Credentials {
     pub async fn open(executor: &Executor, authorized: &Authorized<'_>) -> Result<Self> {
         let (plan, access) = (authorized.plan(), authorized.access());
         let mut rows = granted_secrets(executor, authorized).await?;
-        let stored = rows.iter().map(|row| row.sealed.clone()).collect();
+        let stored = as_stored(&rows);
         let is_bundled = matches!(plan.action, Action::Bundled { .. });
         let withheld =
             rows.extract_if(.., |row| row.hosts.is_empty() && !is_bundled).map(|row| row.name).collect();
@@ -57,7 +60,16 @@ impl Credentials {
         }
         let outside = egress::outside(|name| executor.host.variable(name));
         let egress = Egress::new(host_rules(&access.hosts)?.into_iter().collect(), bound, outside).await?;
-        Ok(Self { egress, variables, masks, host_masks, holds_secret_value, withheld, stored })
+        Ok(Self {
+            egress,
+            variables,
+            masks,
+            host_masks,
+            holds_secret_value,
+            withheld,
+            cell_traffic: None,
+            stored,
+        })
     }
 
     /// Opens the secrets again if one has been replaced since. It fails if one has been removed.
@@ -66,28 +78,36 @@ impl Credentials {
             return Ok(());
         }
         let rows = granted_secrets(executor, authorized).await?;
-        if !rows.iter().map(|row| &row.sealed).eq(&self.stored) {
+        if as_stored(&rows) != self.stored {
             *self = Self::open(executor, authorized).await?;
         }
         Ok(())
     }
 
+    /// The secrets that the run gets, each with a hash of how it is stored.
+    pub fn given(&self) -> BTreeMap<String, String> {
+        self.stored.clone().into_iter().filter(|(name, _)| self.variables.contains_key(name)).collect()
+    }
+
     /// A variable that the caller has set stays.
     pub fn add_to(&self, spec: &mut Spec) {
         self.egress.add_to(spec);
-        spec.mounts.push(Mount::file(NODE_PRELOAD, include_str!("preload.cjs")));
-        let own_options =
-            spec.env.get("NODE_OPTIONS").map(|options| format!(" {options}")).unwrap_or_default();
-        spec.set("NODE_OPTIONS", format!("--require={NODE_PRELOAD}{own_options}"));
-        let variables = self
-            .variables
-            .iter()
-            .map(|(name, value)| (&**name, value.expose_secret()))
-            .chain([("NODE_USE_ENV_PROXY", "1")]);
-        for (name, value) in variables {
-            spec.env.entry(name.into()).or_insert_with(|| value.into());
+        for (name, value) in &self.variables {
+            spec.env.entry(name.clone()).or_insert_with(|| value.expose_secret().into());
         }
     }
+}
+
+/// Makes Node use the proxy.
+pub(super) fn add_node_preload(spec: &mut Spec) {
+    spec.mounts.push(Mount::file(NODE_PRELOAD, include_str!("preload.cjs")));
+    let own_options = spec.env.get("NODE_OPTIONS").map(|options| format!(" {options}")).unwrap_or_default();
+    spec.set("NODE_OPTIONS", format!("--require={NODE_PRELOAD}{own_options}"));
+    spec.env.entry("NODE_USE_ENV_PROXY".into()).or_insert_with(|| "1".into());
+}
+
+fn as_stored(rows: &[SecretRow]) -> BTreeMap<String, String> {
+    rows.iter().map(|row| (row.name.clone(), hash(&row.sealed))).collect()
 }
 
 async fn granted_secrets(executor: &Executor, authorized: &Authorized<'_>) -> Result<Vec<SecretRow>> {

@@ -1,9 +1,10 @@
 //! Executes an authorized plan: waits for a turn, builds the environment, runs the sandbox, and collects the files.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde_json::json;
-use skillcell_sandbox::{Announce, ConnectionOutcome, Outcome, Reuse, Spec, Supervision, supervise};
+use skillcell_sandbox::{Announce, Outcome, Reuse, Spec, Supervision, supervise};
 use tokio::sync::SemaphorePermit;
 use tracing::{Instrument, debug_span};
 
@@ -12,9 +13,10 @@ use super::folders::Folders;
 use super::granted::GrantedMounts;
 use super::loss::Losses;
 use super::request::{Control, RunProgress, Streams};
-use super::{Executor, ending, layout, outcome, prepare, reach, sealed};
+use super::{Executor, ending, keep, layout, outcome, prepare, reach, sealed};
 use crate::approval::Authorized;
 use crate::cache::CacheKey;
+use crate::cell::{End, Entry, Visited};
 use crate::environment::Toolchain;
 use crate::error::{Error, ErrorCode, Result};
 use crate::needs::Selection;
@@ -22,6 +24,7 @@ use crate::plan::{Action, Plan};
 use crate::records::{AuditEventKind, Port, RunResult, RunStatus};
 use crate::runner::Runner;
 use crate::session::Session;
+use crate::workspace::Blame;
 
 /// One authorized run on its way to a result.
 ///
@@ -33,6 +36,13 @@ pub(super) struct Execution<'a> {
     credentials: Credentials,
     control: &'a Control,
     result: RunResult,
+}
+
+/// How a run's sandbox has ended it.
+struct Ended {
+    outcome: Outcome,
+    /// For a run in a cell, the ports that are news, and why the cell has ended if it has.
+    cell: Option<(Vec<u16>, Option<End>)>,
 }
 
 /// A place among the tenant's runs that are going, and among those of all tenants.
@@ -92,15 +102,36 @@ impl<'a> Execution<'a> {
             return Ok(());
         };
         self.refresh_secrets_after_build().await?;
-        let folders = self.set_up_folders().await?;
-        let (spec, free_bytes) = self.lay_out_sandbox(&toolchain, &folders).await?;
+        let is_in_cell = self.gets_cell().await?;
+        let folders = self.set_up_folders(is_in_cell).await?;
+        let (spec, free_bytes) = self.lay_out_sandbox(&toolchain, &folders, is_in_cell).await?;
         if !self.may_still_start().await? {
             return Ok(());
         }
-        let ended = self.run_sandbox(&spec, streams, &folders).await;
+        let ended = if is_in_cell {
+            let Some(entry) = control.unless_cancelled(self.enter_cell(spec, &folders)).await? else {
+                return Ok(());
+            };
+            self.run_in_cell(entry, streams, &folders).await
+        } else {
+            self.run_sandbox(&spec, streams, &folders).await
+        };
         // Even if the sandbox was lost, the script may have run.
-        self.collect_files(&folders).await?;
+        self.collect_files(&folders, if is_in_cell { Blame::NOBODY } else { Blame::Run }).await?;
         self.finish_result(ended?, &toolchain, free_bytes).await
+    }
+
+    /// If the run asks for its cell and cannot have it, the result says why.
+    async fn gets_cell(&mut self) -> Result<bool> {
+        if !self.plan.job.keep {
+            return Ok(false);
+        }
+        let free_bytes = self.executor.check_quota(self.plan).await?;
+        let Some(note) = keep::refusal(self.executor, self.authorized, &self.credentials, free_bytes) else {
+            return Ok(true);
+        };
+        self.result.notes.push(note);
+        Ok(false)
     }
 
     /// With replicas in the session, then among the tenant's runs, then among all.
@@ -108,7 +139,8 @@ impl<'a> Execution<'a> {
         let (executor, plan) = (self.executor, self.plan);
         let waiting = || self.control.report(RunProgress::Queued);
         if let Some(session) = &plan.session {
-            executor.sessions.take_turn(&plan.who, session, &self.result.run_id, waiting).await?;
+            let has_cell = || executor.cells.has_cell_of(session.id());
+            executor.sessions.take_turn(&plan.who, session, &self.result.run_id, waiting, has_cell).await?;
         }
         let own = match plan.who.tenant() {
             Some(tenant) => Some(tenant.queue.turn(waiting).await?),
@@ -171,22 +203,32 @@ impl<'a> Execution<'a> {
         Ok(planned.clone())
     }
 
-    async fn set_up_folders(&mut self) -> Result<Folders<'a>> {
+    async fn set_up_folders(&mut self, is_in_cell: bool) -> Result<Folders<'a>> {
         let folders = Folders::set_up(
             self.executor,
             self.authorized,
             self.credentials.holds_secret_value,
+            is_in_cell,
             &mut self.result,
         );
         folders.instrument(debug_span!("folders")).await
     }
 
     /// Also returns how many bytes the tenant has left, which the run cannot exceed.
-    async fn lay_out_sandbox(&mut self, toolchain: &Toolchain, folders: &Folders<'_>) -> Result<(Spec, u64)> {
+    async fn lay_out_sandbox(
+        &mut self,
+        toolchain: &Toolchain,
+        folders: &Folders<'_>,
+        is_in_cell: bool,
+    ) -> Result<(Spec, u64)> {
         let finder = self.executor.environments.finder().await?;
-        let mut spec = layout::spec(self.executor, &finder, self.plan, toolchain, folders, &self.credentials);
         let (home, holds_secret_value) =
             (self.executor.host.home.as_deref(), self.credentials.holds_secret_value);
+        let mut spec =
+            layout::spec(self.executor, &finder, self.plan, toolchain, folders, holds_secret_value);
+        if !is_in_cell {
+            self.credentials.add_to(&mut spec);
+        }
         self.result.notes.extend(GrantedMounts { folders, home, holds_secret_value }.add_to(&mut spec));
         if holds_secret_value {
             sealed::apply(&mut spec, &folders.workspace)?;
@@ -222,7 +264,39 @@ impl<'a> Execution<'a> {
         Ok(false)
     }
 
-    async fn run_sandbox(&mut self, spec: &Spec, streams: Streams, folders: &Folders<'_>) -> Result<Outcome> {
+    async fn run_sandbox(&mut self, spec: &Spec, streams: Streams, folders: &Folders<'_>) -> Result<Ended> {
+        let how = self.start(streams, folders);
+        Ok(Ended { outcome: supervise(self.executor.sandboxes.backend()?, spec, how).await?, cell: None })
+    }
+
+    async fn enter_cell(&mut self, spec: Spec, folders: &Folders<'_>) -> Result<Entry> {
+        let (executor, secrets) = (self.executor, self.credentials.given());
+        let visit = keep::visit(
+            executor,
+            self.authorized,
+            (spec, folders),
+            secrets,
+            &self.result,
+            self.set_aside_in(),
+        );
+        executor.cells.enter(&self.plan.who, &visit).instrument(debug_span!("enter")).await
+    }
+
+    async fn run_in_cell(&mut self, entry: Entry, streams: Streams, folders: &Folders<'_>) -> Result<Ended> {
+        self.result.cell_id = Some(entry.admission.cell_id.clone());
+        self.result.notes.extend_from_slice(&entry.admission.notes);
+        let Visited { mut outcome, traffic, new_ports, set_aside, notes, end } =
+            entry.run(self.start(streams, folders)).await?;
+        self.credentials.cell_traffic = Some(traffic);
+        self.result.background_output =
+            Some(std::mem::take(&mut outcome.leftovers.output)).filter(|text| !text.is_empty());
+        self.result.set_aside = set_aside;
+        self.result.notes.extend(notes);
+        Ok(Ended { outcome, cell: Some((new_ports, end)) })
+    }
+
+    /// Tells whoever follows the run that it starts, and returns how it is to be supervised.
+    fn start(&mut self, streams: Streams, folders: &Folders<'_>) -> Supervision {
         self.result.notes.extend(folders.session().and_then(Session::note_on_lost_files));
         self.result.executed = true;
         self.control.publish(&self.result);
@@ -234,7 +308,7 @@ impl<'a> Execution<'a> {
             }
         });
         let timeout = Duration::from_secs(self.plan.timeout_seconds.into());
-        let supervision = Supervision {
+        Supervision {
             stdin: streams.stdin,
             stdout: streams.stdout,
             stderr: streams.stderr,
@@ -244,8 +318,7 @@ impl<'a> Execution<'a> {
             publish: self.authorized.access().local.publish.then(|| self.announce_ports()),
             started: Some(started),
             ..Supervision::new(timeout, self.executor.config.limits.output_bytes as usize)
-        };
-        Ok(supervise(self.executor.sandboxes.backend()?, spec, supervision).await?)
+        }
     }
 
     /// Tells whoever follows the run where each port is published.
@@ -267,11 +340,15 @@ impl<'a> Execution<'a> {
         })
     }
 
+    fn set_aside_in(&self) -> PathBuf {
+        self.executor.host.state.join("set-aside").join(&self.result.run_id)
+    }
+
     /// Lists the changed files, sets aside new protected paths, and saves the session.
-    async fn collect_files(&mut self, folders: &Folders<'_>) -> Result<()> {
+    async fn collect_files(&mut self, folders: &Folders<'_>, blame: Blame) -> Result<()> {
+        let aftermath =
+            folders.aftermath(self.set_aside_in(), blame).instrument(debug_span!("changes")).await;
         let (executor, result) = (self.executor, &mut self.result);
-        let keep = executor.host.state.join("set-aside").join(&result.run_id);
-        let aftermath = folders.aftermath(keep).instrument(debug_span!("changes")).await;
         outcome::add_aftermath(aftermath, &self.credentials.masks, result);
         let Some(session) = folders.session() else { return Ok(()) };
         executor.sessions.save(&self.plan.who, session, &result.run_id).instrument(debug_span!("save")).await
@@ -280,7 +357,7 @@ impl<'a> Execution<'a> {
     /// Says how the run ended and what to do next, and stores a request for any host that was blocked.
     async fn finish_result(
         &mut self,
-        mut ended: Outcome,
+        Ended { outcome: mut ended, cell }: Ended,
         toolchain: &Toolchain,
         free_bytes: u64,
     ) -> Result<()> {
@@ -294,7 +371,12 @@ impl<'a> Execution<'a> {
             &mut self.result,
         );
         let (executor, authorized) = (self.executor, self.authorized);
-        let losses = Losses { executor, authorized, leftovers: &leftovers, result: &self.result }.notes();
+        if let Some((_, Some(end))) = &cell {
+            outcome::end_with_cell(&mut self.result, end);
+        }
+        let new_ports = cell.as_ref().map(|(ports, _)| &ports[..]);
+        let losses =
+            Losses { executor, authorized, leftovers: &leftovers, result: &self.result, new_ports }.notes();
         self.result.notes.extend(losses.iter().map(|note| self.credentials.masks.text(note)));
         let offered =
             reach::offer_access(self.executor, self.authorized, &self.credentials, &mut self.result).await;
@@ -325,19 +407,15 @@ impl<'a> Execution<'a> {
     /// The script has run by now, so a failure here is only a note.
     async fn record_end(&mut self, error: Option<&Error>) {
         let Self { executor, plan, credentials, result, .. } = self;
-        let tried = credentials.connections().into_iter().map(|(host, outcome)| {
-            let word = match outcome {
-                ConnectionOutcome::Reached => "reached",
-                ConnectionOutcome::Blocked(_) => "blocked",
-                ConnectionOutcome::Failed(_) => "failed",
-            };
-            json!({"host": host, "result": word})
-        });
+        let tried = credentials
+            .connections()
+            .into_iter()
+            .map(|(host, outcome)| json!({"host": host, "result": outcome.word()}));
         let ended = json!({
             "skill_name": result.skill_name, "skill_id": plan.bundle.as_ref().map(|bundle| &bundle.skill.id), "script_name": result.script_name,
             "exit_code": result.exit_code, "duration_ms": result.duration_ms, "isolation": result.isolation,
             "hosts_tried": Vec::from_iter(tried), "files": result.files, "files_truncated": result.files_truncated, "set_aside": result.set_aside,
-            "ports": result.ports,
+            "ports": result.ports, "cell_id": result.cell_id,
         });
         let details = vec![ending(result, error), ended];
         if let Err(error) = executor

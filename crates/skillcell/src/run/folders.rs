@@ -8,12 +8,13 @@ use crate::approval::Authorized;
 use crate::cache::{Cache, Staged};
 use crate::disk::{copy_tree, make_private_folder, remove_tree};
 use crate::error::{At, Result};
+use crate::lease::Lease;
 use crate::plan::Plan;
 use crate::records::{INSIDE, RunResult};
 use crate::session::Session;
 use crate::task::blocking;
 use crate::text::new_id;
-use crate::workspace::{Aftermath, GrantedPaths, Purpose, Survey, Workspace, unreadable_in};
+use crate::workspace::{Aftermath, Blame, GrantedPaths, Purpose, Survey, Workspace, unreadable_in};
 
 /// A run's workspace as it was just before the start, with its session, home and private copy of the skill.
 pub(super) struct Folders<'a> {
@@ -22,6 +23,8 @@ pub(super) struct Folders<'a> {
     /// For each input of a run in a user's own folder, the paths in it that no script may read.
     pub hidden_in_inputs: Vec<Vec<PathBuf>>,
     pub granted: Arc<GrantedPaths>,
+    /// Those of the inputs that are mounted folders.
+    input_folders: Vec<Workspace>,
     /// `None` for a home that ends with the run.
     pub home: Option<PathBuf>,
     /// Only a writable skill has one.
@@ -34,8 +37,10 @@ pub(super) struct Folders<'a> {
 /// A copy of a skill that a run may change.
 pub(super) struct SkillCopy {
     pub path: PathBuf,
-    /// With no session to keep it, it goes when this does.
+    /// With no session or cell to keep it, it goes when this does.
     _staged: Option<Staged>,
+    /// For a cell with no session, until that has a lease of its own.
+    _lease: Option<Lease>,
 }
 
 impl<'a> Folders<'a> {
@@ -44,6 +49,7 @@ impl<'a> Folders<'a> {
         executor: &Executor,
         authorized: &Authorized<'a>,
         holds_secret_value: bool,
+        is_in_cell: bool,
         result: &mut RunResult,
     ) -> Result<Self> {
         let (plan, granted) = (authorized.plan(), Arc::new(open_granted(executor, authorized).await?));
@@ -68,7 +74,10 @@ impl<'a> Folders<'a> {
         }
         let home = lasting.map(|session| session.part(&format!("homes/_{}", plan.skill_id())));
         home.iter().chain([&executor.host.state]).try_for_each(|folder| make_private_folder(folder))?;
-        let skill_copy = SkillCopy::of(plan, lasting, &executor.cache)?;
+        let cell = is_in_cell.then(|| super::keep::key(executor, plan, None).name());
+        let skill_copy = SkillCopy::of(plan, lasting, cell, &executor.cache)?;
+        let mounted = plan.job.inputs.iter().filter(|input| !workspace.is_managed() && input.is_dir());
+        let input_folders = mounted.map(|input| Workspace::of_input(input)).collect();
         let (surveyed, inputs) = (workspace.clone(), plan.job.inputs.clone());
         let (hidden_in_inputs, survey) = blocking(move || fill_and_survey(&surveyed, &inputs)).await?;
         let (survey, named_session) = (survey.into(), plan.session.as_ref());
@@ -77,6 +86,7 @@ impl<'a> Folders<'a> {
             survey,
             hidden_in_inputs,
             granted,
+            input_folders,
             home,
             skill_copy,
             named_session,
@@ -88,14 +98,21 @@ impl<'a> Folders<'a> {
         self.named_session.or(self.new_session.as_ref())
     }
 
+    /// Those in which the user may go on working.
+    pub fn of_the_user(&self) -> Vec<Workspace> {
+        let granted = self.granted.places.iter().filter_map(|place| place.folder());
+        let all = [&self.workspace].into_iter().chain(granted).chain(&self.input_folders);
+        all.filter(|folder| !folder.is_managed()).cloned().collect()
+    }
+
     /// What has changed since the survey. New protected paths are moved to the folder `keep`.
-    pub async fn aftermath(&self, keep: PathBuf) -> Aftermath {
+    pub async fn aftermath(&self, keep: PathBuf, blame: Blame) -> Aftermath {
         let (workspace, before, granted) =
             (self.workspace.clone(), self.survey.clone(), self.granted.clone());
         blocking(move || {
-            let mut aftermath = Aftermath::of(&workspace, &before, &keep);
+            let mut aftermath = Aftermath::of(&workspace, &before, &keep, &blame);
             for place in &granted.places {
-                if let Some(there) = place.aftermath(&keep) {
+                if let Some(there) = place.aftermath(&keep, &blame) {
                     aftermath.add_granted(&place.path, there);
                 } else if place.is_changed_file() {
                     aftermath.notes.push(format!("It changed {}.", place.path.display()));
@@ -118,7 +135,7 @@ async fn open_granted(executor: &Executor, authorized: &Authorized<'_>) -> Resul
 
 async fn new_session(executor: &Executor, plan: &Plan, run_id: &str) -> Result<Session> {
     let session = executor.sessions.create(&plan.who, None).await?;
-    executor.sessions.take_turn(&plan.who, &session, run_id, || {}).await.map(|()| session)
+    executor.sessions.take_turn(&plan.who, &session, run_id, || {}, || false).await.map(|()| session)
 }
 
 /// A managed workspace gets a copy of each input. Any other gets them mounted, and this returns what to hide in each.
@@ -136,19 +153,30 @@ fn fill_and_survey(workspace: &Workspace, inputs: &[PathBuf]) -> Result<(Vec<Vec
 }
 
 impl SkillCopy {
-    fn of(plan: &Plan, session: Option<&Session>, cache: &Cache) -> Result<Option<Self>> {
+    /// `cell` is the name of the run's cell, if it has one.
+    fn of(
+        plan: &Plan,
+        session: Option<&Session>,
+        cell: Option<String>,
+        cache: &Cache,
+    ) -> Result<Option<Self>> {
         let Some(bundle) = plan.bundle.as_ref().filter(|bundle| bundle.settings.writable == Some(true))
         else {
             return Ok(None);
         };
-        let (path, staged) = match session {
-            Some(session) => (session.part(&format!("skills/{}", bundle.snapshot.digest)), None),
-            None => cache.stage().map(|staged| (staged.path().join("skill"), Some(staged)))?,
+        let digest = &bundle.snapshot.digest;
+        let (path, _staged, _lease) = match (session, cell) {
+            (Some(session), _) => (session.part(&format!("skills/{digest}")), None, None),
+            (None, Some(cell)) => {
+                let lease = cache.hold(&cache.staging().join(format!("cell-{cell}-{digest}")))?;
+                (lease.path().join("skill"), None, Some(lease))
+            }
+            (None, None) => cache.stage().map(|staged| (staged.path().join("skill"), Some(staged), None))?,
         };
         if !path.exists() {
             copy_in_one_step(&bundle.snapshot.files(), &path).at(&path)?;
         }
-        Ok(Some(Self { path, _staged: staged }))
+        Ok(Some(Self { path, _staged, _lease }))
     }
 }
 

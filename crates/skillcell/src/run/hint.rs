@@ -9,7 +9,7 @@ use crate::text::{pattern, run_again_with};
 
 /// How much of the end of each stream is read.
 const TAIL_LINES: usize = 40;
-pub(super) const NO_NETWORK: &str = "A sandbox reaches only the hosts that the user has granted, and only by TCP. Its loopback is its own, and a server that another run started is not on it.";
+pub(super) const NO_NETWORK: &str = "A sandbox reaches only the hosts that the user has granted, and only by TCP. Its loopback is its own, and a server that another run started is on it only if both runs have `--keep` (as a tool: `keep`).";
 
 pub(super) fn for_output(
     plan: &Plan,
@@ -29,8 +29,15 @@ pub(super) fn for_output(
     if text.trim().is_empty() {
         return None;
     }
-    let checks =
-        [missing_package, file_of_the_skill, missing_program, old_interpreter, refused_write, no_network];
+    let checks = [
+        missing_package,
+        file_of_the_skill,
+        missing_program,
+        old_interpreter,
+        refused_write,
+        no_network,
+        lost_tmp,
+    ];
     checks.iter().find_map(|check| check(plan, toolchain, &text))
 }
 
@@ -90,6 +97,20 @@ fn file_of_the_skill(plan: &Plan, _: &Toolchain, text: &str) -> Option<String> {
     Some(format!(
         "`{path}` is in the skill, and the current folder is the workspace. Write `$SKILL_DIR/{path}`, or start in `$SKILL_DIR` with `--work-dir` (as a tool: `work_dir`)."
     ))
+}
+
+fn lost_tmp(plan: &Plan, _: &Toolchain, text: &str) -> Option<String> {
+    let workspace = plan.own_folder().and_then(|folder| folder.to_str());
+    let is_in_tmp =
+        |word: &str| word.starts_with("/tmp/") && !workspace.is_some_and(|folder| word.starts_with(folder));
+    let complaints = text.lines().filter(|line| {
+        pattern!(r"(?i)no such file|ENOENT|not found|not exist|no server running|cannot open").is_match(line)
+    });
+    let mut words =
+        complaints.flat_map(|line| line.split(|c: char| c.is_whitespace() || "'\"‘’:(`".contains(c)));
+    (!plan.job.keep && words.any(is_in_tmp)).then(|| {
+        "Each run has a new /tmp. What an earlier run left there is seen only if both runs have `--keep` (as a tool: `keep`).".into()
+    })
 }
 
 fn missing_program(plan: &Plan, toolchain: &Toolchain, text: &str) -> Option<String> {

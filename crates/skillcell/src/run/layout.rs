@@ -4,10 +4,11 @@ use std::path::Path;
 
 use skillcell_sandbox::{Access, Guard, HOME, Mount, Shield, Spec, is_system_path};
 
-use super::credentials::Credentials;
+use super::credentials::add_node_preload;
 use super::folders::Folders;
 use super::{Executor, browser};
 use crate::bundle::Bundle;
+use crate::disk::follow;
 use crate::environment::{Finder, Toolchain};
 use crate::plan::{Action, Plan};
 use crate::records::INSIDE;
@@ -35,13 +36,14 @@ const RESERVED: [&str; 9] = [
     "/var/empty",
 ];
 
+/// Without the proxy and the secrets.
 pub(super) fn spec(
     executor: &Executor,
     finder: &Finder<'_>,
     plan: &Plan,
     toolchain: &Toolchain,
     folders: &Folders<'_>,
-    credentials: &Credentials,
+    holds_secret_value: bool,
 ) -> Spec {
     let mut spec = Spec::new(argv(plan, toolchain));
     let limits = executor.config.limits;
@@ -54,7 +56,7 @@ pub(super) fn spec(
         add_skill(&mut spec, bundle, folders.skill_copy.as_ref().map(|copy| copy.path.as_path()));
     }
     spec.mounts.extend(toolchain.mounts.iter().cloned());
-    add_shims(&mut spec, finder, plan, toolchain, credentials.holds_secret_value);
+    add_shims(&mut spec, finder, plan, toolchain, holds_secret_value);
     browser::add(&mut spec, toolchain, &folders.workspace, SHIMS);
     add_usual_paths(&mut spec, toolchain);
     spec.env.extend(toolchain.variables.iter().map(|(name, value)| (name.to_string(), value.clone())));
@@ -75,7 +77,7 @@ pub(super) fn spec(
         spec.set(name, &threads);
     }
     spec.env.extend(plan.job.variables.clone());
-    credentials.add_to(&mut spec);
+    add_node_preload(&mut spec);
     spec
 }
 
@@ -112,11 +114,12 @@ fn add_workspace(spec: &mut Spec, plan: &Plan, folders: &Folders<'_>) {
             let target = Path::new(OUTSIDE_INPUT).join(input.file_name().unwrap_or_default());
             let guards = hidden.iter().map(|path| Guard { path: path.into(), shield: Shield::Hidden });
             spec.mounts.push(Mount::Bind {
-                source: input.clone(),
+                source: follow(input).end,
                 target,
                 access: Access::ReadOnly,
                 guards: guards.collect(),
                 is_exact: false,
+                is_watched: false,
             });
         }
         if plan.job.inputs.is_empty() {

@@ -40,6 +40,8 @@ pub(super) struct Losses<'a> {
     pub authorized: &'a Authorized<'a>,
     pub leftovers: &'a Leftovers,
     pub result: &'a RunResult,
+    /// For a run in a cell, the ports that no earlier result has had.
+    pub new_ports: Option<&'a [u16]>,
 }
 
 impl Losses<'_> {
@@ -74,8 +76,12 @@ impl Losses<'_> {
         self.result.exit_code?;
         let names = named(self.left_running(), "")?;
         Some(format!(
-            "What was still running when the command exited was ended with it: {names}. Nothing outlives a run, so start a server and use it in one command, or leave it in the foreground."
+            "What was still running when the command exited was ended with it: {names}. To have it in later runs, give them all `--keep` (as a tool: `keep`)."
         ))
+    }
+
+    fn ports(&self) -> impl Iterator<Item = &Port> {
+        self.result.ports.iter().filter(|port| self.new_ports.is_none_or(|new| new.contains(&port.port)))
     }
 
     fn moved_ports(&self) -> impl Iterator<Item = String> {
@@ -89,7 +95,7 @@ impl Losses<'_> {
             )),
             None => None,
         };
-        self.result.ports.iter().filter_map(moved).take(MAX_NAMED)
+        self.ports().filter_map(moved).take(MAX_NAMED)
     }
 
     /// A port that a run uses within itself, and never speaks of, is no loss.
@@ -97,11 +103,15 @@ impl Losses<'_> {
         if self.authorized.access().local.publish {
             return None;
         }
-        let was_serving = self.result.exit_code.is_none() || !self.left_running().is_empty();
-        let ports = self.result.ports.iter().map(|port| port.port.to_string());
+        let was_serving =
+            self.new_ports.is_some() || self.result.exit_code.is_none() || !self.left_running().is_empty();
+        let ports = self.ports().map(|port| port.port.to_string());
         let ports = Vec::from_iter(ports.filter(|port| was_serving || self.has_printed(&format!(":{port}"))));
         let (ports, way) = (named(&ports, "")?, self.way_to(&Access::default().publish()));
-        Some(format!("It listened on {ports}, which nothing outside its sandbox could reach.{way}"))
+        Some(match self.new_ports {
+            Some(_) => format!("It listens on {ports}, which nothing outside its cell can reach.{way}"),
+            None => format!("It listened on {ports}, which nothing outside its sandbox could reach.{way}"),
+        })
     }
 
     fn home(&self) -> Option<String> {
@@ -160,7 +170,7 @@ impl Losses<'_> {
         };
         let names = named(self.leftovers.tmp.iter().filter(is_spoken_of), "/tmp/")?;
         Some(format!(
-            "It left {names} in a /tmp that is thrown away. What is needed later must be written to the workspace."
+            "It left {names} in a /tmp that is thrown away. To have it later, write it to the workspace, or give the runs `--keep` (as a tool: `keep`)."
         ))
     }
 

@@ -9,6 +9,7 @@ mod execution;
 mod folders;
 mod granted;
 mod hint;
+mod keep;
 mod layout;
 mod loss;
 mod outcome;
@@ -35,6 +36,7 @@ pub use self::request::{RunProgress, RunRequest};
 use crate::approval::{Asked, Authorized, Authorizer, Decision, Denial};
 use crate::audit::Audit;
 use crate::cache::Cache;
+use crate::cell::Cells;
 use crate::config::Config;
 use crate::environment::Environments;
 use crate::error::{Error, Result};
@@ -64,6 +66,7 @@ pub(crate) struct Executor {
     environments: Arc<Environments>,
     planner: Arc<Planner>,
     authorizer: Arc<Authorizer>,
+    cells: Arc<Cells>,
     /// Who is asked, unless the request names another.
     approver: Option<Arc<dyn Approver>>,
     /// Of the runs of all tenants together.
@@ -73,7 +76,7 @@ pub(crate) struct Executor {
 
 /// Whether a planned run goes on to be executed.
 enum Clearance<'a> {
-    Start(Authorized<'a>, Box<Credentials>),
+    Start(Box<Authorized<'a>>, Box<Credentials>),
     /// It was denied or cancelled, or waits for approval.
     NotStarted(Box<RunResult>),
 }
@@ -85,7 +88,7 @@ impl Executor {
         vault: Arc<Vault>,
         environments: Arc<Environments>,
         planner: Arc<Planner>,
-        authorizer: Arc<Authorizer>,
+        (authorizer, cells): (Arc<Authorizer>, Arc<Cells>),
         approver: Option<Arc<dyn Approver>>,
     ) -> Self {
         let Foundation { host, config, cache, sandboxes, deployment, .. } = foundation.clone();
@@ -103,6 +106,7 @@ impl Executor {
             environments,
             planner,
             authorizer,
+            cells,
             approver,
             queue,
             has_run,
@@ -116,14 +120,17 @@ impl Executor {
         let run_id = request.control.run_id.take().unwrap_or_else(|| new_id("run"));
         let (executor, who, span) = (self.clone(), who.clone(), debug_span!("run", id = run_id));
         let task = async move {
-            executor.start_sandbox_ahead();
+            let is_plain = !request.job.keep;
+            if is_plain {
+                executor.start_sandbox_ahead();
+            }
             let result = tokio::select! {
                 biased;
                 never = request.cancel_on_signal() => never,
                 result = executor.run_to_end(&who, run_id, request) => result,
             };
             // After one run there may be no other, but after two there will be.
-            if executor.has_run.swap(true, Ordering::Relaxed) {
+            if is_plain && executor.has_run.swap(true, Ordering::Relaxed) {
                 executor.start_sandbox_ahead();
             }
             log_end(&result);
@@ -180,7 +187,7 @@ impl Executor {
         let result = match control.unless_cancelled(decision).await? {
             Some(Decision::Authorized(authorized)) => {
                 let credentials = Credentials::open(self, &authorized).await?;
-                return Ok(Clearance::Start(authorized, credentials.into()));
+                return Ok(Clearance::Start(authorized.into(), credentials.into()));
             }
             Some(Decision::Denied(denial)) => denied(planned, denial),
             Some(Decision::Pending(id, access)) => {

@@ -4,6 +4,7 @@ use skillcell_sandbox::{Ending, Limit, MAX_PORTS, Masks, Outcome};
 
 use super::hint;
 use crate::approval::{Withdrawal, idle_rules};
+use crate::cell::End;
 use crate::config::{Limits, Policy};
 use crate::environment::Toolchain;
 use crate::error::{Error, ErrorCode};
@@ -14,6 +15,9 @@ use crate::workspace::Aftermath;
 
 /// Enough for the longest command line.
 const MAX_ECHOED_BYTES: usize = 160 << 10;
+/// The exit codes for `SIGKILL` and `SIGTERM`.
+const KILLED: i32 = 137;
+const TERMINATED: i32 = 143;
 
 /// What is known of a run once it is planned. Its status is `Cancelled` until a later step sets another.
 pub(super) fn planned(plan: &Plan, run_id: String, policy: &Policy) -> RunResult {
@@ -62,13 +66,28 @@ pub(super) fn withdraw(result: &mut RunResult, reason: Withdrawal) {
     result.hint = Some("Run it again only if the user wants that; it will be judged anew.".into());
 }
 
+/// For a run whose cell has ended under it. One that was cut short counts as cancelled.
+pub(super) fn end_with_cell(result: &mut RunResult, end: &End) {
+    if result.status == RunStatus::LimitExceeded {
+        return result
+            .notes
+            .push("The limit is the whole cell's, which has ended with its processes and /tmp.".into());
+    }
+    if matches!(result.exit_code, Some(KILLED | TERMINATED)) {
+        (result.status, result.exit_code, result.hint) = (RunStatus::Cancelled, None, None);
+        result.outcome = format!("Its cell ended. {end}");
+    } else {
+        result.notes.push(format!("Its cell has ended, with its processes and /tmp. {end}"));
+    }
+}
+
 /// A script could put a secret in a file's name.
 pub(super) fn add_aftermath(aftermath: Aftermath, masks: &Masks, result: &mut RunResult) {
     (result.files, result.files_truncated) = (aftermath.files, aftermath.files_truncated);
     for file in &mut result.files {
         file.path = masks.text(&file.path);
     }
-    result.set_aside = aftermath.set_aside.iter().map(|path| masks.text(path)).collect();
+    result.set_aside.extend(aftermath.set_aside.iter().map(|path| masks.text(path)));
     result.notes.extend(aftermath.notes.iter().map(|note| masks.text(note)));
 }
 
@@ -114,7 +133,7 @@ pub(super) fn describe(
         result.notes.push(format!("Any port after its first {MAX_PORTS} was neither listed nor published."));
     }
     result.ports = outcome.ports.into_iter().map(Port::of).collect();
-    result.isolation = outcome.isolation.map(Into::into);
+    result.isolation = outcome.isolation;
     result.duration_ms = Some(outcome.duration.as_millis() as u64);
     (result.stdout, result.stdout_truncated) = (Some(outcome.stdout.text), outcome.stdout.truncated);
     (result.stderr, result.stderr_truncated) = (Some(outcome.stderr.text), outcome.stderr.truncated);

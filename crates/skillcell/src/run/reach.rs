@@ -1,6 +1,6 @@
 //! What a run could not reach or was not given, and how a person can change that.
 
-use skillcell_sandbox::{Block, ConnectionOutcome};
+use skillcell_sandbox::{Block, ConnectionOutcome, Traffic};
 
 use super::Executor;
 use super::credentials::Credentials;
@@ -28,9 +28,13 @@ const CALLS_HOME: [&str; 5] = [
 const DESKTOP_SERVICES: [&str; 3] = ["127.0.0.1:631", "127.0.0.1:4713", "127.0.0.1:6000"];
 
 impl Credentials {
+    fn traffic(&self) -> Traffic {
+        self.cell_traffic.clone().unwrap_or_else(|| self.egress.proxy.traffic())
+    }
+
     /// What the proxy saw, with any secret in a host's name masked.
     pub fn connections(&self) -> Vec<(String, ConnectionOutcome)> {
-        let seen = self.egress.proxy.connections();
+        let seen = self.traffic().connections;
         seen.into_iter().map(|(host, outcome)| (self.mask_host(&host), outcome)).collect()
     }
 
@@ -74,8 +78,8 @@ pub(super) async fn offer_access(
 
 /// Adds what the proxy saw to the result, and returns the hosts that a grant would open.
 fn note_connections(credentials: &Credentials, result: &mut RunResult) -> Vec<String> {
-    let mut wanted = Vec::new();
-    for (real_host, outcome) in credentials.egress.proxy.connections() {
+    let (mut wanted, Traffic { connections, remarks }) = (Vec::new(), credentials.traffic());
+    for (real_host, outcome) in connections {
         let host = credentials.mask_host(&real_host);
         if matches!(outcome, ConnectionOutcome::Blocked(_)) {
             result.blocked_hosts.push(host.clone());
@@ -111,7 +115,7 @@ fn note_connections(credentials: &Credentials, result: &mut RunResult) -> Vec<St
             result.notes.push(note);
         }
     }
-    for (host, remark) in credentials.egress.proxy.remarks().into_iter().take(MAX_NAMED) {
+    for (host, remark) in remarks.into_iter().take(MAX_NAMED) {
         result.notes.push(format!("{}: {remark}.", credentials.host_masks.text(&host)));
     }
     wanted

@@ -88,12 +88,11 @@ pub enum RunProgress<'a> {
 
 impl RunRequest {
     fn new(skill: Option<String>, target: Target) -> Self {
-        Self {
-            job: Job { skill, target, ..Job::default() },
-            control: Control::default(),
-            streams: Streams::default(),
-            signal: None,
-        }
+        Self::of(Job { skill, target, ..Job::default() })
+    }
+
+    pub(crate) fn of(job: Job) -> Self {
+        Self { job, control: Control::default(), streams: Streams::default(), signal: None }
     }
 
     /// A future that cancels the run when the caller's signal comes, and never completes.
@@ -186,6 +185,15 @@ impl RunRequest {
     /// `conda:typst=0.15`.
     pub fn package(mut self, package: impl Into<String>) -> Self {
         self.job.packages.push(package.into());
+        self
+    }
+
+    /// Runs it in a cell: a sandbox whose processes, `/tmp`, home and loopback are there for later runs that ask for this,
+    /// with the same skill, session and folder. It takes a grant or a rule that allows the skill.
+    ///
+    /// A cell that this runtime starts ends when the last clone of the runtime is dropped.
+    pub fn keep(mut self) -> Self {
+        self.job.keep = true;
         self
     }
 

@@ -11,6 +11,7 @@ pub use self::builder::RuntimeBuilder;
 pub(crate) use self::parts::Parts;
 use crate::author::{Author, PackReport, Validation};
 use crate::catalog::Catalog;
+use crate::cell::End;
 use crate::doctor::{self, Diagnosis};
 use crate::error::Result;
 use crate::gc::{self, GcReport};
@@ -19,7 +20,7 @@ use crate::needs::NeedsReport;
 use crate::page::Page;
 use crate::principal::Principal;
 use crate::records::{
-    Access, Answer, ApprovalRequest, Approvals, AuditEvent, AuditFilter, AuditVerification, Grant,
+    Access, Answer, ApprovalRequest, Approvals, AuditEvent, AuditFilter, AuditVerification, CellInfo, Grant,
     GrantPlace, PendingRequest, RunResult, SecretInfo, SessionInfo,
 };
 use crate::resource::LoadedSkill;
@@ -102,8 +103,24 @@ impl Runtime {
         self.parts.sessions.list(&self.who).await
     }
 
-    /// Removes a session with all its files, unless it is open.
+    /// The cells that are living, whichever process started them. The one that was used last comes first.
+    pub async fn cells(&self) -> Result<Vec<CellInfo>> {
+        self.parts.cells.list(&self.who).await
+    }
+
+    /// Ends a cell: its processes get `SIGTERM`, and are killed after three seconds. Returns how it was just before.
+    pub async fn stop_cell(&self, id: &str) -> Result<CellInfo> {
+        self.parts.cells.stop(&self.who, id).await
+    }
+
+    /// The same for all of them.
+    pub async fn stop_all_cells(&self) -> Result<Vec<CellInfo>> {
+        self.parts.cells.stop_each(&self.who, &self.cells().await?, End::Stopped).await
+    }
+
+    /// Removes a session with its cells and all its files, unless it is open.
     pub async fn remove_session(&self, id: &str) -> Result<()> {
+        self.parts.cells.end_with_session(&self.who, id).await?;
         self.parts.sessions.remove(&self.who, id).await
     }
 
@@ -199,11 +216,13 @@ impl Runtime {
     /// Removes expired sessions, download caches, and what belongs to skills that are gone, have changed or
     /// have not run for 30 days.
     pub async fn gc(&self) -> Result<GcReport> {
+        self.parts.cells.sweep().await;
         gc::collect(&self.parts.foundation, &self.parts.sessions, false).await
     }
 
     /// Removes expired sessions, all that is cached, and idle remote sandboxes.
     pub async fn gc_all(&self) -> Result<GcReport> {
+        self.parts.cells.sweep().await;
         gc::collect(&self.parts.foundation, &self.parts.sessions, true).await
     }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::approval::Authorizer;
 use crate::audit::Audit;
+use crate::cell::Cells;
 use crate::check::Checker;
 use crate::environment::Environments;
 use crate::foundation::Foundation;
@@ -25,6 +26,7 @@ pub(crate) struct Parts {
     pub environments: Arc<Environments>,
     pub checker: Arc<Checker>,
     pub authorizer: Arc<Authorizer>,
+    pub cells: Arc<Cells>,
     pub executor: Arc<Executor>,
     pub tools: Arc<Tools>,
     approver: Option<Arc<dyn Approver>>,
@@ -41,13 +43,20 @@ impl Parts {
             Arc::new(Planner::new(&foundation, skills.clone(), sessions.clone(), environments.clone()));
         let authorizer =
             Arc::new(Authorizer::new(&foundation, skills.clone(), vault.clone(), planner.clone()));
+        let cells = Arc::new(Cells::new(
+            &foundation,
+            skills.clone(),
+            sessions.clone(),
+            vault.clone(),
+            authorizer.clone(),
+        ));
         let executor = Arc::new(Executor::new(
             &foundation,
             sessions.clone(),
             vault.clone(),
             environments.clone(),
             planner.clone(),
-            authorizer.clone(),
+            (authorizer.clone(), cells.clone()),
             approver.clone(),
         ));
         let tools = Arc::new(Tools::new(
@@ -57,7 +66,7 @@ impl Parts {
             sessions.clone(),
             planner,
             authorizer.clone(),
-            executor.clone(),
+            (executor.clone(), cells.clone()),
         ));
         let audit = Audit::new(&foundation);
         Self {
@@ -69,6 +78,7 @@ impl Parts {
             environments,
             checker,
             authorizer,
+            cells,
             executor,
             tools,
             approver,

@@ -1,6 +1,8 @@
 //! One runtime for many tenants: tokens, roles, quotas, uploaded skills, and runs that outlast a request.
 
 mod caller;
+mod handover;
+mod members;
 mod peers;
 mod reserve;
 mod runs;
@@ -8,8 +10,7 @@ mod spool;
 mod token;
 mod uploads;
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio_util::task::AbortOnDropHandle;
@@ -28,7 +29,7 @@ use crate::records::{Role, Token};
 use crate::redact::Redactor;
 use crate::runtime::{Parts, Runtime};
 use crate::store::Store;
-use crate::task::{blocking, locked};
+use crate::task::blocking;
 use crate::tenant::Tenant;
 
 /// What a server is built on.
@@ -37,9 +38,7 @@ pub struct Service {
     /// Whoever started the server.
     owner: Principal,
     server: Arc<Server>,
-    uploads: Arc<Uploads>,
     redactor: Arc<Redactor>,
-    tenants: Mutex<HashMap<String, Arc<Tenant>>>,
     /// The hash of a private server's only token.
     private: Option<String>,
     peers: AbortOnDropHandle<()>,
@@ -67,6 +66,7 @@ impl Service {
         let server = Arc::new(Server::new(&parts, observer)?);
         if store.is_shared() {
             store.beat(server.id.clone()).await?;
+            parts.cells.replicas().join(&server.id);
         }
         server.recover().await?;
         let pool = async move {
@@ -78,11 +78,9 @@ impl Service {
             peers: AbortOnDropHandle::new(tokio::spawn(server.clone().attend_to_peers())),
             pool: AbortOnDropHandle::new(tokio::spawn(pool)),
             owner: runtime.who.clone(),
-            uploads: Uploads::new(parts.clone()).into(),
             redactor: Redactor::new(&parts.foundation, &parts.skills).into(),
             parts,
             server,
-            tenants: Mutex::default(),
             private: None,
         })
     }
@@ -110,22 +108,19 @@ impl Service {
     /// The holder of a token that [`Service::authenticate`] gave. It refuses an operator, who is no tenant's user.
     pub async fn caller(&self, token: Token) -> Result<Caller> {
         require_role(&token, Role::Run)?;
-        let who = if self.private.is_some() { self.owner.clone() } else { self.member(&token).await? };
+        let who = if self.private.is_some() {
+            self.owner.clone()
+        } else {
+            self.server.members.principal(&token).await?
+        };
         let runtime = Runtime { parts: self.parts.clone(), who };
         Ok(Caller {
             token,
             runtime,
             server: self.server.clone(),
-            uploads: self.uploads.clone(),
+            uploads: self.server.members.uploads.clone(),
             redactor: self.redactor(),
         })
-    }
-
-    async fn member(&self, token: &Token) -> Result<Principal> {
-        let new = || Arc::new(Tenant::new(self.parts.foundation.config.quotas(&token.tenant)));
-        let tenant = locked(&self.tenants).entry(token.tenant.clone()).or_insert_with(new).clone();
-        let who = Principal::Member { token: token.clone().into(), tenant };
-        self.uploads.refresh(&who).await.map(|()| who)
     }
 
     fn store(&self) -> &Store {
@@ -155,16 +150,19 @@ impl Service {
 
     /// Removes idle sessions, old results and what killed processes left.
     pub async fn tidy(&self) -> Result<()> {
-        self.store()
-            .forget_runs(now() - i64::from(self.parts.foundation.config.limits.session_idle_seconds))
-            .await?;
+        let long_ago = now() - i64::from(self.parts.foundation.config.limits.session_idle_seconds);
+        self.store().forget_runs(long_ago).await?;
+        if self.has_replicas() {
+            self.store().forget_cells(long_ago).await?;
+        }
+        self.parts.cells.sweep().await;
         let cache = self.parts.foundation.cache.clone();
         blocking(move || cache.sweep_staging()).await;
         self.parts.foundation.sandboxes.sweep().await;
         self.parts.sessions.expire().await.map(drop)
     }
 
-    /// Gives runs this long to end, and interrupts the rest. The last replica takes the idle sandboxes with it.
+    /// Gives runs this long to end, interrupts the rest, and ends the cells. The last replica takes the idle sandboxes with it.
     pub async fn stop(&self, grace: Duration) {
         self.pool.abort();
         let drained = async || {
@@ -177,6 +175,7 @@ impl Service {
         _ = tokio::time::timeout(grace, drained()).await;
         self.server.stopping.cancel();
         _ = tokio::time::timeout(Duration::from_secs(10), drained()).await;
+        _ = tokio::time::timeout(Duration::from_secs(10), self.parts.cells.end_own()).await;
         self.peers.abort();
         let leave = async {
             let store = self.store();

@@ -67,7 +67,10 @@ impl Server {
             let (mut told, mut asked) = (HashMap::new(), Instant::now());
             loop {
                 sleep(PULSE).await;
-                if !locked(&self.going).is_empty() || asked.elapsed() > 5 * BEAT {
+                // A run may be handed to a replica that has a cell.
+                let is_busy = !locked(&self.going).is_empty()
+                    || self.store.is_shared() && !self.cells.owners().is_empty();
+                if is_busy || asked.elapsed() > 5 * BEAT {
                     asked = Instant::now();
                     _ = self.pulse(&mut told).await;
                 }
@@ -88,15 +91,16 @@ impl Server {
         }
     }
 
-    async fn pulse(&self, told: &mut HashMap<String, Standing>) -> Result<()> {
+    async fn pulse(self: &Arc<Self>, told: &mut HashMap<String, Standing>) -> Result<()> {
         let mut stored = locked(&self.going).clone();
         stored.retain(|_, (_, is_stored)| *is_stored);
         told.retain(|id, _| stored.contains_key(id));
         for Wish { tenant, id, is_cancelled, is_followed } in self.store.wishes(self.id.clone()).await? {
             let Some((run, _)) = stored.remove(&id) else {
-                if !locked(&self.going).contains_key(&id) {
+                let is_ours = locked(&self.going).contains_key(&id);
+                if !is_ours && !self.take_over(&tenant, &id).await? {
                     // It was stored, though the connection broke before the store could say so.
-                    self.bury(&tenant, id).await?;
+                    self.bury(&self.id, &tenant, id).await?;
                 }
                 continue;
             };
@@ -130,6 +134,13 @@ impl Server {
             for (dead, _) in seen.iter().filter(|(_, (_, missed))| *missed >= MISSED_BEATS) {
                 self.store.forget_server(dead.clone()).await?;
             }
+            // A cell ends when its skill changes, also by an upload to another replica.
+            for who in
+                HashMap::<_, _>::from_iter(self.cells.owners().iter().map(|who| (who.tenant_name(), who)))
+                    .into_values()
+            {
+                self.members.uploads.refresh(who).await?;
+            }
         }
         self.recover().await
     }
@@ -149,18 +160,24 @@ impl Server {
             store.busy_servers().await?.into_iter().filter(|server| !is_leased(&folder_of(server))).collect()
         };
         for server in gone.into_iter().filter(|server| *server != self.id) {
-            for Wish { tenant, id, .. } in store.wishes(server).await? {
-                self.bury(&tenant, id).await?;
+            for Wish { tenant, id, .. } in store.wishes(server.clone()).await? {
+                self.bury(&server, &tenant, id).await?;
             }
         }
         Ok(())
     }
 
     /// Ends a run that no server has any longer, as interrupted.
-    async fn bury(&self, tenant: &str, id: String) -> Result<()> {
+    async fn bury(&self, server: &str, tenant: &str, id: String) -> Result<()> {
         let who = Principal::operator_of(tenant, "the server");
         let store = self.store.of(&who);
-        let Some(row) = store.run_going(id).await? else { return Ok(()) };
+        // It may have been handed to another replica since.
+        let Some(row) = store.run_going(id).await?.filter(|row| row.server.as_deref() == Some(server)) else {
+            return Ok(());
+        };
+        if store.is_shared() {
+            store.take_handed(row.id.clone(), server.into()).await?;
+        }
         let outcome = row.outcome.map(interrupted);
         if let (true, Ok(result)) =
             (store.end_run(row.id, outcome.clone(), row.progress, true).await?, &outcome)

@@ -8,10 +8,13 @@ use async_trait::async_trait;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use super::members::Members;
 use super::peers;
 use super::reserve::reserve;
+use super::uploads::Uploads;
 use crate::audit::Audit;
 use crate::cache::Cache;
+use crate::cell::Cells;
 use crate::error::{Error, ErrorCode, Result};
 use crate::foundation::Foundation;
 use crate::lease::Lease;
@@ -21,6 +24,7 @@ use crate::run::{Executor, Run, RunRequest};
 use crate::runtime::Parts;
 use crate::store::{RunRow, Store};
 use crate::task::{joined, locked};
+use crate::tenant::Reservation;
 use crate::text::new_id;
 use crate::tools::Runs;
 
@@ -38,6 +42,8 @@ pub(super) struct Server {
     pub stopping: CancellationToken,
     pub store: Store,
     pub audit: Audit,
+    pub members: Members,
+    pub cells: Arc<Cells>,
     cache: Cache,
     executor: Arc<Executor>,
     observer: Observer,
@@ -55,8 +61,8 @@ pub(super) fn interrupted(result: RunResult) -> RunResult {
 }
 
 impl Server {
-    pub fn new(parts: &Parts, observer: Observer) -> Result<Self> {
-        let (id, Foundation { host, cache, store, .. }) = (new_id("srv"), parts.foundation.clone());
+    pub fn new(parts: &Arc<Parts>, observer: Observer) -> Result<Self> {
+        let (id, Foundation { host, config, cache, store, .. }) = (new_id("srv"), parts.foundation.clone());
         Ok(Self {
             lease: cache.hold(&host.state.join("servers").join(&id))?,
             id,
@@ -64,6 +70,8 @@ impl Server {
             stopping: CancellationToken::new(),
             store,
             audit: parts.audit.clone(),
+            members: Members::new(config, Uploads::new(parts.clone())),
+            cells: parts.cells.clone(),
             cache,
             executor: parts.executor.clone(),
             observer,
@@ -92,22 +100,49 @@ impl Server {
         key: Option<Key>,
     ) -> Result<Run> {
         let memory = reserve(&who, &self.cache, &mut request).await?;
+        let handover = self.handover(&who, &mut request).await?;
         let (run, request, ending) = Run::follow(request);
         if let Some(earlier) = self.store_start(&who, &run, key).await? {
             return self.find(&who, &earlier).await;
         }
-        let mut followed = run.clone();
-        tokio::spawn(async move {
-            let store = self.store.of(&who);
-            let outcome = tokio::select! {
-                outcome = self.executor.run(&who, request) => outcome,
-                never = self.attend(&store, &mut followed) => never,
-            };
-            drop(memory);
-            self.store_end(&store, &followed, outcome, ending).await;
-            locked(&self.going).remove(&followed.id);
-        });
+        if let Some((server, handed)) = handover {
+            // While it is on its way, it is neither ours to cancel nor an orphan.
+            locked(&self.going).insert(run.id.clone(), (run.clone(), false));
+            let sent = self.store.of(&who).hand_run(run.id.clone(), server, handed).await;
+            locked(&self.going).remove(&run.id);
+            return sent.and(self.find(&who, &run.id).await);
+        }
+        tokio::spawn(self.execute(who, run.clone(), request, ending, Ok(memory)));
         Ok(run)
+    }
+
+    /// For a run that is in the store already, under the id that its request has.
+    pub async fn start_stored(self: &Arc<Self>, who: Principal, mut request: RunRequest) {
+        let memory = reserve(&who, &self.cache, &mut request).await;
+        let (run, request, ending) = Run::follow(request);
+        locked(&self.going).insert(run.id.clone(), (run.clone(), true));
+        tokio::spawn(self.clone().execute(who, run, request, ending, memory));
+    }
+
+    /// Executes a stored run, and stores its end. Without its `memory`, it ends with that error.
+    async fn execute(
+        self: Arc<Self>,
+        who: Principal,
+        mut run: Run,
+        request: RunRequest,
+        ending: watch::Sender<Option<Result<RunResult>>>,
+        memory: Result<Reservation>,
+    ) {
+        let store = self.store.of(&who);
+        let outcome = match memory {
+            Ok(_held) => tokio::select! {
+                outcome = self.executor.run(&who, request) => outcome,
+                never = self.attend(&store, &mut run) => never,
+            },
+            Err(error) => Err(error),
+        };
+        self.store_end(&store, &run, outcome, ending).await;
+        locked(&self.going).remove(&run.id);
     }
 
     /// Returns the id of the run that the key has started before, if it has.

@@ -151,9 +151,14 @@ impl Session {
     }
 
     /// After a run, and before anyone is told of its end.
-    pub(super) async fn save(&self, run: &str) -> Result<()> {
+    pub(super) async fn save(&self, run: Option<&str>) -> Result<()> {
         let Some((mirror, _)) = &self.mirror else { return Ok(()) };
         mirror.save(self.lease.path(), run).await
+    }
+
+    /// From now on this handle does not keep the session from being removed.
+    pub(crate) fn let_go(&self) {
+        self.lease.release();
     }
 
     pub(crate) fn workspace(&self) -> Workspace {

@@ -103,7 +103,7 @@ impl Sessions {
 
     /// Removes a session that only this handle knows of.
     pub async fn discard(&self, who: &Principal, session: &Session) -> Result<()> {
-        session.lease.release();
+        session.let_go();
         self.remove(who, &session.id).await
     }
 

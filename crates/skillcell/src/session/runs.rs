@@ -28,13 +28,14 @@ impl Sessions {
 
     /// Brings its files up to date for a run. With replicas, it first waits until the session's earlier runs have
     /// ended, wherever they are, so that its workspace and its sandbox are one run's at a time. Without replicas,
-    /// a session's runs may overlap.
+    /// a session's runs may overlap. `has_cell` tells whether what is not saved may be the work of a cell here.
     pub async fn take_turn(
         &self,
         who: &Principal,
         session: &Session,
         run_id: &str,
         waiting: impl Fn(),
+        has_cell: impl Fn() -> bool,
     ) -> Result<()> {
         let (store, takes_turns) = (self.store.of(who), self.deployment == Deployment::Replica);
         if takes_turns {
@@ -45,7 +46,7 @@ impl Sessions {
                 tokio::time::sleep(Duration::from_millis(50 * ahead.min(20) as u64)).await;
             }
         }
-        self.deployment.through_outage(|| session.refresh(takes_turns)).await
+        self.deployment.through_outage(|| session.refresh(takes_turns && !has_cell())).await
     }
 
     /// Keeps what a run has changed, before anyone is told of its end.
@@ -54,7 +55,13 @@ impl Sessions {
             message: format!("The script ran, but its files were not saved. {}", error.message),
             ..error
         };
-        let saved = self.deployment.through_outage(|| session.save(run_id)).await.map_err(unsaved);
+        let saved = self.deployment.through_outage(|| session.save(Some(run_id))).await.map_err(unsaved);
         saved.and(self.deployment.through_outage(|| self.touch(who, session)).await)
+    }
+
+    /// The same for what a cell's processes have changed.
+    pub async fn save_between_runs(&self, who: &Principal, session: &Session) -> Result<()> {
+        self.find(who, &session.id).await?;
+        session.save(None).await.and(self.touch(who, session).await)
     }
 }

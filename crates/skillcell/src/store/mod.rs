@@ -1,6 +1,7 @@
 //! The state database. Every row has a tenant, and every query names it, but for tokens and clean-up.
 
 mod audit;
+mod cells;
 mod grants;
 #[cfg(feature = "postgres")]
 mod postgres;
@@ -18,6 +19,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 pub(crate) use self::audit::EventRow;
+pub(crate) use self::cells::CellRow;
 pub(crate) use self::grants::GrantRow;
 pub use self::requests::REQUEST_SECONDS;
 pub(crate) use self::requests::RequestRow;

@@ -74,7 +74,11 @@ impl Arguments {
     }
 
     pub fn flag(&self, name: &str) -> bool {
-        self.0.get(name) == Some(&Value::Bool(true))
+        self.given_flag(name).unwrap_or_default()
+    }
+
+    pub fn given_flag(&self, name: &str) -> Option<bool> {
+        self.0.get(name)?.as_bool()
     }
 
     pub fn words(&self, name: &str) -> impl Iterator<Item = &str> {

@@ -1,4 +1,4 @@
-//! The ten tools, as a model is told of them. Schemas are flat, since some clients drop a tool whose schema
+//! The tools, as a model is told of them. Schemas are flat, since some clients drop a tool whose schema
 //! has a reference, a union or a list of types.
 
 use serde::Serialize;
@@ -48,6 +48,7 @@ pub(super) enum Tool {
     ReadSandboxFile,
     WriteSandboxFile,
     EditSandboxFile,
+    StopCell,
 }
 
 /// The type of a tool's parameter.
@@ -101,10 +102,16 @@ const PACKAGES: Parameter = optional(
 const TIMEOUT: Parameter =
     optional("timeout_seconds", Kind::Count, "The time limit. Installing packages does not count.");
 
+const KEEP: Parameter = optional(
+    "keep",
+    Kind::Flag,
+    "Run in the skill's cell, where background processes, /tmp and local servers last for later calls with keep.",
+);
+
 /// Those that work without running anything come first.
 pub(super) const READING_TOOLS: usize = 3;
 
-pub(super) const TOOLS: [Spec; 10] = [
+pub(super) const TOOLS: [Spec; 11] = [
     Spec {
         tool: Tool::SearchSkills,
         name: "search_skills",
@@ -154,6 +161,7 @@ pub(super) const TOOLS: [Spec; 10] = [
             WORK_DIR,
             PACKAGES,
             TIMEOUT,
+            KEEP,
             SESSION,
         ],
         example: r#"{"skill_name": "pdf", "script_name": "scripts/fill.py", "args": ["in.pdf", "--flatten"]}"#,
@@ -162,8 +170,8 @@ pub(super) const TOOLS: [Spec; 10] = [
         tool: Tool::ShellExec,
         name: "shell_exec",
         about: "Runs a Bash command in the sandbox, starting in /workspace. With skill_name it has that skill's files and packages, \
-                and a command from the skill's instructions works as written. Only hosts that the user granted to the skill can be reached. No process outlives the call, so \
-                add packages with the packages argument, not with pip or npm. The result and its statuses are those of run_skill_script.",
+                and a command from the skill's instructions works as written. Only hosts that the user granted to the skill can be reached. No process outlives the call, \
+                unless it has keep: start a server with `&` and keep, and use it in later calls with keep. Add packages with the packages argument, not with pip or npm. The result and its statuses are those of run_skill_script.",
         parameters: &[
             required("command", "The command line."),
             optional("skill_name", Kind::Text, "The skill whose files and packages it needs."),
@@ -171,6 +179,7 @@ pub(super) const TOOLS: [Spec; 10] = [
             WORK_DIR,
             PACKAGES,
             TIMEOUT,
+            KEEP,
             SESSION,
         ],
         example: r#"{"command": "python scripts/fill.py in.pdf | head", "skill_name": "pdf"}"#,
@@ -189,14 +198,14 @@ pub(super) const TOOLS: [Spec; 10] = [
     Spec {
         tool: Tool::ListSandboxFiles,
         name: "list_sandbox_files",
-        about: "Lists the files in the workspace, with their sizes. Protected files and folders that git ignores are left out.",
+        about: "Lists the files in the workspace or in a cell's /tmp, with their sizes. Protected files and folders that git ignores are left out.",
         parameters: &[optional("path", Kind::Text, "Only this folder."), SESSION],
         example: r#"{"path": "output"}"#,
     },
     Spec {
         tool: Tool::ReadSandboxFile,
         name: "read_sandbox_file",
-        about: "Reads a file in the workspace, such as one that a run made. Text comes in pages. A PNG, JPEG, GIF or WebP file comes \
+        about: "Reads a file in the workspace or in a cell's /tmp, such as one that a run made. Text comes in pages. A PNG, JPEG, GIF or WebP file comes \
                 as an image, so that you can check a chart or a screenshot.",
         parameters: &[PATH, OFFSET, SESSION],
         example: r#"{"path": "chart.png"}"#,
@@ -221,6 +230,17 @@ pub(super) const TOOLS: [Spec; 10] = [
             SESSION,
         ],
         example: r#"{"path": "mine.py", "old_string": "hello", "new_string": "goodbye"}"#,
+    },
+    Spec {
+        tool: Tool::StopCell,
+        name: "stop_cell",
+        about: "Ends a cell that calls with keep have used, with its processes and its /tmp, and returns what was running and its \
+                latest output. Call it when the servers or browsers in it are no longer needed.",
+        parameters: &[
+            optional("cell_id", Kind::Text, "From a result. Leave out to end all of the session's cells."),
+            SESSION,
+        ],
+        example: r#"{"cell_id": "cell_0123456789abcdef0123"}"#,
     },
 ];
 
@@ -254,7 +274,7 @@ impl Spec {
             },
             input_schema: json!({"type": "object", "properties": self.parameters.iter().map(property).collect::<Map<_, _>>(), "required": required}),
             // `get_run` can cancel.
-            read_only: !destructive && self.tool != Tool::GetRun,
+            read_only: !destructive && !matches!(self.tool, Tool::GetRun | Tool::StopCell),
             idempotent: !runs && self.tool != Tool::EditSandboxFile,
             open_world: runs,
             destructive,

@@ -7,6 +7,7 @@ use serde_json::json;
 use super::arguments::Arguments;
 use super::output::{ToolOutput, fitting};
 use crate::error::{Error, ErrorCode, Result};
+use crate::records::FileInfo;
 use crate::workspace::Workspace;
 
 const MAX_LISTED: u32 = 500;
@@ -24,6 +25,10 @@ pub(super) fn list(workspace: &Workspace, arguments: &Arguments) -> Result<ToolO
             workspace.nearest(path),
         ));
     }
+    listing(&files, has_more)
+}
+
+pub(super) fn listing(files: &[FileInfo], has_more: bool) -> Result<ToolOutput> {
     fitting(MAX_LISTED, |most| {
         let shown = &files[..files.len().min(most as usize)];
         let hint = (has_more || shown.len() < files.len())

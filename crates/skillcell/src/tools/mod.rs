@@ -1,6 +1,7 @@
 //! The tools for a model, defined once. Every front end only translates to and from these.
 
 mod arguments;
+mod cells;
 mod definitions;
 mod files;
 mod output;
@@ -26,6 +27,7 @@ pub(crate) use self::requests::run_request;
 use self::runs::RecentRuns;
 pub(crate) use self::runs::Runs;
 use crate::approval::{Authorizer, Next, Question};
+use crate::cell::Cells;
 use crate::check::Checker;
 use crate::config::Config;
 use crate::error::{Error, ErrorCode, Result};
@@ -56,6 +58,7 @@ pub(crate) struct Tools {
     planner: Arc<Planner>,
     authorizer: Arc<Authorizer>,
     executor: Arc<Executor>,
+    cells: Arc<Cells>,
 }
 
 impl Tools {
@@ -66,10 +69,10 @@ impl Tools {
         sessions: Arc<Sessions>,
         planner: Arc<Planner>,
         authorizer: Arc<Authorizer>,
-        executor: Arc<Executor>,
+        (executor, cells): (Arc<Executor>, Arc<Cells>),
     ) -> Self {
         let Foundation { host, config, sandboxes, .. } = foundation.clone();
-        Self { host, config, sandboxes, skills, checker, sessions, planner, authorizer, executor }
+        Self { host, config, sandboxes, skills, checker, sessions, planner, authorizer, executor, cells }
     }
 }
 
@@ -95,6 +98,8 @@ pub struct Toolbox {
     lasting_session: Option<String>,
     redactor: Option<Arc<Redactor>>,
     wait: Duration,
+    /// For a call that does not say.
+    keeps: bool,
     runs: Arc<dyn Runs>,
     closing: CancellationToken,
     /// Keeps two edits of one file from losing one of them.
@@ -140,6 +145,7 @@ impl Toolbox {
             lasting_session,
             redactor,
             wait: WAIT,
+            keeps: false,
             runs,
             closing: CancellationToken::new(),
             writing: ().into(),
@@ -168,7 +174,14 @@ impl Toolbox {
         self
     }
 
-    /// All ten tools, or the three that only read skills if running is switched off. The description of
+    /// Makes [`keep`](RunRequest::keep) the default of the tools that run something.
+    #[must_use]
+    pub fn keep(mut self) -> Self {
+        self.keeps = true;
+        self
+    }
+
+    /// All the tools, or the three that only read skills if running is switched off. The description of
     /// `load_skill` holds the catalog.
     pub async fn definitions(&self) -> Vec<ToolDefinition> {
         let catalog = self.tools.skills.catalog(&self.who).await;
@@ -179,7 +192,16 @@ impl Toolbox {
     pub async fn instructions(&self) -> String {
         let flow = "Skills are instructions and scripts for particular tasks. When one fits the task, call load_skill and follow it.";
         let running = " Its scripts and commands run in a sandbox, through run_skill_script and shell_exec. Only the user can approve a run.";
-        let text = format!("{flow}{}", if self.tools.sandboxes.are_enabled() { running } else { "" });
+        let keeping = if self.keeps {
+            " Here keep is the default, so background processes and /tmp last between calls."
+        } else {
+            ""
+        };
+        let text = if self.tools.sandboxes.are_enabled() {
+            format!("{flow}{running}{keeping}")
+        } else {
+            flow.into()
+        };
         definitions::with_catalog(&text, &self.tools.skills.catalog(&self.who).await)
     }
 
@@ -215,8 +237,8 @@ impl Toolbox {
         output
     }
 
-    /// Cancels the runs that are going, waits until they have ended, and removes the toolbox's own
-    /// session unless it holds the workspace.
+    /// Cancels the runs that are going, waits until they have ended, and ends the cells of the toolbox's own
+    /// session. It removes that session unless it holds the workspace.
     pub async fn close(&self) {
         self.closing.cancel();
         self.runs.wait_for_own().await;
@@ -224,6 +246,8 @@ impl Toolbox {
         if !self.own_session {
             return;
         }
+        // If this fails, they end when they are idle.
+        _ = self.tools.cells.end_with_session(&self.who, session.id()).await;
         if self.folder.is_some() && session.workspace().page(None, 1).is_ok_and(|(files, _)| files.is_empty())
         {
             // If this fails, it expires like any other.
@@ -256,12 +280,19 @@ impl Toolbox {
                 self.start(request_for(&limits, spec.tool, &arguments)?, &arguments, options).await
             }
             Tool::GetRun => self.get_run(&arguments, options).await,
-            Tool::ListSandboxFiles => self.in_workspace(arguments, false, files::list).await,
+            Tool::StopCell => self.stop_cell(&arguments).await,
+            Tool::ListSandboxFiles => match self.in_tmp(&arguments) {
+                Some(path) => self.list_tmp(&arguments, path).await,
+                None => self.in_workspace(arguments, false, files::list).await,
+            },
             Tool::ReadSandboxFile => {
                 let read = move |workspace: &Workspace, arguments: &Arguments| {
                     files::read(workspace, arguments, limits.resource_bytes)
                 };
-                self.in_workspace(arguments, false, read).await
+                match self.in_tmp(&arguments) {
+                    Some(path) => self.read_tmp(&arguments, path).await,
+                    None => self.in_workspace(arguments, false, read).await,
+                }
             }
             Tool::WriteSandboxFile => self.change_file(arguments, files::write).await,
             Tool::EditSandboxFile => self.change_file(arguments, files::edit).await,
@@ -351,6 +382,7 @@ impl Toolbox {
     ) -> Result<ToolOutput> {
         let (session, folder) = self.place(arguments).await?;
         (request.job.session, request.job.workspace) = (Some(session), folder);
+        request.job.keep = arguments.given_flag("keep").unwrap_or(self.keeps);
         request.control.cancel = self.closing.child_token();
         let run = self.runs.clone().start(&self.who, request).await?;
         let cancel_if_dropped = run.cancel.clone().drop_guard();

@@ -1,6 +1,5 @@
 //! What a tool call returns, within the size that clients pass on to a model.
 
-use std::fs::File;
 use std::io::{Read, Seek};
 
 use serde::Serialize;
@@ -58,6 +57,9 @@ impl ToolOutput {
             most = most * 2 / 3;
             result.stdout_truncated |= result.stdout.as_mut().is_some_and(|text| shorten(text, most));
             result.stderr_truncated |= result.stderr.as_mut().is_some_and(|text| shorten(text, most));
+            if let Some(text) = &mut result.background_output {
+                shorten(text, most / 4);
+            }
             // The model knows its own arguments.
             result.args.truncate(50);
             for text in result.args.iter_mut().chain(&mut result.notes) {
@@ -72,7 +74,12 @@ impl ToolOutput {
     }
 
     /// An image as an image, and text as one page.
-    pub(super) fn of_file(mut file: File, path: &str, offset: u64, page_bytes: u32) -> Result<Self> {
+    pub(super) fn of_file(
+        mut file: impl Read + Seek,
+        path: &str,
+        offset: u64,
+        page_bytes: u32,
+    ) -> Result<Self> {
         let mut data = Vec::new();
         file.by_ref().take(12).read_to_end(&mut data).at(path)?;
         let media_type = match data[..] {
@@ -82,7 +89,7 @@ impl ToolOutput {
             [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P'] => "image/webp",
             _ => {
                 return fitting(page_bytes, |bytes| {
-                    file.rewind().at(path).and_then(|()| Page::read(&file, path, offset, bytes))
+                    file.rewind().at(path).and_then(|()| Page::read(&mut file, path, offset, bytes))
                 });
             }
         };

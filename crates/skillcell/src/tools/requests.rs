@@ -32,6 +32,7 @@ pub(super) fn request_for(limits: &Limits, tool: Tool, arguments: &Arguments) ->
     if let Some(stdin) = arguments.text("stdin") {
         request = request.stdin(stdin);
     }
+    request.job.keep = arguments.flag("keep");
     request.job.work_dir = arguments.text("work_dir").map(Into::into);
     request.job.packages = arguments.words("packages").map(Into::into).collect();
     request.job.timeout_seconds =

@@ -12,14 +12,14 @@ use std::sync::{Arc, Mutex};
 use skillcell_sandbox::Shield;
 use skillcell_tree::{Budget, Entry, Folder, Kind, Trail, Walk, is_gone, walk_in_parallel};
 
-use super::Workspace;
 use super::names::{Names, open_up};
 use super::scope::{Scope, Subfolder, is_unlisted};
 use super::search::{is_git_directory, stamp_of, threads};
-use super::set_aside::{is_plain_git, set_aside};
+use super::set_aside::{is_plain_git, renew_if_plain, set_aside};
 use super::shields::abridged;
 use super::shortlist::Shortlist;
 use super::survey::{Seen, Survey};
+use super::{Blame, Workspace};
 use crate::disk::follow;
 use crate::records::{FileChange, FileChangeKind};
 use crate::stamp::Stamp;
@@ -35,16 +35,31 @@ pub(crate) struct Aftermath {
     pub files_truncated: bool,
     pub set_aside: Vec<String>,
     pub notes: Vec<String>,
+    /// Whether every folder could be searched.
+    pub is_whole: bool,
+}
+
+impl Default for Aftermath {
+    fn default() -> Self {
+        Self {
+            files: Vec::new(),
+            files_truncated: false,
+            set_aside: Vec::new(),
+            notes: Vec::new(),
+            is_whole: true,
+        }
+    }
 }
 
 impl Aftermath {
     /// What is set aside goes to the folder `keep`.
-    pub fn of(workspace: &Workspace, before: &Survey, keep: &Path) -> Self {
+    pub fn of(workspace: &Workspace, before: &Survey, keep: &Path, blame: &Blame) -> Self {
         let folders = if workspace.is_managed() { MAX_MANAGED_FOLDERS } else { usize::MAX };
         let inspection = Inspection {
             workspace,
             before,
             keep,
+            blame,
             folders: Budget::new(folders, "the workspace has too many folders"),
             changes: Shortlist::new(MAX_LISTED).into(),
             planted: Shortlist::new(MAX_LISTED).into(),
@@ -77,6 +92,7 @@ struct Inspection<'a> {
     workspace: &'a Workspace,
     before: &'a Survey,
     keep: &'a Path,
+    blame: &'a Blame,
     folders: Budget,
     /// With their sizes.
     changes: Mutex<Shortlist<(FileChangeKind, u64)>>,
@@ -159,9 +175,14 @@ impl Inspection<'_> {
 
     fn is_planted(&self, trail: &Trail, folder: &Folder, entry: &Entry, is_git: bool) -> bool {
         let Some(protection) = &self.workspace.protection else { return false };
-        protection.shield(&entry.name, entry.kind == Kind::Folder, is_git) == Some(Shield::ReadOnly)
-            && self.before.shields.on(&trail.join(&entry.name)).is_none()
-            && !is_plain_git(folder, entry)
+        let trail = trail.join(&entry.name);
+        let is_new = protection.shield(&entry.name, entry.kind == Kind::Folder, is_git)
+            == Some(Shield::ReadOnly)
+            && self.before.shields.on(&trail).is_none();
+        match self.blame {
+            Blame::Run => is_new && !is_plain_git(folder, entry),
+            Blame::Cell(_) => is_new && self.blame.covers(&trail.to_path()) && !renew_if_plain(folder, entry),
+        }
     }
 
     /// What was protected cannot have changed, and what the survey had no room for cannot be compared.
@@ -188,7 +209,11 @@ impl Inspection<'_> {
         let (shields, mut cleared) = (&self.before.shields, Vec::new());
         for (path, shield) in &shields.watched {
             let mut steps = shields.steps(follow(path), *shield).into_iter().map(|(step, _)| step);
-            let Some(step) = steps.find(|step| shields.over(step).is_none()) else { continue };
+            let Some(step) =
+                steps.find(|step| shields.over(step).is_none() && self.blame.covers(&step.to_path()))
+            else {
+                continue;
+            };
             match Folder::open(&self.workspace.root).and_then(|top| Ok(top.parent_of(&step.to_path())?.0)) {
                 Ok(parent) => self.set_aside(&parent, &step),
                 Err(cause) => self.miss(&step, &cause),
@@ -206,7 +231,8 @@ impl Inspection<'_> {
                 format!(", and it could not be set aside ({cause}). Inspect it.")
             }
         };
-        let note = format!("`{}` is a protected path that appeared during the run{fate}", abridged(trail));
+        let when = if matches!(self.blame, Blame::Run) { "appeared during the run" } else { "the cell made" };
+        let note = format!("`{}` is a protected path that {when}{fate}", abridged(trail));
         locked(&self.planted).add(0, trail, note);
     }
 
@@ -232,13 +258,14 @@ impl Inspection<'_> {
                     .into(),
             );
         }
+        let is_whole = missed.is_none();
         notes.extend(missed);
         let cleared: Vec<_> = cleared.iter().map(Trail::to_path).collect();
         let files = changes
             .into_items()
             .filter(|(path, _)| !cleared.iter().any(|gone| Path::new(path).starts_with(gone)))
             .map(|(path, (change, size))| FileChange { path, size, change });
-        Aftermath { files: files.collect(), files_truncated, set_aside, notes }
+        Aftermath { files: files.collect(), files_truncated, set_aside, notes, is_whole }
     }
 }
 

@@ -10,7 +10,7 @@ use skillcell_sandbox::{Access, Guard, Mount, Shield, is_system_path};
 use skillcell_tree::Folder;
 
 use super::protected::Protection;
-use super::{Aftermath, Purpose, Surroundings, Survey, Workspace, home};
+use super::{Aftermath, Blame, Purpose, Surroundings, Survey, Workspace, home};
 use crate::catalog::Catalog;
 use crate::disk::follow;
 use crate::error::{At, Error, Result};
@@ -55,7 +55,13 @@ impl Granted {
             access: if self.is_writable { Access::Writable } else { Access::ReadOnly },
             guards: guards.map(|(path, shield)| Guard { path: path.into(), shield }).collect(),
             is_exact: true,
+            is_watched: false,
         }
+    }
+
+    /// `None` for a file.
+    pub fn folder(&self) -> Option<&Workspace> {
+        self.folder.as_ref().map(|(folder, _)| folder)
     }
 
     pub fn is_changed_file(&self) -> bool {
@@ -63,10 +69,15 @@ impl Granted {
     }
 
     /// `None` unless it is a folder that can be written.
-    pub fn aftermath(&self, keep: &Path) -> Option<Aftermath> {
+    pub fn aftermath(&self, keep: &Path, blame: &Blame) -> Option<Aftermath> {
         let (folder, before) = self.folder.as_ref()?;
         self.is_writable.then(|| {
-            Aftermath::of(folder, before, &keep.join(self.path.strip_prefix("/").unwrap_or(&self.path)))
+            Aftermath::of(
+                folder,
+                before,
+                &keep.join(self.path.strip_prefix("/").unwrap_or(&self.path)),
+                blame,
+            )
         })
     }
 }

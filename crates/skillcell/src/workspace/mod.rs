@@ -1,6 +1,8 @@
 //! The folder in which a run works: a user's own, with protected paths, or a session's managed one.
 
 mod aftermath;
+mod beat;
+mod blame;
 mod files;
 mod granted;
 mod home;
@@ -23,8 +25,11 @@ use skillcell_sandbox::{Access, Guard, Mount, Shield};
 use skillcell_tree::Folder;
 
 pub(crate) use self::aftermath::Aftermath;
+pub(crate) use self::beat::Beat;
+pub(crate) use self::blame::Blame;
 pub(crate) use self::granted::{Granted, GrantedPaths};
 use self::protected::{Protection, Storage, is_settings_name};
+pub(crate) use self::protected::{guarded_names, is_hidden_name};
 pub(crate) use self::remembered::forget_removed_folders;
 pub(crate) use self::survey::{Purpose, Survey};
 use crate::cache::Cache;
@@ -39,7 +44,7 @@ pub(crate) const INPUT: &str = "input";
 pub(crate) const OUTPUT: &str = "output";
 
 /// A folder on this machine that a run sees as `/workspace`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Workspace {
     /// With no links in it.
     pub root: PathBuf,
@@ -80,6 +85,11 @@ impl Workspace {
         let (read_only, storage) =
             (why_read_only(&root, catalog), Some(Storage::new(&host.state, cache, &root)));
         Ok(Self { protection: Some(Protection { watched, in_root, read_only, storage }), root })
+    }
+
+    /// A folder of inputs. Only names protect anything in it.
+    pub fn of_input(folder: &Path) -> Self {
+        Self { root: follow(folder).end, protection: Some(Protection::default()) }
     }
 
     /// Gives a managed workspace its usual folders and permissions, whatever an earlier script did.
@@ -138,6 +148,7 @@ impl Workspace {
             access: if self.read_only().is_some() { Access::ReadOnly } else { Access::Writable },
             guards: guards.map(|(path, shield)| Guard { path: path.into(), shield }).collect(),
             is_exact: false,
+            is_watched: false,
         }
     }
 }
@@ -169,7 +180,6 @@ pub(crate) fn unreadable_in(input: &Path) -> Result<Vec<PathBuf>> {
     if !input.is_dir() {
         return Ok(Vec::new());
     }
-    let folder = Workspace { root: follow(input).end, protection: Some(Protection::default()) };
-    let protected = Survey::take(&folder, Purpose::Protection)?.protected().into_iter();
+    let protected = Survey::take(&Workspace::of_input(input), Purpose::Protection)?.protected().into_iter();
     Ok(protected.filter(|(_, shield)| *shield == Shield::Hidden).map(|(path, _)| path).collect())
 }

@@ -4,8 +4,10 @@ use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use skillcell_sandbox::Shield;
+use serde::{Deserialize, Serialize};
+use skillcell_sandbox::{GuardedNames, NameRule, Shield};
 
+use super::scope::skipped_names;
 use crate::cache::{Cache, Shelf};
 use crate::text::hash;
 
@@ -46,7 +48,7 @@ const GIT_SETTINGS: [&str; 4] = ["commondir", "config", "config.worktree", "hook
 const TEMPLATES: [&str; 5] = ["defaults", "dist", "example", "sample", "template"];
 
 /// What the policy needs to know beyond names.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Protection {
     /// Absolute paths, which need not exist: skill roots, and skillcell's own files.
     pub watched: Vec<(PathBuf, Shield)>,
@@ -59,7 +61,7 @@ pub(crate) struct Protection {
 }
 
 /// Where the surveys of one folder keep what later ones need.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Storage {
     pub state: PathBuf,
     /// A file in the cache.
@@ -106,6 +108,30 @@ impl Protection {
     }
 }
 
+/// As much of the policy as a sandbox can apply by itself, in the moment before a survey finds a path.
+pub(crate) fn guarded_names() -> GuardedNames {
+    let rule = |pattern: &str, shield| NameRule {
+        pattern: pattern.into(),
+        parent: None,
+        spares_folders: false,
+        shield,
+    };
+    let of_files = |pattern: &str, shield| NameRule { spares_folders: true, ..rule(pattern, shield) };
+    let (hidden, read_only) = (Some(Shield::Hidden), Some(Shield::ReadOnly));
+    let mut rules = Vec::from(TEMPLATES.map(|end| of_files(&format!(".env.*{end}"), None)));
+    rules.extend([".env", ".envrc", ".env.*"].map(|name| of_files(name, hidden)));
+    rules.push(of_files(".git", read_only));
+    rules.extend(SETTINGS.iter().chain(&["*.code-workspace"]).map(|name| rule(name, read_only)));
+    rules.extend(GIT_SETTINGS.map(|name| NameRule { parent: Some(".git".into()), ..rule(name, read_only) }));
+    GuardedNames { rules, exempt_folders: skipped_names().map(Into::into).collect() }
+}
+
+/// Whether the last name of this path hides what has it.
+pub(crate) fn is_hidden_name(path: &Path, is_folder: bool) -> bool {
+    Protection::default().shield(path.file_name().unwrap_or_default(), is_folder, false)
+        == Some(Shield::Hidden)
+}
+
 /// Whether a file of this name is protected in any place.
 pub(super) fn could_be_protected(name: &OsStr) -> bool {
     const WIDEST: &Protection =
@@ -126,6 +152,35 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn a_sandbox_is_told_the_same_of_names_as_a_survey_applies() {
+        let others = [
+            ".env",
+            ".envrc",
+            ".env.local",
+            ".env.example",
+            ".env.a.sample",
+            ".git",
+            "a.code-workspace",
+            "a.txt",
+        ];
+        for (name, parent) in SETTINGS
+            .iter()
+            .chain(&GIT_SETTINGS)
+            .chain(&others)
+            .flat_map(|name| [(name, ".git"), (name, "src")])
+        {
+            for is_folder in [false, true] {
+                let rule = guarded_names()
+                    .rule_for(parent, name)
+                    .cloned()
+                    .filter(|rule| !(is_folder && rule.spares_folders));
+                let surveyed = Protection::default().shield(name.as_ref(), is_folder, parent == ".git");
+                assert_eq!(rule.and_then(|rule| rule.shield), surveyed, "{parent}/{name}");
+            }
+        }
+    }
 
     proptest! {
         #![proptest_config(crate::seeded())]

@@ -41,6 +41,11 @@ pub(super) fn is_git_name(name: &OsStr) -> bool {
     name.eq_ignore_ascii_case(".git")
 }
 
+/// The names of the folders that a search may leave out, wherever they are.
+pub(super) fn skipped_names() -> impl Iterator<Item = &'static str> {
+    CACHES.into_iter()
+}
+
 /// Whether a folder of this name is left out of searches in some places.
 pub(super) fn may_be_skipped(name: &OsStr) -> bool {
     CACHES.iter().chain(&GIT_DATA).any(|skipped| name == *skipped)

@@ -2,10 +2,10 @@
 //! of the user's folder afterwards, and kept.
 
 use std::ffi::OsStr;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
-use skillcell_tree::{Entry, Folder, Kind, Trail};
+use skillcell_tree::{Draft, Entry, Folder, Kind, Trail};
 
 use crate::disk::make_private_folder;
 use crate::text::{new_id, pattern};
@@ -51,10 +51,23 @@ fn move_out(parent: &Folder, name: &OsStr, keep: &Path, path: &Path) -> io::Resu
 pub(super) fn is_plain_git(parent: &Folder, entry: &Entry) -> bool {
     let is_plain = match entry.kind {
         Kind::Folder if entry.name == "hooks" => has_only_samples(parent),
-        Kind::File if entry.name == "config" => is_plain_config(parent),
+        Kind::File if entry.name == "config" => plain_config(parent).map(|text| text.is_some()),
         _ => Ok(false),
     };
     is_plain.unwrap_or(false)
+}
+
+/// The same where processes are still running. One may have the configuration open, so it is replaced by what was checked.
+pub(super) fn renew_if_plain(parent: &Folder, entry: &Entry) -> bool {
+    if entry.kind != Kind::File || entry.name != "config" {
+        return is_plain_git(parent, entry);
+    }
+    let renew = |text: String| {
+        let mut draft = Draft::new(parent)?;
+        draft.file().write_all(text.as_bytes())?;
+        draft.place(parent, &entry.name)
+    };
+    plain_config(parent).is_ok_and(|text| text.is_some_and(|text| renew(text).is_ok()))
 }
 
 fn has_only_samples(parent: &Folder) -> io::Result<bool> {
@@ -62,12 +75,14 @@ fn has_only_samples(parent: &Folder) -> io::Result<bool> {
     Ok(parent.folder("hooks")?.entries()?.all(|hook| hook.is_ok_and(is_sample)))
 }
 
-fn is_plain_config(parent: &Folder) -> io::Result<bool> {
+/// Its text, if it is plain.
+fn plain_config(parent: &Folder) -> io::Result<Option<String>> {
     let harmless = pattern!(
         r#"(?i)^(|\[(core|init|user|(remote|branch) "[\w./-]+")\]|\t(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode|symlinks|defaultbranch|name|email|fetch|merge) = [^\\\r]*|\tremote = \w+|\turl = (https://|git@\w|/)[\w@:./-]+)$"#
     );
     let text = io::read_to_string(parent.file("config")?.take(MAX_PLAIN_CONFIG_BYTES))?;
-    Ok((text.len() as u64) < MAX_PLAIN_CONFIG_BYTES
+    let is_plain = (text.len() as u64) < MAX_PLAIN_CONFIG_BYTES
         && text.contains("repositoryformatversion")
-        && text.split('\n').all(|line| harmless.is_match(line)))
+        && text.split('\n').all(|line| harmless.is_match(line));
+    Ok(is_plain.then_some(text))
 }

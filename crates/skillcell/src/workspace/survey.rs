@@ -136,6 +136,11 @@ impl Survey {
         self.folders.get(folder)?.as_ref()
     }
 
+    /// Those that were searched, by their paths from the top.
+    pub fn folders(&self) -> impl Iterator<Item = PathBuf> {
+        self.folders.keys().map(Trail::to_path)
+    }
+
     /// By paths from the top. A folder comes before what is in it.
     pub fn protected(&self) -> BTreeMap<PathBuf, Shield> {
         self.shields.sorted()

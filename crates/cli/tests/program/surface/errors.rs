@@ -64,6 +64,7 @@ impl Errors {
         self.of_command("secret_missing", "run keyed a.sh --yes");
         self.of_command("sandbox_unavailable", "run demo a.sh --yes --backend disabled");
         self.of_command("session_not_found", "run demo a.sh --yes --session nothing");
+        self.of_command("cell_not_found", "stop nothing");
         self.of_command("request_not_found", "approve --request nothing");
     }
 

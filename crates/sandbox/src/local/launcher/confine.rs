@@ -14,11 +14,11 @@ use crate::local::protocol::{Failure, Tier};
 use crate::{Limits, Spec};
 
 /// Returns what [`syscalls::filter`] does.
-pub(super) fn apply(charge: &Charge<'_>) -> Result<Option<OwnedFd>, Failure> {
+pub(super) fn apply(charge: &Charge<'_>, has_clerk: bool) -> Result<Option<OwnedFd>, Failure> {
     process::setsid().basic("start a session")?;
     limit(&charge.base.limits, charge.base.tier).basic("set resource limits")?;
     drop_privileges().basic("drop capabilities")?;
-    syscalls::filter(charge).basic("apply the seccomp filter")
+    syscalls::filter(charge, has_clerk).basic("apply the seccomp filter")
 }
 
 /// Returns only if the program has not started.
@@ -61,6 +61,11 @@ fn limit(limits: &Limits, tier: Tier) -> io::Result<()> {
     {
         set(Resource::Nproc, processes)?;
     }
+    choose_processors(limits)
+}
+
+/// A child that chooses again gets the same ones.
+pub(super) fn choose_processors(limits: &Limits) -> io::Result<()> {
     if let Some(count) = limits.cpus {
         let allowed = thread::sched_getaffinity(None)?;
         let allowed: Vec<usize> = (0..CpuSet::MAX_CPU).filter(|cpu| allowed.is_set(*cpu)).collect();

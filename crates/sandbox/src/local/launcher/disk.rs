@@ -5,6 +5,7 @@
 //! their old content. The limit is passed when both are over it.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use skillcell_tree::{Folder, Kind, Status, Trail, Walk, is_gone};
 
 use super::procfs::{Processes, folders_of, nameless_files};
+use crate::Limits;
 
 /// What an empty file or folder counts as.
 const ENTRY_BYTES: u64 = 4096;
@@ -24,36 +26,46 @@ pub(super) struct DiskMeter {
     tops: BTreeMap<(u64, u64), PathBuf>,
     /// For each device, a folder on it and the least use seen so far.
     low_water: BTreeMap<u64, (PathBuf, u64)>,
-    /// What the root held at the start, if it is a file system of the sandbox's own.
-    private_at_start: Option<u64>,
+    /// The file system of the sandbox's own, if it has one, and what that held at the start.
+    private: Option<(PathBuf, u64)>,
     started: Duration,
     next_walk: Instant,
 }
 
 impl DiskMeter {
-    pub(super) fn start(folders: Vec<PathBuf>, own_root: bool, limit: u64) -> io::Result<Self> {
-        let (mut low_water, mut tops) = (BTreeMap::new(), BTreeMap::new());
-        for folder in folders {
-            let status = Status::at_end_of(&folder)?;
-            low_water.insert(status.device, (folder.clone(), used_with_entries(&folder)?));
-            tops.insert(status.id(), folder);
-        }
+    /// `None` if there is no limit.
+    pub(super) fn start(
+        folders: Vec<PathBuf>,
+        private: Option<PathBuf>,
+        limits: &Limits,
+    ) -> io::Result<Option<Self>> {
+        let Some(limit) = limits.room() else { return Ok(None) };
         // File times come from a clock that lags by up to one tick.
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        let started = now.saturating_sub(Duration::from_millis(10));
-        Ok(Self {
+        let mut meter = Self {
             limit,
-            tops,
-            low_water,
-            private_at_start: own_root.then(|| used(Path::new("/"))).transpose()?,
-            started,
+            tops: BTreeMap::new(),
+            low_water: BTreeMap::new(),
+            private: private.map(|top| used(&top).map(|at_start| (top, at_start))).transpose()?,
+            started: now.saturating_sub(Duration::from_millis(10)),
             next_walk: Instant::now(),
-        })
+        };
+        folders.into_iter().try_for_each(|folder| meter.add(folder)).map(|()| Some(meter))
+    }
+
+    pub(super) fn add(&mut self, folder: PathBuf) -> io::Result<()> {
+        let status = Status::at_end_of(&folder)?;
+        if let Entry::Vacant(device) = self.low_water.entry(status.device) {
+            device.insert((folder.clone(), used_with_entries(&folder)?));
+        }
+        self.tops.retain(|_, known| *known != folder);
+        self.tops.insert(status.id(), folder);
+        Ok(())
     }
 
     pub(super) fn exceeded(&mut self, tree: &mut dyn Processes, last: bool) -> io::Result<bool> {
-        let private = match self.private_at_start {
-            Some(at_start) => used(Path::new("/"))?.saturating_sub(at_start),
+        let private = match &self.private {
+            Some((top, at_start)) => used(top)?.saturating_sub(*at_start),
             None => 0,
         };
         let Some(room) = self.limit.checked_sub(private) else { return Ok(true) };

@@ -17,9 +17,12 @@ pub(super) struct Reach {
     pub remove: Vec<PathBuf>,
     /// What is there can be written to, but nothing can be made or removed.
     pub devices: Vec<PathBuf>,
-    /// Holds Unix sockets that are bound outside the sandbox and may be connected to. No other such socket
+    /// They hold Unix sockets that are bound outside the sandbox and may be connected to. No other such socket
     /// can be, which a mount cannot ensure for one that appears in a shared folder later.
-    pub sockets: Option<PathBuf>,
+    pub sockets: Vec<PathBuf>,
+    /// Whether other processes of the same sandbox are confined apart. Signals and abstract sockets must then reach them, so
+    /// something else has to keep those from the host.
+    pub has_siblings: bool,
 }
 
 /// 0 if it is absent, or so old that it would forbid moving a file from one folder to another.
@@ -43,9 +46,8 @@ impl Reach {
             AccessFs::from_all(abi) & !(AccessFs::ResolveUnix | AccessFs::MakeChar | AccessFs::MakeBlock);
         let remove = AccessFs::from_read(abi) | AccessFs::RemoveFile | AccessFs::RemoveDir;
         let device = AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::Truncate | AccessFs::IoctlDev;
-        let status = Ruleset::default()
-            .handle_access(AccessFs::from_all(abi))?
-            .scope(Scope::from_all(abi))?
+        let handled = Ruleset::default().handle_access(AccessFs::from_all(abi))?;
+        let status = if self.has_siblings { handled } else { handled.scope(Scope::from_all(abi))? }
             .create()?
             .add_rules(path_beneath_rules(&self.read, AccessFs::from_read(abi)))?
             .add_rules(path_beneath_rules(&self.devices, device))?

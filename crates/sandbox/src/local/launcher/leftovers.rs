@@ -14,18 +14,33 @@ const MAX_ENTRIES: usize = 2000;
 const MAX_DEPTH: usize = 6;
 const MAX_FILES: usize = 64;
 const MAX_PROCESSES: usize = 16;
+const MAX_COMMANDS: usize = 100;
+const MAX_COMMAND_BYTES: u64 = 300;
 
 /// The names of the processes that are still running.
 pub(super) fn processes(tree: &mut dyn Processes) -> io::Result<Vec<String>> {
     Ok(tree.processes()?.into_iter().filter_map(name_if_running).take(MAX_PROCESSES).collect())
 }
 
+/// The start of the command line of each that is running.
+pub(super) fn commands(processes: Vec<i32>) -> Vec<String> {
+    processes
+        .into_iter()
+        .filter_map(|process| command(process, MAX_COMMAND_BYTES))
+        .take(MAX_COMMANDS)
+        .collect()
+}
+
+/// A process can make its command line as long as it likes. One that has exited has none.
+fn command(process: i32, most_bytes: u64) -> Option<String> {
+    let mut words = Vec::new();
+    File::open(format!("/proc/{process}/cmdline")).ok()?.take(most_bytes).read_to_end(&mut words).ok()?;
+    (!words.is_empty()).then(|| String::from_utf8_lossy(&words).replace('\0', " ").trim_end().into())
+}
+
 fn name_if_running(process: i32) -> Option<String> {
-    let mut command = Vec::new();
-    // A process can make its command line as long as it likes.
-    File::open(format!("/proc/{process}/cmdline")).ok()?.take(4096).read_to_end(&mut command).ok()?;
     // Python's helpers for `multiprocessing` end by themselves a moment after their parent.
-    if command.is_empty() || String::from_utf8_lossy(&command).contains("from multiprocessing.") {
+    if command(process, 4096)?.contains("from multiprocessing.") {
         return None;
     }
     Some(String::from_utf8_lossy(&fs::read(format!("/proc/{process}/comm")).ok()?).trim_end().into())

@@ -1,30 +1,38 @@
 //! The launcher: a copy of this program that turns itself into a sandbox.
 //!
 //! ```text
-//! nursery              forks a launcher for each run
+//! nursery              forks a launcher for each sandbox
 //! └ launcher           makes a cgroup, and the namespaces or a scratch folder; waits; cleans up
 //!   └ first process    builds the root, watches the limits, ends the tree, reports
-//!     └ program        gives up every privilege, then executes
+//!     └ spawner        gives up every privilege; then executes the program, or forks one for each run
 //! ```
 //!
-//! The two tiers are `namespaces`, with `root` and `netns`, and `traced`; the other files serve both.
+//! The two tiers are `namespaces`, with `root`, `lasting`, `places`, `clerk`, `notifier` and `netns`, and `traced`. The other
+//! files serve both.
 //!
 //! Each of these has one thread, which is what makes it sound to go on after `fork`.
 
 mod cgroup;
+mod clerk;
 mod confine;
+mod custody;
 mod disk;
 mod early;
 mod landlock;
+mod lasting;
 mod leftovers;
 mod mounting;
 mod namespaces;
 mod netlink;
 mod netns;
+mod notifier;
 mod orders;
+mod places;
 mod procfs;
 mod root;
+mod runs;
 mod scratch;
+mod spawner;
 mod switchboard;
 mod syscalls;
 mod system;
@@ -88,7 +96,7 @@ fn nursery(socket: &UnixStream) -> ! {
     loop {
         let mut is_spare = [0];
         let Ok((1, descriptors)) = protocol::receive(socket, &mut is_spare) else { exit(0) };
-        let Ok([own, stdin, stdout, stderr, line]) = <[OwnedFd; 5]>::try_from(descriptors) else { continue };
+        let Ok([own, line]) = <[OwnedFd; 2]>::try_from(descriptors) else { continue };
         let own = UnixStream::from(own);
         match detached.clone().and_then(|()| fork().step("start a launcher")) {
             Ok(Some(_)) => {}
@@ -100,14 +108,14 @@ fn nursery(socket: &UnixStream) -> ! {
                 };
                 moved.unwrap_or_else(|_| exit(1));
                 drop(own);
-                finish(socket, launch(socket, is_spare == [1], [stdin, stdout, stderr], line));
+                finish(socket, launch(socket, is_spare == [1], line));
             }
             Err(failure) => report(&own, &Report::Failed(failure)),
         }
     }
 }
 
-fn launch(socket: &UnixStream, is_spare: bool, streams: [OwnedFd; 3], line: OwnedFd) -> Result<(), Failure> {
+fn launch(socket: &UnixStream, is_spare: bool, line: OwnedFd) -> Result<(), Failure> {
     let base: Base = protocol::read(socket).step("receive the launch")?;
     let orders = Orders::open(socket, is_spare).step("watch the machine's mounts")?;
     let (system, real_root) = (System::find(&base), process::geteuid().is_root());
@@ -117,11 +125,10 @@ fn launch(socket: &UnixStream, is_spare: bool, streams: [OwnedFd; 3], line: Owne
         Tier::Landlock => Some(Scratch::create().basic("make a private folder")?),
     };
     if let Some(first) = fork().basic("start the sandbox's first process")? {
-        drop((streams, line, orders));
+        drop((line, orders));
         return process::waitpid(Some(first), WaitOptions::empty()).map(drop).basic("wait for the sandbox");
     }
-    let charge =
-        Charge { socket, base: &base, streams: Some(streams), line, cgroup: cgroup.as_ref(), real_root };
+    let charge = &Charge { socket, base: &base, line, cgroup: cgroup.as_ref().into(), real_root };
     let ran = match &scratch {
         None => namespaces::run(charge, &system, orders),
         #[cfg(target_arch = "x86_64")]
@@ -162,7 +169,7 @@ fn check(result: libc::c_long) -> io::Result<libc::c_long> {
 
 fn report(mut socket: &UnixStream, report: &Report) {
     // If the supervisor is gone, there is nobody to tell.
-    _ = protocol::line(report).and_then(|line| socket.write_all(&line));
+    _ = protocol::frame(report).and_then(|frame| socket.write_all(&frame));
 }
 
 fn finish(socket: &UnixStream, result: Result<(), Failure>) -> ! {
@@ -189,11 +196,6 @@ trait Step<T>: Sized {
 
 impl<T, E: Into<io::Error>> Step<T> for Result<T, E> {
     fn step(self, step: impl Display) -> Result<T, Failure> {
-        self.map_err(Into::into).map_err(|error| Failure {
-            step: step.to_string(),
-            cause: error.to_string(),
-            errno: error.raw_os_error(),
-            basic: false,
-        })
+        self.map_err(|error| Failure::of(step, error.into()))
     }
 }

@@ -5,13 +5,14 @@
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
 
+use super::notifier::{Notifier, read_memory};
 use super::switchboard::{Call, Loopback, as_inet, destination};
 use super::{check, netlink};
 use crate::PROXY_PORT;
@@ -20,16 +21,20 @@ use crate::local::protocol::RESOLVER;
 /// How long a list of the servers is good for.
 const FRESH: Duration = Duration::from_millis(20);
 const REMEMBERED_SOCKETS: usize = 256;
+/// Further calls are refused.
+const MAX_WAITING: usize = 4096;
 
 /// The network namespace of one sandbox, as its first process sees it.
+#[derive(Default)]
 pub(super) struct NetworkNamespace {
-    notifier: Option<OwnedFd>,
+    /// The held calls that the switchboard has yet to take.
+    waiting: VecDeque<Call>,
     servers: BTreeSet<SocketAddr>,
-    listed: Instant,
+    listed: Option<Instant>,
     /// Where we listen in the place of a host outside.
     stand_ins: BTreeSet<SocketAddr>,
-    /// The inode of each held call's socket.
-    held: HashMap<u64, u64>,
+    /// Where each held call is answered, and the inode of its socket.
+    held: HashMap<u64, (Rc<Notifier>, Option<u64>)>,
     /// Those of the latest calls that were let through. Some clients call again, to learn that they are connected.
     connected: VecDeque<u64>,
 }
@@ -69,45 +74,27 @@ fn listen(address: SocketAddr) -> io::Result<OwnedFd> {
     Ok(socket)
 }
 
-/// `None` if no call waits.
-fn receive(notifier: &OwnedFd) -> Option<libc::seccomp_notif> {
-    let mut ready = [PollFd::new(notifier, PollFlags::IN)];
-    poll(&mut ready, Some(&Default::default())).ok()?;
-    if !ready[0].revents().contains(PollFlags::IN) {
-        return None;
-    }
-    // SAFETY: the kernel wants the structure zeroed, and fills exactly that.
-    unsafe {
-        let mut call: libc::seccomp_notif = std::mem::zeroed();
-        let received = libc::ioctl(notifier.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV as _, &mut call);
-        (received == 0).then_some(call)
-    }
-}
-
 fn destination_of(call: &libc::seccomp_notif) -> Option<SocketAddr> {
     let ([_, address, length, ..], mut bytes) = (call.data.args, [0_u8; size_of::<libc::sockaddr_in6>()]);
     let length = bytes.len().min(length as u32 as usize);
-    let ours = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: length };
-    let theirs = libc::iovec { iov_base: address as _, iov_len: length };
-    // SAFETY: the kernel writes at most `length` bytes to our buffer, and checks the other address itself.
-    let read = unsafe { libc::process_vm_readv(call.pid as i32, &ours, 1, &theirs, 1, 0) };
-    as_inet(bytes.get(..read.try_into().ok()?)?).map(|(address, port)| destination(address, port))
+    let read = read_memory(call, address, &mut bytes[..length]);
+    as_inet(&bytes[..read]).map(|(address, port)| destination(address, port))
 }
 
 impl NetworkNamespace {
-    pub fn new(notifier: Option<OwnedFd>) -> Self {
-        Self {
-            notifier,
-            servers: BTreeSet::new(),
-            listed: Instant::now(),
-            stand_ins: BTreeSet::new(),
-            held: HashMap::new(),
-            connected: VecDeque::new(),
+    /// Holds a `connect` for the switchboard, or lets it go on.
+    pub fn consider(&mut self, notifier: &Rc<Notifier>, call: &libc::seccomp_notif) {
+        match destination_of(call) {
+            Some(_) if self.waiting.len() >= MAX_WAITING => notifier.answer(call.id, Err(Errno::NOBUFS)),
+            Some(to) if !self.stays_inside(to) && self.hold(notifier, call) => {
+                self.waiting.push_back(Call { id: call.id, to })
+            }
+            _ => notifier.pass(call.id),
         }
     }
 
     fn list_servers(&mut self) -> io::Result<()> {
-        self.listed = Instant::now();
+        self.listed = Some(Instant::now());
         let is_the_programs =
             |server: &SocketAddr| server.port() != PROXY_PORT && !self.stand_ins.contains(server);
         self.servers = netlink::listeners()?.into_iter().filter(is_the_programs).collect();
@@ -119,14 +106,16 @@ impl NetworkNamespace {
     }
 
     /// Holds the call if it is the first on a TCP socket. A socket that we may not look at is taken for such a one.
-    fn hold(&mut self, call: &libc::seccomp_notif) -> bool {
+    fn hold(&mut self, notifier: &Rc<Notifier>, call: &libc::seccomp_notif) -> bool {
         let (socket, mut protocol) = (format!("/proc/{}/fd/{}", call.pid, call.data.args[0] as i32), [0; 32]);
-        let Ok(status) = rustix::fs::stat(&socket) else { return true };
-        let is_tcp = rustix::fs::getxattr(&socket, "system.sockprotoname", &mut protocol).is_ok()
-            && protocol.starts_with(b"TCP");
-        let is_new = is_tcp && !self.connected.contains(&status.st_ino);
+        let inode = rustix::fs::stat(&socket).ok().map(|status| status.st_ino);
+        let is_new = inode.is_none_or(|inode| {
+            rustix::fs::getxattr(&socket, "system.sockprotoname", &mut protocol).is_ok()
+                && protocol.starts_with(b"TCP")
+                && !self.connected.contains(&inode)
+        });
         if is_new {
-            self.held.insert(call.id, status.st_ino);
+            self.held.insert(call.id, (notifier.clone(), inode));
         }
         is_new
     }
@@ -143,35 +132,20 @@ impl NetworkNamespace {
 }
 
 impl Loopback for NetworkNamespace {
-    fn notifier(&self) -> Option<BorrowedFd<'_>> {
-        self.notifier.as_ref().map(AsFd::as_fd)
-    }
-
-    /// It looks at one call, so that a stream of them cannot keep the watchdog from its turn.
     fn next_call(&mut self) -> Option<Call> {
-        let call = receive(self.notifier.as_ref()?)?;
-        match destination_of(&call) {
-            Some(to) if !self.stays_inside(to) && self.hold(&call) => Some(Call { id: call.id, to }),
-            _ => {
-                self.resume(call.id, Ok(()));
-                None
-            }
-        }
+        self.waiting.pop_front()
     }
 
     fn resume(&mut self, id: u64, verdict: Result<(), Errno>) {
-        if let (Some(socket), Ok(())) = (self.held.remove(&id), verdict) {
+        let Some((notifier, socket)) = self.held.remove(&id) else { return };
+        if let Err(errno) = verdict {
+            return notifier.answer(id, Err(errno));
+        }
+        if let Some(socket) = socket {
             self.connected.truncate(REMEMBERED_SOCKETS);
             self.connected.push_front(socket);
         }
-        let Some(notifier) = &self.notifier else { return };
-        let (error, flags) = match verdict {
-            Ok(()) => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
-            Err(errno) => (-errno.raw_os_error(), 0),
-        };
-        let reply = libc::seccomp_notif_resp { id, val: 0, error, flags };
-        // SAFETY: the kernel only reads the structure. It fails if the caller has gone meanwhile.
-        unsafe { libc::ioctl(notifier.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND as _, &reply) };
+        notifier.pass(id);
     }
 
     fn stand_in(&mut self, address: SocketAddr) -> io::Result<OwnedFd> {
@@ -186,10 +160,14 @@ impl Loopback for NetworkNamespace {
     }
 
     fn servers(&mut self) -> &BTreeSet<SocketAddr> {
-        if self.listed.elapsed() > FRESH {
+        if self.listed.is_none_or(|listed| listed.elapsed() > FRESH) {
             _ = self.list_servers();
         }
         &self.servers
+    }
+
+    fn refresh(&mut self) {
+        self.listed = None;
     }
 
     fn dial(&mut self, port: u16) -> io::Result<OwnedFd> {

@@ -1,7 +1,8 @@
 //! Builds the sandbox's root from nothing, and moves into it.
 //!
 //! The root is one tmpfs. It ends up read-only, except for the private folders, which are writable
-//! binds of its own subfolders and so share its one size limit.
+//! binds of its own subfolders and so share its one size limit. In a sandbox that lasts, they come from another
+//! tmpfs, which all its roots share.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -15,6 +16,7 @@ use rustix::mount::{self, MountAttrFlags, MountPropagationFlags, UnmountFlags};
 
 use super::Step;
 use super::mounting::{self as mnt, DEVICE, READ_ONLY, WRITABLE};
+use super::places::{Places, Watched};
 use super::system::System;
 use crate::local::protocol::Failure;
 use crate::{Access, Guard, HOME, Mount, Shield};
@@ -54,19 +56,49 @@ pub(super) struct Root {
     covered: Vec<PathBuf>,
     /// Read-only folders that get more files at the end. Those wait under [`GRAFTS`].
     grafted: BTreeSet<PathBuf>,
+    places: Places,
+}
+
+/// A tmpfs that is a little larger than the limit, so that the watchdog sees that passed.
+pub(super) fn private_file_system(disk_bytes: Option<u64>) -> io::Result<OwnedFd> {
+    let size = disk_bytes.unwrap_or(1 << 32).saturating_add(4 << 20).min(1 << 50);
+    let options = [("mode", "755"), ("size", &size.to_string()), ("nr_inodes", &(size / 4096).to_string())];
+    let top = mnt::fresh("tmpfs", &options, WRITABLE)?;
+    PRIVATE_FOLDERS.iter().try_for_each(|folder| mnt::make(&top, Path::new(folder), true).map(drop))?;
+    Ok(top)
+}
+
+/// A writable mount of each private folder of such a file system, once that is attached.
+pub(super) fn private_folders(top: &OwnedFd) -> io::Result<Vec<OwnedFd>> {
+    PRIVATE_FOLDERS.iter().map(|folder| mnt::copy(top, folder.trim_start_matches('/'), WRITABLE)).collect()
+}
+
+/// An empty folder, or for anything else a device on a mount where devices cannot be opened.
+pub(super) fn blank(root: &OwnedFd, like: &OwnedFd) -> io::Result<OwnedFd> {
+    if mnt::is_folder(like)? {
+        mnt::copy(root, EMPTY.trim_start_matches('/'), READ_ONLY)
+    } else {
+        mnt::copy(CWD, "/dev/null", READ_ONLY)
+    }
 }
 
 impl Root {
-    pub fn base(system: &System, disk_bytes: Option<u64>, real_root: bool) -> Result<Self, Failure> {
-        let mut root = Self::new(disk_bytes).basic("mount a private root")?;
+    /// Unless it is given mounts of the `private` folders, it has its own.
+    pub fn base(
+        system: &System,
+        disk_bytes: Option<u64>,
+        private: Option<Vec<OwnedFd>>,
+        real_root: bool,
+    ) -> Result<Self, Failure> {
+        let mut root = Self::new(disk_bytes, private).basic("mount a private root")?;
         root.add_devices().basic("set up /dev")?;
         root.add_proc(real_root).basic("mount a fresh /proc")?;
         root.add_all(&system.mounts, &system.hidden).map(|()| root)
     }
 
-    pub fn enter(mut self, system: &System, mounts: &[Mount]) -> Result<(), Failure> {
+    pub fn enter(mut self, system: &System, mounts: &[Mount]) -> Result<Places, Failure> {
         self.add_all(mounts, &system.hidden)?;
-        self.pivot().basic("move into the new root")
+        self.pivot().basic("move into the new root").map(|()| self.places)
     }
 
     fn add_all(&mut self, mounts: &[Mount], hidden: &[PathBuf]) -> Result<(), Failure> {
@@ -84,21 +116,17 @@ impl Root {
         Ok(())
     }
 
-    fn new(disk_bytes: Option<u64>) -> io::Result<Self> {
+    fn new(disk_bytes: Option<u64>, private: Option<Vec<OwnedFd>>) -> io::Result<Self> {
         mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
-        // A little over the limit, so that the watchdog sees it passed.
-        let size = disk_bytes.unwrap_or(1 << 32).saturating_add(4 << 20).min(1 << 50);
-        let options =
-            [("mode", "755"), ("size", &size.to_string()), ("nr_inodes", &(size / 4096).to_string())];
-        let top = mnt::fresh("tmpfs", &options, WRITABLE)?;
+        let top = private_file_system(disk_bytes)?;
         // On top of `/`, which leaves absolute paths resolving in the host's root until the pivot.
         mnt::attach(&top, &rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?)?;
         mnt::make(&top, Path::new(EMPTY), true)?;
-        for folder in PRIVATE_FOLDERS {
-            let folder = mnt::make(&top, Path::new(folder), true)?;
-            mnt::attach(&mnt::copy(&folder, "", WRITABLE)?, &folder)?;
+        for (folder, tree) in PRIVATE_FOLDERS.iter().zip(private.map_or_else(|| private_folders(&top), Ok)?) {
+            mnt::attach(&tree, &mnt::make(&top, Path::new(folder), true)?)?;
         }
-        Ok(Self { top, stand_ins: 0, covers: Vec::new(), covered: Vec::new(), grafted: BTreeSet::new() })
+        let (covers, covered, grafted, places) = Default::default();
+        Ok(Self { top, stand_ins: 0, covers, covered, grafted, places })
     }
 
     fn add_devices(&self) -> io::Result<()> {
@@ -127,7 +155,11 @@ impl Root {
 
     fn add(&mut self, mount: &Mount) -> Result<(), Failure> {
         let (result, path) = match mount {
-            Mount::Bind { source, target, access, guards, is_exact } => {
+            Mount::Bind { source, target, access, is_exact, is_watched: true, .. } => {
+                (self.bind_watched(source, *is_exact, target, *access), source)
+            }
+            Mount::Bind { source, target, access, guards, is_exact, .. } => {
+                self.places.add(target, None);
                 let opened = mnt::open_source(source, *is_exact);
                 (opened.and_then(|opened| self.bind(&opened, target, *access, guards)), source)
             }
@@ -152,10 +184,26 @@ impl Root {
             let Some(spot) = mnt::find_exactly(&tree, Path::new(&guard.path))? else { continue };
             let shield = match guard.shield {
                 Shield::ReadOnly => mnt::copy(&spot, "", READ_ONLY)?,
-                Shield::Hidden => self.blank(&spot)?,
+                Shield::Hidden => blank(&self.top, &spot)?,
             };
             mnt::attach(&shield, &spot)?;
         }
+        Ok(())
+    }
+
+    /// Programs get it read-only, and the clerk changes it for them. What is to be hidden in it is covered later.
+    fn bind_watched(
+        &mut self,
+        source: &Path,
+        is_exact: bool,
+        target: &Path,
+        access: Access,
+    ) -> io::Result<()> {
+        let opened = mnt::open_source(source, is_exact)?;
+        let twin = (access == Access::Writable).then(|| mnt::copy(&opened, "", WRITABLE)).transpose()?;
+        let tree = mnt::copy(&opened, "", READ_ONLY)?;
+        self.place(&tree, target)?;
+        self.places.add(target, Some((Watched { source: source.into(), twin }, tree)));
         Ok(())
     }
 
@@ -172,19 +220,10 @@ impl Root {
         self.place(&covered, target)?;
         for parent in parents.into_iter().rev() {
             if let Some(spot) = mnt::find_exactly(&covered, parent)? {
-                mnt::attach(&self.blank(&spot)?, &spot)?;
+                mnt::attach(&blank(&self.top, &spot)?, &spot)?;
             }
         }
         Ok(())
-    }
-
-    /// An empty folder, or for anything else a device on a mount where devices cannot be opened.
-    fn blank(&self, like: &OwnedFd) -> io::Result<OwnedFd> {
-        if mnt::is_folder(like)? {
-            mnt::copy(&self.top, EMPTY.trim_start_matches('/'), READ_ONLY)
-        } else {
-            mnt::copy(CWD, "/dev/null", READ_ONLY)
-        }
     }
 
     /// Hides a system path. Later mounts can still be placed below a hidden folder.
@@ -192,7 +231,7 @@ impl Root {
         let Some(spot) = mnt::find(&self.top, path)? else { return Ok(()) };
         self.covered.push(path.into());
         if !mnt::is_folder(&spot)? {
-            return mnt::attach(&self.blank(&spot)?, &spot);
+            return mnt::attach(&blank(&self.top, &spot)?, &spot);
         }
         let cover = mnt::fresh("tmpfs", &[("mode", "755")], WRITABLE)?;
         mnt::attach(&cover, &spot)?;
@@ -200,9 +239,11 @@ impl Root {
         Ok(())
     }
 
-    fn alias(&self, of: &Path, target: &Path) -> io::Result<()> {
+    fn alias(&mut self, of: &Path, target: &Path) -> io::Result<()> {
         let original = mnt::find(&self.top, of)?.ok_or(Errno::NOENT)?;
-        self.place(&mnt::copy(&original, "", WRITABLE)?, target)
+        let copy = mnt::copy(&original, "", WRITABLE)?;
+        self.place(&copy, target)?;
+        self.places.add_alias(of, target, &copy)
     }
 
     fn link(&self, target: &Path, to: &Path) -> io::Result<()> {
@@ -222,6 +263,7 @@ impl Root {
             return write(target);
         }
         self.stand_ins += 1;
+        self.places.add(target, None);
         let stand_in = format!("run/skillcell/{}", self.stand_ins);
         write(&Path::new("/").join(&stand_in))?;
         self.place(&mnt::copy(&self.top, stand_in, READ_ONLY)?, target)
@@ -245,7 +287,7 @@ impl Root {
         mnt::attach(&mnt::fresh("overlay", &[("lowerdir", &layers)], READ_ONLY)?, &own)
     }
 
-    fn pivot(self) -> io::Result<()> {
+    fn pivot(&self) -> io::Result<()> {
         for folder in &self.grafted {
             // An overlay shows no mounts in the folder, and so would uncover what they hide.
             if !self.covered.iter().any(|path| path.starts_with(folder)) {

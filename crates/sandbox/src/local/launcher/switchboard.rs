@@ -29,9 +29,6 @@ pub(super) struct Call {
 
 /// The sandbox's own network, as a tier keeps it.
 pub(super) trait Loopback {
-    /// Readable when a call waits. `None` if calls come with the signals of children.
-    fn notifier(&self) -> Option<BorrowedFd<'_>>;
-
     fn next_call(&mut self) -> Option<Call>;
 
     /// Lets a call go on, or has it fail.
@@ -44,6 +41,9 @@ pub(super) trait Loopback {
 
     /// Where the program listens. It may be a moment out of date.
     fn servers(&mut self) -> &BTreeSet<SocketAddr>;
+
+    /// Makes the next list of the servers a fresh one, if it might lack any.
+    fn refresh(&mut self) {}
 
     /// A socket that is connecting to this port of the sandbox's loopback.
     fn dial(&mut self, port: u16) -> io::Result<OwnedFd>;
@@ -100,13 +100,18 @@ impl<'a> Switchboard<'a> {
     }
 
     /// What to wait on, the line first.
-    pub fn sources<'b>(&'b self, loopback: &'b dyn Loopback) -> Vec<BorrowedFd<'b>> {
-        let mut sources = Vec::from_iter(self.is_open.then(|| self.line.as_fd()));
-        sources.extend(self.stand_ins.values().map(|stand_in| stand_in.listener.as_fd()));
-        if self.has_room() {
-            sources.extend(loopback.notifier());
+    pub fn sources(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        let stand_ins = self.stand_ins.values().map(|stand_in| stand_in.listener.as_fd());
+        self.is_open.then(|| self.line.as_fd()).into_iter().chain(stand_ins)
+    }
+
+    /// Tells the backend which ports are listening at this moment, and returns them.
+    pub fn refresh(&mut self, loopback: &mut dyn Loopback) -> Vec<u16> {
+        if self.is_open {
+            loopback.refresh();
+            self.report(loopback.servers());
         }
-        sources
+        ports_of(&self.told)
     }
 
     /// Does what is due, without waiting. `is_asked` says that the first of the sources was ready.
@@ -206,9 +211,12 @@ impl<'a> Switchboard<'a> {
         if *servers == self.told {
             return;
         }
-        let ports = BTreeSet::from_iter(servers.iter().map(SocketAddr::port));
-        if self.tell(&Tell::Listening(ports.into_iter().take(MAX_PORTS).collect()), None) {
+        if self.tell(&Tell::Listening(ports_of(servers)), None) {
             self.told.clone_from(servers);
         }
     }
+}
+
+fn ports_of(servers: &BTreeSet<SocketAddr>) -> Vec<u16> {
+    BTreeSet::from_iter(servers.iter().map(SocketAddr::port)).into_iter().take(MAX_PORTS).collect()
 }

@@ -79,19 +79,26 @@ pub(super) type Rules = BTreeMap<i64, Vec<SeccompRule>>;
 /// Rules, and the `SECCOMP_RET` value for a call that matches one. The first part that matches decides.
 pub(super) type Part = (Rules, u32);
 
-/// Returns the descriptor that is notified of each `connect`, if the tier uses one and the kernel gives it.
-pub(super) fn filter(charge: &Charge<'_>) -> io::Result<Option<OwnedFd>> {
-    if charge.base.tier == Tier::Namespaces
-        && charge.base.network == Network::Proxied
-        && let Ok(notifier) = apply_with_notifier(&compile(charge, &[libc::SYS_connect])?)
-    {
-        return Ok(Some(notifier));
+/// Returns the descriptor that is notified of each `connect` and of the clerk's calls, if the tier uses one and the kernel
+/// gives it. The clerk cannot do without.
+pub(super) fn filter(charge: &Charge<'_>, has_clerk: bool) -> io::Result<Option<OwnedFd>> {
+    let mut notified =
+        if has_clerk { super::clerk::held_calls().map_err(io::Error::other)? } else { Rules::new() };
+    if charge.base.tier == Tier::Namespaces && charge.base.network == Network::Proxied {
+        notified.insert(libc::SYS_connect, Vec::new());
     }
     // A process can have only one listener, and some containers and WSL have taken it.
-    seccompiler::apply_filter(&compile(charge, &[])?).map(|()| None).map_err(io::Error::other)
+    if !notified.is_empty() {
+        match apply_with_notifier(&compile(charge, notified)?) {
+            Ok(notifier) => return Ok(Some(notifier)),
+            Err(_) if has_clerk => return Err(rustix::io::Errno::NOSYS.into()),
+            Err(_) => {}
+        }
+    }
+    seccompiler::apply_filter(&compile(charge, Rules::new())?).map(|()| None).map_err(io::Error::other)
 }
 
-fn compile(charge: &Charge<'_>, notified: &[c_long]) -> io::Result<BpfProgram> {
+fn compile(charge: &Charge<'_>, notified: Rules) -> io::Result<BpfProgram> {
     let base = charge.base;
     let compiled = common(charge.real_root, base.limits.cpus.is_some()).and_then(|mut parts| {
         match base.tier {
@@ -100,7 +107,7 @@ fn compile(charge: &Charge<'_>, notified: &[c_long]) -> io::Result<BpfProgram> {
             _ => parts.push((always(&[libc::SYS_openat2]), fail(libc::ENOSYS))),
         }
         if !notified.is_empty() {
-            parts.push((always(notified), libc::SECCOMP_RET_USER_NOTIF));
+            parts.push((notified, libc::SECCOMP_RET_USER_NOTIF));
         }
         join(parts)
     });
@@ -110,7 +117,7 @@ fn compile(charge: &Charge<'_>, notified: &[c_long]) -> io::Result<BpfProgram> {
 fn apply_with_notifier(program: &BpfProgram) -> io::Result<OwnedFd> {
     let mut flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
     if super::confine::kernel_version() >= (5, 19) {
-        // So that a signal does not fail a `connect` that is being held.
+        // So that a signal neither fails nor repeats a call that is being held.
         flags |= libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
     }
     let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut().cast() };

@@ -3,16 +3,19 @@
 
 use std::fs;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use super::cgroup::Cgroup;
 use super::disk::{self, DiskMeter};
 use super::procfs::{Processes, field, folders_of, nameless_files};
 use crate::local::protocol::{Base, Tier};
-use crate::{Limit, Limits};
+use crate::{Access, Limit, Limits, Mount, Spec};
 
 const INTERVAL: Duration = Duration::from_millis(25);
+/// While only what earlier runs have left is going. A cgroup holds the limits by itself meanwhile.
+const IDLE_INTERVAL: Duration = Duration::from_millis(100);
+const IDLE_INTERVAL_WITH_CGROUP: Duration = Duration::from_millis(200);
 
 /// Checks a run's memory, processes and disk at intervals.
 pub(super) struct Watchdog<'a> {
@@ -20,26 +23,49 @@ pub(super) struct Watchdog<'a> {
     tier: Tier,
     cgroup: Option<&'a Cgroup>,
     disk: Option<DiskMeter>,
+    /// With namespaces, the top of the private folders, which are in memory.
+    private: PathBuf,
+    looked: Instant,
     due: Instant,
 }
 
 impl<'a> Watchdog<'a> {
-    pub(super) fn new(base: &Base, cgroup: Option<&'a Cgroup>, disk: Option<DiskMeter>) -> Self {
-        Self { limits: base.limits, tier: base.tier, cgroup, disk, due: Instant::now() + INTERVAL }
+    pub(super) fn new(
+        base: &Base,
+        cgroup: Option<&'a Cgroup>,
+        disk: Option<DiskMeter>,
+        private: PathBuf,
+    ) -> Self {
+        let looked = Instant::now();
+        Self { limits: base.limits, tier: base.tier, cgroup, disk, private, looked, due: looked + INTERVAL }
     }
 
-    pub(super) fn due(&self) -> Instant {
-        self.due
+    pub(super) fn due(&self, is_idle: bool) -> Instant {
+        let idle = if self.cgroup.is_some() { IDLE_INTERVAL_WITH_CGROUP } else { IDLE_INTERVAL };
+        if is_idle { self.due.max(self.looked + idle) } else { self.due }
+    }
+
+    /// From now on, what is written to this spec's binds counts as well.
+    pub(super) fn count_too(&mut self, spec: &Spec) -> io::Result<()> {
+        for mount in &spec.mounts {
+            if let (Mount::Bind { source, access: Access::Writable, .. }, Some(disk)) =
+                (mount, &mut self.disk)
+                && source.exists()
+            {
+                disk.add(source.clone())?;
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn look(&mut self, tree: &mut dyn Processes) -> io::Result<Option<Limit>> {
-        let started = Instant::now();
+        self.looked = Instant::now();
         let exceeded = match self.cgroup {
             Some(cgroup) => cgroup.exceeded(&self.limits)?,
             None => self.sample(&folders_of(tree)?)?,
         };
         // A large tree is sampled less often, to keep our share of a processor small.
-        self.due = Instant::now() + (started.elapsed() * 10).clamp(INTERVAL, INTERVAL * 8);
+        self.due = Instant::now() + (self.looked.elapsed() * 10).clamp(INTERVAL, INTERVAL * 8);
         let full = self.disk.as_mut().map_or(Ok(false), |disk| disk.exceeded(tree, false))?;
         Ok(exceeded.or(full.then_some(Limit::Disk)))
     }
@@ -70,7 +96,7 @@ impl<'a> Watchdog<'a> {
         // Shared memory shows in processes while it is mapped, and in its files whether mapped or not.
         let mut in_files = memory_files(processes);
         if self.tier == Tier::Namespaces {
-            in_files += disk::used(Path::new("/"))? + system_v_segments();
+            in_files += disk::used(&self.private)? + system_v_segments();
         }
         let over = |kib: &[u64]| (kib[0] + kib[1]) * 1024 + in_files.max(kib[2] * 1024) > most;
         // Resident sizes count a page once per process that shares it, so the exact figure decides.

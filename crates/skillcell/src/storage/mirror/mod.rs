@@ -155,9 +155,9 @@ impl Mirror {
         self.with(path, move |mirror, local| mirror.fetch(local, resets)).await
     }
 
-    /// All that has changed, as a run's doing.
-    pub async fn save(&self, path: &Path, run: &str) -> Result<()> {
-        Self { run: Some(run.into()), ..self.clone() }
+    /// All that has changed, as a run's doing or else a cell's.
+    pub async fn save(&self, path: &Path, run: Option<&str>) -> Result<()> {
+        Self { run: run.map(Into::into), ..self.clone() }
             .with(path, |mirror, local| mirror.send(local, Scope::All).map(drop))
             .await
     }

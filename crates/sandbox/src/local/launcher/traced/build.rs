@@ -1,30 +1,49 @@
-//! Turns a spec's mounts into a [`View`], with the root and the private folders in the scratch folder.
+//! Turns a spec's mounts into a [`View`], with the root in a folder of its own and the private folders beside that.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::super::Step;
+use super::super::custody::Custody;
 use super::super::root::{DEVICE_LINKS, DEVICES, EMPTY, PRIVATE_FOLDERS};
 use super::view::{Found, Kind, Last, Place, View, joined, pin};
 use crate::local::launcher::system::System;
 use crate::local::protocol::Failure;
-use crate::{Access, Guard, Mount, Shield};
+use crate::{Access, Mount, Shield};
 
 impl View {
-    pub(super) fn build(system: &System, mounts: &[Mount], scratch: &Path) -> Result<Self, Failure> {
-        let root = Place { guest: "/".into(), host: scratch.join("root"), kind: Kind::Own, is_guard: false };
-        let mut builder = Builder { view: Self(vec![root]), scratch };
+    pub(super) fn build(
+        system: &System,
+        mounts: &[Mount],
+        scratch: &Path,
+        custody: &Custody,
+    ) -> Result<Self, Failure> {
+        let mut builder =
+            Builder { view: Self(vec![Place::new("/".into(), scratch.join("root"), Kind::Own)]), scratch };
         builder.start().basic("make a private root")?;
         for mount in system.mounts.iter().chain(mounts) {
             let (result, path) = match mount {
-                Mount::Bind { source, target, access, guards, is_exact } => {
-                    let real = real_path(source, *is_exact);
-                    (real.and_then(|real| builder.bind(real, target, *access, guards)), source)
+                Mount::Bind { source, target, access, is_exact, is_watched: true, .. } => {
+                    let placed =
+                        real_path(source, *is_exact).and_then(|real| builder.bind(real, target, *access));
+                    (
+                        placed.and_then(|bind| {
+                            builder.view.add_watched(bind, source.as_path().into(), custody)
+                        }),
+                        source,
+                    )
+                }
+                Mount::Bind { source, target, access, guards, is_exact, .. } => {
+                    let guards = guards.iter().map(|guard| (Path::new(&guard.path), guard.shield));
+                    let placed =
+                        real_path(source, *is_exact).and_then(|real| builder.bind(real, target, *access));
+                    (placed.and_then(|bind| builder.view.add_guarded(bind, guards)), source)
                 }
                 Mount::Alias { of, target } => (builder.alias(of, target), target),
                 Mount::Link { target, to } => (builder.link(target, to), target),
@@ -43,6 +62,64 @@ impl View {
         }
         Ok(builder.view)
     }
+
+    /// The host folder that the sandbox has as `/tmp`, unless a bind covers it.
+    pub(super) fn private_tmp(&self) -> PathBuf {
+        self.private_folder("/tmp")
+    }
+
+    /// All views of a sandbox have the same.
+    fn private_folder(&self, name: &str) -> PathBuf {
+        self.0[0].host.parent().unwrap_or(Path::new("")).with_file_name(name.replace('/', "_"))
+    }
+
+    /// Gives each watched bind the guards that it has now.
+    pub(super) fn guard_anew(&mut self, custody: &Custody) -> io::Result<()> {
+        let mut anew = Self(Vec::new());
+        for place in self.0.iter().cloned() {
+            match place.watched.clone() {
+                Some(_) if place.is_guard => {}
+                Some(source) => anew.add_watched(place, source, custody)?,
+                None => anew.0.push(place),
+            }
+        }
+        *self = anew;
+        Ok(())
+    }
+
+    fn add_watched(&mut self, bind: Place, source: Rc<Path>, custody: &Custody) -> io::Result<()> {
+        self.add_guarded(Place { watched: Some(source.clone()), ..bind }, custody.guards(&source))
+    }
+
+    fn add_guarded<'a>(
+        &mut self,
+        bind: Place,
+        guards: impl Iterator<Item = (&'a Path, Shield)>,
+    ) -> io::Result<()> {
+        let empty = joined(&self.0[0].host, Path::new(EMPTY.trim_start_matches('/')));
+        self.0.push(bind.clone());
+        for (path, shield) in guards {
+            let is_folder = match pin(&joined(&bind.host, path), OFlags::empty()) {
+                Err(Errno::NOENT) => continue,
+                // The host has put something else on its way since.
+                Err(Errno::NOTDIR | Errno::LOOP) if bind.watched.is_some() => continue,
+                pinned => FileType::from_raw_mode(rustix::fs::fstat(pinned?)?.st_mode).is_dir(),
+            };
+            let (host, kind) = match shield {
+                Shield::ReadOnly => (joined(&bind.host, path), Kind::ReadOnly),
+                Shield::Hidden if is_folder => (empty.clone(), Kind::ReadOnly),
+                Shield::Hidden => ("/dev/null".into(), Kind::Shut),
+            };
+            self.0.push(Place {
+                guest: joined(&bind.guest, path),
+                host,
+                kind,
+                is_guard: true,
+                watched: bind.watched.clone(),
+            });
+        }
+        Ok(())
+    }
 }
 
 /// A [`View`] that is being built.
@@ -53,33 +130,29 @@ struct Builder<'a> {
 
 impl Builder<'_> {
     fn start(&mut self) -> io::Result<()> {
-        fs::create_dir(&self.view.0[0].host)?;
+        fs::create_dir_all(&self.view.0[0].host)?;
         fs::create_dir(self.view.loaders())?;
         self.make(Path::new(EMPTY), true)?;
         for folder in PRIVATE_FOLDERS {
-            self.own_folder(Path::new(folder), Kind::Writable)?;
+            let host = self.view.private_folder(folder);
+            fs::DirBuilder::new().recursive(true).mode(0o755).create(&host)?;
+            self.place(host, Path::new(folder), Kind::Writable)?;
         }
         for device in DEVICES.iter().chain(&["/dev/ptmx"]).map(Path::new).filter(|device| device.exists()) {
             self.place(device.canonicalize()?, device, Kind::Device)?;
         }
         DEVICE_LINKS.iter().try_for_each(|(link, to)| self.link(Path::new(link), Path::new(to)))?;
-        self.place("/proc".into(), Path::new("/proc"), Kind::Proc).map(drop)
+        self.place("/proc".into(), Path::new("/proc"), Kind::Proc)
     }
 
     fn fresh_name(&self) -> PathBuf {
         self.scratch.join(self.view.0.len().to_string())
     }
 
-    fn own_folder(&mut self, target: &Path, kind: Kind) -> io::Result<()> {
-        fs::create_dir(self.fresh_name())?;
-        self.place(self.fresh_name(), target, kind).map(drop)
-    }
-
-    /// Returns `target` without links.
-    fn place(&mut self, host: PathBuf, target: &Path, kind: Kind) -> io::Result<PathBuf> {
+    fn place(&mut self, host: PathBuf, target: &Path, kind: Kind) -> io::Result<()> {
         let guest = self.make(target, host.is_dir())?;
-        self.view.0.push(Place { guest: guest.clone(), host, kind, is_guard: false });
-        Ok(guest)
+        self.view.0.push(Place::new(guest, host, kind));
+        Ok(())
     }
 
     /// Makes the folders above `path`.
@@ -108,31 +181,19 @@ impl Builder<'_> {
         Ok(found.guest)
     }
 
-    fn bind(&mut self, source: PathBuf, target: &Path, access: Access, guards: &[Guard]) -> io::Result<()> {
+    /// Makes its mount point, and returns the place to add.
+    fn bind(&self, source: PathBuf, target: &Path, access: Access) -> io::Result<Place> {
         let kind = if access == Access::Writable { Kind::Writable } else { Kind::ReadOnly };
-        let target = self.place(source.clone(), target, kind)?;
-        for guard in guards {
-            let path = Path::new(&guard.path);
-            let is_folder = match pin(&joined(&source, path), OFlags::empty()) {
-                Err(Errno::NOENT) => continue,
-                pinned => FileType::from_raw_mode(rustix::fs::fstat(pinned?)?.st_mode).is_dir(),
-            };
-            let (host, kind) = match guard.shield {
-                Shield::ReadOnly => (joined(&source, path), Kind::ReadOnly),
-                Shield::Hidden if is_folder => (self.view.at(EMPTY.into()).host, Kind::ReadOnly),
-                Shield::Hidden => ("/dev/null".into(), Kind::Shut),
-            };
-            self.view.0.push(Place { guest: joined(&target, path), host, kind, is_guard: true });
-        }
-        Ok(())
+        Ok(Place::new(self.make(target, source.is_dir())?, source, kind))
     }
 
     /// Hides a system path. Later mounts can still be placed below a hidden folder.
     fn cover(&mut self, path: &Path) -> io::Result<()> {
         if path.is_dir() {
-            self.own_folder(path, Kind::Own)
+            fs::create_dir(self.fresh_name())?;
+            self.place(self.fresh_name(), path, Kind::Own)
         } else {
-            self.place("/dev/null".into(), path, Kind::Shut).map(drop)
+            self.place("/dev/null".into(), path, Kind::Shut)
         }
     }
 
@@ -157,7 +218,7 @@ impl Builder<'_> {
         let is_direct = found.place.kind == Kind::Own && !found.exists();
         let host = if is_direct { found.host } else { self.fresh_name() };
         File::options().write(true).create_new(true).mode(0o755).open(&host)?.write_all(content)?;
-        if is_direct { Ok(()) } else { self.place(host, target, Kind::ReadOnly).map(drop) }
+        if is_direct { Ok(()) } else { self.place(host, target, Kind::ReadOnly) }
     }
 
     /// A place needs no entry in its folder, though a listing of that folder then leaves it out.
@@ -168,7 +229,7 @@ impl Builder<'_> {
         };
         let host = self.fresh_name();
         File::options().write(true).create_new(true).mode(0o755).open(&host)?.write_all(content)?;
-        self.view.0.push(Place { guest, host, kind: Kind::ReadOnly, is_guard: false });
+        self.view.0.push(Place::new(guest, host, Kind::ReadOnly));
         Ok(())
     }
 }

@@ -11,8 +11,7 @@ use rustix::process::Pid;
 use super::super::syscalls::SYS_FCHMODAT2;
 use super::files::{At, Files, Times};
 use super::sockets::{After, Sockets};
-use super::task::{Task, is_ours};
-use super::view::View;
+use super::task::is_ours;
 
 /// Every call up to the last reviewed one that takes a path is here, or is refused by the filter.
 #[rustfmt::skip]
@@ -91,14 +90,13 @@ pub(super) fn c_string(path: &Path) -> Vec<u8> {
 
 /// `processes` lists the sandbox's.
 pub(super) fn decide(
-    view: &View,
+    files: Files<'_>,
     sockets: &mut Sockets,
-    task: &Task,
     processes: &dyn Fn() -> Vec<i32>,
     (number, arguments): (c_long, [u64; 6]),
 ) -> Result<Verdict> {
     let [a, b, c, d, e, _] = arguments;
-    let files = Files { view, task };
+    let task = files.task;
     let at = |folder: u64, path: u64, flags: u64| At::read(task, folder as i32, path, flags as i32);
     let (here, keep) = (AT_FDCWD as u64, AT_SYMLINK_NOFOLLOW as u64);
     let (path, open) = (|path| at(here, path, 0), |descriptor| at(descriptor, 0, AT_EMPTY_PATH as u64));

@@ -11,6 +11,7 @@ use rustix::fs::{Access, AtFlags, CWD, FileType, Mode, OFlags, RenameFlags, Time
 use rustix::io::{Errno, Result};
 
 use super::super::check;
+use super::super::custody::{Change, Custody};
 use super::calls::Argument::{Data, Value};
 use super::calls::{DONE, Replacement, Verdict, c_string};
 use super::task::{Task, errno};
@@ -69,6 +70,7 @@ pub(super) enum Times {
 /// Answers one thread's system calls on files.
 pub(super) struct Files<'a> {
     pub view: &'a View,
+    pub custody: &'a Custody,
     pub task: &'a Task,
 }
 
@@ -119,13 +121,47 @@ impl<'a> Files<'a> {
     fn pin_writable(&self, at: &At) -> Result<OwnedFd> {
         let pinned = self.pin(at)?;
         let guest = self.view.guest_of(&through(&pinned).read_link().map_err(errno)?);
-        let is_writable = guest.is_some_and(|guest| self.view.at(guest).place.kind == Kind::Writable);
+        let is_writable = guest.map(|guest| self.view.at(guest)).is_some_and(|found| {
+            found.place.kind == Kind::Writable && self.admit(&found, Change::Content).is_ok()
+        });
         if is_writable || rustix::fs::fstat(&pinned)?.st_nlink == 0 { Ok(pinned) } else { Err(Errno::ROFS) }
+    }
+
+    fn admit(&self, found: &Found<'_>, change: Change) -> Result<()> {
+        found.watched().map_or(Ok(()), |(source, path)| self.custody.admit(source, path, change))
+    }
+
+    /// After a call that may have taken it away.
+    fn forget_if_gone(&self, found: &Found<'_>) {
+        if let Some((source, path)) = found.watched()
+            && !found.exists()
+        {
+            self.custody.forget(source, path);
+        }
+    }
+
+    /// As the place's kind, except where the custody says less.
+    fn kind_to_open(&self, found: &Found<'_>, flags: i32) -> Result<Kind> {
+        let Some((source, path)) = found.watched() else { return Ok(found.place.kind) };
+        if found.place.kind == Kind::Writable
+            && flags & (libc::O_ACCMODE | libc::O_TRUNC | libc::O_CREAT) != 0
+        {
+            match self.admit(found, if flags & libc::O_CREAT == 0 { Change::Content } else { Change::Create })
+            {
+                Err(Errno::ROFS) => {}
+                admitted => return admitted.map(|()| Kind::Writable),
+            }
+        }
+        self.custody.admit_reading(source, path).map(|()| Kind::ReadOnly)
     }
 
     fn new_entry(&self, at: &At) -> Result<(Found<'a>, (OwnedFd, OsString))> {
         match self.find(at, Last::Entry)? {
-            found if found.place.kind == Kind::Writable && !self.view.is_pinned(&found.guest) => {
+            found
+                if found.place.kind == Kind::Writable
+                    && !self.view.is_pinned(&found.guest)
+                    && self.admit(&found, Change::Create).is_ok() =>
+            {
                 found.entry().map(|entry| (found, entry))
             }
             found => Err(if found.exists() { Errno::EXIST } else { Errno::ROFS }),
@@ -133,12 +169,15 @@ impl<'a> Files<'a> {
     }
 
     /// One that may be removed or replaced.
-    fn old_entry(&self, at: &At) -> Result<(Found<'a>, (OwnedFd, OsString))> {
+    fn old_entry(&self, at: &At, change: Change) -> Result<(Found<'a>, (OwnedFd, OsString))> {
         let last = at.path.as_os_str().as_bytes().rsplit(|byte| *byte == b'/').find(|part| !part.is_empty());
         match self.find(at, Last::Entry)? {
             _ if matches!(last, Some(b"." | b"..")) => Err(Errno::INVAL),
             found if self.view.is_pinned(&found.guest) => Err(Errno::BUSY),
-            found if found.place.kind == Kind::Writable => found.entry().map(|entry| (found, entry)),
+            found if found.place.kind == Kind::Writable => {
+                self.admit(&found, change)?;
+                found.entry().map(|entry| (found, entry))
+            }
             _ => Err(Errno::ROFS),
         }
     }
@@ -158,7 +197,7 @@ impl<'a> Files<'a> {
         let found =
             self.find(&at, if has(libc::O_NOFOLLOW) || is_exclusive { Last::Keep } else { Last::Follow })?;
         let writes = flags & (libc::O_ACCMODE | libc::O_TRUNC) != 0;
-        match found.place.kind {
+        match self.kind_to_open(&found, flags)? {
             Kind::Writable => {}
             Kind::Shut => return Err(Errno::ACCESS),
             _ if found.is_nameless && writes => return self.duplicate(&found, flags),
@@ -297,8 +336,10 @@ impl<'a> Files<'a> {
     }
 
     pub(super) fn remove(&self, at: At, flags: u64) -> Result<Verdict> {
-        let (_, (parent, name)) = self.old_entry(&at)?;
-        rustix::fs::unlinkat(parent, name, AtFlags::from_bits_retain(flags as u32)).map(|()| DONE)
+        let (found, (parent, name)) = self.old_entry(&at, Change::Remove)?;
+        rustix::fs::unlinkat(parent, name, AtFlags::from_bits_retain(flags as u32))?;
+        self.forget_if_gone(&found);
+        Ok(DONE)
     }
 
     pub(super) fn hard_link(&self, from: At, to: At) -> Result<Verdict> {
@@ -306,23 +347,21 @@ impl<'a> Files<'a> {
         if from.place.kind != Kind::Writable || from.place.host != to.place.host {
             return Err(Errno::XDEV);
         }
+        self.admit(&from, Change::Content)?;
         rustix::fs::linkat(CWD, through(&from.pin()?), parent, name, AtFlags::SYMLINK_FOLLOW).map(|()| DONE)
     }
 
     pub(super) fn rename(&self, from: At, to: At, flags: u64) -> Result<Verdict> {
+        let flags = RenameFlags::from_bits_retain(flags as u32);
+        let leaving = if flags.contains(RenameFlags::EXCHANGE) { Change::Replace } else { Change::Remove };
         let ((from, (old_parent, old_name)), (to, (parent, name))) =
-            (self.old_entry(&from)?, self.old_entry(&to)?);
+            (self.old_entry(&from, leaving)?, self.old_entry(&to, Change::Replace)?);
         if from.place.host != to.place.host {
             return Err(Errno::XDEV);
         }
-        rustix::fs::renameat_with(
-            old_parent,
-            old_name,
-            parent,
-            name,
-            RenameFlags::from_bits_retain(flags as u32),
-        )
-        .map(|()| DONE)
+        rustix::fs::renameat_with(old_parent, old_name, parent, name, flags)?;
+        self.forget_if_gone(&from);
+        Ok(DONE)
     }
 
     pub(super) fn truncate(&self, at: At, length: u64) -> Result<Verdict> {

@@ -14,30 +14,33 @@ mod calls;
 mod exec;
 mod files;
 mod filter;
+mod layouts;
 mod sockets;
 mod task;
 mod tracer;
 mod view;
 
-use std::io::{self, Read, Write};
-use std::path::Path;
+use std::io;
+use std::path::{Path, PathBuf};
 
-use rustix::fs::Mode;
+use rustix::fs::{Mode, OFlags};
 use rustix::process;
 
 pub(super) use self::filter::parts as filter;
+use self::layouts::Layouts;
 use self::sockets::Sockets;
 use self::tracer::Tracer;
-use self::view::View;
+use self::view::{View, pin};
 use super::disk::DiskMeter;
 use super::landlock::{self, Reach};
+use super::runs::{Identity, Runs};
 use super::system::System;
-use super::watch::{Charge, Duties};
-use super::{Step, confine, exit};
+use super::watch::{Charge, Duties, thrown_away};
+use super::{Step, confine};
 use crate::local::protocol::{self, Failure};
 use crate::{Network, Spec};
 
-pub(super) fn run(mut charge: Charge<'_>, system: &System, scratch: &Path) -> Result<(), Failure> {
+pub(super) fn run(charge: &Charge<'_>, system: &System, scratch: &Path) -> Result<(), Failure> {
     let spec: Spec = protocol::read(charge.socket).step("receive the launch")?;
     if landlock::abi() == 0 {
         return Err(io::Error::other("this kernel has none, or one from before Linux 5.19"))
@@ -45,46 +48,55 @@ pub(super) fn run(mut charge: Charge<'_>, system: &System, scratch: &Path) -> Re
     }
     // What we do for the program must need no right that it lacks.
     confine::drop_privileges().basic("drop capabilities")?;
-    let view = View::build(system, &spec.mounts, scratch)?;
-    let sockets = Sockets::new(scratch.join("net"), spec.network).basic("make a private loopback")?;
-    let listener = (spec.network == Network::Proxied)
-        .then(|| sockets.listen())
-        .transpose()
-        .basic("listen for the proxy")?;
-    let mut reach = Reach { sockets: Some(scratch.join("net")), ..view.reach() };
-    if spec.limits.only_removes() {
-        (reach.write, reach.remove) = reach.write.into_iter().partition(|path| path.starts_with(scratch));
+    // The program's own mask is applied when we make a file for it.
+    let mut layouts = Layouts::new(system, scratch, &spec, process::umask(Mode::empty()));
+    let identity = if charge.base.lasts { Identity::of(&spec.mounts) } else { Identity::default() };
+    let view = layouts.build(0, &spec.mounts)?;
+    let sockets = Sockets::new(layouts.sockets(), spec.network).basic("make a private loopback")?;
+    let reach = layouts.reach(&view, charge.base);
+    let duties = duties(&spec, &view, &sockets, &reach, scratch)?;
+    if charge.base.lasts {
+        confine::choose_processors(&spec.limits).basic("choose processors")?;
     }
-    let counted =
-        reach.write.iter().filter(|path| !path.starts_with(scratch)).cloned().chain([scratch.into()]);
-    let disk = spec.limits.room().map(|limit| DiskMeter::start(counted.collect(), false, limit));
-    let disk = disk.transpose().step("measure the disk")?;
-    let duties = Duties::new(&spec, Vec::from_iter(listener), disk, |private| view.at(private.into()).host);
-    // A fault of ours must not reach further than the program could.
-    let devices = reach.devices.iter().cloned().chain(["/proc".into(), "/sys/fs/cgroup".into()]).collect();
-    let own = Reach {
-        read: vec!["/".into()],
-        write: [reach.write.clone(), vec![view.loaders()]].concat(),
-        remove: reach.remove.clone(),
-        devices,
-        sockets: reach.sockets.clone(),
-    };
-    own.enforce().basic("apply Landlock")?;
+    own_reach(reach, &view, charge.base.lasts).enforce().basic("apply Landlock")?;
     process::set_child_subreaper(Some(process::getpid())).basic("adopt orphans")?;
 
-    let (mut held, release) = io::pipe().basic("start the program")?;
-    let mut release = Some(release);
-    let child = charge.fork(|charge| {
-        release = None;
-        // If the pipe closes first, the tracer has failed and says so.
-        held.read_exact(&mut [0]).unwrap_or_else(|_| exit(1));
-        task::seal_own().basic("map the sealed region")?;
-        reach.enforce().basic("apply Landlock")?;
-        confine::apply(charge).map(|_| spec.clone())
-    })?;
-    // The program's own mask is applied when we make a file for it.
-    process::umask(Mode::empty());
-    let mut tracer = Tracer::seize(child, view, sockets, spec.limits.processes).basic("trace the program")?;
-    release.map_or(Ok(()), |mut release| release.write_all(&[0])).basic("start the program")?;
-    charge.watch(&mut tracer, duties, true)
+    let mut tracer = Tracer::new(layouts, sockets, spec.limits.processes);
+    let spawner = tracer.start_spawner(charge, 0, view)?;
+    charge.watch(&mut tracer, Runs::new(identity, spawner), duties)
+}
+
+fn duties(
+    spec: &Spec,
+    view: &View,
+    sockets: &Sockets,
+    reach: &Reach,
+    scratch: &Path,
+) -> Result<Duties, Failure> {
+    let find = |private: &str| view.at(private.into()).host;
+    let tmp = spec
+        .lasting
+        .as_ref()
+        .map(|_| pin(&view.private_tmp(), OFlags::DIRECTORY))
+        .transpose()
+        .step("open /tmp")?;
+    let listener = (spec.network == Network::Proxied).then(|| sockets.listen()).transpose();
+    let counted = [scratch.into()]
+        .into_iter()
+        .chain(reach.write.iter().filter(|path| !path.starts_with(scratch)).cloned());
+    Ok(Duties {
+        descriptors: tmp.into_iter().chain(listener.basic("listen for the proxy")?).collect(),
+        disk: DiskMeter::start(counted.collect(), None, &spec.limits).step("measure the disk")?,
+        private: thrown_away(spec, find),
+        in_memory: PathBuf::new(),
+        sees_calls: true,
+    })
+}
+
+/// A fault of ours must not reach further than the program could. In a sandbox that lasts, a later program may be given
+/// any folder, so there this only keeps signals and sockets from the host.
+fn own_reach(mut reach: Reach, view: &View, lasts: bool) -> Reach {
+    reach.devices.extend(["/proc".into(), "/sys/fs/cgroup".into()]);
+    reach.write.push(if lasts { "/".into() } else { view.loaders() });
+    Reach { read: vec!["/".into()], has_siblings: false, ..reach }
 }

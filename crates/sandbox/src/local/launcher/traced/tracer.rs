@@ -4,20 +4,26 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::io;
 use std::net::SocketAddr;
 use std::ops::Range;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
 
+use super::super::custody::Custody;
 use super::super::procfs::{Processes, field};
+use super::super::spawner::{Spawner, Tag};
 use super::super::switchboard::{Call, Loopback};
-use super::super::watch::{Tree, exit_code};
+use super::super::watch::{Charge, Tree, exit_code, next_child};
+use super::super::{Step, confine};
 use super::calls::{self, Argument, Replacement, Verdict};
+use super::files::Files;
+use super::layouts::Layouts;
 use super::sockets::{After, Sockets};
 use super::task::{self, Registers, SEALED, Task, ptrace};
 use super::view::View;
-use crate::{Exit, Limit};
+use crate::local::protocol::{self, Failure};
+use crate::{Exit, Limit, Mount};
 
 const OPTIONS: i32 = libc::PTRACE_O_EXITKILL
     | libc::PTRACE_O_TRACECLONE
@@ -48,14 +54,14 @@ enum Phase {
 /// What the tracer knows of one thread.
 struct Thread {
     process: i32,
+    layout: u32,
     phase: Phase,
 }
 
 /// Stops the program at each traced system call, and decides it.
-pub(super) struct Tracer {
-    view: View,
+pub(super) struct Tracer<'a> {
+    layouts: Layouts<'a>,
     sockets: Sockets,
-    child: Pid,
     threads: HashMap<i32, Thread>,
     /// Processes that have exited, and take up a number until their parent waits for them.
     exited: BTreeSet<i32>,
@@ -76,34 +82,49 @@ fn processes(threads: &HashMap<i32, Thread>) -> Vec<i32> {
     threads.values().map(|thread| thread.process).collect::<BTreeSet<_>>().into_iter().collect()
 }
 
-impl Tracer {
-    pub(super) fn seize(
-        child: Pid,
-        view: View,
-        sockets: Sockets,
-        most_threads: Option<u64>,
-    ) -> io::Result<Self> {
-        let id = child.as_raw_pid();
-        ptrace(libc::PTRACE_SEIZE, id, OPTIONS)?;
-        let threads = [(id, Thread { process: id, phase: Phase::Running })].into();
+impl<'a> Tracer<'a> {
+    pub(super) fn new(layouts: Layouts<'a>, sockets: Sockets, most_threads: Option<u64>) -> Self {
+        let (threads, exited, in_use, calls) = Default::default();
         let most_threads = most_threads.unwrap_or(u64::MAX);
-        Ok(Self {
-            view,
-            sockets,
-            child,
-            threads,
-            exited: BTreeSet::new(),
-            in_use: HashMap::new(),
-            most_threads,
-            calls: VecDeque::new(),
-            call_count: 0,
-        })
+        Self { layouts, sockets, threads, exited, in_use, most_threads, calls, call_count: 0 }
+    }
+
+    /// The spawner is traced before it does anything.
+    pub(super) fn start_spawner(
+        &mut self,
+        charge: &Charge<'_>,
+        layout: u32,
+        view: View,
+    ) -> Result<Spawner, Failure> {
+        let reach = self.layouts.reach(&view, charge.base);
+        self.layouts.views.insert(layout, view);
+        let spawner = Spawner::fork(charge, layout, |socket| {
+            // If the socket closes first, the tracer has failed and says so.
+            protocol::collect::<()>(socket)
+                .ok()
+                .flatten()
+                .ok_or(io::ErrorKind::UnexpectedEof)
+                .step("be traced")?;
+            process::umask(self.layouts.umask);
+            task::seal_own().basic("map the sealed region")?;
+            reach.enforce().basic("apply Landlock")?;
+            confine::apply(charge, false).map(drop)
+        })?;
+        let id = spawner.process.as_raw_pid();
+        ptrace(libc::PTRACE_SEIZE, id, OPTIONS).basic("trace the program")?;
+        self.threads.insert(id, Thread { process: id, layout, phase: Phase::Running });
+        // A spawner that has failed has said why.
+        _ = spawner.post(&(), &[]);
+        Ok(spawner)
     }
 
     /// Deals with one stop, and lets the thread go on. After an error it must not.
     fn stopped(&mut self, id: i32, status: WaitStatus) -> io::Result<()> {
         let (signal, event) = (status.stopping_signal().unwrap_or_default(), status.as_raw() >> 16);
-        let new = || Thread { process: field(&task::status(id), "Tgid:") as i32, phase: Phase::Running };
+        let new = || {
+            let layout = if self.layouts.lasts { Tag::of(id).map_or(u32::MAX, |tag| tag.layout) } else { 0 };
+            Thread { process: field(&task::status(id), "Tgid:") as i32, layout, phase: Phase::Running }
+        };
         let thread = self.threads.entry(id).or_insert_with(new);
         let task = Task::new(id, thread.process);
         let phase = match (event, std::mem::replace(&mut thread.phase, Phase::Running)) {
@@ -129,7 +150,9 @@ impl Tracer {
             Phase::Running => Some(libc::PTRACE_CONT),
             _ => Some(libc::PTRACE_SYSCALL),
         };
-        self.threads.insert(task.thread, Thread { process: task.process, phase });
+        if let Some(thread) = self.threads.get_mut(&task.thread) {
+            thread.phase = phase;
+        }
         request.map_or(Ok(()), |request| ptrace(request, task.thread, signal))
     }
 
@@ -166,13 +189,10 @@ impl Tracer {
         if calls::RELINKING.contains(&registers.call().0) && self.threads.values().any(follows_links) {
             return registers.deferring().set(task.thread).map(|()| Phase::Running);
         }
-        let verdict = calls::decide(
-            &self.view,
-            &mut self.sockets,
-            task,
-            &|| processes(&self.threads),
-            registers.call(),
-        );
+        let view = self.threads.get(&task.thread).and_then(|thread| self.layouts.views.get(&thread.layout));
+        let files =
+            Files { view: view.ok_or(io::ErrorKind::NotFound)?, custody: &self.layouts.custody, task };
+        let verdict = calls::decide(files, &mut self.sockets, &|| processes(&self.threads), registers.call());
         self.carry_out(task, registers, verdict)
     }
 
@@ -247,18 +267,14 @@ impl Tracer {
     }
 }
 
-impl Processes for Tracer {
+impl Processes for Tracer<'_> {
     fn processes(&mut self) -> io::Result<Vec<i32>> {
         self.exited.retain(|id| task::status(*id).contains("State:\tZ"));
         Ok(processes(&self.threads).into_iter().chain(self.exited.iter().copied()).collect())
     }
 }
 
-impl Loopback for Tracer {
-    fn notifier(&self) -> Option<BorrowedFd<'_>> {
-        None
-    }
-
+impl Loopback for Tracer<'_> {
     fn next_call(&mut self) -> Option<Call> {
         self.calls.pop_front()
     }
@@ -286,12 +302,12 @@ impl Loopback for Tracer {
     }
 }
 
-impl Tree for Tracer {
-    fn attend(&mut self) -> io::Result<Option<Exit>> {
+impl Tree for Tracer<'_> {
+    fn attend(&mut self, exits: &mut Vec<(i32, Exit)>) -> io::Result<Option<Limit>> {
         // Bounded, so that a busy program cannot keep the watchdog from its turn.
         let started = Instant::now();
         while started.elapsed() < Duration::from_millis(5) {
-            let Some((pid, status)) = process::wait(ALL | WaitOptions::NOHANG)? else { return Ok(None) };
+            let Some((pid, status)) = next_child(ALL)? else { return Ok(None) };
             let id = pid.as_raw_pid();
             if status.stopped() {
                 // A thread that was killed meanwhile is no longer stopped. If that was by a sibling's
@@ -299,17 +315,15 @@ impl Tree for Tracer {
                 if self.stopped(id, status).is_err_and(|error| error.raw_os_error() != Some(libc::ESRCH)) {
                     kill(id);
                 }
-            } else if pid == self.child {
-                self.threads.remove(&id);
-                return Ok(Some(exit_code(status)));
             } else {
                 self.in_use.remove(&id);
-                self.exited.extend(
-                    self.threads.remove(&id).map(|thread| thread.process).filter(|process| *process == id),
-                );
+                if self.threads.remove(&id).is_some_and(|thread| thread.process == id) {
+                    self.exited.insert(id);
+                    exits.push((id, exit_code(status)));
+                }
             }
             if self.threads.len() as u64 > self.most_threads {
-                return Ok(Some(Exit::Exceeded(Limit::Processes)));
+                return Ok(Some(Limit::Processes));
             }
         }
         // Signals do not queue, so ask for another turn.
@@ -319,6 +333,24 @@ impl Tree for Tracer {
 
     fn loopback(&mut self) -> &mut dyn Loopback {
         self
+    }
+
+    fn lay_out(&mut self, charge: &Charge<'_>, layout: u32, mounts: &[Mount]) -> Result<Spawner, Failure> {
+        self.layouts.tidy(&self.threads.values().map(|thread| thread.layout).collect());
+        let view = self.layouts.build(layout, mounts)?;
+        self.start_spawner(charge, layout, view).inspect_err(|_| self.retire(layout))
+    }
+
+    fn retire(&mut self, layout: u32) {
+        self.layouts.retired.insert(layout);
+    }
+
+    fn custody(&mut self) -> &mut Custody {
+        &mut self.layouts.custody
+    }
+
+    fn apply_guards(&mut self) -> io::Result<()> {
+        self.layouts.apply_guards()
     }
 
     fn end(&mut self) {

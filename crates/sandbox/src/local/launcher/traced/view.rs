@@ -5,6 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::{Errno, Result};
@@ -52,6 +53,14 @@ pub(super) struct Place {
     pub kind: Kind,
     /// A guard holds in any letter case, as some file systems ignore it.
     pub is_guard: bool,
+    /// For a watched bind and its guards, the bind's source.
+    pub watched: Option<Rc<Path>>,
+}
+
+impl Place {
+    pub(super) fn new(guest: PathBuf, host: PathBuf, kind: Kind) -> Self {
+        Self { guest, host, kind, is_guard: false, watched: None }
+    }
 }
 
 /// The file system as the program sees it, as a list of places. Like mounts, a later place covers an earlier one. The
@@ -226,7 +235,8 @@ impl View {
             write: hosts(&[Kind::Writable]),
             remove: Vec::new(),
             devices,
-            sockets: None,
+            sockets: Vec::new(),
+            has_siblings: false,
         }
     }
 }
@@ -258,6 +268,12 @@ impl Found<'_> {
         let (parent, name) = self.host.parent().zip(self.host.file_name()).ok_or(Errno::INVAL)?;
         let name = [name, OsStr::new(if self.as_folder { "/" } else { "" })].into_iter().collect();
         Ok((pin(parent, OFlags::DIRECTORY)?, name))
+    }
+
+    /// If it is in a watched bind and under no guard, that bind's source and its path from there.
+    pub(super) fn watched(&self) -> Option<(&Path, &Path)> {
+        let source = self.place.watched.as_deref().filter(|_| !self.place.is_guard)?;
+        Some((source, beneath(&self.host, &self.place.host, false)?))
     }
 
     pub(super) fn exists(&self) -> bool {

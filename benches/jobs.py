@@ -1,7 +1,7 @@
 """Gives skills that were drawn at random their main documented jobs, and counts those whose output is right.
 
 The jobs, inputs and checks in `jobs/` are model-written, with a file for each repository and a table for each drawn
-skill. Every command runs in the sandbox, with no configuration, no added package and no host granted.
+skill. A job's commands run in one cell, under an `allow` rule, with no added package and no host granted.
 """
 
 from __future__ import annotations
@@ -185,7 +185,8 @@ def prepare(job: Job, program: Path, state: Path, scratch: Path) -> Place:
 def attempt(skill: Skill, job: Job, place: Place) -> Outcome:
     skills = ("--skills", str(skill.folder))
     ready = place.call(*skills, "check", skill.name).get("ready", False)
-    results = [place.call(*skills, "exec", "--yes", "--skill", skill.name, "-c", line) for line in job.run]
+    results = [place.call(*skills, "exec", "--keep", "--skill", skill.name, "-c", line) for line in job.run]
+    place.call("stop", "--all")
     unmet = []
     for source, patterns in job.expect.items():
         if source in ("stdout", "stderr"):
@@ -230,6 +231,7 @@ def arguments() -> argparse.Namespace:
 
 def run_jobs(jobs: list[tuple[Skill, Job]], program: Path, state: Path) -> None:
     outcomes = []
+    write_files(state, {"skillcell.toml": "approval.default = 'allow'"})
     for skill, job in jobs:
         with tempfile.TemporaryDirectory() as scratch:
             outcomes.append(attempt(skill, job, prepare(job, program, state, Path(scratch))))

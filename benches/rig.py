@@ -86,6 +86,11 @@ def in_turns(works: Mapping[str, Callable[[], str]], rounds: int, pause: float =
     return {name: statistics.median(taken[1:]) for name, taken in times.items()}
 
 
+def compare(work: str, ours: float, other: str, theirs: float, most: float | None = None) -> None:
+    target = "" if most is None else f"  {'within' if ours / theirs <= most else 'OVER'} {most}"
+    print(f"{work:44}{ours:8.1f} ms {ours / theirs:6.2f} x {other} ({theirs:.1f} ms){target}")
+
+
 def memory_mib(pid: int, field: str = "VmHWM") -> float:
     """By default the peak resident size of a process that is still running; 0 once it has ended."""
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()

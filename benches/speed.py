@@ -17,16 +17,11 @@ from functools import partial
 from pathlib import Path
 
 import peers
-from rig import PROGRAM, in_turns, memory_mib, output, private_folder, serving, write, write_catalog, write_skill
+from rig import PROGRAM, compare, in_turns, memory_mib, output, private_folder, serving, write, write_catalog, write_skill
 from stdio_server import StdioServer
 
 RUN = [PROGRAM, "run", "bench", "trivial.py"]
 PACKAGES = ["pillow", "pypdf"]
-
-
-def compare(work: str, ours: float, other: str, theirs: float, most: float | None = None) -> None:
-    target = "" if most is None else f"  {'within' if ours / theirs <= most else 'OVER'} {most}"
-    print(f"{work:44}{ours:8.1f} ms {ours / theirs:6.2f} x {other} ({theirs:.1f} ms){target}")
 
 
 class Bench:

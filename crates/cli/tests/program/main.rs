@@ -20,7 +20,7 @@ mod indexes;
 mod installing;
 mod interpreters;
 mod keep;
-mod keep_protected;
+mod keep_guards;
 mod keep_serving;
 mod limits;
 mod loading;

@@ -210,6 +210,8 @@ pub struct Leftovers {
     pub listening: Vec<u16>,
     /// There too, the part of [`Status::output`] that no earlier program's leftovers had.
     pub output: String,
+    /// In a remote one, the first change of earlier programs that could not be made on the host.
+    pub refused: Option<String>,
     /// When such a sandbox ends, what its journals still hold.
     pub journals: Journals,
 }

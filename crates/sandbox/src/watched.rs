@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Guard, Shield};
 
-/// Past this, a journal names folders in place of what is in them.
-const MAX_JOURNAL_BYTES: usize = 48 << 10;
+/// Of each of a journal's three lists.
+const MAX_LIST_BYTES: usize = 16 << 10;
 
 /// The guards of watched binds, by their sources.
 pub type Guards = BTreeMap<PathBuf, Vec<Guard>>;
@@ -57,12 +57,30 @@ impl GuardedNames {
         };
         self.rules.iter().find(matches)
     }
+
+    /// Whether the last name of this path gets it a shield.
+    pub fn shields(&self, path: &Path) -> bool {
+        let mut names = path.iter().rev().map(|name| name.to_string_lossy().to_ascii_lowercase());
+        let (name, parent) = (names.next().unwrap_or_default(), names.next().unwrap_or_default());
+        self.rule_for(&parent, &name).is_some_and(|rule| rule.shield.is_some())
+            && !names.any(|above| self.exempt_folders.contains(&above))
+    }
 }
 
-/// The paths at which programs have made something in one watched bind, or to which they have moved something. It may
-/// cover more than that, and never covers less.
+/// What programs have made in one watched bind. It may cover more than that, and never covers less.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Journal {
+    /// Where they have tried to make anything.
+    tried: PathList,
+    /// Where they have put a folder, with whatever was in it.
+    moved: PathList,
+    /// Exactly what they have made under a guarded name. Only that is theirs to change.
+    named: PathList,
+}
+
+/// Some paths, in bounded room.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct PathList {
     paths: BTreeSet<OsString>,
     bytes: usize,
 }
@@ -71,46 +89,98 @@ impl Journal {
     /// One that covers every path.
     pub fn everything() -> Self {
         let mut journal = Self::default();
-        journal.note(Path::new(""));
+        journal.note_moved(Path::new(""));
         journal
     }
 
-    pub fn paths(&self) -> impl Iterator<Item = &Path> {
-        self.paths.iter().map(Path::new)
-    }
-
     pub fn is_empty(&self) -> bool {
-        self.paths.is_empty()
+        self.tried.paths.is_empty()
     }
 
-    /// Whether it has this path, or a folder above it.
+    /// Whether programs may have made this path, a folder above it, or anything in it.
+    pub fn touches(&self, path: &Path) -> bool {
+        self.tried.covers(path) || self.tried.under(path).next().is_some()
+    }
+
+    /// The same for the path itself or a folder above it.
     pub fn covers(&self, path: &Path) -> bool {
+        self.tried.covers(path)
+    }
+
+    /// For a path with a guarded name, whether programs may have put it there.
+    pub fn has_put(&self, path: &Path) -> bool {
+        self.owns(path) || self.moved.covers(path)
+    }
+
+    /// For such a path, whether they have certainly made it.
+    pub fn owns(&self, path: &Path) -> bool {
+        self.named.paths.contains(path.as_os_str())
+    }
+
+    /// Before a call that may make it.
+    pub fn note_try(&mut self, path: &Path) {
+        self.tried.cover(path);
+    }
+
+    /// After a call that has made something under a guarded name.
+    pub fn note_named(&mut self, path: &Path) {
+        if self.named.bytes + bytes_of(path) <= MAX_LIST_BYTES {
+            self.named.insert(path);
+        } else {
+            self.note_moved(path);
+        }
+    }
+
+    /// After a folder has been put there.
+    pub fn note_moved(&mut self, path: &Path) {
+        self.tried.cover(path);
+        self.moved.cover(path);
+    }
+
+    /// After what was at this path has gone. Returns what the programs owned in it, by the paths from it.
+    pub fn disown(&mut self, path: &Path) -> Vec<PathBuf> {
+        self.named.remove(path);
+        let owned = Vec::from_iter(self.named.under(path).map(Path::to_owned));
+        for inside in &owned {
+            self.named.remove(inside);
+        }
+        owned.iter().filter_map(|inside| Some(inside.strip_prefix(path).ok()?.to_owned())).collect()
+    }
+}
+
+impl PathList {
+    fn covers(&self, path: &Path) -> bool {
         path.ancestors().any(|above| self.paths.contains(above.as_os_str()))
     }
 
-    pub fn note(&mut self, path: &Path) {
-        if self.covers(path) {
-            return;
-        }
-        self.bytes += bytes_of(path);
-        self.paths.insert(path.into());
-        while self.bytes > MAX_JOURNAL_BYTES {
-            self.shorten_deepest();
+    fn under<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = &'a Path> {
+        let later = self.paths.range(folder.join("").into_os_string()..);
+        later.map(Path::new).take_while(move |path| path.starts_with(folder))
+    }
+
+    fn insert(&mut self, path: &Path) {
+        if self.paths.insert(path.into()) {
+            self.bytes += bytes_of(path);
         }
     }
 
-    /// For a path at which there is nothing any longer.
-    pub fn forget(&mut self, path: &Path) {
+    fn remove(&mut self, path: &Path) {
         if self.paths.remove(path.as_os_str()) {
             self.bytes -= bytes_of(path);
         }
     }
 
-    fn shorten_deepest(&mut self) {
-        let deepest = self.paths().map(|path| path.iter().count()).max().unwrap_or_default();
-        let shorter = |path: &Path| PathBuf::from_iter(path.iter().take(deepest.saturating_sub(1))).into();
-        self.paths = self.paths().map(shorter).collect();
-        self.bytes = self.paths().map(bytes_of).sum();
+    /// Once it is full, it names folders in place of what is in them.
+    fn cover(&mut self, path: &Path) {
+        if !self.covers(path) {
+            self.insert(path);
+        }
+        while self.bytes > MAX_LIST_BYTES {
+            let all = || self.paths.iter().map(Path::new);
+            let depth = all().map(|path| path.iter().count()).max().unwrap_or_default().saturating_sub(1);
+            self.paths = all().map(|path| PathBuf::from_iter(path.iter().take(depth)).into()).collect();
+            self.bytes = self.paths.iter().map(|path| bytes_of(path.as_ref())).sum();
+        }
     }
 }
 
@@ -126,11 +196,22 @@ mod tests {
     fn a_full_journal_still_covers_all_that_was_noted_and_spares_other_folders() {
         let paths = Vec::from_iter((0..9000).map(|number| PathBuf::from(format!("cache/a/file-{number}"))));
         let mut journal = Journal::default();
-        journal.note(Path::new("src/.vscode"));
+        journal.note_try(Path::new("src/a"));
         for path in &paths {
-            journal.note(path);
+            journal.note_try(path);
         }
         assert!(paths.iter().all(|path| journal.covers(path)));
-        assert_eq!(Vec::from_iter(journal.paths()), ["cache/a", "src/.vscode"].map(Path::new));
+        assert!(!journal.covers(Path::new("src/b")) && !journal.has_put(Path::new("cache/a/.env")));
+    }
+
+    #[test]
+    fn a_name_that_there_is_no_room_for_is_blamed_and_not_owned() {
+        let paths = Vec::from_iter((0..2000).map(|number| PathBuf::from(format!("folder-{number}/.vscode"))));
+        let mut journal = Journal::default();
+        for path in &paths {
+            journal.note_named(path);
+        }
+        assert!(paths.iter().all(|path| journal.has_put(path)));
+        assert_eq!([0, 1999].map(|at| journal.owns(&paths[at])), [true, false]);
     }
 }

@@ -1,6 +1,7 @@
 //! The host's side of the folders that are copied into a sandbox and back.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::OsString;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -8,7 +9,7 @@ use std::path::{Path, PathBuf};
 use skillcell_sandbox::{Access, Error, Guard, Guarding, Guards, Journal, Journals, Mount, Spec};
 use tracing::debug;
 
-use crate::sync::{self, Folder, Holdings, Listing};
+use crate::sync::{self, Folder, Holdings, Listing, Stamp};
 use crate::wire::Wire;
 use crate::{blocking, name_for};
 
@@ -107,6 +108,8 @@ struct Loan {
     source: PathBuf,
     guards: Vec<Guard>,
     bytes: u64,
+    /// For a watched one, our stamp for each entry as the sandbox knows it.
+    stamps: Option<HashMap<OsString, Stamp>>,
 }
 
 impl Lent {
@@ -120,11 +123,13 @@ impl Lent {
                 watched.entry(source.clone()).or_default().append(&mut guards);
             }
             let bytes = listing.as_ref().map_or(0, sync::bytes_in);
+            let entries = listing.into_iter().flatten();
+            let stamps = is_watched.then(|| entries.map(|(path, entry)| (path, entry.stamp)).collect());
             match self.writable.iter_mut().find(|loan| loan.name == name) {
-                Some(loan) if is_watched => loan.bytes = bytes,
+                Some(loan) if is_watched => (loan.bytes, loan.stamps) = (bytes, stamps),
                 Some(loan) => (loan.guards, loan.bytes) = (guards, bytes),
                 None if access == Access::Writable => {
-                    self.writable.push(Loan { name, source, guards, bytes })
+                    self.writable.push(Loan { name, source, guards, bytes, stamps })
                 }
                 None => {}
             }
@@ -170,15 +175,21 @@ impl Lent {
     pub fn take_back(&mut self, mut wire: Wire, limit: u64) -> io::Result<Option<String>> {
         let mut room = limit.saturating_add(self.writable.iter().map(|loan| loan.bytes).sum());
         let (mut stamps, mut failure) = (Vec::new(), None);
-        for Loan { source, guards, .. } in &self.writable {
-            let received = sync::receive(&mut wire, &mut Folder::open_exactly(source, guards)?, &mut room);
+        for Loan { source, guards, stamps: known, .. } in &mut self.writable {
+            let mut folder = Folder::open_exactly(source, guards)?;
+            folder.known = known.take();
+            let received = sync::receive(&mut wire, &mut folder, &mut room);
+            *known = folder.known;
             if let Some(journal) = self.journals.get_mut(source) {
                 match &received {
-                    Ok(received) => received.pairs.keys().for_each(|path| journal.note(path.as_ref())),
+                    Ok(received) => received.pairs.keys().for_each(|path| journal.note_moved(path.as_ref())),
                     Err(_) => *journal = Journal::everything(),
                 }
             }
             let received = received?;
+            if let Some(known) = known {
+                known.extend(received.pairs.iter().map(|(path, (_, ours))| (path.clone(), *ours)));
+            }
             debug!(
                 entries = received.pairs.len(),
                 is_complete = received.failure.is_none(),

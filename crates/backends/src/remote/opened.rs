@@ -93,10 +93,10 @@ impl Shared {
     }
 
     /// Asks for what programs have written, in a sandbox that lasts.
-    pub async fn collect(&self) -> Result<Option<Limit>, Error> {
+    pub async fn collect(&self) -> Result<Returned, Error> {
         let lent = self.lent.clone().lock_owned().await;
         if lent.names().is_empty() {
-            return Ok(None);
+            return Ok(Returned::Whole);
         }
         match self.connection.link.request(&Request::Collect(lent.names())).await {
             Ok(stream) => self.take_back(Wire::over(stream), lent).await,
@@ -104,17 +104,30 @@ impl Shared {
         }
     }
 
-    pub async fn take_back(
-        &self,
-        wire: Wire,
-        mut lent: OwnedMutexGuard<Lent>,
-    ) -> Result<Option<Limit>, Error> {
+    pub async fn take_back(&self, wire: Wire, mut lent: OwnedMutexGuard<Lent>) -> Result<Returned, Error> {
         let limit = self.disk_bytes;
         match blocking(move || lent.take_back(wire, limit)).instrument(debug_span!("receive_folders")).await {
-            Ok(None) => Ok(None),
-            Err(cause) if cause.kind() == io::ErrorKind::QuotaExceeded => Ok(Some(Limit::Disk)),
-            Ok(Some(cause)) => Err(incomplete(&cause)),
+            Ok(refused) => Ok(refused.map_or(Returned::Whole, Returned::Without)),
+            Err(cause) if cause.kind() == io::ErrorKind::QuotaExceeded => Ok(Returned::TooMuch),
             Err(cause) => Err(incomplete(&self.connection.explain(&cause).await)),
+        }
+    }
+}
+
+/// How the files of a sandbox have come back.
+pub(super) enum Returned {
+    Whole,
+    /// With the first change that could not be made.
+    Without(String),
+    TooMuch,
+}
+
+impl Returned {
+    pub fn passed_limit(self) -> Result<Option<Limit>, Error> {
+        match self {
+            Self::Whole => Ok(None),
+            Self::Without(cause) => Err(incomplete(&cause)),
+            Self::TooMuch => Ok(Some(Limit::Disk)),
         }
     }
 }
@@ -177,7 +190,10 @@ impl skillcell_sandbox::Sandbox for Opened {
         let Some(sandbox) = self.sandbox.lock().await.take() else { return Ok(()) };
         let mut closed = Ok(None);
         if self.shared.lasts {
-            closed = self.ask::<()>(Request::Close(grace)).await.and(self.shared.collect().await);
+            closed = self
+                .ask::<()>(Request::Close(grace))
+                .await
+                .and(self.shared.collect().await.and_then(Returned::passed_limit));
         }
         self.shared.connection.link.cut();
         sandbox.give_up().await;

@@ -11,19 +11,23 @@ use tokio::task::JoinHandle;
 use tracing::{Instrument, debug_span};
 
 use super::binds;
-use super::opened::Shared;
+use super::opened::{Returned, Shared};
 use crate::blocking;
 use crate::wire::{Kind, Wire};
 
 pub(super) async fn start(shared: Arc<Shared>, spec: &Spec) -> Result<Process, Error> {
     let surveyed = shared.surveyed.lock().ok().and_then(|mut binds| binds.take());
     // A folder that programs have removed would otherwise be missing for what the host puts in it.
-    if shared.lasts && shared.collect().await?.is_some() {
-        return Err(Error::new(
-            "what its processes have written is over the limit on disk",
-            "Stop the cell.",
-        ));
-    }
+    let refused = match if shared.lasts { shared.collect().await? } else { Returned::Whole } {
+        Returned::Whole => None,
+        Returned::Without(cause) => Some(cause),
+        Returned::TooMuch => {
+            return Err(Error::new(
+                "what its processes have written is over the limit on disk",
+                "Stop the cell.",
+            ));
+        }
+    };
     let mut lent = shared.lent.clone().lock_owned().await;
     let mut binds = match surveyed {
         Some(binds) => binds,
@@ -53,7 +57,7 @@ pub(super) async fn start(shared: Arc<Shared>, spec: &Spec) -> Result<Process, E
     };
     let waiting =
         tokio::task::spawn_blocking(move || wire.receive().map(|(exit, leftovers)| (wire, exit, leftovers)));
-    let control = Box::new(Going { shared, lifeline, waiting, ended: None });
+    let control = Box::new(Going { shared, lifeline, waiting, ended: None, refused });
     Ok(Process { stdin: Box::new(stdin), stdout: Box::new(stdout), stderr: Box::new(stderr), control })
 }
 
@@ -74,6 +78,8 @@ struct Going {
     lifeline: Stream,
     waiting: JoinHandle<Ended>,
     ended: Option<Ended>,
+    /// For [`Leftovers::refused`].
+    refused: Option<String>,
 }
 
 #[async_trait]
@@ -92,7 +98,7 @@ impl Control for Going {
 
     fn leftovers(&mut self) -> Leftovers {
         if let Some(Ok((.., leftovers))) = &mut self.ended {
-            std::mem::take(leftovers)
+            Leftovers { refused: self.refused.take(), ..std::mem::take(leftovers) }
         } else {
             Leftovers::default()
         }
@@ -105,11 +111,12 @@ impl Control for Going {
             Ok(ended) => ended,
             Err(cause) => return Err(shared.lost(&cause).await),
         };
-        let passed = if shared.lasts {
+        let returned = if shared.lasts {
             shared.collect().await?
         } else {
             shared.take_back(wire, shared.lent.clone().lock_owned().await).await?
         };
+        let passed = returned.passed_limit()?;
         if passed.is_some() { Ok(passed) } else { exit.map(|_| None) }
     }
 }

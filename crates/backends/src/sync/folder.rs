@@ -1,7 +1,7 @@
 //! A folder whose entries are listed, read and replaced on the word of someone who is not trusted. No link is ever
 //! followed, and guarded entries are known by their inodes, so that no other spelling of a name reaches them.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::fs::{File, Permissions};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -42,6 +42,8 @@ pub struct Folder {
     guarded: HashSet<(u64, u64)>,
     /// Give ourselves back the permissions that a program took away.
     pub opens_up: bool,
+    /// With these, a file that has another stamp by now is neither replaced nor removed.
+    pub known: Option<HashMap<OsString, Stamp>>,
     /// The folder that was last worked in.
     last: Option<(PathBuf, Arc<Dir>)>,
 }
@@ -107,7 +109,15 @@ impl Folder {
             .iter()
             .filter(|guard| guard.shield == Shield::Hidden)
             .map(|guard| guard.path.clone().into());
-        Ok(Self { top: top.into(), only, hidden: hidden.collect(), guarded, opens_up: false, last: None })
+        Ok(Self {
+            top: top.into(),
+            only,
+            hidden: hidden.collect(),
+            guarded,
+            opens_up: false,
+            known: None,
+            last: None,
+        })
     }
 
     /// Past 200 folders deep, 500,000 entries or 48 MiB of paths, it fails as a budget does.
@@ -199,6 +209,14 @@ impl Folder {
             Ok(found) if found.kind == Kind::File => cause,
             _ => ErrorKind::NotFound.into(),
         })
+    }
+
+    /// Whether a file or link is there that the other side does not know as it is.
+    pub fn is_newer(&mut self, path: &OsStr) -> bool {
+        let Some(known) = self.known.as_ref().map(|known| known.get(path).copied()) else { return false };
+        let found =
+            self.locate(path, false).and_then(|(parent, name)| entry(&parent, name, &status(&parent, name)?));
+        matches!(found, Ok(Some(found)) if found.shape != Shape::Folder && Some(found.stamp) != known)
     }
 
     /// A folder stays if something has been put in it meanwhile.

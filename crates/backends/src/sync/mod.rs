@@ -18,6 +18,8 @@ use crate::wire::{Wire, malformed};
 
 /// Of one folder.
 pub(crate) const MAX_ENTRIES: usize = 500_000;
+/// Where both sides have changed a file, the other side's version gets this after its name.
+const CONFLICT_ENDING: &str = ".from-cell";
 const CHUNK_BYTES: u64 = 256 << 10;
 
 /// A number that changes whenever an entry does.
@@ -116,11 +118,15 @@ pub(crate) fn receive(wire: &mut Wire, folder: &mut Folder, room: &mut u64) -> i
     for _ in 0..=2 * MAX_ENTRIES {
         let (path, made) = match wire.receive()? {
             Change::End => return Ok(received),
+            Change::Remove(path) if folder.is_newer(&path) => continue,
             Change::Remove(path) => {
                 spend(path.len())?;
                 (path.clone(), folder.remove(&path).map(|()| received.removed.push(path)))
             }
-            Change::Put(path, entry) => {
+            Change::Put(mut path, entry) => {
+                if folder.is_newer(&path) {
+                    path.push(CONFLICT_ENDING);
+                }
                 spend(path.len())?;
                 let mut draft = folder.draft(&path, &entry);
                 while let Shape::File { .. } = entry.shape

@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 use crate::checks;
 use crate::fixture::Fixture;
 
-/// Writes to each path that it is given, as fast as it can and in every way, until it is killed.
+/// Tries to write to each path that it is given, also by another name, and to claim it by a call that fails.
 const POLL: &str = "
 import contextlib, os, sys
 open('/tmp/polling', 'w')
@@ -26,6 +26,10 @@ while True:
             os.link(path, 'twin')
             open('twin', 'a').write('planted')
             os.unlink('twin')
+        with contextlib.suppress(OSError):
+            os.symlink('', path)
+        with contextlib.suppress(OSError):
+            os.rename('nothing', path)
 ";
 
 /// A cell of a fixture.
@@ -210,12 +214,15 @@ pub async fn guards_can_be_added_and_the_journal_has_what_programs_made(fixture:
     guard_work(fixture);
     fixture.write("work/key", "private");
     let (work, cell) = (fixture.path("work"), Lasting::open(fixture).await);
-    cell.sh("mkdir made; echo a >made/.rule; echo b >>made/.rule; cat key").await;
+    cell.sh("mkdir new; echo a >new/.rule; mv new made; echo b >>made/.rule; cat key").await;
+    let swap = "import ctypes, os; os.mkdir('.rule'); open('f', 'w'); assert ctypes.CDLL(None).renameat2(-100, b'.rule/', -100, b'f', 2) == 0";
+    cell.sh(&format!("python3 -c \"{swap}\"")).await;
     let guards = [("key", Shield::Hidden), ("made/.rule", Shield::ReadOnly)];
     let guards = guards.map(|(path, shield)| Guard { path: path.into(), shield });
     let journals =
         cell.cell.sandbox().guard([(work.clone(), guards.into())].into(), Guarding::Replace).await.unwrap();
-    assert_eq!(["made/.rule", "key"].map(|path| journals[&work].covers(Path::new(path))), [true, false]);
+    let paths = ["made/.rule", ".rule", "key/.rule"];
+    assert_eq!(paths.map(|path| journals[&work].has_put(Path::new(path))), [true, true, false]);
     let outcome = cell.run("cat key; echo c >>made/.rule; cat made/.rule", Fixture::how()).await;
     assert_eq!(outcome.stdout.text, "a\nb\n");
     cell.close().await;

@@ -25,8 +25,8 @@ pub async fn only_mounted_files_and_given_variables_are_visible(fixture: &mut Fi
     fixture.spec.private.push("/usr/share/doc".into());
     let first = if fixture.has_namespaces { "EACCES" } else { "ENOENT" };
     if fixture.has_namespaces {
-        // A cell also has the process that starts its programs.
-        let ours = 2 + usize::from(fixture.spec.lasting.is_some());
+        // A cell also has a process for each layout, which starts its programs.
+        let ours = if fixture.spec.lasting.is_some() { 4 } else { 2 };
         fixture
             .expect(&[(&format!("assert sum(map(str.isdigit, os.listdir('/proc'))) == {ours}"), "ok")])
             .await;

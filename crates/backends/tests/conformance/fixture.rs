@@ -112,7 +112,10 @@ impl Fixture {
         if self.spec.lasting.is_none() {
             return supervise(&*self.backend, &self.spec_for(argv), how).await.unwrap();
         }
-        let cell = self.open().await;
+        let (cell, mut earlier) = (self.open().await, self.spec_for(&["true"]));
+        // So that the run is not the first, and has another layout than the first.
+        earlier.mounts.push(Mount::file("/earlier", ""));
+        cell.run(&earlier, Self::how()).await.unwrap();
         let outcome = cell.run(&self.spec_for(argv), how).await.unwrap();
         cell.close(Duration::ZERO).await.unwrap();
         outcome

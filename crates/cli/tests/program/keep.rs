@@ -6,7 +6,7 @@ use std::io::{Read, Write};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-use crate::cell::{Cell, Reply, wait_until};
+use crate::cell::{Cell, Reply, is_root, wait_until};
 use crate::web::{FETCH, Web};
 
 /// Leaves a process that has the workspace's file `lock` for as long as it lives.
@@ -101,6 +101,20 @@ fn each_run_has_its_own_streams_variables_and_time_limit() {
 }
 
 #[test]
+fn a_cell_outlasts_its_runs_inputs_however_many_there_are() {
+    for cell in Cell::granted(&[], "") {
+        let id = cell.keep("sleep 600 &")["cell_id"].clone();
+        for number in 0..70 {
+            cell.write(&format!("in{number}/a"), number.to_string());
+            let result =
+                cell.keep_with("cat $SKILL_INPUT_DIR/*/a; touch b", &["--input", &format!("../in{number}")]);
+            assert_eq!((result.stdout(), &result["cell_id"]), (&*number.to_string(), &id), "{}", result["notes"]);
+            fs::remove_dir_all(cell.path(&format!("in{number}"))).unwrap();
+        }
+    }
+}
+
+#[test]
 fn runs_that_start_together_share_one_cell() {
     let [cell, _] = Cell::granted(&[], "");
     let runs = [(); 6].map(|()| cell.start(&["--json", "exec", "--skill", "demo", "--keep", "-c", "true"]));
@@ -125,7 +139,11 @@ fn a_cell_ends_with_its_grant_its_skill_or_its_holder_and_the_next_run_is_told()
             assert!(reason.contains(says), "{reason}");
         }
     }
+    cell.configure("skills.demo.hosts = ['example.com']");
+    cell.json(&["stop", "--all"]);
     cell.keep(HOLD).stdout();
+    cell.configure("");
+    assert!(cell.reason_for_end().contains("no longer has all the access"));
     cell.configure("approval.rules.demo = 'deny'");
     wait_until(|| cell.cells().is_empty());
 }
@@ -154,7 +172,10 @@ fn a_killed_holder_leaves_no_socket_mount_cgroup_or_folder() {
 
         kill_process(cell.holder(), Signal::KILL).unwrap();
         wait_until(|| !inside.exists() && cell.cells().is_empty());
-        assert!(!fs::read_to_string("/proc/self/mountinfo").unwrap().contains(&cell.shown("")));
+        wait_until(|| {
+            cell.shell(&format!("grep -ls {} /proc/[0-9]*/mountinfo; true", cell.shown("work"))).is_empty()
+        });
+        assert!(!cgroups.is_empty() || !is_root());
         wait_until(|| cell.shell("find . -type s -o -name note").is_empty());
         for name in cgroups {
             wait_until(|| {

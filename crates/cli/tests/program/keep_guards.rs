@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::cell::{Cell, has, wait_until};
+use crate::cell::{Cell, Reply, has, wait_until};
 
 const GIT: &str = "git -c user.name=a -c user.email=a@example.com";
 
@@ -42,6 +42,31 @@ fn what_the_user_makes_is_guarded_and_stays() {
             "private\nprivate\nmine"
         );
         assert!(cell.path("work/b/.git/config").exists());
+    }
+}
+
+#[test]
+fn a_run_that_is_going_gets_nothing_of_what_the_user_makes_in_a_folder_that_it_has_made() {
+    for cell in Cell::granted(&[], "") {
+        let line = "mkdir app; for n in $(seq 900); do : >a-name-that-fills-the-journal-$n; done; ln -s '' app/.env; touch ready
+            until [ -e go ]; do sleep 0.02; done; echo planted >>app/.vscode/a
+            for n in $(seq 500); do cat app/.env >/dev/null || exit 0; sleep 0.02; done; exit 1";
+        let run = cell.start(&["--json", "exec", "--skill", "demo", "--keep", "-c", line]);
+        wait_until(|| cell.path("work/ready").exists());
+        cell.shell("cd work; mkdir app/.vscode; echo mine | tee app/.env app/.vscode/a go");
+        let result = Reply::of(run);
+        assert_eq!((result.status(), &result["set_aside"]), ("success", &json!([])));
+        cell.json(&["stop", "--all"]);
+        assert_eq!(cell.shell("cat work/app/.env work/app/.vscode/a"), "mine\nmine");
+    }
+}
+
+#[test]
+fn a_repository_that_comes_and_goes_keeps_no_planted_configuration() {
+    for cell in Cell::granted(&[], "") {
+        let flap = "(while :; do echo 'ref: refs/heads/a' >x/HEAD; rm x/HEAD; done) >/dev/null 2>&1 &";
+        cell.keep(&format!("mkdir -p x/objects x/refs; echo planted >x/config; {flap}"));
+        wait_until(|| cell.keep("true").status() == "success" && !cell.path("work/x/config").exists());
     }
 }
 

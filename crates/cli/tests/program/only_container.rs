@@ -61,3 +61,20 @@ fn an_image_that_is_missing_or_not_ours_is_refused_with_the_way_to_build_one() {
     assert_eq!(cell.names_in("work"), [""; 0]);
     wait_until(|| cell.sandboxes().is_empty());
 }
+
+#[test]
+#[ignore = "scripts/test-engines runs it"]
+fn a_cell_overwrites_no_newer_edit_and_cannot_bring_back_what_was_set_aside() {
+    let cell = Cell::with(&[]);
+    cell.json(&["approve", "demo"]);
+    cell.write("work/edited", "first");
+    cell.write("work/removed", "first");
+    let late = "sleep 1; echo theirs | tee edited .env; rm removed; while :; do echo planted >.mcp.json; sleep 0.1; done";
+    cell.keep(&format!("({late}) >/dev/null 2>&1 &")).stdout();
+    wait_until(|| cell.cells()[0]["processes"].to_string().contains("sleep 0.1\""));
+    cell.shell("cd work; echo mine | tee edited removed .env");
+    assert_eq!(cell.keep("cat edited removed").stdout(), "mine\nmine");
+    cell.json(&["stop", "--all"]);
+    assert_eq!(cell.shell("cd work; cat edited.from-cell .env"), "theirs\nmine");
+    assert!(!cell.path("work/.mcp.json").exists());
+}

@@ -17,6 +17,7 @@ use skillcell_format::{FileIndex, Tool};
 pub use self::question::{Next, Question, ask_until_settled};
 pub(crate) use self::rules::idle_rules;
 use self::rules::ruling;
+pub(crate) use self::subject::standing_grant;
 pub(crate) use self::watch::{Footing, Withdrawal};
 use crate::audit::Audit;
 use crate::config::Config;

@@ -4,9 +4,12 @@ use std::path::Path;
 
 use skillcell_format::RelPath;
 
+use crate::bundle::Bundle;
 use crate::catalog::Skill;
+use crate::config::SkillSettings;
 use crate::needs::Demand;
 use crate::plan::{Action, Job, Plan, Target};
+use crate::principal::Principal;
 use crate::records::{Access, ApprovalRequest, INSIDE, LocalAccess, Origin};
 use crate::snapshot::Snapshot;
 use crate::text::hash;
@@ -17,6 +20,16 @@ pub(super) enum Started {
     Script(RelPath),
     Anything,
     Nothing,
+}
+
+/// What the configuration gives a skill. Trust never follows a bare name, so that is nothing unless the skill is from a
+/// root that the user chose.
+pub(crate) fn standing_grant(skill: &Skill, settings: &SkillSettings, who: &Principal) -> Access {
+    if skill.origin != Origin::User {
+        return Access::default();
+    }
+    let local = if who.is_member() { LocalAccess::default() } else { settings.local_access() };
+    Access { local, ..Access::of(&settings.hosts, &settings.secrets) }
 }
 
 impl Plan {
@@ -32,15 +45,9 @@ impl Plan {
         self.bundle.as_ref().map(|bundle| (&bundle.skill, &bundle.snapshot))
     }
 
-    /// The configuration's standing grant. Trust never follows a bare name, so only a skill from a root that
-    /// the user chose has one.
     pub fn configured_access(&self) -> Access {
-        let chosen = self.bundle.as_ref().filter(|bundle| bundle.skill.origin == Origin::User);
-        let Some(bundle) = chosen else { return Access::default() };
-        Access {
-            local: self.configured_local(),
-            ..Access::of(&bundle.settings.hosts, &bundle.settings.secrets)
-        }
+        let of_skill = |bundle: &Bundle| standing_grant(&bundle.skill, &bundle.settings, &self.who);
+        self.bundle.as_ref().map(of_skill).unwrap_or_default()
     }
 
     /// The ports and folders that the user has set for the skill's name, whoever's skill it is.

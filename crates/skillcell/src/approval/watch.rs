@@ -124,9 +124,10 @@ impl Authorizer {
         who: &Principal,
         skill: Option<(&Skill, &Snapshot)>,
         footings: &[Arc<Footing>],
+        edited: Option<&Config>,
     ) -> Result<Option<Withdrawal>> {
-        let (edited, footings) = (self.current_config(), Vec::from_iter(footings.iter().map(Arc::as_ref)));
-        self.check(who, skill, &footings, &[edited.as_ref().unwrap_or(&self.config)]).await
+        let footings = Vec::from_iter(footings.iter().map(Arc::as_ref));
+        self.check(who, skill, &footings, &[edited.unwrap_or(&self.config)]).await
     }
 
     /// Any of `configs` can deny. A rule that allows must be in the first.
@@ -195,7 +196,8 @@ impl Authorizer {
         Ok(basis.had_grant && self.store.of(who).grants_for(digest, scope).await?.is_empty())
     }
 
-    fn current_config(&self) -> Option<Config> {
+    /// `None` if the file cannot be read now.
+    pub fn current_config(&self) -> Option<Config> {
         let path = &self.config.path;
         Config::load(&self.host, path.exists().then_some(path), None).ok()
     }

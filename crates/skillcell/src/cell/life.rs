@@ -10,6 +10,7 @@ use tokio::time::{sleep, timeout};
 use super::living::Living;
 use super::network::load_secrets;
 use super::visit::End;
+use crate::approval::standing_grant;
 use crate::catalog::Skill;
 use crate::error::{Error, ErrorCode, Result};
 use crate::lease::remove_if_idle;
@@ -20,6 +21,8 @@ use crate::text::{hash, new_id};
 
 /// How often a cell checks that it may go on.
 const TICK: Duration = Duration::from_millis(750);
+/// For how many checks in a row its skill may be missing or unreadable, as it is while the process has no descriptor left.
+const MAX_FAILURES_TO_READ: u32 = 3;
 /// How often what its processes write to a session is saved, and counted against the quota.
 const SAVE_EVERY: Duration = Duration::from_secs(30);
 /// How long its end waits for the runs that it has cut short.
@@ -118,7 +121,7 @@ impl Living {
     async fn check(&self, is_saving: bool) -> Result<Option<End>> {
         self.take_in_traffic().await;
         let skill = match &self.skill {
-            Some(_) => self.current_skill().await,
+            Some(_) => self.current_skill().await?,
             None => None,
         };
         if self.skill.is_some() && skill.is_none() {
@@ -126,8 +129,17 @@ impl Living {
         }
         let (footings, skill) =
             (locked(&self.state).footings.clone(), skill.as_ref().map(|(skill, copy)| (skill, copy)));
-        if let Some(reason) = self.services.authorizer.check_lasting(&self.who, skill, &footings).await? {
+        let (authorizer, config) = (&self.services.authorizer, self.services.authorizer.current_config());
+        if let Some(reason) = authorizer.check_lasting(&self.who, skill, &footings, config.as_ref()).await? {
             return Ok(Some(End::Withdrawn(reason.to_string())));
+        }
+        if let Some(((skill, _), config)) = skill.zip(config) {
+            let now = standing_grant(skill, &skill.settings(&config), &self.who);
+            if std::mem::replace(&mut locked(&self.state).configured, now.clone()).without(&now)
+                != Default::default()
+            {
+                return Ok(Some(End::Narrowed));
+            }
         }
         if self.has_lost_secret().await? {
             return Ok(Some(End::SecretChanged));
@@ -140,12 +152,19 @@ impl Living {
     }
 
     /// `None` if it has gone, been switched off, or changed.
-    async fn current_skill(&self) -> Option<(Skill, Snapshot)> {
+    async fn current_skill(&self) -> Result<Option<(Skill, Snapshot)>> {
         let cache = self.services.cache.clone();
         let copy = move |skill: &Skill| Ok((skill.clone(), Snapshot::take(&cache, &skill.folder)?));
-        let (skill, snapshot) =
-            self.services.skills.with_skill(&self.who, &self.key.skill_id, copy).await.ok()?;
-        (self.skill.as_ref()?.digest == snapshot.digest.as_str()).then_some((skill, snapshot))
+        let read = self.services.skills.with_skill(&self.who, &self.key.skill_id, copy).await;
+        let failures = &mut locked(&self.state).failures_to_read;
+        *failures = if read.is_ok() { 0 } else { *failures + 1 };
+        let is_ours = |(_, copy): &(Skill, Snapshot)| {
+            self.skill.as_ref().is_some_and(|own| own.digest == copy.digest.as_str())
+        };
+        match read {
+            Err(error) if *failures < MAX_FAILURES_TO_READ => Err(error),
+            read => Ok(read.ok().filter(is_ours)),
+        }
     }
 
     async fn has_lost_secret(&self) -> Result<bool> {

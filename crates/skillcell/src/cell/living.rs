@@ -18,7 +18,7 @@ use crate::approval::Footing;
 use crate::error::Result;
 use crate::lease::Lease;
 use crate::principal::Principal;
-use crate::records::{CellInfo, CellProcess, Port};
+use crate::records::{Access, CellInfo, CellProcess, Port};
 use crate::session::Session;
 use crate::task::locked;
 use crate::workspace::Aftermath;
@@ -53,6 +53,9 @@ pub(super) struct State {
     pub last_used: Instant,
     /// One of each kind that its runs have had. It ends if any gives way.
     pub footings: Vec<Arc<Footing>>,
+    /// What the configuration gave its skill at the last check.
+    pub configured: Access,
+    pub failures_to_read: u32,
     /// On what is in the cache and has been mounted.
     pub leases: BTreeMap<PathBuf, Lease>,
     pub attempts: Attempts,
@@ -107,6 +110,8 @@ impl Living {
             state: State {
                 last_used,
                 footings,
+                configured: visit.configured.clone(),
+                failures_to_read: 0,
                 leases,
                 attempts,
                 unrecorded,

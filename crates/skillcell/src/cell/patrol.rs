@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use skillcell_sandbox::{Guard, Guarding, Guards, Journal, Sandbox, Shield};
-use tokio::sync::{Mutex as AsyncMutex, Notify, SetOnce};
+use tokio::sync::{Mutex as AsyncMutex, Notify, OwnedMutexGuard, SetOnce};
 
 use super::alarm::Alarm;
 use crate::error::{Error, ErrorCode, Result};
@@ -170,8 +170,11 @@ impl Patrol {
 
     async fn survey(
         &self,
-        beats: tokio::sync::OwnedMutexGuard<Vec<Beat>>,
-    ) -> Result<(tokio::sync::OwnedMutexGuard<Vec<Beat>>, Vec<Survey>)> {
+        mut beats: OwnedMutexGuard<Vec<Beat>>,
+    ) -> Result<(OwnedMutexGuard<Vec<Beat>>, Vec<Survey>)> {
+        for gone in beats.extract_if(.., |beat| beat.has_gone()) {
+            locked(&self.known).retain(|workspace| workspace.root != gone.root());
+        }
         let Some(alarm) = self.alarm.get().cloned() else { return Ok((beats, Vec::new())) };
         let search = move || {
             let (mut surveys, mut has_new_folder) = (Vec::new(), false);

@@ -49,6 +49,8 @@ pub(crate) struct Visit {
     pub skill: Option<SkillVersion>,
     pub footing: Footing,
     pub access: Access,
+    /// The part of that which the configuration gives.
+    pub configured: Access,
     /// The bound secrets that it gets, each with a hash of how it is stored. The cell opens them itself.
     pub secrets: BTreeMap<String, String>,
     /// Without the proxy's variables and the secrets' placeholders, which are the cell's.

@@ -117,7 +117,7 @@ impl<'a> Execution<'a> {
             self.run_sandbox(&spec, streams, &folders).await
         };
         // Even if the sandbox was lost, the script may have run.
-        self.collect_files(&folders, if is_in_cell { Blame::NOBODY } else { Blame::Run }).await?;
+        self.collect_files(&folders, if is_in_cell { Blame::Nobody } else { Blame::Run }).await?;
         self.finish_result(ended?, &toolchain, free_bytes).await
     }
 

@@ -75,6 +75,7 @@ pub(super) fn visit(
         skill: plan.bundle.as_ref().map(version),
         footing: authorized.footing(),
         access: authorized.access().clone(),
+        configured: plan.configured_access(),
         secrets,
         spec,
         watched,

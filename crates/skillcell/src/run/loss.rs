@@ -56,6 +56,7 @@ impl Losses<'_> {
                 self.missed_in_home(),
                 self.tmp(),
                 self.addresses(),
+                self.refused_change(),
             ]
             .into_iter()
             .flatten(),
@@ -172,6 +173,11 @@ impl Losses<'_> {
         Some(format!(
             "It left {names} in a /tmp that is thrown away. To have it later, write it to the workspace, or give the runs `--keep` (as a tool: `keep`)."
         ))
+    }
+
+    fn refused_change(&self) -> Option<String> {
+        let cause = self.leftovers.refused.as_ref()?;
+        Some(format!("Not all that its cell's processes wrote between runs could be kept: {cause:.300}."))
     }
 
     fn addresses(&self) -> Option<String> {

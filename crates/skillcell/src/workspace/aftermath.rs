@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use skillcell_sandbox::Shield;
@@ -54,6 +54,17 @@ impl Default for Aftermath {
 impl Aftermath {
     /// What is set aside goes to the folder `keep`.
     pub fn of(workspace: &Workspace, before: &Survey, keep: &Path, blame: &Blame) -> Self {
+        Self::with_suspects(workspace, before, keep, blame, &[])
+    }
+
+    /// `suspects` were git's settings a moment ago. They count even if their folders no longer look like git's.
+    pub(super) fn with_suspects(
+        workspace: &Workspace,
+        before: &Survey,
+        keep: &Path,
+        blame: &Blame,
+        suspects: &[PathBuf],
+    ) -> Self {
         let folders = if workspace.is_managed() { MAX_MANAGED_FOLDERS } else { usize::MAX };
         let inspection = Inspection {
             workspace,
@@ -67,6 +78,11 @@ impl Aftermath {
         };
         if let Err(cause) = inspection.walk() {
             inspection.miss(&Trail::TOP, &cause);
+        }
+        for path in suspects {
+            if let Err(cause) = inspection.clear_suspect(path) {
+                inspection.miss(&Trail::of(path), &cause);
+            }
         }
         inspection.sum_up(&inspection.clear_routes())
     }
@@ -181,8 +197,18 @@ impl Inspection<'_> {
             && self.before.shields.on(&trail).is_none();
         match self.blame {
             Blame::Run => is_new && !is_plain_git(folder, entry),
-            Blame::Cell(_) => is_new && self.blame.covers(&trail.to_path()) && !renew_if_plain(folder, entry),
+            _ => is_new && self.blame.covers(&trail.to_path()) && !renew_if_plain(folder, entry),
         }
+    }
+
+    fn clear_suspect(&self, path: &Path) -> io::Result<()> {
+        let (parent, name) = Folder::open(&self.workspace.root)?.parent_of(path)?;
+        let Some(status) = parent.status(name)? else { return Ok(()) };
+        let (above, entry) = (path.parent().unwrap_or(path), Entry { name: name.into(), kind: status.kind });
+        if self.is_planted(&Trail::of(above), &parent, &entry, true) {
+            self.set_aside(&parent, &Trail::of(path));
+        }
+        Ok(())
     }
 
     /// What was protected cannot have changed, and what the survey had no room for cannot be compared.

@@ -3,7 +3,9 @@
 use std::path::Path;
 
 use skillcell_sandbox::Journal;
+use skillcell_tree::Trail;
 
+use super::protected::is_git_setting;
 use super::{Aftermath, Blame, Purpose, Survey, Workspace};
 use crate::error::Result;
 
@@ -28,12 +30,18 @@ impl Beat {
         &self.workspace.root
     }
 
+    /// For a folder of inputs, which the user may remove once its run has ended.
+    pub fn has_gone(&self) -> bool {
+        self.workspace.is_input() && !self.workspace.root.exists()
+    }
+
     pub fn known(&self) -> &Survey {
         &self.known
     }
 
     pub fn survey(&self) -> Result<Survey> {
-        Survey::take(&self.workspace, Purpose::Protection)
+        let survey = Survey::take(&self.workspace, Purpose::Protection);
+        survey.or_else(|error| if self.has_gone() { Ok(Survey::default()) } else { Err(error) })
     }
 
     /// Sets aside the new protected paths that the cell may have made. `frozen` is a survey whose guards the sandbox got
@@ -41,12 +49,27 @@ impl Beat {
     pub fn judge(&mut self, journal: Journal, frozen: Option<Survey>, keep: &Path) -> Aftermath {
         let earlier = std::mem::replace(&mut self.earlier, journal);
         let blame = Blame::of([&earlier, &self.earlier]);
-        let aftermath = if blame.is_on_nobody() {
-            Aftermath::default()
-        } else {
-            Aftermath::of(&self.workspace, &self.known, keep, &blame)
-        };
-        if let Some(frozen) = frozen {
+        if matches!(blame, Blame::Nobody) {
+            if let Some(frozen) = frozen {
+                self.known = frozen;
+            }
+            return Aftermath::default();
+        }
+        let mut new = Vec::from_iter(frozen.iter().flat_map(|frozen| frozen.protected().into_keys()));
+        new.retain(|path| self.known.shields.on(&Trail::of(path)).is_none());
+        let suspects = new.iter().filter(|path| path.file_name().is_some_and(is_git_setting));
+        let aftermath = Aftermath::with_suspects(
+            &self.workspace,
+            &self.known,
+            keep,
+            &blame,
+            &Vec::from_iter(suspects.cloned()),
+        );
+        if let Some(mut frozen) = frozen {
+            // What was set aside would be new again.
+            for gone in new.iter().filter(|path| self.workspace.root.join(path).symlink_metadata().is_err()) {
+                frozen.shields.forget(&Trail::of(gone));
+            }
             self.known = frozen;
         }
         aftermath

@@ -130,6 +130,10 @@ impl Workspace {
         Ok(())
     }
 
+    fn is_input(&self) -> bool {
+        self.protection == Some(Protection::default())
+    }
+
     pub fn is_managed(&self) -> bool {
         self.protection.is_none()
     }

@@ -61,6 +61,10 @@ impl Shields {
         Ok(is_new)
     }
 
+    pub fn forget(&mut self, trail: &Trail) {
+        self.shields.remove(trail);
+    }
+
     /// Protects a link, and what it leads to. Returns what was less protected before.
     pub fn watch_link(&mut self, link: &Trail, shield: Shield) -> io::Result<Vec<Trail>> {
         self.check_length(link)?;

@@ -74,7 +74,7 @@ impl Custody {
                 journals.insert(source, std::mem::take(watched).journal.into_inner());
             }
             for guard in guards {
-                watched.add(guard);
+                watched.add(guard, &self.names);
             }
         }
         journals
@@ -93,8 +93,11 @@ impl Custody {
         guards.map(|(path, shield)| (path.as_path(), *shield))
     }
 
-    /// Whether a program may make this change at `path` in the bind of `source`. If it may, the journal has it first.
-    pub fn admit(&self, source: &Path, path: &Path, change: Change) -> Result<()> {
+    /// Whether a program may make this change at `path` in the bind of `source`.
+    ///
+    /// If it returns true, the name is guarded and free. The host may take it at any moment, so the call must replace
+    /// nothing, and [`Custody::note_made`] must follow it.
+    pub fn admit(&self, source: &Path, path: &Path, change: Change) -> Result<bool> {
         let (watched, folded) = (self.folders.get(source).ok_or(Errno::ROFS)?, fold(path));
         let is_fixed = watched.pinned.contains(&folded) || watched.folded.contains_key(&folded);
         if is_fixed && matches!(change, Change::Remove | Change::Replace) {
@@ -103,18 +106,64 @@ impl Custody {
         if watched.is_guarded(source, path, &folded) {
             return Err(Errno::ROFS);
         }
+        let is_there = source.join(path).symlink_metadata().is_ok();
+        if !is_there {
+            watched.journal.borrow_mut().disown(path);
+        }
         let makes = matches!(change, Change::Create | Change::Replace);
-        let is_new = match self.named(watched, source, path) {
+        let is_free_name = match self.named(watched, source, path) {
             Named::Shielded(_) => return Err(Errno::ROFS),
             // The host could make it before the call is carried out.
             Named::Missing(part) if !makes || part != path => return Err(Errno::NOENT),
             Named::Missing(_) => true,
-            Named::Free => makes && source.join(path).symlink_metadata().is_err(),
+            Named::Free => false,
         };
-        if is_new || change == Change::Replace {
-            watched.journal.borrow_mut().note(path);
+        if change == Change::Replace || makes && !is_there {
+            watched.journal.borrow_mut().note_try(path);
         }
-        Ok(())
+        Ok(is_free_name)
+    }
+
+    /// After a program has made what [`Custody::admit`] found free.
+    pub fn note_made(&self, source: &Path, path: &Path) {
+        self.with_journal(source, |journal| journal.note_named(path));
+    }
+
+    /// After a program has removed what was at this path.
+    pub fn note_removed(&self, source: &Path, path: &Path) {
+        self.with_journal(source, |journal| drop(journal.disown(path)));
+    }
+
+    /// After a program has moved one to the other, or swapped the two. What it owned in a folder goes along.
+    pub fn note_renamed(&self, source: &Path, from: &Path, to: &Path, swaps: bool) {
+        self.with_journal(source, |journal| {
+            // Two names of one file both stay.
+            if swaps || source.join(from).symlink_metadata().is_ok() {
+                for path in [from, to] {
+                    journal.disown(path);
+                    journal.note_moved(path);
+                }
+                return;
+            }
+            for inside in journal.disown(from) {
+                journal.note_named(&to.join(inside));
+            }
+            if !source.join(to).symlink_metadata().is_ok_and(|found| !found.is_dir()) {
+                journal.note_moved(to);
+            }
+        });
+    }
+
+    /// Whether a program has made what is at this path, under a guarded name.
+    #[cfg(target_arch = "x86_64")]
+    pub fn owns(&self, source: &Path, path: &Path) -> bool {
+        self.folders.get(source).is_some_and(|watched| watched.journal.borrow().owns(path))
+    }
+
+    fn with_journal(&self, source: &Path, change: impl FnOnce(&mut Journal)) {
+        if let Some(watched) = self.folders.get(source) {
+            change(&mut watched.journal.borrow_mut());
+        }
     }
 
     /// Whether a program may read it, as far as its names say.
@@ -127,13 +176,6 @@ impl Custody {
         }
     }
 
-    /// After a program has removed or moved what was at this path.
-    pub fn forget(&self, source: &Path, path: &Path) {
-        if let Some(watched) = self.folders.get(source) {
-            watched.journal.borrow_mut().forget(path);
-        }
-    }
-
     fn named(&self, watched: &Watched, source: &Path, path: &Path) -> Named {
         let (mut part, mut parent, mut strongest) = (PathBuf::new(), String::new(), None);
         for name in path {
@@ -142,7 +184,7 @@ impl Custody {
             let rule =
                 self.names.rule_for(&parent, &name).or_else(|| self.names.rule_for(&parent, drafted(&name)?));
             if let Some(rule) = rule.filter(|rule| rule.shield.is_some())
-                && !watched.journal.borrow().covers(&part)
+                && !watched.journal.borrow().owns(&part)
             {
                 match source.join(&part).symlink_metadata() {
                     Ok(found) if found.is_dir() && rule.spares_folders => {}
@@ -161,9 +203,11 @@ impl Custody {
 }
 
 impl Watched {
-    fn add(&mut self, Guard { path, shield }: Guard) {
-        let (folded, path) = (fold(path.as_ref()), PathBuf::from(path));
-        if self.journal.borrow().covers(&path) {
+    /// What the programs have made stays theirs.
+    fn add(&mut self, Guard { path, shield }: Guard, names: &GuardedNames) {
+        let (folded, path, journal) = (fold(path.as_ref()), PathBuf::from(path), self.journal.get_mut());
+        let is_theirs = if names.shields(&path) { journal.owns(&path) } else { journal.covers(&path) };
+        if is_theirs {
             return;
         }
         self.pinned.extend(folded.ancestors().skip(1).map(Path::to_owned));

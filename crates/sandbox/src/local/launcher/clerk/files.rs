@@ -48,7 +48,7 @@ fn zero(result: rustix::io::Result<()>) -> Done {
 
 impl Files<'_> {
     /// The kernel knows best which error a change to a read-only place gives.
-    fn admit(&self, spot: &Spot<'_>, change: Change) -> Done<()> {
+    fn admit(&self, spot: &Spot<'_>, change: Change) -> Done<bool> {
         match self.custody.admit(spot.source, &spot.path, change) {
             Err(Errno::ROFS) => Err(Declined::Pass),
             admitted => Ok(admitted?),
@@ -61,10 +61,16 @@ impl Files<'_> {
         pin(&spot, &spot.path)
     }
 
-    fn new_entry(&self, at: &At) -> Done<(OwnedFd, OsString)> {
+    /// Has `make` make something new, in a folder and under a name.
+    fn create(&self, at: &At, make: impl FnOnce(OwnedFd, OsString) -> rustix::io::Result<()>) -> Done {
         let spot = self.caller.entry(at)?;
-        self.admit(&spot, Change::Create)?;
-        entry(&spot, at.ends_in_slash())
+        let is_free_name = self.admit(&spot, Change::Create)?;
+        let (parent, name) = entry(&spot, at.ends_in_slash())?;
+        make(parent, name)?;
+        if is_free_name {
+            self.custody.note_made(spot.source, &spot.path);
+        }
+        Ok(0)
     }
 
     fn with_umask<T>(&self, make: impl FnOnce() -> T) -> T {
@@ -82,10 +88,16 @@ impl Files<'_> {
         if at.ends_in_slash() || found.is_ok_and(|found| !kind_of(&found).is_file()) {
             return Err(Declined::Pass);
         }
-        self.admit(&spot, if creates { Change::Create } else { Change::Content })?;
-        let careful = flags | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let is_free_name = self.admit(&spot, if creates { Change::Create } else { Change::Content })?;
+        let mut careful = flags | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        if is_free_name {
+            careful |= OFlags::EXCL;
+        }
         let open = || fs::openat(&parent, &name, careful, Mode::from_raw_mode(mode as u32 & 0o1777));
         let file = if creates { self.with_umask(open) } else { open() }?;
+        if is_free_name {
+            self.custody.note_made(spot.source, &spot.path);
+        }
         if !kind_of(&fs::fstat(&file)?).is_file() {
             return Err(Declined::Pass);
         }
@@ -115,8 +127,8 @@ impl Files<'_> {
     }
 
     pub fn make_folder(&self, at: At, mode: u64) -> Done {
-        let (parent, name) = self.new_entry(&at)?;
-        zero(self.with_umask(|| fs::mkdirat(parent, name, Mode::from_raw_mode(mode as u32 & 0o1777))))
+        let mode = Mode::from_raw_mode(mode as u32 & 0o1777);
+        self.create(&at, |parent, name| self.with_umask(|| fs::mkdirat(parent, name, mode)))
     }
 
     pub fn make_node(&self, at: At, mode: u64) -> Done {
@@ -125,15 +137,13 @@ impl Files<'_> {
             libc::S_IFIFO => FileType::Fifo,
             _ => return Err(Declined::Pass),
         };
-        let (parent, name) = self.new_entry(&at)?;
-        zero(
-            self.with_umask(|| fs::mknodat(parent, name, kind, Mode::from_raw_mode(mode as u32 & 0o1777), 0)),
-        )
+        let mode = Mode::from_raw_mode(mode as u32 & 0o1777);
+        self.create(&at, |parent, name| self.with_umask(|| fs::mknodat(parent, name, kind, mode, 0)))
     }
 
     pub fn make_link(&self, to: u64, at: At) -> Done {
-        let (to, (parent, name)) = (self.caller.text(to)?, self.new_entry(&at)?);
-        zero(fs::symlinkat(to, parent, name))
+        let to = self.caller.text(to)?;
+        self.create(&at, |parent, name| fs::symlinkat(to, parent, name))
     }
 
     pub fn hard_link(&self, from: At, to: At) -> Done {
@@ -141,8 +151,7 @@ impl Files<'_> {
             Declined::Pass if self.caller.entry(&to).is_ok() => Errno::XDEV.into(),
             other => other,
         })?;
-        let (parent, name) = self.new_entry(&to)?;
-        zero(fs::linkat(CWD, through(&old), parent, name, AtFlags::SYMLINK_FOLLOW))
+        self.create(&to, |parent, name| fs::linkat(CWD, through(&old), parent, name, AtFlags::SYMLINK_FOLLOW))
     }
 
     pub fn remove(&self, at: At, flags: i32) -> Done {
@@ -150,7 +159,7 @@ impl Files<'_> {
         self.admit(&spot, Change::Remove)?;
         let (parent, name) = entry(&spot, at.ends_in_slash())?;
         fs::unlinkat(parent, name, AtFlags::from_bits_retain(flags as u32))?;
-        self.custody.forget(spot.source, &spot.path);
+        self.custody.note_removed(spot.source, &spot.path);
         Ok(0)
     }
 
@@ -158,15 +167,22 @@ impl Files<'_> {
         let (old, new) = (self.caller.entry(&from)?, self.caller.entry(&to)?);
         let flags =
             RenameFlags::from_bits(flags as u32).filter(|flags| !flags.contains(RenameFlags::WHITEOUT));
-        let flags = flags.ok_or(Errno::INVAL)?;
+        let mut flags = flags.ok_or(Errno::INVAL)?;
         let swaps = flags.contains(RenameFlags::EXCHANGE);
         let ((old_parent, old_name), (parent, name)) =
             (entry(&old, from.ends_in_slash())?, entry(&new, to.ends_in_slash())?);
-        self.admit(&old, if swaps { Change::Replace } else { Change::Remove })?;
-        self.admit(&new, Change::Replace)?;
-        fs::renameat_with(&old_parent, &old_name, parent, name, flags)?;
-        if fs::statat(old_parent, old_name, AtFlags::SYMLINK_NOFOLLOW).is_err() {
-            self.custody.forget(old.source, &old.path);
+        let is_missing = self.admit(&old, if swaps { Change::Replace } else { Change::Remove })?;
+        let is_free_name = self.admit(&new, Change::Replace)?;
+        if swaps && (is_missing || is_free_name) {
+            return Err(Errno::NOENT.into());
+        }
+        if is_free_name {
+            flags |= RenameFlags::NOREPLACE;
+        }
+        fs::renameat_with(old_parent, old_name, parent, name, flags)?;
+        self.custody.note_renamed(old.source, &old.path, &new.path, swaps);
+        if is_free_name {
+            self.custody.note_made(new.source, &new.path);
         }
         Ok(0)
     }

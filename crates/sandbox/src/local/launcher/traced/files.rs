@@ -127,56 +127,77 @@ impl<'a> Files<'a> {
         if is_writable || rustix::fs::fstat(&pinned)?.st_nlink == 0 { Ok(pinned) } else { Err(Errno::ROFS) }
     }
 
-    fn admit(&self, found: &Found<'_>, change: Change) -> Result<()> {
-        found.watched().map_or(Ok(()), |(source, path)| self.custody.admit(source, path, change))
+    /// As [`Custody::admit`].
+    fn admit(&self, found: &Found<'_>, change: Change) -> Result<bool> {
+        found.watched().map_or(Ok(false), |(source, path)| self.custody.admit(source, path, change))
     }
 
-    /// After a call that may have taken it away.
-    fn forget_if_gone(&self, found: &Found<'_>) {
-        if let Some((source, path)) = found.watched()
-            && !found.exists()
-        {
-            self.custody.forget(source, path);
+    fn note_made(&self, found: &Found<'_>) {
+        if let Some((source, path)) = found.watched() {
+            self.custody.note_made(source, path);
         }
     }
 
-    /// As the place's kind, except where the custody says less.
-    fn kind_to_open(&self, found: &Found<'_>, flags: i32) -> Result<Kind> {
+    /// As the place's kind, except where the custody says less. It makes a file with a guarded name itself, since the
+    /// thread would be too late to know that the file is its own, and then takes `O_CREAT` out of the flags.
+    fn kind_to_open(&self, found: &Found<'_>, flags: &mut i32, mode: u64) -> Result<Kind> {
         let Some((source, path)) = found.watched() else { return Ok(found.place.kind) };
+        let change = if *flags & libc::O_CREAT == 0 { Change::Content } else { Change::Create };
         if found.place.kind == Kind::Writable
-            && flags & (libc::O_ACCMODE | libc::O_TRUNC | libc::O_CREAT) != 0
+            && *flags & (libc::O_ACCMODE | libc::O_TRUNC | libc::O_CREAT) != 0
         {
-            match self.admit(found, if flags & libc::O_CREAT == 0 { Change::Content } else { Change::Create })
-            {
+            match self.admit(found, change) {
                 Err(Errno::ROFS) => {}
-                admitted => return admitted.map(|()| Kind::Writable),
+                Ok(true) => {
+                    let (parent, name) = found.entry()?;
+                    rustix::fs::mknodat(
+                        parent,
+                        name,
+                        FileType::RegularFile,
+                        self.masked(mode) | Mode::WUSR,
+                        0,
+                    )?;
+                    self.note_made(found);
+                    *flags &= !(libc::O_CREAT | libc::O_EXCL);
+                    return Ok(Kind::Writable);
+                }
+                Ok(false) if self.custody.owns(source, path) => {
+                    // Another thread may remove it meanwhile, and then it would be made unnoted.
+                    if *flags & libc::O_EXCL != 0 && change == Change::Create {
+                        return Err(Errno::EXIST);
+                    }
+                    *flags &= !libc::O_CREAT;
+                    return Ok(Kind::Writable);
+                }
+                admitted => return admitted.map(|_| Kind::Writable),
             }
         }
         self.custody.admit_reading(source, path).map(|()| Kind::ReadOnly)
     }
 
-    fn new_entry(&self, at: &At) -> Result<(Found<'a>, (OwnedFd, OsString))> {
-        match self.find(at, Last::Entry)? {
-            found
-                if found.place.kind == Kind::Writable
-                    && !self.view.is_pinned(&found.guest)
-                    && self.admit(&found, Change::Create).is_ok() =>
-            {
-                found.entry().map(|entry| (found, entry))
-            }
-            found => Err(if found.exists() { Errno::EXIST } else { Errno::ROFS }),
+    /// Has `make` make something new, in a folder and under a name.
+    fn create(&self, at: &At, make: impl FnOnce(&Found<'a>, OwnedFd, OsString) -> Result<()>) -> Result<()> {
+        let found = self.find(at, Last::Entry)?;
+        let is_open = found.place.kind == Kind::Writable && !self.view.is_pinned(&found.guest);
+        let Some(Ok(is_free_name)) = is_open.then(|| self.admit(&found, Change::Create)) else {
+            return Err(if found.exists() { Errno::EXIST } else { Errno::ROFS });
+        };
+        let (parent, name) = found.entry()?;
+        make(&found, parent, name)?;
+        if is_free_name {
+            self.note_made(&found);
         }
+        Ok(())
     }
 
-    /// One that may be removed or replaced.
-    fn old_entry(&self, at: &At, change: Change) -> Result<(Found<'a>, (OwnedFd, OsString))> {
+    /// One that may be removed or replaced, with whether it is a guarded name that is free.
+    fn old_entry(&self, at: &At, change: Change) -> Result<(Found<'a>, bool)> {
         let last = at.path.as_os_str().as_bytes().rsplit(|byte| *byte == b'/').find(|part| !part.is_empty());
         match self.find(at, Last::Entry)? {
             _ if matches!(last, Some(b"." | b"..")) => Err(Errno::INVAL),
             found if self.view.is_pinned(&found.guest) => Err(Errno::BUSY),
             found if found.place.kind == Kind::Writable => {
-                self.admit(&found, change)?;
-                found.entry().map(|entry| (found, entry))
+                self.admit(&found, change).map(|is_free_name| (found, is_free_name))
             }
             _ => Err(Errno::ROFS),
         }
@@ -189,7 +210,8 @@ impl<'a> Files<'a> {
     pub(super) fn open(&self, at: At, flags: u64, mode: u64) -> Result<Verdict> {
         let asked = flags as i32;
         let mut flags = asked & if asked & libc::O_PATH == 0 { OPEN_FLAGS } else { PATH_FLAGS };
-        let has = |wanted: i32| flags & wanted == wanted;
+        let given = flags;
+        let has = |wanted: i32| given & wanted == wanted;
         if asked & libc::O_TMPFILE == libc::O_TMPFILE {
             return Err(Errno::OPNOTSUPP);
         }
@@ -197,7 +219,7 @@ impl<'a> Files<'a> {
         let found =
             self.find(&at, if has(libc::O_NOFOLLOW) || is_exclusive { Last::Keep } else { Last::Follow })?;
         let writes = flags & (libc::O_ACCMODE | libc::O_TRUNC) != 0;
-        match self.kind_to_open(&found, flags)? {
+        match self.kind_to_open(&found, &mut flags, mode)? {
             Kind::Writable => {}
             Kind::Shut => return Err(Errno::ACCESS),
             _ if found.is_nameless && writes => return self.duplicate(&found, flags),
@@ -315,52 +337,69 @@ impl<'a> Files<'a> {
     }
 
     pub(super) fn make_folder(&self, at: At, mode: u64) -> Result<Verdict> {
-        let (_, (parent, name)) = self.new_entry(&at)?;
-        rustix::fs::mkdirat(parent, name, self.masked(mode)).map(|()| DONE)
+        self.create(&at, |_, parent, name| rustix::fs::mkdirat(parent, name, self.masked(mode)))
+            .map(|()| DONE)
     }
 
     pub(super) fn make_node(&self, at: &At, mode: u64) -> Result<()> {
-        let (_, (parent, name)) = self.new_entry(at)?;
         let kind = match mode as u32 & libc::S_IFMT {
             0 | libc::S_IFREG => FileType::RegularFile,
             libc::S_IFIFO => FileType::Fifo,
             libc::S_IFSOCK => FileType::Socket,
             _ => return Err(Errno::PERM),
         };
-        rustix::fs::mknodat(parent, name, kind, self.masked(mode), 0)
+        self.create(at, |_, parent, name| rustix::fs::mknodat(parent, name, kind, self.masked(mode), 0))
     }
 
     pub(super) fn make_link(&self, to: &Path, at: At) -> Result<Verdict> {
-        let (_, (parent, name)) = self.new_entry(&at)?;
-        rustix::fs::symlinkat(to, parent, name).map(|()| DONE)
+        self.create(&at, |_, parent, name| rustix::fs::symlinkat(to, parent, name)).map(|()| DONE)
     }
 
     pub(super) fn remove(&self, at: At, flags: u64) -> Result<Verdict> {
-        let (found, (parent, name)) = self.old_entry(&at, Change::Remove)?;
+        let (found, _) = self.old_entry(&at, Change::Remove)?;
+        let (parent, name) = found.entry()?;
         rustix::fs::unlinkat(parent, name, AtFlags::from_bits_retain(flags as u32))?;
-        self.forget_if_gone(&found);
+        if let Some((source, path)) = found.watched() {
+            self.custody.note_removed(source, path);
+        }
         Ok(DONE)
     }
 
     pub(super) fn hard_link(&self, from: At, to: At) -> Result<Verdict> {
-        let (from, (to, (parent, name))) = (self.find(&from, from.last)?, self.new_entry(&to)?);
-        if from.place.kind != Kind::Writable || from.place.host != to.place.host {
-            return Err(Errno::XDEV);
-        }
-        self.admit(&from, Change::Content)?;
-        rustix::fs::linkat(CWD, through(&from.pin()?), parent, name, AtFlags::SYMLINK_FOLLOW).map(|()| DONE)
+        let from = self.find(&from, from.last)?;
+        let link = |to: &Found<'_>, parent, name| {
+            if from.place.kind != Kind::Writable || from.place.host != to.place.host {
+                return Err(Errno::XDEV);
+            }
+            self.admit(&from, Change::Content)?;
+            rustix::fs::linkat(CWD, through(&from.pin()?), parent, name, AtFlags::SYMLINK_FOLLOW)
+        };
+        self.create(&to, link).map(|()| DONE)
     }
 
     pub(super) fn rename(&self, from: At, to: At, flags: u64) -> Result<Verdict> {
-        let flags = RenameFlags::from_bits_retain(flags as u32);
-        let leaving = if flags.contains(RenameFlags::EXCHANGE) { Change::Replace } else { Change::Remove };
-        let ((from, (old_parent, old_name)), (to, (parent, name))) =
-            (self.old_entry(&from, leaving)?, self.old_entry(&to, Change::Replace)?);
+        let mut flags = RenameFlags::from_bits_retain(flags as u32);
+        let swaps = flags.contains(RenameFlags::EXCHANGE);
+        let (from, is_missing) =
+            self.old_entry(&from, if swaps { Change::Replace } else { Change::Remove })?;
+        let (to, is_free_name) = self.old_entry(&to, Change::Replace)?;
+        let ((old_parent, old_name), (parent, name)) = (from.entry()?, to.entry()?);
         if from.place.host != to.place.host {
             return Err(Errno::XDEV);
         }
+        if swaps && (is_missing || is_free_name) {
+            return Err(Errno::NOENT);
+        }
+        if is_free_name {
+            flags |= RenameFlags::NOREPLACE;
+        }
         rustix::fs::renameat_with(old_parent, old_name, parent, name, flags)?;
-        self.forget_if_gone(&from);
+        if let Some(((source, old), (_, new))) = from.watched().zip(to.watched()) {
+            self.custody.note_renamed(source, old, new, swaps);
+        }
+        if is_free_name {
+            self.note_made(&to);
+        }
         Ok(DONE)
     }
 

@@ -2,6 +2,7 @@
 
 The jobs, inputs and checks in `jobs/` are model-written, with a file for each repository and a table for each drawn
 skill. A job's commands run in one cell, under an `allow` rule, with no added package and no host granted.
+A skill is found in its repository, so it has what it refers to there.
 """
 
 from __future__ import annotations
@@ -51,8 +52,12 @@ READERS = {
 class Skill:
     """A skill's folder, and the repository that it is from."""
 
-    repository: str
+    root: Path
     folder: Path
+
+    @property
+    def repository(self) -> str:
+        return self.root.name
 
     @property
     def name(self) -> str:
@@ -82,6 +87,8 @@ class Job:
     # A line that makes other inputs, without the skill, and the packages that it alone gets.
     setup: str = ""
     setup_with: list[str] = field(default_factory=list)
+    # The options of the one approval, for a job that is about a folder of the user's home.
+    grant: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -135,7 +142,7 @@ def shuffled(root: Path) -> list[Skill]:
     """A repository's skills with code, ordered by a seeded hash, which is the same on every Python."""
     folders = [file.parent for file in root.rglob("SKILL.md") if not file.is_symlink()]
     folders.sort(key=lambda folder: hashlib.sha256(f"{SEED}:{folder.relative_to(root)}".encode()).digest())
-    return [Skill(root.name, folder) for folder in folders if folder.name not in NOT_OPEN and has_code(folder)]
+    return [Skill(root, folder) for folder in folders if folder.name not in NOT_OPEN and has_code(folder)]
 
 
 def draw(roots: list[Path]) -> list[Skill]:
@@ -183,7 +190,9 @@ def prepare(job: Job, program: Path, state: Path, scratch: Path) -> Place:
 
 
 def attempt(skill: Skill, job: Job, place: Place) -> Outcome:
-    skills = ("--skills", str(skill.folder))
+    skills = ("--skills", str(skill.folder), "--skills", str(skill.root))
+    if job.grant:
+        place.call(*skills, "approve", skill.name, *job.grant)
     ready = place.call(*skills, "check", skill.name).get("ready", False)
     results = [place.call(*skills, "exec", "--keep", "--skill", skill.name, "-c", line) for line in job.run]
     place.call("stop", "--all")
@@ -202,6 +211,7 @@ def explain(result: dict[str, Any]) -> str:
     error = result.get("error", {})
     words = error.get("message") or result["stderr"].strip() or result["stdout"].strip()
     lines = [f"status: {error.get('code') or result['status']}", f"hint: {(error or result)['hint']}"]
+    lines += [f"note: {note}" for note in result.get("notes", [])]
     return "\n".join(f"    {line[:240]}" for line in lines + words.splitlines()[-6:])
 
 
@@ -213,8 +223,8 @@ def report(skill: Skill, outcome: Outcome) -> None:
         print(f"    {outcome.unmet[0]}\n{explain(next(failed, outcome.results[-1]))}", flush=True)
 
 
-def show_draw(entries: list[tuple[Skill, Job | Skip]]) -> None:
-    for number, (skill, entry) in enumerate(entries, 1):
+def show_draw(entries: list[tuple[Skill, Job | Skip]], start: int) -> None:
+    for number, (skill, entry) in enumerate(entries, start):
         what = entry.job if isinstance(entry, Job) else f"Skipped ({entry.skip}). {entry.why}"
         print(f"{number:3} {skill.repository}/{skill.name}: {what}")
 
@@ -224,6 +234,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("folders", nargs="+", type=Path, help="the repositories, each named OWNER+NAME")
     parser.add_argument("--program", type=Path, default=Path("target/release/skillcell"))
     parser.add_argument("--only", metavar="NAME", action="append", help="run this skill's job; may be repeated")
+    parser.add_argument("--start", type=int, default=1, help="leave out the skills before this one of the draw")
     parser.add_argument("--state", type=Path, help="keep environments here between runs")
     parser.add_argument("--draw", action="store_true", help="print the draw as far as the next skill, and run nothing")
     return parser.parse_args()
@@ -245,12 +256,13 @@ def main() -> None:
     options = arguments()
     drawn = draw([folder.resolve() for folder in options.folders])
     entries = match(drawn, load())
-    print(f"The first {len(entries)} of {len(drawn)} skills with code.")
+    print(f"Numbers {options.start} to {len(entries)} of {len(drawn)} skills with code.")
+    upcoming, entries = drawn[len(entries) :][:1], entries[options.start - 1 :]
     for reason, count in Counter(entry.skip for _, entry in entries if isinstance(entry, Skip)).most_common():
         print(f"Skipped {count}: {REASONS[reason]}.")
     if options.draw:
-        show_draw(entries)
-        print("Next:", *(skill.folder for skill in drawn[len(entries) :][:1]))
+        show_draw(entries, options.start)
+        print("Next:", *(skill.folder for skill in upcoming))
         return
     jobs = [(skill, entry) for skill, entry in entries if isinstance(entry, Job)]
     if unknown := set(options.only or []) - {skill.name for skill, _ in jobs}:

@@ -133,6 +133,7 @@ pub fn needs(check: &NeedsReport) -> String {
         ("Program", &check.programs),
         ("Secret", &check.secrets),
         ("Host", &check.hosts),
+        ("Outside", &check.outside),
     ];
     let row = |kind: &str, need: &Need| {
         [

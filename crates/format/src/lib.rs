@@ -10,6 +10,7 @@ mod digest;
 mod frontmatter;
 mod lint;
 mod manifest;
+mod outside;
 mod path;
 mod printable;
 mod standard;
@@ -20,6 +21,7 @@ mod tree;
 pub use digest::{Digest, FileIndex};
 pub use lint::standard_name;
 pub use manifest::{Manifest, ManifestError, Tool};
+pub use outside::{OUTSIDE, PLACE_MARK, is_outside};
 pub use path::{PathError, RelPath};
 pub use printable::{printable_line, printable_text};
 /// For the expansion of [`pattern!`].
@@ -27,7 +29,7 @@ pub use printable::{printable_line, printable_text};
 pub use regex_lite::Regex;
 pub use standard::StandardManifest;
 pub use text::{quote, some_of, without_credentials};
-pub use tree::{Entry, Lookup, Tree, TreeError, change_time, is_left_out, link_target};
+pub use tree::{Entry, Lookup, Tree, TreeError, change_time, is_environment, is_left_out, link_target};
 
 /// The largest `SKILL.md`.
 pub const MAX_MANIFEST_BYTES: u64 = 1 << 20;

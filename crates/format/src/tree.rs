@@ -18,6 +18,12 @@ pub fn is_left_out(name: &str) -> bool {
     matches!(name, ".git" | ".venv" | "node_modules" | "__pycache__" | ".DS_Store" | ".env")
 }
 
+/// Whether a folder is a virtual environment, which is no part of a skill under any name.
+pub fn is_environment(folder: &Folder) -> bool {
+    let has = |name| folder.status(name).is_ok_and(|found| found.is_some());
+    has("pyvenv.cfg") && ["bin", "lib", "Lib", "Scripts"].into_iter().any(has)
+}
+
 /// What is at one path of a skill.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Entry {
@@ -57,7 +63,9 @@ pub enum Lookup {
 #[derive(Clone, Debug)]
 pub struct Tree {
     root: PathBuf,
-    entries: BTreeMap<RelPath, Entry>,
+    pub(crate) entries: BTreeMap<RelPath, Entry>,
+    /// Where those files are that are not under the root.
+    pub(crate) grafts: BTreeMap<RelPath, PathBuf>,
 }
 
 /// How much of a skill a scan has found so far.
@@ -96,7 +104,8 @@ impl Tree {
     /// Leaves out files and folders of these names as well.
     pub fn scan_without(root: &Path, is_unwanted: fn(&str) -> bool) -> Result<Self, TreeError> {
         let failed = |source| TreeError::Io { path: root.to_owned(), source };
-        let mut tree = Self { root: root.canonicalize().map_err(failed)?, entries: BTreeMap::new() };
+        let (entries, grafts) = Default::default();
+        let mut tree = Self { root: root.canonicalize().map_err(failed)?, entries, grafts };
         let top = Folder::open(&tree.root).map_err(failed)?;
         let mut size = Size::default();
         Walk::new(top, None).visit(|trail, folder, own: Option<RelPath>| {
@@ -116,6 +125,10 @@ impl Tree {
                 let Some(path) = wanted.and_then(|name| RelPath::within(above, name)) else { continue };
                 let entry =
                     tree.entry(&path, folder).unwrap_or_else(|error| Entry::Unreadable(error.to_string()));
+                if entry == Entry::Folder && folder.folder(&name).is_ok_and(|folder| is_environment(&folder))
+                {
+                    continue;
+                }
                 size.add(&path, &entry)?;
                 if entry == Entry::Folder {
                     below.push((trail.join(&name), Some(path.clone())));
@@ -147,6 +160,11 @@ impl Tree {
         }
     }
 
+    pub(crate) fn check_size(&self) -> Result<(), TreeError> {
+        let mut size = Size::default();
+        self.entries.iter().try_for_each(|(path, entry)| size.add(path, entry))
+    }
+
     pub fn root(&self) -> &Path {
         &self.root
     }
@@ -168,7 +186,7 @@ impl Tree {
 
     /// Opens a file of the tree, and fails if another has taken its place since the scan.
     pub fn open(&self, path: &RelPath) -> io::Result<File> {
-        let file = File::open(self.root.join(path))?;
+        let file = File::open(self.grafts.get(path).cloned().unwrap_or_else(|| self.root.join(path)))?;
         match self.entries.get(path) {
             Some(Entry::File { inode, .. }) if *inode == file.metadata()?.ino() => Ok(file),
             _ => Err(io::Error::other("it was replaced while it was being read")),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde::Serialize;
-use skillcell_format::{Lookup, Manifest, RelPath, Tree, decode, is_manifest_name, pattern};
+use skillcell_format::{Lookup, Manifest, RelPath, Tree, decode, is_manifest_name, is_outside, pattern};
 
 use crate::claim::Claim;
 use crate::code::Code;
@@ -59,10 +59,12 @@ impl Needs {
 
         let (mut scripts, mut samples) = (Vec::new(), Vec::new());
         for path in files {
-            if path.extension() == "md" {
+            if path.extension() == "md" && is_outside(path.as_str()) {
+                needs.read_others_instructions(path, &read, budget)?;
+            } else if path.extension() == "md" {
                 samples.push((path, needs.read_markdown(path, &read, budget)?));
             } else if let Some(runner) = Runner::of(path, &read_file(path, START_BYTES).unwrap_or_default()) {
-                scripts.push((path, needs.read_script(path, &runner, &read, budget)?));
+                scripts.push((path, needs.read_script(context.tree, path, &runner, &read, budget)?));
             }
         }
         for (path, code) in scripts.iter().chain(&samples) {
@@ -135,15 +137,37 @@ impl Needs {
         Ok(code)
     }
 
+    /// A neighbour's say which packages its scripts' imports mean.
+    fn read_others_instructions(
+        &mut self,
+        path: &RelPath,
+        read: Read<'_>,
+        budget: &Budget,
+    ) -> Result<(), TooLarge> {
+        if is_manifest_name(path.file_name()) {
+            let Code { installs, claims, .. } = markdown::read(&read(path).unwrap_or_default()).0;
+            let mut code = Code::default();
+            (code.installs, code.claims) = (installs, claims);
+            budget.keep(code.size())?;
+            self.note(&code, path.as_str());
+        }
+        Ok(())
+    }
+
     fn read_script(
         &mut self,
+        tree: &Tree,
         path: &RelPath,
         runner: &Runner,
         read: Read<'_>,
         budget: &Budget,
     ) -> Result<Code, TooLarge> {
         let text = read(path).unwrap_or_default();
-        let code = Code::of(runner, &text);
+        let mut code = Code::of(runner, &text);
+        if tree.is_neighbours(path) {
+            code.secrets.clear();
+            code.hosts.clear();
+        }
         if runner.adapt(&text).is_some() {
             self.adapted_scripts.push(path.clone());
         }

@@ -110,6 +110,7 @@ fn installer(names: &[&str]) -> Option<(Ecosystem, usize, Runs)> {
         ["npm" | "pnpm" | "yarn" | "bun", "install" | "i" | "add", ..] => (Ecosystem::Node, 2, Runs::Nothing),
         ["uv" | "poetry", "run", ..] => (Ecosystem::Python, 2, Runs::Command),
         ["uvx", ..] => (Ecosystem::Python, 1, Runs::Package),
+        ["uv", "tool", "run", ..] => (Ecosystem::Python, 3, Runs::Package),
         ["pipx", "run", ..] => (Ecosystem::Python, 2, Runs::Package),
         ["npx" | "bunx", ..] => (Ecosystem::Node, 1, Runs::Package),
         _ => return None,
@@ -138,7 +139,7 @@ fn read_arguments<'a>(
         let value = attached.or(after.first().map(String::as_str));
         if NAME_A_PACKAGE.contains(&option) && (option != "-p" || ecosystem == Ecosystem::Node) {
             named |= option != "--with";
-            packages.extend(value.and_then(|value| package_in(value, ecosystem)));
+            packages.extend(listed(value.unwrap_or_default()).filter_map(|word| package_in(word, ecosystem)));
         } else if matches!(option, "-r" | "--requirement" | "--with-requirements") {
             requirement_files.extend(value.map(String::from));
         } else if !word.starts_with('-') {
@@ -149,6 +150,11 @@ fn read_arguments<'a>(
         rest = after.get(usize::from(takes_next)..).unwrap_or_default();
     }
     (packages, rest)
+}
+
+/// `--with a,b` names two packages, and `a>=1,<2` one.
+fn listed(value: &str) -> impl Iterator<Item = &str> {
+    value.split(|c| c == ',' && !value.contains(['<', '>', '=', '[']))
 }
 
 /// The package that a word names, unless it is prose or a standard module.

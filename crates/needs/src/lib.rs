@@ -17,8 +17,11 @@ mod foreign;
 mod installs;
 mod limits;
 mod markdown;
+pub mod operands;
+pub mod outside;
 mod program_needs;
 mod programs;
+pub mod references;
 mod report;
 mod requirement;
 mod resolve;
@@ -38,7 +41,7 @@ mod versions;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use skillcell_format::{RelPath, Tree};
+use skillcell_format::{RelPath, Tree, is_outside};
 
 use self::claim::Claim;
 use self::declared::Group;
@@ -132,8 +135,9 @@ impl Needs {
         self.secrets.keys()
     }
 
+    /// Without those from outside its folder.
     pub fn scripts(&self) -> impl Iterator<Item = &RelPath> {
-        self.scripts.keys()
+        self.scripts.keys().filter(|script| !is_outside(script.as_str()))
     }
 }
 

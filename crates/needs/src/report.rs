@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
-use skillcell_format::RelPath;
+use skillcell_format::{RelPath, is_outside};
 
 use crate::claim::Claim;
 use crate::program_needs::Mention;
@@ -26,6 +26,8 @@ pub struct NeedsReport {
     pub secrets: Vec<Need>,
     /// Hosts that are declared, or that scripts name.
     pub hosts: Vec<Need>,
+    /// The files and neighbouring skills outside its folder that go with it, each by its path from the skill.
+    pub outside: Vec<Need>,
     /// What skillcell cannot supply by itself.
     pub missing: Vec<Missing>,
     /// Whether everything that is missing is optional.
@@ -86,11 +88,12 @@ pub enum MissingKind {
 impl Needs {
     /// Reports what the skill needs, and what of it is missing.
     ///
-    /// `supply` is asked about each program by its name. `unset` holds secrets, each with its hint.
+    /// `outside` has the source of each path. `supply` is asked about each program by its name. `unset` holds secrets, each with its hint.
     /// `is_met` says whether the user has defined the indexes of a claim.
     pub fn check(
         &self,
         skill: &str,
+        outside: &BTreeMap<String, String>,
         supply: impl Fn(&str) -> Supply,
         unset: Vec<(String, String)>,
         is_met: impl Fn(&Claim) -> bool,
@@ -121,6 +124,7 @@ impl Needs {
             })),
             secrets: list(&self.secrets),
             hosts: list(&self.hosts),
+            outside: list(outside),
             ready: missing.iter().all(|missing| missing.optional),
             missing,
         }
@@ -217,9 +221,9 @@ impl Needs {
         let mut unknown = Vec::new();
         for (units, are_scripts) in [(&self.scripts, true), (&self.samples, false)] {
             for (path, unit) in units {
-                unknown.extend(
-                    unit.unknown.iter().map(|(module, required)| (!(are_scripts && *required), module, path)),
-                );
+                unknown.extend(unit.unknown.iter().map(|(module, required)| {
+                    (!(are_scripts && *required) || is_outside(path.as_str()), module, path)
+                }));
             }
         }
         unknown.sort_by_key(|(optional, ..)| *optional);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use skillcell_format::{Lookup, RelPath};
+use skillcell_format::{Lookup, RelPath, is_outside};
 
 use crate::code::{Code, Import};
 use crate::declared::Group;
@@ -98,7 +98,15 @@ impl Resolver<'_> {
             let package = [normal_python_name(program), format!("npm:{program}")]
                 .into_iter()
                 .find(|key| self.named.contains(key));
-            unit.starts_unknown |= package.is_none() && is_unaccounted(program, self.context);
+            let own = self
+                .by_name
+                .get(&**program)
+                .into_iter()
+                .flatten()
+                .find(|script| script.folder().ends_with("bin"));
+            unit.files.extend(own.filter(|own| Some(**own) != path).map(|own| ((*own).clone(), false)));
+            unit.starts_unknown |=
+                package.is_none() && own.is_none() && is_unaccounted(program, self.context);
             if let Some(key) = package {
                 unit.packages.entry(key).or_default();
             }
@@ -120,7 +128,11 @@ impl Resolver<'_> {
             return Vec::new();
         };
         let most = scripts.iter().copied().map(shared).max();
-        scripts.iter().copied().filter(|script| Some(shared(script)) == most).collect()
+        let mut best = Vec::from_iter(scripts.iter().copied().filter(|script| Some(shared(script)) == most));
+        if best.iter().any(|script| !is_outside(script.as_str())) {
+            best.retain(|script| !is_outside(script.as_str()));
+        }
+        best
     }
 
     /// The top name of the module, and the skill's files that it loads. `None` if it cannot be a package.
@@ -213,7 +225,7 @@ impl Resolver<'_> {
     }
 
     fn file(&self, folder: &str, name: &str) -> Option<RelPath> {
-        if let Lookup::File(file) = self.context.tree.follow(&RelPath::within(folder, name)?) {
+        if let Lookup::File(file) = self.context.tree.follow(&self.context.tree.reach(folder, name)?) {
             Some(file)
         } else {
             None

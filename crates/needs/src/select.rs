@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use skillcell_format::{RelPath, is_manifest_name};
+use skillcell_format::{RelPath, is_manifest_name, is_outside};
 
 use crate::claim::{ANY, Claim};
 use crate::declared::Group;
@@ -65,11 +65,28 @@ pub struct Wanted {
     pub claims: Vec<Claim>,
     #[serde(default, skip_serializing_if = "Routes::is_empty")]
     pub routes: Routes,
+    /// The required and the optional packages to try if these cannot be had together.
+    #[serde(skip)]
+    pub fallback: Option<(BTreeSet<Requirement>, BTreeSet<Requirement>)>,
 }
 
 impl Wanted {
     pub fn packages(&self) -> impl Iterator<Item = &Requirement> {
         self.required.union(&self.optional)
+    }
+
+    /// With its fallback in place of its packages. What a lock holds has none.
+    pub fn falling_back(&self) -> Option<Self> {
+        let (required, mut optional) = self.fallback.clone().filter(|_| self.locked.is_empty())?;
+        optional.retain(|package| self.routes.refusal(&package.name).is_none());
+        Some(Self {
+            required,
+            optional,
+            pins: BTreeSet::new(),
+            npm_lock: None,
+            fallback: None,
+            ..self.clone()
+        })
     }
 
     /// The versions that hold for Python's packages, from manifests and from the lock.
@@ -291,6 +308,8 @@ impl Needs {
             keys.entry(key).or_default();
         }
 
+        keys.retain(|key, _| !self.is_overruled_guess(key, &extras.packages));
+
         let mut selection = Selection {
             bun: keys.remove("npm:bun").is_some() || scope.units.iter().any(|unit| unit.bun),
             programs,
@@ -300,6 +319,9 @@ impl Needs {
         self.add_with_versions(&mut selection, &scope, &keys);
         scope.add_constraints(&mut selection);
         scope.add_refusals(&mut selection);
+        for wanted in [&mut selection.python, &mut selection.node] {
+            wanted.fallback = self.fallback(wanted, &scope);
+        }
         if let Some(minor) = own_unit.and_then(|unit| unit.python_below) {
             selection.python.python.insert(format!("<3.{minor}"));
         }
@@ -308,6 +330,52 @@ impl Needs {
         selection.python.claims = self.claims_for(&selection.python, &in_force, &above);
         selection.node.claims = self.claims_for(&selection.node, &in_force, &above);
         selection
+    }
+
+    /// Whether only our table chose this package, and the caller names another for the same module.
+    fn is_overruled_guess(&self, key: &str, extras: &[Requirement]) -> bool {
+        let names = |group: &Group| group.packages.iter().any(|package| package.key() == key);
+        extras.iter().any(|extra| tables::are_rivals(key, &extra.key()))
+            && !extras.iter().any(|extra| extra.key() == key)
+            && self.all_groups().all(|group| group.is_inferred || !names(group))
+    }
+
+    /// An install line stands in for a manifest. And what the caller adds comes before all else, so that it can mend it.
+    fn fallback(
+        &self,
+        wanted: &Wanted,
+        scope: &Scope<'_>,
+    ) -> Option<(BTreeSet<Requirement>, BTreeSet<Requirement>)> {
+        let ecosystem = wanted.packages().next()?.ecosystem;
+        let named_by = |group: &Group, package: &Requirement| {
+            group.packages.iter().any(|own| own.key() == package.key())
+        };
+        let lines = Vec::from_iter(
+            self.groups.iter().skip(1).filter(|group| group.folder.is_none() && !group.is_inferred),
+        );
+        let is_mended = scope.explicit[0].packages.iter().any(|package| package.ecosystem == ecosystem);
+        let has_line = scope.manifests.iter().any(|manifest| {
+            wanted.required.iter().any(|package| {
+                named_by(manifest, package) && lines.iter().any(|line| named_by(line, package))
+            })
+        });
+        let (mut required, mut optional) = (BTreeSet::new(), BTreeSet::new());
+        for package in wanted.packages() {
+            if scope
+                .explicit
+                .iter()
+                .take(if is_mended { 1 } else { usize::MAX })
+                .any(|group| named_by(group, package))
+            {
+                required.insert(package.clone());
+                continue;
+            }
+            let on_line = lines.iter().flat_map(|line| &line.packages).find(|own| own.key() == package.key());
+            let list =
+                if wanted.required.contains(package) && !is_mended { &mut required } else { &mut optional };
+            list.insert(on_line.cloned().unwrap_or_else(|| package.bare()));
+        }
+        (is_mended || has_line).then_some((required, optional))
     }
 
     /// The keys of packages that the run may need besides those that it is known to use.
@@ -320,8 +388,10 @@ impl Needs {
         let mut likely = Vec::new();
         for group in &self.groups {
             let declared = is_among(group, &scope.manifests);
-            let is_central =
-                group.folder.is_some() || !group.source.ends_with(".md") || is_manifest_name(&group.source);
+            let is_central = !is_outside(&group.source)
+                && (group.folder.is_some()
+                    || !group.source.ends_with(".md")
+                    || is_manifest_name(&group.source));
             let is_lent = !scope.is_bundled && declared || lend && is_central;
             // A package that nothing imports is a plug-in, a program, or a module under a name that we do not know.
             let goes_along = declared

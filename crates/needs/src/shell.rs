@@ -1,7 +1,7 @@
 //! Splits shell text into simple commands, well enough to see what it starts. It never decides what is
 //! allowed: a command that it misreads only gets a package too few or too many.
 //!
-//! It is one pass with no recursion. `tree-sitter-bash` finds the same needs in published skills, but it takes
+//! It is one pass with no recursion. `tree-sitter-bash`, which `operands.rs` uses on short lines, finds the same needs in published skills, but it takes
 //! seconds and a gigabyte for 40 kB of `a | a | …`, which the limits in `syntax.rs` do not stop.
 
 use std::iter::Peekable;

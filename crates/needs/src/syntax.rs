@@ -154,6 +154,17 @@ fn note_start(call: Node<'_>, at: Place<'_>, code: &mut Code) {
     if let Some(line) = &line {
         code.read(&Runner::Bash, line);
     }
+    // JavaScript takes a program, and then the list of its arguments.
+    if let Some((program, list)) =
+        line.as_deref().zip(first.next_named_sibling()).filter(|(_, list)| list.kind() == "array")
+    {
+        let arguments =
+            Vec::from_iter(list.named_children(&mut list.walk()).map(|item| at.literal(item).unwrap_or("$")));
+        code.note_command(&Command {
+            words: [program].into_iter().chain(arguments).map(Into::into).collect(),
+            input: None,
+        });
+    }
     let is_list = matches!(first.kind(), "list" | "array" | "tuple");
     let head = if is_list { first.named_child(0).unwrap_or(first) } else { first };
     let word = if is_list { at.literal(head) } else { line.as_deref() };
@@ -211,7 +222,7 @@ fn note_text(node: Node<'_>, at: Place<'_>, starts_programs: bool, code: &mut Co
             };
             let words: Vec<String> = node.named_children(&mut node.walk()).map(word).collect();
             if words.iter().any(|word| word.starts_with(['-', '$']))
-                || matches!(program_name(&words[0]), "pip" | "npm" | "npx")
+                || matches!(program_name(&words[0]), "pip" | "npm" | "npx" | "uv" | "uvx" | "bunx" | "pipx")
             {
                 code.note_command(&Command { words, input: None });
             }
@@ -263,6 +274,18 @@ impl<'a> Place<'a> {
     fn first_argument(self, call: Node<'_>) -> Option<&'a str> {
         self.literal(call.child_by_field_name("arguments")?.named_child(0)?)
     }
+}
+
+/// As [`visit`], for every node.
+pub(crate) fn each_node(language: Language, text: &str, mut see: impl FnMut(Node<'_>)) -> bool {
+    let mut is_first_piece = true;
+    visit(language, text, |node, at| {
+        is_first_piece &= at.source.len() == text.len();
+        if is_first_piece {
+            see(node);
+        }
+        is_first_piece
+    })
 }
 
 /// Shows `see` each node in order, and its children if it returns true. It does not recurse, since the

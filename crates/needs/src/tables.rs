@@ -66,6 +66,17 @@ pub fn is_heavy(ecosystem: Ecosystem, name: &str) -> bool {
     ecosystem == Ecosystem::Python && HEAVY.contains(name)
 }
 
+/// Whether two packages of Python provide the same module, so that only one of them can be meant.
+pub fn are_rivals(one: &str, other: &str) -> bool {
+    let has = |providers: &[&str], name: &str| {
+        providers.iter().any(|provider| crate::normal_python_name(provider) == name)
+    };
+    one != other
+        && PYTHON_MODULES
+            .values()
+            .any(|providers| providers.len() > 1 && has(providers, one) && has(providers, other))
+}
+
 /// The packages known to provide a module, the usual one first. The longest dotted prefix decides.
 pub fn providers(ecosystem: Ecosystem, module: &str) -> Vec<Requirement> {
     let names = match ecosystem {

@@ -68,7 +68,7 @@ fn programs_of(script: &str, text: &str, instructions: &str) -> (String, String)
         None => Err(String::new()),
     };
     let missing = needs
-        .check("s", supply, Vec::new(), |_| true)
+        .check("s", &Default::default(), supply, Vec::new(), |_| true)
         .missing
         .into_iter()
         .filter(|missing| !missing.optional);

@@ -125,6 +125,8 @@ pub enum Mount {
     File { target: PathBuf, content: Vec<u8> },
     /// The same, and it can also be new in a read-only folder such as `/usr/bin`. It is left out where the kernel cannot do that.
     Graft { target: PathBuf, content: Vec<u8> },
+    /// What a file that a guard hides seems to hold. It stays guarded. This is left out if no such file is there.
+    StandIn { target: PathBuf, content: Vec<u8>, mode: u32 },
 }
 
 impl Mount {

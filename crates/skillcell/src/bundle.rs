@@ -2,22 +2,28 @@
 
 use std::collections::BTreeSet;
 
-use skillcell_format::{Manifest, RelPath};
+use skillcell_format::{Digest, Manifest, OUTSIDE, RelPath};
 
-use crate::cache::{Cache, CacheKey, read_record, write_record};
+use crate::cache::{CacheKey, read_record, write_record};
 use crate::catalog::Skill;
 use crate::config::{Config, SkillSettings};
 use crate::error::{Error, ErrorCode, Result};
 use crate::host::has_system_program;
 use crate::needs::{Context, Needs, PARSER_VERSION, Settings};
+use crate::outside::Outside;
 use crate::records::Access;
 use crate::snapshot::Snapshot;
 use crate::tenant::Share;
+use crate::text::quote;
+
+/// Where a skill with outside files is in a sandbox, among them.
+pub(crate) const AROUND: &str = "/skills/_";
 
 /// A skill with the copy of it that will run, and what was read from that copy.
 pub(crate) struct Bundle {
     pub skill: Skill,
     pub snapshot: Snapshot,
+    pub outside: Outside,
     pub manifest: Manifest,
     pub settings: SkillSettings,
     pub needs: Needs,
@@ -26,13 +32,17 @@ pub(crate) struct Bundle {
 }
 
 impl Bundle {
-    pub fn of(skill: &Skill, config: &Config, cache: &Cache, share: &Share) -> Result<Self> {
-        let snapshot = Snapshot::take(cache, &skill.folder)?;
+    pub fn of(
+        skill: &Skill,
+        (snapshot, outside): (Snapshot, Outside),
+        config: &Config,
+        share: &Share,
+    ) -> Result<Self> {
         let manifest = skill.manifest_in(&snapshot.files())?;
         let settings = skill.settings(config);
         let needs = share.one_at_a_time(|| cached_needs(&snapshot, &manifest, &settings))?;
         let declared = Access::of(&needs.declared_hosts, &needs.declared_secrets);
-        Ok(Self { skill: skill.clone(), snapshot, manifest, settings, needs, declared })
+        Ok(Self { skill: skill.clone(), snapshot, outside, manifest, settings, needs, declared })
     }
 
     /// What the names in a run's code are looked up in.
@@ -50,14 +60,44 @@ impl Bundle {
         let name = &self.skill.name;
         let is_safe = name.len() < 200
             && !name.starts_with('.')
-            && name != "node_modules"
+            && !["node_modules", "_"].contains(&&**name)
             && name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c));
         if is_safe { name } else { &self.skill.id }
     }
 
+    /// What instructions may call its folder.
+    pub fn names(&self) -> [&str; 2] {
+        let real = self.snapshot.tree.place().map_or(self.skill.folder.as_path(), std::path::Path::new);
+        [self.folder_name(), real.file_name().and_then(|name| name.to_str()).unwrap_or(self.folder_name())]
+    }
+
+    /// Of its folder alone, as a lock has it.
+    pub fn own_digest(&self) -> &Digest {
+        self.outside.found.as_ref().map_or(&self.snapshot.digest, |(own, _)| own)
+    }
+
     /// `$SKILL_DIR`.
     pub fn inside(&self) -> String {
+        self.snapshot.tree.place().map_or_else(|| self.by_name(), |place| self.path_inside(place))
+    }
+
+    /// That folder, or a link to it.
+    pub fn by_name(&self) -> String {
         format!("/skills/{}", self.folder_name())
+    }
+
+    /// A path to it that a shell takes as it is.
+    pub fn plain_inside(&self) -> String {
+        Some(self.inside()).filter(|inside| quote(inside) == *inside).unwrap_or_else(|| self.by_name())
+    }
+
+    /// Where a path of its tree is in a sandbox.
+    pub fn path_inside(&self, path: &str) -> String {
+        match path.strip_prefix(OUTSIDE).filter(|rest| rest.is_empty() || rest.starts_with('/')) {
+            Some(rest) if self.snapshot.tree.place().is_some() => format!("{AROUND}{rest}"),
+            _ if path.is_empty() => self.inside(),
+            _ => format!("{}/{path}", self.inside()),
+        }
     }
 }
 

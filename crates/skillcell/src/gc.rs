@@ -70,8 +70,10 @@ impl GcReport {
         let mut current: HashSet<OsString> = HashSet::new();
         for path in cache.records(Shelf::Stamps) {
             // By content, since a skill that was only touched or copied back is still the same.
-            let digest =
-                |stamp: &LastDigest| Some(FileIndex::of_folder(Path::new(&stamp.folder)).ok()?.digest());
+            let digest = |stamp: &LastDigest| {
+                let now = FileIndex::of_folder(Path::new(&stamp.folder)).ok()?.digest();
+                Some(if stamp.own.as_ref() == Some(&now) { stamp.digest.clone() } else { now })
+            };
             match read_record(&path).as_ref().and_then(digest) {
                 Some(digest) if !everything => _ = current.insert(digest.as_str().into()),
                 _ => _ = fs::remove_file(path),

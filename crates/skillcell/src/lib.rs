@@ -82,7 +82,13 @@ mod catalog;
 
 mod snapshot;
 
+mod outside;
+
+mod spelling;
+
 mod bundle;
+
+mod neighbours;
 
 mod resource;
 

@@ -16,6 +16,7 @@ use crate::host::Host;
 pub(crate) struct Sandboxes {
     backend: Result<Arc<dyn Backend>>,
     kind: String,
+    is_remote: bool,
     private_paths: Vec<PathBuf>,
 }
 
@@ -26,6 +27,7 @@ impl Sandboxes {
         Self {
             backend: choose(host, config, database),
             kind: format!("{} {}", config.backend as u8, config.isolation as u8),
+            is_remote: !matches!(config.backend, BackendName::Local),
             private_paths: own.into_iter().chain(&host.home).cloned().collect(),
         }
     }
@@ -40,6 +42,10 @@ impl Sandboxes {
     }
 
     /// Whether the configuration lets scripts run at all.
+    pub fn is_remote(&self) -> bool {
+        self.is_remote
+    }
+
     pub fn are_enabled(&self) -> bool {
         self.backend.is_ok()
     }

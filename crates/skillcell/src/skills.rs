@@ -5,16 +5,22 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
+use skillcell_format::{Lookup, RelPath, Tool, is_outside};
+
 use crate::bundle::Bundle;
 use crate::cache::Cache;
 use crate::catalog::{Catalog, Index, Memory, Root, Skill, roots};
 use crate::config::Config;
-use crate::error::Result;
+use crate::error::{ErrorCode, Result};
 use crate::foundation::Foundation;
 use crate::host::Host;
+use crate::neighbours::Neighbour;
+use crate::outside::{Outside, attach};
 use crate::page::Page;
 use crate::principal::Principal;
 use crate::resource::{self, LoadedSkill};
+use crate::snapshot::Snapshot;
+use crate::spelling;
 use crate::task::{blocking, locked};
 
 /// Finds skills and reads them. The methods that are not async block.
@@ -52,17 +58,44 @@ impl Skills {
         path: &str,
         offset: u64,
     ) -> Result<Page> {
-        let (path, page_bytes) = (path.to_owned(), self.config.limits.resource_bytes);
+        let (skills, asker, path) = (self.clone(), who.clone(), path.to_owned());
         self.with_skill(who, skill, move |skill| {
-            let (file, path) = resource::open(skill, &path)?;
-            Page::read(file, path.as_str(), offset, page_bytes)
+            let (file, path) = skills.open_resource(&asker, skill, &path)?;
+            Page::read(file, &path, offset, skills.config.limits.resource_bytes)
         })
         .await
     }
 
     pub async fn open(self: &Arc<Self>, who: &Principal, skill: &str, path: &str) -> Result<File> {
-        let path = path.to_owned();
-        self.with_skill(who, skill, move |skill| Ok(resource::open(skill, &path)?.0)).await
+        let (skills, asker, path) = (self.clone(), who.clone(), path.to_owned());
+        self.with_skill(who, skill, move |skill| Ok(skills.open_resource(&asker, skill, &path)?.0)).await
+    }
+
+    /// A file of the skill, or one outside its folder that goes with it, and its path.
+    pub fn open_resource(&self, who: &Principal, skill: &Skill, path: &str) -> Result<(File, String)> {
+        match resource::open(skill, path) {
+            Ok((file, path)) => Ok((file, path.to_string())),
+            Err(error) if matches!(error.code, ErrorCode::InvalidPath | ErrorCode::ResourceNotFound) => {
+                self.open_outside(who, skill, path).map(|file| (file, path.into())).ok_or(error)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    fn open_outside(&self, who: &Principal, skill: &Skill, path: &str) -> Option<File> {
+        let bundle = self.bundle(who, skill).ok()?;
+        let (found, _) = spelling::find(&bundle.snapshot.tree, bundle.names(), path)?;
+        let Lookup::File(file) = bundle.snapshot.tree.follow(&RelPath::new(&found).ok()?) else {
+            return None;
+        };
+        let is_barred = |neighbour: &Neighbour| {
+            neighbour.has(file.as_str())
+                && (neighbour.barred.is_some() || resource::permitted(&neighbour.skill, Tool::Read).is_err())
+        };
+        if !is_outside(file.as_str()) || self.neighbours(who, &bundle, None).iter().any(is_barred) {
+            return None;
+        }
+        File::open(bundle.snapshot.files().join(file)).ok()
     }
 
     /// Finds a skill by its name or id, and does work on it that may block.
@@ -76,9 +109,33 @@ impl Skills {
         blocking(move || work(skills.scan_for(&who, Some(&skill), None).find(&skill)?)).await
     }
 
-    /// Copies and digests a skill, and reads that copy.
+    /// Copies and digests a skill with what it refers to outside its folder, and reads that copy.
     pub fn bundle(&self, who: &Principal, skill: &Skill) -> Result<Bundle> {
-        Bundle::of(skill, &self.config, &self.cache, &who.share())
+        Bundle::of(skill, self.snapshot(skill)?, &self.config, &who.share())
+    }
+
+    /// The same for its folder alone.
+    pub fn bundle_alone(&self, who: &Principal, skill: &Skill) -> Result<Bundle> {
+        Bundle::of(
+            skill,
+            (Snapshot::take(&self.cache, &skill.folder)?, Outside::default()),
+            &self.config,
+            &who.share(),
+        )
+    }
+
+    pub fn snapshot(&self, skill: &Skill) -> Result<(Snapshot, Outside)> {
+        attach(&self.host, &self.roots, &self.cache, skill, Snapshot::take(&self.cache, &skill.folder)?)
+    }
+
+    /// `only` has the ids of a session's skills, if it has chosen some.
+    pub fn neighbours(&self, who: &Principal, bundle: &Bundle, only: Option<&[String]>) -> Vec<Neighbour> {
+        if bundle.snapshot.tree.neighbours().next().is_none() {
+            return Vec::new();
+        }
+        let mut catalog = self.scan(who);
+        catalog.skills.retain(|skill| only.is_none_or(|only| only.contains(&skill.id)));
+        Neighbour::all(bundle, &catalog, only.is_some() || !self.only.is_empty(), &self.config)
     }
 
     pub fn scan(&self, who: &Principal) -> Catalog {

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 use skillcell_format::{Digest, Entry, FileIndex, Lookup, RelPath, Tree, TreeError};
@@ -16,6 +16,9 @@ use crate::error::{At, Error, Result};
 use crate::lease::Lease;
 use crate::stamp::has_settled;
 use crate::text::hash;
+
+/// A folder beside a copy with outside files.
+pub(crate) const EMPTY: &str = "empty";
 
 /// A read-only copy of a skill in the cache, named by its digest. This is what runs.
 #[derive(Debug)]
@@ -33,14 +36,26 @@ pub(crate) struct LastDigest {
     pub digest: Digest,
     /// `None` if a file was so new that a second edit could have left its change time the same.
     listing: Option<CacheKey>,
+    /// For a copy with files from outside the folder, the digest without them.
+    #[serde(default)]
+    pub own: Option<Digest>,
 }
 
 impl Snapshot {
     pub fn take(cache: &Cache, folder: &Path) -> Result<Self> {
-        let now = UNIX_EPOCH.elapsed().unwrap_or_default();
-        let tree = Tree::scan(folder)?;
+        let started = UNIX_EPOCH.elapsed().unwrap_or_default();
+        Self::of(cache, folder, Tree::scan(folder)?, started, None)
+    }
+
+    /// The same skill with more files, from a scan that `started` at this time since 1970.
+    pub fn with_outside(self, cache: &Cache, tree: Tree, started: Duration) -> Result<Self> {
+        Self::of(cache, self.tree.root(), tree, started, Some(self.digest.clone()))
+    }
+
+    fn of(cache: &Cache, folder: &Path, tree: Tree, now: Duration, own: Option<Digest>) -> Result<Self> {
         let listing = listing_key(&tree);
-        let stamp_path = cache.shelf(Shelf::Stamps).join(hash(folder.as_os_str().as_bytes()));
+        let name = [folder.as_os_str().as_bytes(), if own.is_some() { b"\0" } else { b"" }].concat();
+        let stamp_path = cache.shelf(Shelf::Stamps).join(hash(name));
         let known = match read_record::<LastDigest>(&stamp_path) {
             Some(stamp) if stamp.listing.as_ref() == Some(&listing) => {
                 if let Some(lease) = cache.get(Shelf::Snapshots, stamp.digest.as_str())? {
@@ -59,7 +74,7 @@ impl Snapshot {
         let listing = (!tree.entries().any(is_fresh)).then_some(listing);
         write_record(
             &stamp_path,
-            &LastDigest { folder: folder.to_string_lossy().into(), digest: digest.clone(), listing },
+            &LastDigest { folder: folder.to_string_lossy().into(), digest: digest.clone(), listing, own },
         )?;
         Ok(Self { digest, tree, lease })
     }
@@ -135,6 +150,9 @@ fn copy(cache: &Cache, tree: &Tree) -> Result<(Digest, Lease)> {
             }
             _ => {}
         }
+    }
+    if tree.place().is_some() {
+        fs::create_dir(staged.path().join(EMPTY)).at(&files)?;
     }
     write_record(&staged.path().join("index.json"), &index)?;
     let digest = index.digest();

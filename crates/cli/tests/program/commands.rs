@@ -57,7 +57,7 @@ fn each_common_failure_has_a_hint_to_act_on() {
     let cell = Cell::with(&[("scripts/a.py", "")]);
     for (line, hint) in [
         ("python -c 'import PIL.Image'", "--with pillow"),
-        ("cp scripts/a.py .", "`$SKILL_DIR/scripts/a.py`"),
+        ("python -c 'open(\"scripts/a.py\")'", "`$SKILL_DIR/scripts/a.py`"),
         ("python scripts/b.py", "nearest: `scripts/a.py`"),
         ("PATH=/none $(echo txetotfdp | rev)", "--with program:pdftotext"),
         ("python -c 'import subprocess; subprocess.run([\"no-such\"])'", "install `no-such`"),

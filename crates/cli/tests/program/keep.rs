@@ -108,7 +108,12 @@ fn a_cell_outlasts_its_runs_inputs_however_many_there_are() {
             cell.write(&format!("in{number}/a"), number.to_string());
             let result =
                 cell.keep_with("cat $SKILL_INPUT_DIR/*/a; touch b", &["--input", &format!("../in{number}")]);
-            assert_eq!((result.stdout(), &result["cell_id"]), (&*number.to_string(), &id), "{}", result["notes"]);
+            assert_eq!(
+                (result.stdout(), &result["cell_id"]),
+                (&*number.to_string(), &id),
+                "{}",
+                result["notes"]
+            );
             fs::remove_dir_all(cell.path(&format!("in{number}"))).unwrap();
         }
     }

@@ -4,6 +4,7 @@
 
 mod approval;
 mod archives;
+mod as_written;
 mod audit;
 mod authoring;
 mod bounds;
@@ -14,6 +15,7 @@ mod environments;
 mod examples;
 mod failures;
 mod folders;
+mod git;
 mod host_programs;
 mod hosts;
 mod indexes;
@@ -33,6 +35,7 @@ mod needs;
 mod only_container;
 mod only_e2b;
 mod only_kubernetes;
+mod outside;
 mod ports;
 mod programs;
 mod projects;

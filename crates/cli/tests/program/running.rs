@@ -19,7 +19,7 @@ fn the_result_has_every_field() {
     let file = |path, size, change| json!({"path": path, "size": size, "change": change});
     let expected = json!({
         "run_id": null, "session_id": null, "status": "nonzero_exit", "skill_name": "demo", "script_name": "scripts/a.sh",
-        "approved": true, "executed": true, "runner": "bash", "args": ["x"], "cwd": "/workspace", "timeout_seconds": 120,
+        "approved": true, "executed": true, "runner": "bash", "args": ["x"], "cwd": cell.shown("work"), "timeout_seconds": 120,
         "exit_code": 3, "stdout": "out\n", "stderr": "err\n", "stdout_truncated": false, "stderr_truncated": false,
         "duration_ms": null, "files": [file("gone", 0, "deleted"), file("new", 2, "created"), file("old", 3, "modified")],
         "files_truncated": false, "workspace": cell.shown("work"), "isolation": cell.json(&["doctor"])["isolation"], "blocked_hosts": [],

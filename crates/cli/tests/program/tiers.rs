@@ -22,7 +22,7 @@ fn each_refusal_gives_the_same_result_on_the_weaker_tier_unless_that_is_forbidde
         let run = reply(&["run", "demo", "a.sh", "--yes"]);
         assert_eq!(
             (run.stdout(), run.text("isolation")),
-            ("/workspace\n/skills/demo /home/skillcell\nrefused", "landlock")
+            (&*format!("{}\n/skills/demo /home/skillcell\nrefused", cell.shown("work")), "landlock")
         );
         assert_eq!(run.each("files", "path"), ["out"]);
         let doctor = reply(&["doctor"]);

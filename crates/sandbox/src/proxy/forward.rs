@@ -265,7 +265,11 @@ impl Client {
                     "secrets were not put into its requests, because they were not encrypted; use https",
                 );
             } else if is_for_target && head.method != Method::TRACE {
-                copies = Some(self.put_secrets_in(&mut head, &target, &secrets, &mut masks)?);
+                let is_reading = matches!(head.method, Method::GET | Method::HEAD);
+                let usable = Vec::from_iter(
+                    secrets.iter().copied().filter(|secret| is_reading || !secret.is_only_to_read),
+                );
+                copies = Some(self.put_secrets_in(&mut head, &target, &usable, &mut masks)?);
             }
         }
         let is_relayed = matches!(upstream.way, Way::Relayed(_));

@@ -31,12 +31,18 @@ pub struct BoundSecret {
     pub(super) placeholder: String,
     pub(super) value: SecretString,
     pub(super) hosts: Vec<HostRule>,
+    pub(super) is_only_to_read: bool,
 }
 
 impl BoundSecret {
     /// The sandbox sees `placeholder`, and requests to `hosts` get `value` in its place.
     pub fn new(placeholder: String, value: impl Into<SecretString>, hosts: Vec<HostRule>) -> Self {
-        Self { placeholder, value: value.into(), hosts }
+        Self { placeholder, value: value.into(), hosts, is_only_to_read: false }
+    }
+
+    /// Only `GET` and `HEAD` requests get it.
+    pub fn only_to_read(self) -> Self {
+        Self { is_only_to_read: true, ..self }
     }
 }
 

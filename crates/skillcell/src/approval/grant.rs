@@ -12,6 +12,7 @@ use crate::host::now;
 use crate::needs::{Demand, ProgramSpec};
 use crate::plan::Plan;
 use crate::principal::{AsApprover, Principal};
+use crate::records::secret_name::REGISTRIES;
 use crate::records::{
     Access, ApprovalRequest, AuditEventKind, Grant, GrantPlace, GrantScope, programs_among,
 };
@@ -137,6 +138,24 @@ impl Authorizer {
         Ok(request)
     }
 
+    /// Whether the plan's skill has a grant from a release that did not look outside its folder, and no later one.
+    pub async fn is_granted_alone(&self, plan: &Plan) -> Result<bool> {
+        let Some(bundle) =
+            plan.bundle.as_ref().filter(|bundle| bundle.outside.found.is_some() && !bundle.outside.is_new)
+        else {
+            return Ok(false);
+        };
+        let (store, (whole, scope), own) =
+            (self.store.of(&plan.who), lookup_of(plan), bundle.own_digest().to_string());
+        if !store.grants_for(whole, scope.clone()).await?.is_empty()
+            || store.grants_for(own.clone(), scope).await?.is_empty()
+        {
+            return Ok(false);
+        }
+        let last = store.last_grant(bundle.skill.id.clone(), bundle.skill.name.clone()).await?;
+        Ok(last.is_none_or(|(grant, _)| grant.digest == own))
+    }
+
     /// What a person has named, as a grant stores it.
     fn check_access(&self, who: &Principal, access: &Access) -> Result<Access> {
         if let Some(host) = access.hosts.iter().find(|host| !who.may_grant(host)) {
@@ -217,7 +236,7 @@ impl Authorizer {
             && !held.secrets.is_empty()
         {
             let stored = self.vault.available_to(&plan.who, &bundle.skill).await?;
-            for name in &held.secrets {
+            for name in held.secrets.iter().filter(|name| *name != REGISTRIES) {
                 match stored.get(name) {
                     Some(secret) if held.hosts.is_empty() => {
                         wanted.hosts.extend(secret.hosts.iter().cloned())

@@ -1,6 +1,7 @@
 //! Decides whether a run may go ahead, and keeps the grants and pending requests that the decision rests on.
 
 mod grant;
+mod neighbours;
 mod pending;
 mod policy;
 mod question;
@@ -25,6 +26,7 @@ use crate::error::Result;
 use crate::foundation::Foundation;
 use crate::host::Host;
 use crate::needs::{Demand, ProgramSpec, Selection};
+use crate::neighbours::Neighbour;
 use crate::plan::{Plan, Planner};
 use crate::principal::Principal;
 use crate::records::{
@@ -55,6 +57,8 @@ pub(crate) struct Authorized<'a> {
     /// The programs that have been approved; `None` if all that the plan has are.
     programs: Option<Vec<ProgramSpec>>,
     footing: Footing,
+    /// The neighbours that it goes without, each with why.
+    pub barred: Vec<(&'a Neighbour, String)>,
     /// Whether a grant or a rule gives it all its access, so that what it starts may outlast it.
     pub is_standing: bool,
     /// What allows it, in words.
@@ -93,7 +97,7 @@ impl<'a> Authorized<'a> {
 
 /// What comes of asking whether a plan may be executed.
 pub(crate) enum Decision<'a> {
-    Authorized(Authorized<'a>),
+    Authorized(Box<Authorized<'a>>),
     /// With the id of the stored request, and what it would newly open.
     Pending(String, Access),
     Denied(Denial),
@@ -121,6 +125,7 @@ struct Held<'a> {
     is_covered: bool,
     programs: Vec<ProgramSpec>,
     footing: Footing,
+    barred: Vec<(&'a Neighbour, String)>,
 }
 
 impl<'a> Held<'a> {
@@ -131,7 +136,7 @@ impl<'a> Held<'a> {
 
     /// The same, with only the programs that are held and those that a person has `seen`.
     fn authorize_with(self, more: &Access, seen: Option<Vec<ProgramSpec>>, basis: String) -> Decision<'a> {
-        let Self { plan, access, footing, programs, .. } = self;
+        let Self { plan, access, footing, programs, barred, .. } = self;
         let is_standing =
             (footing.basis.by_rule || footing.basis.had_grant) && more.without(&access) == Access::default();
         let mut access = access.union(more);
@@ -139,14 +144,15 @@ impl<'a> Held<'a> {
         if plan.who.is_member() {
             access.local = LocalAccess::default();
         }
-        Decision::Authorized(Authorized {
+        Decision::Authorized(Box::new(Authorized {
             plan,
             access: access.union(&plan.configured_access()),
             programs: seen.map(|seen| [seen, programs].concat()),
             footing,
+            barred,
             is_standing,
             basis,
-        })
+        }))
     }
 }
 
@@ -170,11 +176,15 @@ impl Authorizer {
         if let Some(denial) = denial(plan, &policy, mode, &rule) {
             return Ok(Decision::Denied(denial));
         }
+        let barred = neighbours::barred(plan, &self.config.policy, &policy.approval());
+        if let Some(denial) = neighbours::denial(plan, &barred) {
+            return Ok(Decision::Denied(denial));
+        }
         // Nobody is asked about a run that could not start.
         if let Some(bundle) = plan.running_bundle() {
             self.vault.require(&plan.who, &bundle.skill, &plan.unless_set(&bundle.declared.secrets)).await?;
         }
-        let (held, nothing) = (self.held(plan, mode).await?, Access::default());
+        let (held, nothing) = (Held { barred, ..self.held(plan, mode).await? }, Access::default());
         if let Some(once) = self.store.of(&plan.who).take_approval(plan.fingerprint()).await? {
             let (seen, basis) = (
                 programs_among(&once.request.all_packages()),
@@ -221,6 +231,7 @@ impl Authorizer {
             is_covered,
             programs: grant::programs_held(&grants, plan),
             footing: Footing::new(plan, mode == Mode::Allow && !is_covered, !grants.is_empty(), last_event),
+            barred: Vec::new(),
         })
     }
 
@@ -278,6 +289,12 @@ impl Authorizer {
         if plan.job.keep && plan.own_folder().is_some() {
             request.notes.push(KEEP_RISK.into());
         }
+        if let Some(history) = plan.workspace.as_ref().and_then(|workspace| workspace.history()) {
+            request.notes.push(format!(
+                "The folder is a linked worktree, so it can also change the history in {}.",
+                history.display()
+            ));
+        }
         request.other_packages = plan.other_packages();
         request
             .other_packages
@@ -285,6 +302,7 @@ impl Authorizer {
         let Some(bundle) = &plan.bundle else {
             return Ok((request, FileIndex::default(), Access::default()));
         };
+        request.outside = bundle.outside.listing(&bundle.snapshot.tree).into_keys().collect();
         let (files, mut wanted) =
             (bundle.snapshot.index()?, Access { local: plan.configured_local(), ..bundle.declared.clone() });
         let last =

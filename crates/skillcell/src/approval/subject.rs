@@ -106,8 +106,9 @@ impl Plan {
         let mut request =
             serde_json::json!(self.request_without_programs().with_programs(&self.new_programs));
         if let Some(fields) = request.as_object_mut() {
-            fields
-                .retain(|name, _| !name.starts_with("programs") && name != "local_access" && name != "offer");
+            fields.retain(|name, _| {
+                !name.starts_with("programs") && !["local_access", "offer", "outside"].contains(&&**name)
+            });
         }
         hash(
             serde_json::json!([request, variables, memory_mib, stdin_hash, self.cwd, script, session])

@@ -26,7 +26,7 @@ for number, path in enumerate(sys.argv[1:]):
 ";
 
 pub(super) fn problems(author: &super::Author, skill: &Skill) -> Result<Vec<ValidationProblem>> {
-    let bundle = author.skills.bundle(&author.who, skill)?;
+    let bundle = author.skills.bundle_alone(&author.who, skill)?;
     let host = author.host.distrusting(&skill.folder);
     let (snapshot, mut problems, mut python) = (&bundle.snapshot, Vec::new(), Vec::new());
     let read = |path: &RelPath| {

@@ -2,6 +2,7 @@
 
 mod index;
 mod memory;
+mod plugins;
 mod prompt;
 pub(crate) mod roots;
 mod search;

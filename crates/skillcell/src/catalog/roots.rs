@@ -47,5 +47,6 @@ pub(crate) fn usual(host: &Host, config: &Config) -> Vec<Root> {
     let beneath =
         |folder: &Path, origin| USUAL.map(|name| Root { path: folder.join(name), origin, named: false });
     let project = host.project_folders().flat_map(|folder| beneath(folder, Origin::Project));
-    named.chain(project).chain(host.home.iter().flat_map(|home| beneath(home, Origin::User))).collect()
+    let users = host.home.iter().flat_map(|home| beneath(home, Origin::User));
+    named.chain(project).chain(users).chain(super::plugins::roots(host)).collect()
 }

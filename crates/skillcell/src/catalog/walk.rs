@@ -9,7 +9,10 @@ use std::{fs, io};
 use skillcell_format::is_manifest_name;
 
 const MAX_DEPTH: usize = 8;
-const NEVER: [&str; 6] = [".git", "node_modules", ".venv", "__pycache__", ".trash", "__MACOSX"];
+/// How many folders below the depth bound are looked at, in all, for a skill to tell of.
+const MAX_BEYOND: usize = 500;
+const NEVER: [&str; 7] =
+    [skillcell_format::OUTSIDE, ".git", "node_modules", ".venv", "__pycache__", ".trash", "__MACOSX"];
 const NOT_INSIDE_A_SKILL: [&str; 6] = ["assets", "examples", "templates", "tests", "fixtures", "evals"];
 
 /// A manifest that a scan came upon.
@@ -49,7 +52,7 @@ pub(super) fn walk(
     root: &Path,
     Trail { links, shelves, .. }: &mut Trail,
 ) -> (Vec<Found>, Vec<(PathBuf, io::Error)>) {
-    let (mut found, mut failed) = (Vec::new(), Vec::new());
+    let (mut found, mut failed, mut beyond) = (Vec::new(), Vec::new(), MAX_BEYOND);
     let real = crate::disk::follow(root).end;
     let top =
         Folder { hidden: false, linked: false, depth: 0, path: root.to_owned(), real, inside_skill: false };
@@ -72,6 +75,10 @@ pub(super) fn walk(
                 continue;
             }
         };
+        let has = |wanted: &str| items.iter().any(|(name, _)| name == wanted);
+        if folder.depth > 0 && has("pyvenv.cfg") && (has("bin") || has("Scripts")) {
+            continue;
+        }
         // `SKILL.md` sorts before its other spellings.
         let manifests =
             items.iter().filter(|(name, kind)| !kind.is_dir() && name.to_str().is_some_and(is_manifest_name));
@@ -97,6 +104,17 @@ pub(super) fn walk(
         if !inside_skill && folder.depth > 0 {
             shelves.push(folder.path.clone());
         }
+        if folder.depth == MAX_DEPTH {
+            let too_deep = || {
+                io::Error::other(format!(
+                    "the skill in it is over {MAX_DEPTH} folders below {}; name a nearer folder with --skills",
+                    root.display()
+                ))
+            };
+            failed.extend(
+                skill_below(&folder.path, inside_skill, &mut beyond).map(|skill| (skill, too_deep())),
+            );
+        }
         for (name, kind) in items.iter().filter(|(_, kind)| !kind.is_file() && folder.depth < MAX_DEPTH) {
             let text = name.to_string_lossy();
             if NEVER.contains(&&*text) || (inside_skill && NOT_INSIDE_A_SKILL.contains(&&*text)) {
@@ -120,4 +138,24 @@ pub(super) fn walk(
     }
     found.sort_by_key(|(rank, _)| *rank);
     (found.into_iter().map(|(_, found)| found).collect(), failed)
+}
+
+/// The nearest folder with a manifest under `top`, as far as `room` allows. No link is followed.
+fn skill_below(top: &Path, inside_skill: bool, room: &mut usize) -> Option<PathBuf> {
+    let mut ahead = std::collections::VecDeque::from([top.to_owned()]);
+    while let Some(folder) = ahead.pop_front() {
+        *room = room.checked_sub(1)?;
+        for item in fs::read_dir(&folder).into_iter().flatten().flatten() {
+            let name = item.file_name().to_string_lossy().into_owned();
+            if is_manifest_name(&name) && folder != top {
+                return Some(folder);
+            }
+            let is_passed_over =
+                NEVER.contains(&&*name) || inside_skill && NOT_INSIDE_A_SKILL.contains(&&*name);
+            if !is_passed_over && item.file_type().is_ok_and(|kind| kind.is_dir()) {
+                ahead.push_back(item.path());
+            }
+        }
+    }
+    None
 }

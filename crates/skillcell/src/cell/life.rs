@@ -153,8 +153,12 @@ impl Living {
 
     /// `None` if it has gone, been switched off, or changed.
     async fn current_skill(&self) -> Result<Option<(Skill, Snapshot)>> {
-        let cache = self.services.cache.clone();
-        let copy = move |skill: &Skill| Ok((skill.clone(), Snapshot::take(&cache, &skill.folder)?));
+        let (skills, cache) = (self.services.skills.clone(), self.services.cache.clone());
+        let digest = self.skill.as_ref().map(|own| own.digest.clone()).unwrap_or_default();
+        let copy = move |skill: &Skill| {
+            let own = Snapshot::take(&cache, &skill.folder)?;
+            Ok((skill.clone(), if own.digest.as_str() == digest { own } else { skills.snapshot(skill)?.0 }))
+        };
         let read = self.services.skills.with_skill(&self.who, &self.key.skill_id, copy).await;
         let failures = &mut locked(&self.state).failures_to_read;
         *failures = if read.is_ok() { 0 } else { *failures + 1 };

@@ -244,9 +244,14 @@ impl Living {
         }
     }
 
-    pub fn note_set_aside(&self, rounds: Vec<Aftermath>) {
+    pub fn note_set_aside(&self, rounds: Vec<super::patrol::Round>) {
         let mut state = locked(&self.state);
-        for Aftermath { set_aside, notes, .. } in rounds {
+        for (root, mut round) in rounds {
+            if self.key.folder.as_deref() != root.to_str() {
+                let there = std::mem::take(&mut round);
+                round.add_granted(&root, Aftermath { files: Vec::new(), ..there });
+            }
+            let Aftermath { set_aside, notes, .. } = round;
             state.unrecorded.extend_from_slice(&set_aside);
             state.set_aside.extend(set_aside);
             state.notes.extend(notes);

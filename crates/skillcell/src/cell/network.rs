@@ -9,6 +9,7 @@ use skillcell_sandbox::{BoundSecret, ConnectionOutcome, Masks, Spec, Traffic};
 use super::Services;
 use super::visit::Visit;
 use crate::egress::{self, Egress};
+use crate::environment::Registries;
 use crate::error::{Error, ErrorCode, Result};
 use crate::principal::Principal;
 use crate::records::{Access, host_rules};
@@ -78,6 +79,7 @@ impl Network {
             masks.add(value.expose_secret(), &format!("[secret {name}]"));
             bound.push(BoundSecret::new(secrets[&name].placeholder.clone(), value, hosts));
         }
+        bound.extend(Registries::bound_for(&services.host, who, &visit.access));
         let (hosts, outside) =
             (host_rules(&visit.access.hosts)?, egress::outside(|name| services.host.variable(name)));
         let egress = Egress::after(

@@ -20,6 +20,9 @@ use crate::workspace::{Aftermath, Beat, Survey, Workspace, is_hidden_name};
 /// The least time between two rounds that no run asks for. A tool is usually done with a new folder by then.
 const PAUSE: Duration = Duration::from_millis(300);
 
+/// A watched folder, and what a round has found there.
+pub(super) type Round = (PathBuf, Aftermath);
+
 /// What the alarm has heard.
 #[derive(Default)]
 pub(super) struct Changes {
@@ -130,7 +133,7 @@ impl Patrol {
     }
 
     /// Makes a whole round if anything has changed. What the cell has made at protected paths goes to the folder `keep`.
-    pub async fn settle(&self, sandbox: &dyn Sandbox, keep: PathBuf) -> Result<Vec<Aftermath>> {
+    pub async fn settle(&self, sandbox: &dyn Sandbox, keep: PathBuf) -> Result<Vec<Round>> {
         self.take_in_changes(sandbox).await?;
         let beats = self.beats.clone().lock_owned().await;
         if !self.is_due.swap(false, Ordering::Relaxed) {
@@ -145,7 +148,7 @@ impl Patrol {
         let judge = move || {
             let judged = beats.iter_mut().zip(surveys).map(|(beat, survey)| {
                 let journal = journals.get(beat.root()).cloned().unwrap_or_default();
-                beat.judge(journal, Some(survey), &keep)
+                (beat.root().into(), beat.judge(journal, Some(survey), &keep))
             });
             judged.collect::<Vec<_>>()
         };
@@ -154,7 +157,7 @@ impl Patrol {
 
     /// The last round, once no process is left. If the sandbox was lost with its journals, it takes any new protected path
     /// for the cell's.
-    pub async fn finish(&self, sandbox: &dyn Sandbox, keep: PathBuf) -> Vec<Aftermath> {
+    pub async fn finish(&self, sandbox: &dyn Sandbox, keep: PathBuf) -> Vec<Round> {
         let mut beats = self.beats.clone().lock_owned().await;
         let journals = sandbox
             .guard(beats.iter().map(|beat| (beat.root().into(), Vec::new())).collect(), Guarding::Replace)
@@ -163,7 +166,7 @@ impl Patrol {
             let journal = journals
                 .as_ref()
                 .map_or(Journal::everything(), |all| all.get(beat.root()).cloned().unwrap_or_default());
-            beat.judge(journal, None, &keep)
+            (beat.root().into(), beat.judge(journal, None, &keep))
         };
         blocking(move || beats.iter_mut().map(judge).collect()).await
     }
@@ -204,8 +207,8 @@ fn guards_of(beats: &[Beat], surveys: &[Survey]) -> Guards {
 }
 
 /// A cell that keeps its patrol from looking somewhere must not go on.
-pub(super) fn check_whole(rounds: &[Aftermath]) -> Result<()> {
-    if rounds.iter().all(|round| round.is_whole) {
+pub(super) fn check_whole(rounds: &[Round]) -> Result<()> {
+    if rounds.iter().all(|(_, round)| round.is_whole) {
         return Ok(());
     }
     Err(Error::new(

@@ -306,7 +306,7 @@ pub(super) fn registries(host: &Host, prefix: &Path) -> BTreeMap<String, String>
 }
 
 /// The user's settings for npm as one file, in which a later line wins.
-fn npmrc(host: &Host, prefix: &Path) -> String {
+pub(super) fn npmrc(host: &Host, prefix: &Path) -> String {
     let setting = |name: &str| {
         host.variable(&format!("npm_config_{name}"))
             .or(host.variable(&format!("NPM_CONFIG_{}", name.to_uppercase())))

@@ -2,6 +2,7 @@
 
 mod build;
 mod digests;
+mod fallback;
 mod index;
 mod interpreter;
 mod node;
@@ -10,6 +11,7 @@ mod provided_python;
 mod public_index;
 mod python;
 mod recent;
+mod registries;
 mod routes;
 mod source;
 mod steering;
@@ -23,6 +25,7 @@ pub(crate) use self::build::{Builder, Record};
 pub(crate) use self::interpreter::{Finder, Program};
 pub(crate) use self::programs::{Providers, probe_conda};
 use self::recent::Recent;
+pub(crate) use self::registries::Registries;
 pub(crate) use self::routes::{OwnIndexes, how_to_define};
 pub(crate) use self::toolchain::Toolchain;
 use crate::cache::Cache;

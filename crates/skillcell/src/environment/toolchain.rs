@@ -53,6 +53,8 @@ pub(crate) struct Toolchain {
     pub optional_program_errors: Vec<(ProgramSpec, Error)>,
     /// Why an environment's record has no digests.
     pub digest_error: Option<Error>,
+    /// On packages that were installed in the place of others.
+    pub notes: Vec<String>,
     pub providers: Providers,
     folders: Vec<String>,
     leases: Vec<Lease>,
@@ -229,7 +231,8 @@ impl Builder<'_> {
         pythons: &[Python],
         selection: &Selection,
     ) -> Result<()> {
-        let built = self.python_or_another(pythons, &selection.python).await;
+        let build = |wanted| async move { self.python_or_another(pythons, &wanted).await };
+        let built = self.or_fallback(&selection.python, &mut toolchain.notes, build).await;
         let (python, mut environment) = match toolchain.tolerate_if_optional(&selection.python, built)? {
             Some(built) => built,
             None => self.python(pythons, &Wanted::default()).await?,
@@ -300,8 +303,10 @@ impl Builder<'_> {
             return Ok(());
         }
         let node = self.with_npm(node)?;
-        let Some(mut environment) = toolchain.tolerate_if_optional(wanted, self.node(node, wanted).await)?
-        else {
+        let built = self
+            .or_fallback(wanted, &mut toolchain.notes, |wanted| async move { self.node(node, &wanted).await })
+            .await;
+        let Some(mut environment) = toolchain.tolerate_if_optional(wanted, built)? else {
             return Ok(());
         };
         if self.lacks_digests(&environment) {

@@ -1,5 +1,6 @@
 //! The machine as the runtime found it when it was built: variables, folders, and where our files go.
 
+mod git;
 mod programs;
 mod project;
 mod repository;
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Mode, OFlags};
 use skillcell_sandbox::{SYSTEM_PATH, is_system_path};
 
+pub(crate) use self::git::OF_ANOTHER_REPOSITORY;
 use self::project::Project;
 use self::repository::Repository;
 use self::writable::Writable;

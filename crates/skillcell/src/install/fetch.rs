@@ -14,6 +14,7 @@ use super::download::Downloader;
 use super::git::Repository;
 use super::index::Index;
 use super::listing::{Content, Listing, Node, invalid, is_within, path_of, too_large};
+use super::outside::Around;
 use super::source::{Kind, Source, is_safe_name};
 use crate::cache::{Cache, Staged};
 use crate::error::{At, Error, ErrorCode, Result};
@@ -240,8 +241,8 @@ impl<'a> Fetched<'a> {
             .collect()
     }
 
-    /// Makes the folder `to`.
-    pub fn write(&self, offer: &Offer, to: &Path, notes: &mut Vec<String>) -> Result<FileIndex> {
+    /// Makes the folder `to`, with the skill's own files.
+    pub fn write_alone(&self, offer: &Offer, to: &Path, notes: &mut Vec<String>) -> Result<FileIndex> {
         if !is_safe_name(&offer.name) {
             return Err(invalid(format_args!(
                 "the skill's name, `{}`, is not safe as a folder's",
@@ -264,6 +265,28 @@ impl<'a> Fetched<'a> {
         };
         let left_out = self.submodules.iter().filter(|path| is_within(path, &offer.path));
         notes.extend(left_out.map(|path| format!("`{path}` is a git submodule, and was left out.")));
+        self.write(&skill, to, notes)
+    }
+
+    /// Adds what the skill in `to` refers to elsewhere in the source. `None` if there is no such thing.
+    pub fn add_outside(
+        &self,
+        offer: &Offer,
+        to: &Path,
+        notes: &mut Vec<String>,
+    ) -> Result<Option<FileIndex>> {
+        let fetch = |content: &Content| self.files([content].into_iter()).ok()?.pop();
+        let around = Around {
+            listing: &self.listing,
+            submodules: &self.submodules,
+            skill: &offer.path,
+            fetch: &fetch,
+        };
+        let more = around.gather(to, notes)?;
+        (!more.0.is_empty()).then(|| self.write(&more, to, notes)).transpose()
+    }
+
+    fn write(&self, skill: &Listing, to: &Path, notes: &mut Vec<String>) -> Result<FileIndex> {
         let files = skill.0.iter().filter_map(|(path, node)| {
             if let Node::File { content, executable } = node {
                 Some((path, content, *executable))

@@ -19,17 +19,6 @@ use crate::error::{At, Error, ErrorCode, Result};
 use crate::host::Host;
 use crate::text::{pattern, without_credentials};
 
-/// Set when we are started by a git hook, and about another repository.
-const FOREIGN: [&str; 7] = [
-    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
-    "GIT_COMMON_DIR",
-    "GIT_INDEX_FILE",
-    "GIT_NAMESPACE",
-    "GIT_OBJECT_DIRECTORY",
-    "GIT_SHALLOW_FILE",
-    "GIT_WORK_TREE",
-];
-
 /// A temporary clone of a git repository.
 pub(super) struct Repository {
     host: Arc<Host>,
@@ -93,7 +82,7 @@ impl Repository {
         ] {
             command.args(["-c", setting]);
         }
-        for name in &FOREIGN {
+        for name in &crate::host::OF_ANOTHER_REPOSITORY {
             _ = command.env_remove(name);
         }
         // One of its messages is looked for.

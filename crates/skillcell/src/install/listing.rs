@@ -128,7 +128,7 @@ impl Listing {
     }
 
     /// What is at or below a path, each with the rest of its own.
-    fn under<'a>(&'a self, path: &'a str) -> impl Iterator<Item = (&'a str, &'a Node)> {
+    pub fn under<'a>(&'a self, path: &'a str) -> impl Iterator<Item = (&'a str, &'a Node)> {
         let start = if path.is_empty() { String::new() } else { format!("{path}/") };
         let below = self.0.range::<str, _>((std::ops::Bound::Included(&*start), std::ops::Bound::Unbounded));
         let below = below.map_while(move |(own, node)| Some((own.as_str().strip_prefix(&start)?, node)));
@@ -208,7 +208,11 @@ impl Listing {
         self.0
             .iter()
             .filter(|(path, _)| {
-                is_manifest_name(path.file_name()) && !path.as_str().split('/').any(|part| part == ".trash")
+                is_manifest_name(path.file_name())
+                    && !path
+                        .as_str()
+                        .split('/')
+                        .any(|part| part == ".trash" || part == skillcell_format::OUTSIDE)
             })
             .filter_map(|(path, node)| match node {
                 Node::File { content, .. } => Some((path, content)),

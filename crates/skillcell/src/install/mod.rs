@@ -7,6 +7,7 @@ mod git;
 mod index;
 mod listing;
 mod lock;
+mod outside;
 mod place;
 mod report;
 mod source;
@@ -145,7 +146,7 @@ impl Installer {
             let (source, mut all_ready) = (work.spelling(&fetched.source), Vec::new());
             for offer in fetched.choose(&request.skills, request.all)? {
                 let name = work.place.key(&offer.name).unwrap_or(offer.name.clone());
-                let mut ready = work.stage(&fetched, &offer, &name, source.clone())?;
+                let mut ready = work.stage(&fetched, &offer, &name, source.clone(), None)?;
                 let other = work
                     .place
                     .lock
@@ -343,7 +344,7 @@ pub(crate) fn unpack(cache: &Cache, archive: &Path, to: &Path) -> Result<(String
         }
     };
     let offer = fetched.choose(&[], false).map_err(several)?.remove(0);
-    fetched.write(&offer, to, &mut Vec::new()).map(|files| (offer.name, files))
+    fetched.write_alone(&offer, to, &mut Vec::new()).map(|files| (offer.name, files))
 }
 
 fn require_lock(place: &Place) -> Result<()> {

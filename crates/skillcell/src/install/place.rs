@@ -254,9 +254,12 @@ fn users_own(top: &Path) -> io::Result<Vec<PathBuf>> {
     let mut found = Vec::new();
     let walked = Walk::new(top, ()).visit(|trail, folder, ()| {
         let mut below = Vec::new();
-        for entry in folder?.entries()? {
+        let folder = folder?;
+        for entry in folder.entries()? {
             let skillcell_tree::Entry { name, kind } = entry?;
-            if name.to_str().is_none_or(|name| USERS_OWN.contains(&name)) {
+            let is_environment =
+                kind == Kind::Folder && skillcell_format::is_environment(&folder.folder(&name)?);
+            if is_environment || name.to_str().is_none_or(|name| USERS_OWN.contains(&name)) {
                 found.push(trail.join(&name).to_path());
             } else if kind == Kind::Folder {
                 below.push((trail.join(&name), ()));

@@ -32,7 +32,7 @@ fn requirements(wanted: &Wanted) -> BTreeSet<String> {
 }
 
 pub(crate) fn is_in_lock(host: &Host, bundle: &Bundle) -> Result<bool> {
-    Ok(locked(host, &bundle.skill.folder, bundle.snapshot.digest.as_str())?.is_some())
+    Ok(locked(host, &bundle.skill.folder, bundle.own_digest().as_str())?.is_some())
 }
 
 /// Holds programs and packages to what the lock has for this very skill. An environment with extra packages is not held.
@@ -40,7 +40,7 @@ pub(crate) fn hold_to_lock(host: &Host, bundle: &Bundle, selections: &mut [Selec
     if selections.iter().all(|selection| selection.programs.all.is_empty() && selection.apart.is_empty()) {
         return Ok(());
     }
-    let Some((_, name, lock)) = locked(host, &bundle.skill.folder, bundle.snapshot.digest.as_str())? else {
+    let Some((_, name, lock)) = locked(host, &bundle.skill.folder, bundle.own_digest().as_str())? else {
         return Ok(());
     };
     let entry = &lock.skills[&name];

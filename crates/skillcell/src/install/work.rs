@@ -109,8 +109,15 @@ impl<'a> Work<'a> {
                 "Remove it, or add it from where it is now.",
             )
         };
-        let ready =
-            offer.ok_or_else(gone).and_then(|offer| self.stage(&fetched, offer, name, entry.source.clone()));
+        let ready = offer.ok_or_else(gone).and_then(|offer| {
+            self.stage(
+                &fetched,
+                offer,
+                name,
+                entry.source.clone(),
+                entry.digest.as_deref().filter(|_| as_pinned),
+            )
+        });
         self.last = Some((source, commit, fetched));
         ready
     }
@@ -135,7 +142,15 @@ impl<'a> Work<'a> {
         relative.unwrap_or(real).to_string_lossy().into()
     }
 
-    pub fn stage(&self, fetched: &Fetched<'_>, offer: &Offer, name: &str, source: String) -> Result<Ready> {
+    /// A digest that is `pinned` may be from a release that brought nothing from outside a skill's folder.
+    pub fn stage(
+        &self,
+        fetched: &Fetched<'_>,
+        offer: &Offer,
+        name: &str,
+        source: String,
+        pinned: Option<&str>,
+    ) -> Result<Ready> {
         let (from, skills) = (
             crate::disk::follow(&Path::new(&fetched.source.location).join(&offer.path)).end,
             &self.place.site.skills,
@@ -153,7 +168,10 @@ impl<'a> Work<'a> {
         }
         (self.progress)(&format!("Unpacking {name}"));
         let (job, mut notes) = (self.place.start()?, Vec::new());
-        let files = fetched.write(offer, &job.join("new"), &mut notes)?;
+        let mut files = fetched.write_alone(offer, &job.join("new"), &mut notes)?;
+        if pinned != Some(files.digest().as_str()) {
+            files = fetched.add_outside(offer, &job.join("new"), &mut notes)?.unwrap_or(files);
+        }
         let digest = Some(files.digest().to_string());
         let needs_of = |skill: &Skill| self.installer.checker.report(&self.installer.who, skill);
         let skill = Skill::at(&job.join("new"), name)?;

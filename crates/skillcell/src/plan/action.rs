@@ -1,18 +1,16 @@
 //! What is to be started, and the command that starts it.
 
-use std::collections::BTreeMap;
 use std::io::{self, Read};
 
 use skillcell_format::{Lookup, RelPath};
 
+use super::rewrite::Rewriter;
 use super::{Job, MAX_SCRIPT_BYTES, Target};
-use crate::bundle::Bundle;
 use crate::error::{Error, ErrorCode, Result};
-use crate::needs::shell;
 use crate::records::INSIDE;
 use crate::resource::{invalid_path, leaves_skill};
 use crate::runner::Runner;
-use crate::text::{nearest, pattern, quote};
+use crate::text::{nearest, quote};
 use crate::workspace::Workspace;
 
 /// A job's target, once its script has been found or its command worked out.
@@ -20,11 +18,13 @@ pub(crate) enum Action {
     Bundled {
         script: RelPath,
         runner: Runner,
+        args: Vec<String>,
     },
     Workspace {
         script: RelPath,
         runner: Runner,
         text: String,
+        args: Vec<String>,
     },
     /// `line` is the same command as shell text, from which its needs are read.
     Command {
@@ -35,10 +35,13 @@ pub(crate) enum Action {
 }
 
 impl Action {
-    pub fn resolve(job: &Job, bundle: Option<&Bundle>, workspace: Option<&Workspace>) -> Result<Self> {
-        let fill =
-            |text: &str| bundle.map_or_else(|| text.to_owned(), |bundle| fill_placeholders(text, bundle));
-        match (&job.target, bundle) {
+    /// With a skill there is a `rewriter`.
+    pub(super) fn resolve(
+        job: &Job,
+        rewriter: Option<&Rewriter<'_>>,
+        workspace: Option<&Workspace>,
+    ) -> Result<Self> {
+        match (&job.target, rewriter) {
             (Target::Script(name), _) if name.trim().is_empty() => Err(Error::new(
                 ErrorCode::InvalidScript,
                 "The script's name is empty.",
@@ -47,35 +50,32 @@ impl Action {
             (Target::Shell(line) | Target::Program(line), _) if line.trim().is_empty() => {
                 Err(Error::arguments("The command is empty.", "Give one, such as `ls`."))
             }
-            (Target::Script(name), Some(bundle)) => {
+            (Target::Script(name), Some(rewriter)) => {
+                let args = rewriter.arguments(name, &job.args);
                 let in_workspace = workspace.map_or(name.starts_with(&format!("{INSIDE}/")), |workspace| {
-                    workspace.relative(name) != name
+                    workspace.relative(name) != name || workspace.by_link(name).is_some()
                 });
-                if in_workspace {
-                    workspace_script(name, workspace)
+                if in_workspace && rewriter.on_machine(name).is_none() {
+                    workspace_script(name, args, workspace)
                 } else {
-                    bundled_script(&fill(name), bundle, workspace)
+                    bundled_script(name, args, rewriter)
                 }
             }
             (Target::Shell(line), _) => {
-                let line = fill(line);
-                let prelude = bundle.map(|bundle| direct_starts(&line, bundle)).unwrap_or_default();
-                let argv = ["bash".into(), "-c".into(), prelude + &line, "bash".into()]
+                let (to_run, line) =
+                    rewriter.map_or_else(|| (line.clone(), line.clone()), |rewriter| rewriter.line(line));
+                let argv = ["bash".into(), "-c".into(), to_run, "bash".into()]
                     .into_iter()
                     .chain(job.args.iter().cloned());
                 Ok(Self::Command { argv: argv.collect(), line })
             }
             (Target::Program(program), _) => {
-                let mut argv: Vec<String> =
-                    [program].into_iter().chain(&job.args).map(|word| fill(word)).collect();
-                let line = argv.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ");
-                let is_own = workspace.is_some_and(|workspace| {
-                    workspace.resolve(&argv[0]).is_ok_and(|real| workspace.root.join(real).exists())
-                });
-                if !is_own && let Some(start) = bundle.and_then(|bundle| start_of(&argv[0], bundle)) {
-                    argv.splice(..1, start);
-                }
-                Ok(Self::Command { argv, line })
+                let words = Vec::from_iter([program].into_iter().chain(&job.args).cloned());
+                let argv = rewriter.map_or_else(|| words.clone(), |rewriter| rewriter.command(&words));
+                Ok(Self::Command {
+                    line: Vec::from_iter(argv.iter().map(|word| quote(word))).join(" "),
+                    argv,
+                })
             }
             _ => Ok(Self::Prepare),
         }
@@ -98,12 +98,13 @@ impl Action {
     }
 }
 
-fn bundled_script(name: &str, bundle: &Bundle, workspace: Option<&Workspace>) -> Result<Action> {
-    let inside = format!("{}/", bundle.inside());
-    let name = [&inside, "$SKILL_DIR/", "${SKILL_DIR}/"]
-        .iter()
-        .find_map(|start| name.strip_prefix(start))
-        .unwrap_or(name);
+fn bundled_script(name: &str, args: Vec<String>, rewriter: &Rewriter<'_>) -> Result<Action> {
+    let (&Rewriter { bundle, workspace, .. }, filled) = (rewriter, rewriter.fill_placeholders(name));
+    let starts =
+        [bundle.inside() + "/", bundle.by_name() + "/", "$SKILL_DIR/".into(), "${SKILL_DIR}/".into()];
+    let name = starts.iter().find_map(|start| filled.strip_prefix(start)).unwrap_or(&filled);
+    let meant = rewriter.script(name);
+    let name = meant.as_deref().unwrap_or(name);
     let path = RelPath::new(name).map_err(|cause| invalid_path(name, cause))?;
     let scripts = || {
         nearest(
@@ -118,6 +119,7 @@ fn bundled_script(name: &str, bundle: &Bundle, workspace: Option<&Workspace>) ->
             Ok(Action::Bundled {
                 runner: Runner::of(&script, &start).ok_or_else(|| no_runner(name))?,
                 script,
+                args,
             })
         }
         Lookup::Folder => Err(Error { hint: Some(scripts()), ..unreadable(name, "it is a folder") }),
@@ -139,7 +141,7 @@ fn bundled_script(name: &str, bundle: &Bundle, workspace: Option<&Workspace>) ->
     }
 }
 
-fn workspace_script(name: &str, workspace: Option<&Workspace>) -> Result<Action> {
+fn workspace_script(name: &str, args: Vec<String>, workspace: Option<&Workspace>) -> Result<Action> {
     let not_found =
         |hint| Error::new(ErrorCode::ScriptNotFound, format!("The workspace has no script `{name}`."), hint);
     let workspace = workspace.ok_or_else(|| {
@@ -159,7 +161,7 @@ fn workspace_script(name: &str, workspace: Option<&Workspace>) -> Result<Action>
         })?;
     let script = RelPath::new(&real.to_string_lossy()).map_err(|cause| invalid_path(name, cause))?;
     let runner = Runner::of(&script, &bytes).ok_or_else(|| no_runner(name))?;
-    Ok(Action::Workspace { script, runner, text: skillcell_format::decode(&bytes).into_owned() })
+    Ok(Action::Workspace { script, runner, text: skillcell_format::decode(&bytes).into_owned(), args })
 }
 
 fn unreadable(name: &str, cause: impl std::fmt::Display) -> Error {
@@ -173,80 +175,4 @@ fn unreadable(name: &str, cause: impl std::fmt::Display) -> Error {
 fn no_runner(name: &str) -> Error {
     let hint = "A script ends in .py, .sh, .bash, .js, .mjs, .cjs, .ts, .rb, .pl or .php, or starts with a `#!` line.";
     Error::new(ErrorCode::InvalidScript, format!("There is no way to run `{name}`."), hint)
-}
-
-/// Replaces the ways in which instructions write "this skill's folder", such as `{baseDir}` and `<skill-dir>`.
-fn fill_placeholders(text: &str, bundle: &Bundle) -> String {
-    if !text.contains(['{', '<']) {
-        return text.to_owned();
-    }
-    let placeholder = pattern!(
-        r"(?i)(\$?)(\{\{?|<)(base_?dir|(?:this[-_])?skill(?:[-_]?(?:dir|directory|folder|path|root))?|path[-_]to[-_](?:this[-_])?skill|[\w-]+-path)(\}\}?|>)(/?)"
-    );
-    let filled = placeholder.replace_all(text, |found: &regex_lite::Captures<'_>| {
-        let name = found[3].to_lowercase();
-        let is_other =
-            name.strip_suffix("-path").is_some_and(|owner| owner != "skill" && owner != bundle.skill.name);
-        // `${NAME}` is the shell's to expand, and `{skill_dir}` alone may be a field in a Python string.
-        let is_path = !found[5].is_empty() || &found[3] == "baseDir";
-        if found[1].is_empty() && is_path && !is_other {
-            format!("{}{}", bundle.inside(), &found[5])
-        } else {
-            found[0].to_owned()
-        }
-    });
-    filled.into_owned()
-}
-
-/// The command for the bundled script that `word` is a path to, from the skill or from a folder above it.
-fn start_of(word: &str, bundle: &Bundle) -> Option<Vec<String>> {
-    if !word.contains('/') {
-        return None;
-    }
-    let inside = bundle.inside();
-    let mut paths = word
-        .rsplit_once(&format!("{}/", bundle.folder_name()))
-        .map(|(_, path)| path)
-        .into_iter()
-        .chain([word]);
-    let script = paths.find_map(|path| match bundle.snapshot.tree.follow(&RelPath::new(path).ok()?) {
-        Lookup::File(script) => Some(script),
-        _ => None,
-    })?;
-    let mut command = Runner::of(&script, &bundle.snapshot.read(&script, 256).ok()?)?.command();
-    command.push(format!("{inside}/{script}"));
-    Some(command)
-}
-
-/// A shim cannot step in when a script is started with no interpreter, as in `./scripts/run.sh`. But a Bash
-/// function can have such a name, so the line itself stays as it is.
-fn direct_starts(line: &str, bundle: &Bundle) -> String {
-    let mut functions = BTreeMap::new();
-    for command in shell::commands(line) {
-        // There is no virtual environment to activate, and a file to read in may be the skill's.
-        if let [verb, file, ..] = &command.words[..]
-            && matches!(verb.as_str(), "source" | ".")
-            && (file.ends_with("bin/activate") || start_of(file, bundle).is_some())
-        {
-            let body = r#"if [ -e "$1" ]; then builtin . "$@"; elif [ "${1##*/}" != activate ]; then builtin . "$SKILL_DIR/$1" "${@:2}"; fi"#;
-            functions.insert(verb.clone(), format!("function {verb} {{ {body}; }}; "));
-        }
-        let word = ["$SKILL_DIR", "${SKILL_DIR}"]
-            .iter()
-            .fold(command.words[0].clone(), |word, variable| word.replace(variable, &bundle.inside()));
-        if quote(&word) == word
-            && !word.contains('=')
-            && let Some(start) = start_of(&word, bundle)
-        {
-            let start = start.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ");
-            let own = if word.starts_with('/') { "false".into() } else { format!("[ -e {word} ]") };
-            functions.insert(
-                word.clone(),
-                format!(
-                    "function {word} {{ if {own}; then command {word} \"$@\"; else {start} \"$@\"; fi; }}; "
-                ),
-            );
-        }
-    }
-    functions.into_values().collect()
 }

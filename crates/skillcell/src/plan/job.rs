@@ -19,6 +19,9 @@ pub(crate) struct Job {
     pub packages: Vec<String>,
     /// Whether it is to run in its cell.
     pub keep: bool,
+    /// Whether the skill is to go without the files outside its folder.
+    #[serde(default)]
+    pub is_alone: bool,
     /// Of standard input, if it is known beforehand.
     pub stdin_hash: Option<String>,
     pub stdin_start: Option<String>,

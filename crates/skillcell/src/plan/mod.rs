@@ -3,11 +3,12 @@
 mod action;
 mod job;
 mod planner;
+mod rewrite;
 mod validate;
 
 use std::collections::BTreeSet;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use skillcell_format::RelPath;
 
@@ -16,6 +17,7 @@ pub(crate) use self::job::{Job, Target};
 pub(crate) use self::planner::Planner;
 use crate::bundle::Bundle;
 use crate::needs::{Demand, Entry, Needs, ProgramSpec, Requirement, Selection};
+use crate::neighbours::Neighbour;
 use crate::principal::Principal;
 use crate::records::INSIDE;
 use crate::runner::Runner;
@@ -42,8 +44,13 @@ pub(crate) struct Plan {
     pub session_programs: Vec<ProgramSpec>,
     /// One for a run; for preparing, one for each script and one for other code.
     pub selections: Vec<Selection>,
-    /// Inside the sandbox.
+    /// Inside the sandbox, with the workspace as `/workspace`.
     pub cwd: String,
+    /// Where the script is told that the workspace is.
+    pub top: String,
+    /// If the workspace is only a part of a project, the top of the whole.
+    pub whole_project: Option<PathBuf>,
+    pub neighbours: Vec<Neighbour>,
     pub timeout_seconds: u32,
     pub notes: Vec<String>,
 }
@@ -76,7 +83,7 @@ impl Plan {
         };
         match &self.action {
             Action::Bundled { script, .. } => vec![select(Entry::Bundled(script))],
-            Action::Workspace { script, runner, text } => {
+            Action::Workspace { script, runner, text, .. } => {
                 vec![select(Entry::Foreign {
                     runner,
                     text,
@@ -102,6 +109,18 @@ impl Plan {
         if matches!(self.action, Action::Prepare) { None } else { self.bundle.as_ref() }
     }
 
+    /// The text of the script or command that it starts.
+    pub fn code(&self) -> String {
+        match (&self.action, &self.bundle) {
+            (Action::Bundled { script, .. }, Some(bundle)) => {
+                String::from_utf8_lossy(&bundle.snapshot.read(script, MAX_SCRIPT_BYTES).unwrap_or_default())
+                    .into_owned()
+            }
+            (Action::Workspace { text, .. } | Action::Command { line: text, .. }, _) => text.clone(),
+            _ => String::new(),
+        }
+    }
+
     /// Empty for a command with no skill.
     pub fn skill_id(&self) -> &str {
         self.bundle.as_ref().map_or("", |bundle| &bundle.skill.id)
@@ -113,6 +132,16 @@ impl Plan {
             .as_ref()
             .filter(|workspace| !workspace.is_managed())
             .map(|workspace| workspace.root.as_path())
+    }
+
+    /// Each path under which a script sees the workspace.
+    pub fn places(&self) -> impl Iterator<Item = &Path> {
+        [INSIDE].into_iter().chain(Some(&*self.top).filter(|top| *top != INSIDE)).map(Path::new)
+    }
+
+    /// The folder that it starts in, as the script is told.
+    pub fn true_cwd(&self) -> String {
+        self.cwd.strip_prefix(INSIDE).map_or_else(|| self.cwd.clone(), |rest| format!("{}{rest}", self.top))
     }
 
     /// Those of these variables that the caller does not set.

@@ -1,10 +1,12 @@
 //! Makes a [`Plan`] of a [`Job`].
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::rewrite::Rewriter;
 use super::{Action, Job, Plan, Target, validate};
+use crate::bundle::Bundle;
 use crate::cache::Cache;
 use crate::catalog::Catalog;
 use crate::config::Config;
@@ -15,8 +17,7 @@ use crate::host::Host;
 use crate::install::hold_to_lock;
 use crate::needs::{Demand, ProgramSpec, Requirement, Selection};
 use crate::principal::Principal;
-use crate::records::LocalAccess;
-use crate::records::programs_among;
+use crate::records::{INSIDE, LocalAccess, programs_among};
 use crate::sandboxes::Sandboxes;
 use crate::session::{Session, Sessions};
 use crate::skills::Skills;
@@ -142,8 +143,9 @@ impl Planner {
     /// The plan without its packages.
     fn resolve(&self, who: Principal, mut job: Job, session: Option<Session>) -> Result<Plan> {
         let catalog = self.catalog_for(&who, &job, session.as_ref());
+        let copy = if job.is_alone { Skills::bundle_alone } else { Skills::bundle };
         let bundle =
-            job.skill.as_deref().map(|skill| self.skills.bundle(&who, catalog.find(skill)?)).transpose()?;
+            job.skill.as_deref().map(|skill| copy(&self.skills, &who, catalog.find(skill)?)).transpose()?;
         let mut notes = Vec::new();
         let own = job
             .workspace
@@ -156,13 +158,20 @@ impl Planner {
         }
         let workspace = own.flatten().or_else(|| session.as_ref().map(Session::workspace));
         job.inputs = validate::inputs(&self.host, self.sandboxes.private_paths(), &job.inputs)?;
+        notes.extend(bundle.iter().flat_map(|bundle| bundle.outside.notes.clone()));
+        let (cwd, action) = resolve_start(&who, &job, bundle.as_ref(), workspace.as_ref())?;
+        let only = session.as_ref().and_then(|session| session.skills.as_deref());
+        let true_path =
+            workspace.as_ref().and_then(|workspace| workspace.true_path(self.sandboxes.is_remote()));
         Ok(Plan {
-            cwd: validate::cwd(
-                job.work_dir.as_deref().unwrap_or_default(),
-                bundle.as_ref(),
-                workspace.as_ref(),
-            )?,
-            action: Action::resolve(&job, bundle.as_ref(), workspace.as_ref())?,
+            cwd,
+            action,
+            top: true_path.unwrap_or(INSIDE).into(),
+            whole_project: workspace
+                .as_ref()
+                .and_then(|workspace| workspace.whole_project(&self.host))
+                .map(Into::into),
+            neighbours: bundle.iter().flat_map(|bundle| self.skills.neighbours(&who, bundle, only)).collect(),
             timeout_seconds: job.timeout_seconds.unwrap_or(self.config.limits.timeout_seconds),
             new_packages: Vec::new(),
             session_packages: Vec::new(),
@@ -196,9 +205,16 @@ impl Planner {
         }
     }
 
-    /// Surveys the folders that a run has been granted. Blocks.
-    pub fn open_granted(&self, who: &Principal, access: &LocalAccess) -> Result<GrantedPaths> {
-        self.surroundings().open(access, &self.skills.scan(who))
+    /// Surveys the folders that a run has been granted, and the `history` of its workspace. Blocks.
+    pub fn open_granted(
+        &self,
+        who: &Principal,
+        access: &LocalAccess,
+        history: Option<PathBuf>,
+    ) -> Result<GrantedPaths> {
+        let catalog =
+            if access.paths().next().is_some() { self.skills.scan(who) } else { Catalog::default() };
+        self.surroundings().open(access, history, &catalog)
     }
 
     /// `None` if the folder is too wide to hand to a script.
@@ -263,6 +279,22 @@ impl Planner {
         }
         Ok(selections)
     }
+}
+
+/// The folder that a job starts in, and what it starts there.
+fn resolve_start(
+    who: &Principal,
+    job: &Job,
+    bundle: Option<&Bundle>,
+    workspace: Option<&Workspace>,
+) -> Result<(String, Action)> {
+    let rewriter =
+        |cwd| bundle.map(|bundle| Rewriter { bundle, workspace, cwd, knows_machine: !who.is_member() });
+    let wanted = job.work_dir.as_deref().unwrap_or_default();
+    let meant = rewriter(INSIDE)
+        .and_then(|rewriter| rewriter.arguments("cd", &[rewriter.fill_placeholders(wanted)]).pop());
+    let cwd = validate::cwd(meant.as_deref().unwrap_or(wanted), bundle, workspace)?;
+    Ok((cwd.clone(), Action::resolve(job, rewriter(&cwd).as_ref(), workspace)?))
 }
 
 /// About what a plan holds besides its request: its skill's listing, instructions and needs, and a workspace script.

@@ -91,7 +91,7 @@ pub(super) fn cwd(wanted: &str, bundle: Option<&Bundle>, workspace: Option<&Work
     };
     if let Some(bundle) = bundle {
         let inside = bundle.inside();
-        let rest = ["$SKILL_DIR", "${SKILL_DIR}", "{baseDir}", &inside]
+        let rest = ["$SKILL_DIR", "${SKILL_DIR}", "{baseDir}", &inside, &bundle.by_name()]
             .iter()
             .find_map(|start| Path::new(wanted).strip_prefix(start).ok()?.to_str());
         match rest.map(RelPath::new) {
@@ -103,9 +103,14 @@ pub(super) fn cwd(wanted: &str, bundle: Option<&Bundle>, workspace: Option<&Work
             None => {}
         }
     }
+    let by_link = workspace.and_then(|workspace| workspace.by_link(wanted));
     match workspace {
         _ if matches!(
-            workspace.map_or(wanted, |workspace| workspace.relative(wanted)).trim_end_matches('/'),
+            by_link
+                .as_deref()
+                .or(workspace.map(|workspace| workspace.relative(wanted)))
+                .unwrap_or(wanted)
+                .trim_end_matches('/'),
             "" | "." | INSIDE
         ) && wanted != "/" =>
         {

@@ -60,11 +60,7 @@ impl Access {
                 .into_iter()
                 .filter_map(|host| Some(host.parse::<HostRule>().ok()?.to_string()))
                 .collect(),
-            secrets: secrets
-                .into_iter()
-                .filter(|secret| secret_name::check(secret).is_ok())
-                .cloned()
-                .collect(),
+            secrets: secrets.into_iter().filter(|secret| check_secret(secret).is_ok()).cloned().collect(),
             local: LocalAccess::default(),
         }
     }
@@ -72,7 +68,7 @@ impl Access {
     /// With only its hosts and secrets.
     pub(crate) fn checked(&self) -> Result<Self> {
         host_rules(&self.hosts)?;
-        let named = self.secrets.iter().try_for_each(|secret| secret_name::check(secret));
+        let named = self.secrets.iter().try_for_each(|secret| check_secret(secret));
         named.map_err(|problem| {
             Error::arguments(
                 format!("Nothing was granted: {problem}."),
@@ -106,6 +102,10 @@ impl Access {
             .chain([self.local.options()])
             .collect()
     }
+}
+
+fn check_secret(name: &str) -> Result<(), String> {
+    if name == secret_name::REGISTRIES { Ok(()) } else { secret_name::check(name) }
 }
 
 pub(crate) fn host_rules<'a>(hosts: impl IntoIterator<Item = &'a String>) -> Result<BTreeSet<HostRule>> {

@@ -13,6 +13,7 @@ mod result;
 mod rules;
 mod secret;
 pub(crate) mod secret_name;
+pub(crate) mod settings_names;
 mod token;
 
 pub use self::access::Access;

@@ -61,6 +61,8 @@ pub struct ApprovalRequest {
     pub skill_path: Option<String>,
     /// The digest to which a grant is bound.
     pub digest: Option<String>,
+    /// The files and skills outside that folder which the digest covers, each by its path from there.
+    pub outside: Vec<String>,
     /// `None` for a command.
     pub script_name: Option<String>,
     /// The interpreter or program; `None` if nothing is to run.
@@ -193,7 +195,7 @@ impl ApprovalRequest {
     pub(crate) fn to_event(&self) -> serde_json::Value {
         let mut event = serde_json::json!(self);
         if let Some(fields) = event.as_object_mut() {
-            fields.retain(|name, _| !["stdin", "changes", "configured"].contains(&&**name))
+            fields.retain(|name, _| !["stdin", "changes", "configured", "outside"].contains(&&**name))
         }
         event
     }
@@ -213,6 +215,7 @@ impl fmt::Display for ApprovalRequest {
         row("Asked by", self.user.as_deref().unwrap_or_default())?;
         row("Skill", self.skill_name.as_deref().unwrap_or("none"))?;
         row("From", self.skill_path.as_deref().unwrap_or_default())?;
+        row("With", &some_of(&self.outside, 8))?;
         if let Some(runner) = &self.runner {
             let words = [runner].into_iter().chain(&self.script_name).chain(&self.args);
             row("Runs", &words.map(|word| quote(word)).collect::<Vec<_>>().join(" "))?;

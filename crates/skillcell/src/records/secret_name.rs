@@ -2,6 +2,9 @@
 
 use crate::text::pattern;
 
+/// In a grant, this stands for the credentials that the user's npm has for its registries.
+pub(crate) const REGISTRIES: &str = "SKILLCELL_REGISTRIES";
+
 /// Whether programs find code, settings, proxies or certificates by this variable, or skillcell sets it.
 pub(crate) fn is_reserved(name: &str) -> bool {
     let exact = pattern!(

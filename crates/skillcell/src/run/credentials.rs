@@ -8,6 +8,7 @@ use skillcell_sandbox::{BoundSecret, Masks, Mount, Spec, Traffic};
 use super::Executor;
 use crate::approval::Authorized;
 use crate::egress::{self, Egress};
+use crate::environment::Registries;
 use crate::error::Result;
 use crate::plan::Action;
 use crate::records::host_rules;
@@ -58,6 +59,7 @@ impl Credentials {
                 bound.push(BoundSecret::new(placeholder, value, hosts));
             }
         }
+        bound.extend(Registries::bound_for(&executor.host, &plan.who, access));
         let outside = egress::outside(|name| executor.host.variable(name));
         let egress = Egress::new(host_rules(&access.hosts)?.into_iter().collect(), bound, outside).await?;
         Ok(Self {

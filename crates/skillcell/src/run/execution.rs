@@ -10,10 +10,11 @@ use tracing::{Instrument, debug_span};
 
 use super::credentials::Credentials;
 use super::folders::Folders;
+use super::git::Git;
 use super::granted::GrantedMounts;
 use super::loss::Losses;
 use super::request::{Control, RunProgress, Streams};
-use super::{Executor, ending, keep, layout, outcome, prepare, reach, sealed};
+use super::{Executor, ending, keep, layout, outcome, prepare, reach, sealed, user};
 use crate::approval::Authorized;
 use crate::cache::CacheKey;
 use crate::cell::{End, Entry, Visited};
@@ -225,13 +226,26 @@ impl<'a> Execution<'a> {
         let (home, holds_secret_value) =
             (self.executor.host.home.as_deref(), self.credentials.holds_secret_value);
         let mut spec =
-            layout::spec(self.executor, &finder, self.plan, toolchain, folders, holds_secret_value);
+            layout::spec(self.executor, &finder, self.authorized, toolchain, folders, holds_secret_value);
         if !is_in_cell {
             self.credentials.add_to(&mut spec);
         }
         self.result.notes.extend(GrantedMounts { folders, home, holds_secret_value }.add_to(&mut spec));
+        if !self.plan.who.is_member() {
+            user::add(&mut spec, self.executor, self.authorized, toolchain);
+            let git = Git {
+                executor: self.executor,
+                plan: self.plan,
+                workspace: &folders.workspace,
+                survey: &folders.survey,
+            };
+            git.add_to(&mut spec, holds_secret_value).await;
+        }
+        self.result.notes.extend(self.authorized.barred.iter().map(|(neighbour, why)| {
+            format!("It went without the files of the skill `{}`, because {why}.", neighbour.skill.name)
+        }));
         if holds_secret_value {
-            sealed::apply(&mut spec, &folders.workspace)?;
+            sealed::apply(&mut spec, self.plan, &folders.workspace)?;
         } else {
             spec.reuse = self.reuse();
         }

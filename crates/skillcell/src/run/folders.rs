@@ -127,10 +127,12 @@ impl<'a> Folders<'a> {
 async fn open_granted(executor: &Executor, authorized: &Authorized<'_>) -> Result<GrantedPaths> {
     let (planner, who, access) =
         (executor.planner.clone(), authorized.plan().who.clone(), authorized.access().local.clone());
-    if access.paths().next().is_none() {
+    let workspace = authorized.plan().workspace.as_ref().filter(|workspace| workspace.read_only().is_none());
+    let history = workspace.and_then(Workspace::history);
+    if access.paths().next().is_none() && history.is_none() {
         return Ok(GrantedPaths::default());
     }
-    blocking(move || planner.open_granted(&who, &access)).await
+    blocking(move || planner.open_granted(&who, &access, history)).await
 }
 
 async fn new_session(executor: &Executor, plan: &Plan, run_id: &str) -> Result<Session> {

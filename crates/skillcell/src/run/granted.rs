@@ -5,10 +5,9 @@ use std::path::{Path, PathBuf};
 use skillcell_sandbox::{HOME, Mount, Shield, Spec};
 
 use super::folders::Folders;
-use super::layout::is_reserved;
 use crate::disk::follow;
 use crate::records::INSIDE;
-use crate::workspace::{Granted, GrantedPaths};
+use crate::workspace::{Granted, GrantedPaths, is_reserved};
 
 /// The granted paths of one run, on their way into its spec.
 pub(super) struct GrantedMounts<'a> {
@@ -70,7 +69,9 @@ impl GrantedMounts<'_> {
             notes
                 .push(format!("{} was left out, because a sandbox has a path of that name.", path.display()));
         }
-        targets.extend(self.under_home(path, notes));
+        if !place.is_history {
+            targets.extend(self.under_home(path, notes));
+        }
         targets
     }
 

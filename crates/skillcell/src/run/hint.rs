@@ -10,6 +10,7 @@ use crate::text::{pattern, run_again_with};
 /// How much of the end of each stream is read.
 const TAIL_LINES: usize = 40;
 pub(super) const NO_NETWORK: &str = "A sandbox reaches only the hosts that the user has granted, and only by TCP. Its loopback is its own, and a server that another run started is on it only if both runs have `--keep` (as a tool: `keep`).";
+const BRING_OUTSIDE: &str = "A skill has such files only from its own root, plugin or repository. Install it whole with `skillcell add SOURCE`, or name the folder that holds both with `--skills`; `skillcell check` lists what it has.";
 
 pub(super) fn for_output(
     plan: &Plan,
@@ -31,6 +32,7 @@ pub(super) fn for_output(
     }
     let checks = [
         missing_package,
+        outside_the_skill,
         file_of_the_skill,
         missing_program,
         old_interpreter,
@@ -38,7 +40,7 @@ pub(super) fn for_output(
         no_network,
         lost_tmp,
     ];
-    checks.iter().find_map(|check| check(plan, toolchain, &text))
+    super::part::hint(plan, &text).or_else(|| checks.iter().find_map(|check| check(plan, toolchain, &text)))
 }
 
 fn missing_package(plan: &Plan, toolchain: &Toolchain, text: &str) -> Option<String> {
@@ -81,6 +83,9 @@ fn missing_package(plan: &Plan, toolchain: &Toolchain, text: &str) -> Option<Str
             package.name,
             run_again_with(&[&package.to_string()])
         ),
+        None if plan.bundle.as_ref().is_some_and(|bundle| bundle.outside.is_sought) => format!(
+            "`{module}` seems to be a helper outside the skill's folder, and it is not there. {BRING_OUTSIDE}"
+        ),
         None => format!(
             "No known package provides `{module}`, so none was guessed. If you know which does, {}.",
             run_again_with(&[&format!("{}PACKAGE", ecosystem.prefix())])
@@ -88,11 +93,35 @@ fn missing_package(plan: &Plan, toolchain: &Toolchain, text: &str) -> Option<Str
     })
 }
 
+fn outside_the_skill(plan: &Plan, _: &Toolchain, text: &str) -> Option<String> {
+    let own = [plan.bundle.as_ref()?.inside(), plan.bundle.as_ref()?.by_name()];
+    let is_outside = |word: &&str| {
+        let leaves = |own: &String| {
+            word.strip_prefix(own)
+                .is_none_or(|rest| RelPath::within("", rest.trim_start_matches('/')).is_none())
+        };
+        (word.starts_with("/skills/") || word.starts_with("/skillcell/plugin/"))
+            && own.iter().all(leaves)
+            && !own.iter().any(|own| own == word)
+    };
+    let complaints = text.lines().filter(|line| {
+        pattern!(r"(?i)no such file|ENOENT|can.?t open|cannot (find|open)|not found").is_match(line)
+    });
+    let path = complaints
+        .flat_map(|line| line.split(|c: char| c.is_whitespace() || "'\"‘’:".contains(c)))
+        .find(is_outside)?;
+    Some(format!("{path} is outside the skill's folder, and is not there. {BRING_OUTSIDE}"))
+}
+
 fn file_of_the_skill(plan: &Plan, _: &Toolchain, text: &str) -> Option<String> {
     let tree = &plan.bundle.as_ref()?.snapshot.tree;
     let complaints = text.lines().filter(|line| pattern!(r"(?i)no such file|ENOENT").is_match(line));
     let words = complaints.flat_map(|line| line.split(|c: char| c.is_whitespace() || "'\"‘’:".contains(c)));
-    let mut paths = words.filter_map(|word| RelPath::new(word.trim_start_matches("/workspace/")).ok());
+    let mut paths = words.filter_map(|word| {
+        let within =
+            plan.places().find_map(|place| std::path::Path::new(word).strip_prefix(place).ok()?.to_str());
+        RelPath::new(within.unwrap_or(word)).ok()
+    });
     let path = paths.find(|path| matches!(tree.follow(path), Lookup::File(_) | Lookup::Folder))?;
     Some(format!(
         "`{path}` is in the skill, and the current folder is the workspace. Write `$SKILL_DIR/{path}`, or start in `$SKILL_DIR` with `--work-dir` (as a tool: `work_dir`)."

@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-use skillcell_sandbox::{Access, Guard, HOME, Mount, Shield, Spec, is_system_path};
+use skillcell_sandbox::{Access, Guard, HOME, Mount, Shield, Spec};
 
 use super::credentials::add_node_preload;
 use super::folders::Folders;
-use super::{Executor, browser};
-use crate::bundle::Bundle;
+use super::{Executor, browser, skill};
+use crate::approval::Authorized;
 use crate::disk::follow;
 use crate::environment::{Finder, Toolchain};
 use crate::plan::{Action, Plan};
@@ -18,45 +18,27 @@ use crate::workspace::{INPUT, OUTPUT};
 const SHIMS: &str = "/skillcell/bin";
 /// The inputs of a run in a user's own folder.
 const OUTSIDE_INPUT: &str = "/skillcell/input";
-/// Under each of these, and under `/skills`, is the skill by its name.
-const SKILL_PARENTS: [&str; 5] =
-    ["~/.claude/skills", "~/.agents/skills", "~/.codex/skills", "/mnt/skills/public", "/mnt/skills/user"];
-const SKILL_VARIABLES: [&str; 5] =
-    ["SKILL_DIR", "CLAUDE_SKILL_DIR", "WEKNORA_SKILL_DIR", "SKILL_ROOT", "SKILL_PATH"];
-/// A host path under or above one of these cannot be shown under its own name as well.
-const RESERVED: [&str; 9] = [
-    INSIDE,
-    HOME,
-    "/skillcell",
-    "/skills",
-    "/node_modules",
-    "/mnt/skills",
-    "/etc",
-    "/run/skillcell",
-    "/var/empty",
-];
 
 /// Without the proxy and the secrets.
 pub(super) fn spec(
     executor: &Executor,
     finder: &Finder<'_>,
-    plan: &Plan,
+    authorized: &Authorized<'_>,
     toolchain: &Toolchain,
     folders: &Folders<'_>,
     holds_secret_value: bool,
 ) -> Spec {
+    let plan = authorized.plan();
     let mut spec = Spec::new(argv(plan, toolchain));
     let limits = executor.config.limits;
     spec.limits = limits.for_sandbox(plan.job.memory_mib);
-    spec.cwd = plan.cwd.clone().into();
+    spec.cwd = plan.true_cwd().into();
     spec.private = executor.sandboxes.private_paths().into();
     spec.mounts.extend(folders.home.as_ref().map(|home| Mount::writable(home, HOME)));
     add_workspace(&mut spec, plan, folders);
-    if let Some(bundle) = &plan.bundle {
-        add_skill(&mut spec, bundle, folders.skill_copy.as_ref().map(|copy| copy.path.as_path()));
-    }
     spec.mounts.extend(toolchain.mounts.iter().cloned());
     add_shims(&mut spec, finder, plan, toolchain, holds_secret_value);
+    skill::add(&mut spec, authorized, folders.skill_copy.as_ref().map(|copy| copy.path.as_path()));
     browser::add(&mut spec, toolchain, &folders.workspace, SHIMS);
     add_usual_paths(&mut spec, toolchain);
     spec.env.extend(toolchain.variables.iter().map(|(name, value)| (name.to_string(), value.clone())));
@@ -68,8 +50,16 @@ pub(super) fn spec(
         // Bun would fetch any package that a script imports.
         ("BUN_OPTIONS", "--no-install"),
         ("MPLBACKEND", "Agg"),
+        // Or npm would go to its registry by itself.
+        ("NO_UPDATE_NOTIFIER", "1"),
+        ("npm_config_update_notifier", "false"),
+        ("npm_config_audit", "false"),
     ] {
         spec.set(name, value);
+    }
+    if authorized.access().hosts.is_empty() {
+        // It would wait for over a minute before it gives up.
+        spec.set("npm_config_fetch_retries", "0");
     }
     // These start a thread for each of the host's processors, which on a large machine passes the process limit.
     let threads = crate::host::processors().min(16).to_string();
@@ -81,16 +71,14 @@ pub(super) fn spec(
     spec
 }
 
-pub(super) fn is_reserved(path: &Path) -> bool {
-    RESERVED.iter().any(|own| path.starts_with(own) || Path::new(own).starts_with(path))
-}
-
 fn argv(plan: &Plan, toolchain: &Toolchain) -> Vec<String> {
-    let (runner, script) = match (&plan.action, &plan.bundle) {
-        (Action::Bundled { script, runner }, Some(bundle)) => {
-            (runner, format!("{}/{script}", bundle.inside()))
+    let (runner, script, args) = match (&plan.action, &plan.bundle) {
+        (Action::Bundled { script, runner, args }, Some(bundle)) => {
+            (runner, bundle.path_inside(script.as_str()), args)
         }
-        (Action::Workspace { script, runner, .. }, _) => (runner, format!("{INSIDE}/{script}")),
+        (Action::Workspace { script, runner, args, .. }, _) => {
+            (runner, format!("{}/{script}", plan.top), args)
+        }
         (Action::Command { argv, .. }, _) => return argv.clone(),
         _ => return Vec::new(),
     };
@@ -98,7 +86,7 @@ fn argv(plan: &Plan, toolchain: &Toolchain) -> Vec<String> {
     if let Some(interpreter) = toolchain.interpreters.get(runner.name()) {
         argv[0] = interpreter.to_string_lossy().into_owned();
     }
-    argv.into_iter().chain([script]).chain(plan.job.args.iter().cloned()).collect()
+    argv.into_iter().chain([script]).chain(args.iter().cloned()).collect()
 }
 
 fn add_workspace(spec: &mut Spec, plan: &Plan, folders: &Folders<'_>) {
@@ -107,9 +95,9 @@ fn add_workspace(spec: &mut Spec, plan: &Plan, folders: &Folders<'_>) {
     let (input, output) = if folders.workspace.is_managed() {
         (format!("{INSIDE}/{INPUT}"), format!("{INSIDE}/{OUTPUT}"))
     } else {
-        if !is_system_path(root) && !is_reserved(root) {
-            spec.mounts.push(Mount::Alias { of: INSIDE.into(), target: root.clone() });
-        }
+        spec.mounts.extend(
+            plan.places().skip(1).map(|place| Mount::Alias { of: INSIDE.into(), target: place.into() }),
+        );
         for (input, hidden) in plan.job.inputs.iter().zip(&folders.hidden_in_inputs) {
             let target = Path::new(OUTSIDE_INPUT).join(input.file_name().unwrap_or_default());
             let guards = hidden.iter().map(|path| Guard { path: path.into(), shield: Shield::Hidden });
@@ -125,7 +113,7 @@ fn add_workspace(spec: &mut Spec, plan: &Plan, folders: &Folders<'_>) {
         if plan.job.inputs.is_empty() {
             spec.mounts.push(Mount::link(OUTSIDE_INPUT, "/var/empty"));
         }
-        (OUTSIDE_INPUT.into(), INSIDE.into())
+        (OUTSIDE_INPUT.into(), plan.top.clone())
     };
     for name in ["SKILL_INPUT_DIR", "WEKNORA_SESSION_INPUT_DIR"] {
         spec.set(name, &input);
@@ -135,33 +123,9 @@ fn add_workspace(spec: &mut Spec, plan: &Plan, folders: &Folders<'_>) {
     }
     // A user whose folder is /tmp itself has it in place of the private one.
     spec.set("TMPDIR", if root == Path::new("/tmp") { "/var/tmp" } else { "/tmp" });
-    if let Action::Workspace { script, runner: runner @ Runner::Bash, text } = &plan.action {
-        spec.mounts.extend(runner.adapt(text).map(|text| Mount::file(format!("{INSIDE}/{script}"), text)));
-    }
-}
-
-fn add_skill(spec: &mut Spec, bundle: &Bundle, copy: Option<&Path>) {
-    let (inside, name) = (bundle.inside(), bundle.folder_name());
-    spec.mounts.push(copy.map_or_else(
-        || Mount::fixed(bundle.snapshot.files(), &inside),
-        |copy| Mount::writable(copy, &inside),
-    ));
-    for script in &bundle.needs.adapted_scripts {
-        let bytes = bundle.snapshot.read(script, u64::MAX).unwrap_or_default();
-        let text =
-            Runner::of(script, &bytes).and_then(|runner| runner.adapt(&skillcell_format::decode(&bytes)));
-        spec.mounts.extend(text.map(|text| Mount::file(format!("{inside}/{script}"), text)));
-    }
-    let aliases = SKILL_PARENTS.map(|parent| format!("{}/{name}", parent.replace('~', HOME)));
-    spec.mounts.extend(
-        aliases.into_iter().chain(["/skillcell/skill".into()]).map(|alias| Mount::link(alias, &inside)),
-    );
-    let packages = bundle.needs.local_node_packages();
-    spec.mounts.extend(packages.map(|(package, folder)| {
-        Mount::link(format!("/skills/node_modules/{package}"), format!("{inside}/{folder}"))
-    }));
-    for name in SKILL_VARIABLES {
-        spec.set(name, &inside);
+    if let Action::Workspace { script, runner: runner @ Runner::Bash, text, .. } = &plan.action {
+        spec.mounts
+            .extend(runner.adapt(text).map(|text| Mount::file(format!("{}/{script}", plan.top), text)));
     }
 }
 

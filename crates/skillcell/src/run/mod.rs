@@ -7,6 +7,7 @@ mod browser;
 mod credentials;
 mod execution;
 mod folders;
+mod git;
 mod granted;
 mod hint;
 mod keep;
@@ -14,10 +15,13 @@ mod layout;
 mod loss;
 mod outcome;
 mod output;
+mod part;
 mod prepare;
 mod reach;
 mod request;
 mod sealed;
+mod skill;
+mod user;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -35,6 +39,7 @@ use self::request::Control;
 pub use self::request::{RunProgress, RunRequest};
 use crate::approval::{Asked, Authorized, Authorizer, Decision, Denial};
 use crate::audit::Audit;
+use crate::bundle::Bundle;
 use crate::cache::Cache;
 use crate::cell::Cells;
 use crate::config::Config;
@@ -43,14 +48,14 @@ use crate::error::{Error, Result};
 use crate::foundation::{Deployment, Foundation};
 use crate::hints;
 use crate::host::Host;
-use crate::plan::{Action, Plan, Planner};
+use crate::plan::{Action, Job, Plan, Planner};
 use crate::principal::Principal;
-use crate::records::{Approver, AuditEventKind, RunResult, RunStatus};
+use crate::records::{Access, Approver, AuditEventKind, RunResult, RunStatus};
 use crate::sandboxes::Sandboxes;
 use crate::secret::Vault;
 use crate::session::{Sessions, disk_is_full};
 use crate::task::joined;
-use crate::tenant::Queue;
+use crate::tenant::{Queue, Reservation};
 use crate::text::new_id;
 
 /// Takes a request from its plan to its result.
@@ -145,7 +150,7 @@ impl Executor {
         // Nobody is asked about a run that could not start.
         self.sandboxes.backend()?;
         let _place = self.admit(who)?;
-        let (plan, _memory) = self.planner.plan_run(who, job).instrument(debug_span!("plan")).await?;
+        let (plan, _memory) = self.plan(who, job).instrument(debug_span!("plan")).await?;
         self.check_quota(&plan).await?;
         let result = outcome::planned(&plan, run_id, &self.config.policy);
         control.publish(&result);
@@ -158,6 +163,24 @@ impl Executor {
         };
         self.record_not_started(&plan, &result, &not_started).await?;
         not_started
+    }
+
+    /// An earlier release granted a skill's folder alone. Such a grant still holds for that.
+    async fn plan(&self, who: &Principal, job: Job) -> Result<(Plan, Reservation)> {
+        let (plan, memory) = self.planner.plan_run(who, job).await?;
+        if !self.authorizer.is_granted_alone(&plan).await? {
+            return Ok((plan, memory));
+        }
+        let grant = |bundle: &Bundle| {
+            hints::grant(&self.host, who, &bundle.skill, plan.own_folder(), &Access::default())
+        };
+        let note = plan.bundle.as_ref().map(grant).map(|grant| {
+            format!("Its grant does not cover the files that it refers to outside its folder, so it went without them. A person can add them with {grant}.")
+        });
+        drop(memory);
+        let (mut alone, memory) = self.planner.plan_run(who, Job { is_alone: true, ..plan.job }).await?;
+        alone.notes.extend(note);
+        Ok((alone, memory))
     }
 
     /// Takes a place among the runs that go or wait. A tenant has places of its own, so that it can keep no other out.
@@ -187,7 +210,7 @@ impl Executor {
         let result = match control.unless_cancelled(decision).await? {
             Some(Decision::Authorized(authorized)) => {
                 let credentials = Credentials::open(self, &authorized).await?;
-                return Ok(Clearance::Start(authorized.into(), credentials.into()));
+                return Ok(Clearance::Start(authorized, credentials.into()));
             }
             Some(Decision::Denied(denial)) => denied(planned, denial),
             Some(Decision::Pending(id, access)) => {

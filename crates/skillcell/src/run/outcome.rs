@@ -29,7 +29,7 @@ pub(super) fn planned(plan: &Plan, run_id: String, policy: &Policy) -> RunResult
         script_name: request.script_name,
         runner: request.runner,
         args: request.args,
-        cwd: plan.cwd.clone(),
+        cwd: plan.true_cwd(),
         timeout_seconds: plan.timeout_seconds,
         workspace: plan.workspace.as_ref().map(|workspace| workspace.root.to_string_lossy().into_owned()),
         notes: [idle, plan.notes.clone()].concat(),
@@ -122,6 +122,9 @@ pub(super) fn describe(
             (RunStatus::LimitExceeded, format!("It was stopped for using over {amount}."), Some(hint))
         }
     };
+    if result.hint.is_none() {
+        result.notes.extend(super::part::note(plan));
+    }
     if free_bytes < u64::from(limits.disk_mib) << 20 {
         explain_quota(free_bytes, outcome.ending == Ending::Exceeded(Limit::Disk), result);
     }

@@ -104,7 +104,7 @@ fn lock_entry(executor: &Executor, plan: &Plan) -> Result<Option<(PathBuf, Strin
     if has_extras || !is_in_lock(&executor.host, bundle)? {
         return Ok(None);
     }
-    Ok(Some((bundle.skill.folder.clone(), bundle.snapshot.digest.to_string())))
+    Ok(Some((bundle.skill.folder.clone(), bundle.own_digest().to_string())))
 }
 
 fn readiness(built: &Built) -> String {
@@ -140,6 +140,7 @@ pub(super) fn left_out(toolchain: &Toolchain) -> Vec<String> {
             .map(|(package, reason)| format!("`{package}` could not be set up. {}", gist(reason)))
             .collect(),
     };
+    notes.extend_from_slice(&toolchain.notes);
     let with_hint = |(_, error): &(_, Error)| {
         format!("{} {}", gist(&error.message), error.hint.as_deref().unwrap_or_default())
     };

@@ -6,20 +6,26 @@ use super::Executor;
 use super::credentials::Credentials;
 use crate::approval::Authorized;
 use crate::bundle::Bundle;
+use crate::environment::Registries;
 use crate::error::Result;
 use crate::hints;
-use crate::plan::{Action, MAX_SCRIPT_BYTES};
 use crate::records::{Access, RunResult, RunStatus};
-use crate::text::some_of;
+use crate::text::{pattern, some_of};
 
 /// How many hosts or secrets one hint or question names.
 const MAX_NAMED: usize = 8;
 const MAX_NOTES: usize = 20;
 /// Chromium calls these at every start, whatever it is told, and does as well without them.
-const CALLS_HOME: [&str; 5] = [
+const CALLS_HOME: [&str; 11] = [
     "accounts.google.com",
+    "android.clients.google.com",
     "clients2.google.com",
+    "content-autofill.googleapis.com",
+    "edgedl.me.gvt1.com",
+    "mtalk.google.com",
+    "optimizationguide-pa.googleapis.com",
     "redirector.gvt1.com",
+    "safebrowsing.googleapis.com",
     "update.googleapis.com",
     "www.gstatic.com",
 ];
@@ -61,7 +67,8 @@ pub(super) async fn offer_access(
     }
     wanted.truncate(MAX_NAMED);
     if !wanted.is_empty() {
-        hints.push(about_hosts(executor, authorized, &Access::of(&wanted, []), result).await?);
+        let wanted = with_registries(executor, authorized, Access::of(&wanted, []), result).await;
+        hints.push(about_hosts(executor, authorized, &wanted, result).await?);
     }
     if let Some(bundle) = &plan.bundle {
         hints.extend(about_secrets(executor, authorized, bundle, credentials, result).await?);
@@ -121,6 +128,24 @@ fn note_connections(credentials: &Credentials, result: &mut RunResult) -> Vec<St
     wanted
 }
 
+/// One of the user's registries is of little use without the others, so all are asked for at once.
+async fn with_registries(
+    executor: &Executor,
+    authorized: &Authorized<'_>,
+    wanted: Access,
+    result: &RunResult,
+) -> Access {
+    let registries = if authorized.plan().who.is_member() {
+        Registries::default()
+    } else {
+        Registries::of(&executor.host)
+    };
+    if !result.blocked_hosts.iter().any(|host| registries.includes(host)) {
+        return wanted;
+    }
+    wanted.union(&registries.access().await.without(authorized.access()))
+}
+
 async fn about_hosts(
     executor: &Executor,
     authorized: &Authorized<'_>,
@@ -177,25 +202,28 @@ async fn about_secrets(
     }))
 }
 
-/// The skill's secrets that the run lacked, and that its complaints or else its code name.
+/// The skill's secrets that the run lacked, and that its complaints name or, if it has failed, its code.
 fn missed_secrets(authorized: &Authorized<'_>, bundle: &Bundle, result: &RunResult) -> Vec<String> {
     let plan = authorized.plan();
     let absent = plan.unless_set(&(&bundle.secret_names() - &authorized.access().secrets));
     if absent.is_empty() {
         return Vec::new();
     }
-    let code = match &plan.action {
-        Action::Bundled { script, .. } => {
-            String::from_utf8_lossy(&bundle.snapshot.read(script, MAX_SCRIPT_BYTES).unwrap_or_default())
-                .into_owned()
-        }
-        Action::Workspace { text, .. } | Action::Command { line: text, .. } => text.clone(),
-        Action::Prepare => String::new(),
+    let texts = if result.status == RunStatus::Success {
+        // Some scripts complain, and exit with 0.
+        let complaint = pattern!(
+            r"(?i)\b(not (set|found|defined|configured)|unset|missing|required|error|please|must)\b"
+        );
+        let lines = [&result.stderr, &result.stdout]
+            .into_iter()
+            .flatten()
+            .flat_map(|text| text.lines().rev().take(40));
+        vec![Vec::from_iter(lines.filter(|line| line.len() < 1000 && complaint.is_match(line))).join("\n")]
+    } else {
+        result.stderr.iter().chain(&result.stdout).cloned().chain([plan.code()]).collect()
     };
-    let stdout = if result.status == RunStatus::Success { None } else { result.stdout.as_deref() };
     let named_in = |text: &str| {
         Vec::from_iter(absent.iter().filter(|name| text.contains(*name)).take(MAX_NAMED).cloned())
     };
-    let texts = [result.stderr.as_deref(), stdout, Some(&code)].into_iter().flatten();
-    texts.map(named_in).find(|names| !names.is_empty()).unwrap_or_default()
+    texts.iter().map(|text| named_in(text)).find(|names| !names.is_empty()).unwrap_or_default()
 }

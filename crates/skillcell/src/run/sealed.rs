@@ -60,7 +60,7 @@ fn open_to_others(spec: &Spec) -> Vec<String> {
     paths.iter().map(|path| path.to_string_lossy().into_owned()).collect()
 }
 
-pub(super) fn apply(spec: &mut Spec, workspace: &Workspace) -> Result<()> {
+pub(super) fn apply(spec: &mut Spec, plan: &Plan, workspace: &Workspace) -> Result<()> {
     spec.set("SKILLCELL_SEALED", open_to_others(spec).join(":"));
     spec.mounts.extend([
         Mount::file(format!("{FOLDER}/sitecustomize.py"), include_str!("sitecustomize.py")),
@@ -77,7 +77,7 @@ pub(super) fn apply(spec: &mut Spec, workspace: &Workspace) -> Result<()> {
     ] {
         spec.set(name, value);
     }
-    let here = spec.cwd.strip_prefix(INSIDE).unwrap_or(Path::new("")).to_owned();
+    let here = Path::new(&plan.cwd).strip_prefix(INSIDE).unwrap_or(Path::new("")).to_owned();
     // In a user's own folder these are protected paths, which no script has written.
     let unprotected: &[&str] =
         if workspace.is_managed() { &[".env", ".env.local", ".git/config"] } else { &[] };
@@ -97,7 +97,7 @@ pub(super) fn apply(spec: &mut Spec, workspace: &Workspace) -> Result<()> {
         }
         let found = workspace.root.join(&path);
         if found.exists() && !found.is_dir() {
-            spec.mounts.push(Mount::file(Path::new(INSIDE).join(&path), ""));
+            spec.mounts.extend(plan.places().map(|place| Mount::file(place.join(&path), "")));
         }
     }
     Ok(())

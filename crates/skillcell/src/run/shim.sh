@@ -73,8 +73,8 @@ interpret() {
             [ -z "$SKILLCELL_SEALED" ] || refuse_workspace "$word"
             looking=
             # A script whose versions conflict with the run's has an environment of its own.
-            [ -d /skillcell/apart ] && script=$(realpath -q -- "$word") && own=/skillcell/apart${script#"$SKILL_DIR"}/bin &&
-                [ -d "$own" ] && PATH=/skillcell/bin:$own:$PATH
+            [ -d /skillcell/apart ] && script=$(realpath -q -- "$word") && own=${script#"$SKILL_DIR"} &&
+                own=/skillcell/apart$(printf %s "$own" | sed 's|^/skills/_/|/.skillcell-outside/|')/bin && [ -d "$own" ] && PATH=/skillcell/bin:$own:$PATH
             ;;
         esac
         previous=$word
@@ -83,12 +83,21 @@ interpret() {
     real "$program" "$@"
 }
 
+# `a,b` names two Python packages, and `a>=1,<2` one.
+check_listed() {
+    case $1 in
+    *[\<\>=[]*) $pip install -q "$1" ;;
+    *) $pip install -q $(printf %s "$1" | tr , ' ') ;;
+    esac
+}
+
 # Runs what follows the options of `uv run`, `uvx` or `npx`. The packages are there already, or it fails.
 run_tool() {
     while :; do
         case $1 in
         -m | --module) interpret python "$@" ;;
-        --with) $pip install -q "$2" && shift 2 || exit ;;
+        --with) check_listed "$2" && shift 2 || exit ;;
+        --with=*) check_listed "${1#*=}" && shift || exit ;;
         --with-requirements | --from | --package | -p | --python | --project | --directory | --extra | --group | --env-file) shift 2 || exit 2 ;;
         -?*) shift ;;
         *) break ;;
@@ -110,7 +119,47 @@ run_tool() {
     exit 1
 }
 
-# Succeeds if the Node packages are there already.
+# Starts the project's own program, or the run's, or else fetches it if the registry has been granted.
+run_node_tool() {
+    for word; do
+        case $word in -*) continue ;; esac
+        package=$(printf %s "$word" | sed 's/\(.\)@.*/\1/')
+        [ -x "node_modules/.bin/$package" ] && [ -z "$SKILLCELL_SEALED" ] && PATH=$PWD/node_modules/.bin:$PATH
+        command -v "$package" >/dev/null || [ -e "/node_modules/$package" ] || [ -z "$SKILLCELL_REGISTRY_IS_OPEN" ] ||
+            real "$name" "$@"
+        break
+    done
+    run_tool "$@"
+}
+
+# What is meant for the user's project is really installed there. The skill's own packages are there already.
+install_packages() {
+    verb=$1
+    shift
+    folder=$PWD previous= named= saves=
+    for word; do
+        case $previous:$word in
+        *:-g | *:--global) folder=/skills/ ;;
+        --prefix:* | --cwd:*) folder=$(realpath -qm -- "$word") ;;
+        *:-[DEOP] | *:--save*) saves=yes ;;
+        *:-*) ;;
+        *) named=yes ;;
+        esac
+        previous=$word
+    done
+    case $folder in /skills/*) check_installed "$@" ;; esac
+    [ -n "$SKILLCELL_REGISTRY_IS_OPEN" ] && { [ -n "$named" ] || [ -f "$folder/package.json" ]; } && real "$name" "$verb" "$@"
+    [ -f "$folder/package.json" ] || check_installed "$@"
+    if [ -z "$named" ]; then
+        grep -qi 'dependencies"' "$folder/package.json" || exit 0
+    elif [ -z "$saves" ] && (check_installed "$@" 2>/dev/null); then
+        echo "skillcell: the run has these already, so the project was not changed; to add them to it, pass --save" >&2
+        exit 0
+    fi
+    real "$name" "$verb" "$@"
+}
+
+# Exits, and with 0 if the Node packages are there already.
 check_installed() {
     missing= previous=
     for word; do
@@ -134,14 +183,16 @@ uv:pip) shift && exec $pip "$@" ;;
 uv:add) shift && exec $pip install "$@" ;;
 uv:sync) ;;
 uv:venv) ready ;;
+uv:tool) case $2 in run) shift 2 && run_tool "$@" ;; install) shift 2 && exec $pip install "$@" ;; esac; exit 2 ;;
 chmod:*) change_mode "$@" ;;
 uv:run) shift && run_tool "$@" ;;
 uv:--version) echo "uv (skillcell)" ;;
-uv:*) echo "skillcell: only 'uv run', 'uv pip', 'uv add' and 'uv sync' work here, and the environment is ready" >&2 && exit 2 ;;
-uvx:* | npx:* | bunx:*) run_tool "$@" ;;
-npm:install | npm:i | npm:ci | npm:add | bun:install | bun:i | bun:add) shift && check_installed "$@" ;;
+uv:*) echo "skillcell: only 'uv run', 'uv tool', 'uv pip', 'uv add' and 'uv sync' work here, and the environment is ready" >&2 && exit 2 ;;
+uvx:*) run_tool "$@" ;;
+npx:* | bunx:*) run_node_tool "$@" ;;
+npm:install | npm:i | npm:ci | npm:add | bun:install | bun:i | bun:add) install_packages "$@" ;;
 npm:root) echo /node_modules ;;
-npm:--prefix) case $3 in install | i | ci) shift 3 && check_installed "$@" ;; esac; real npm "$@" ;;
+npm:--prefix) case $3 in install | i | ci) folder=$2 verb=$3 && shift 3 && install_packages "$verb" --prefix "$folder" "$@" ;; esac; real npm "$@" ;;
 npm:*) real npm "$@" ;;
 tsx:* | ts-node:*) interpret bun "$@" ;;
 *) interpret "$name" "$@" ;;

@@ -175,8 +175,11 @@ impl Vault {
             return Ok(Vec::new());
         }
         let mut stored = self.available_to(who, skill).await?;
-        let missing: Vec<&str> =
-            names.iter().filter(|name| !stored.contains_key(*name)).map(String::as_str).collect();
+        let missing: Vec<&str> = names
+            .iter()
+            .filter(|name| !stored.contains_key(*name) && *name != crate::records::secret_name::REGISTRIES)
+            .map(String::as_str)
+            .collect();
         match missing.first() {
             None => Ok(names.iter().filter_map(|name| stored.remove(name)).collect()),
             Some(first) => Err(Error::new(

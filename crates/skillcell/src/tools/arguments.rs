@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::definitions::{Kind, Spec};
+use super::definitions::{Kind, Spec, TOOLS};
 use crate::error::{Error, ErrorCode, Result};
 use crate::json::{MAX_VALUES, count_json_values};
 use crate::text::pattern;
@@ -14,9 +14,15 @@ const ALIASES: [(&str, &str); 2] = [("script_path", "script_name"), ("input", "s
 const MAX_TEXT_BYTES: usize = 128 << 10;
 const MAX_ARGS_BYTES: usize = 1 << 20;
 const MAX_ITEMS: usize = 1000;
+const MAX_IGNORED: usize = 8;
 
-/// Each value has the kind that its parameter declares.
-pub(super) struct Arguments(HashMap<&'static str, Value>);
+/// Names that a model means something by, so that to ignore one would do another thing than it asked.
+const MEANINGFUL: &str = "append approve approved arguments argv async backend background cmd code cwd data dependencies dir
+    directory dryrun encoding env environment file filename host hosts id isbackground memory memorymib name network params
+    runinbackground secret secrets text with workspace yes";
+
+/// Each value has the kind that its parameter declares. Beside them are the names that were ignored.
+pub(super) struct Arguments(HashMap<&'static str, Value>, pub Vec<String>);
 
 impl Arguments {
     pub fn read(spec: &Spec, given: Value) -> Result<Self> {
@@ -30,14 +36,21 @@ impl Arguments {
             Value::Object(given) => given,
             _ => return Err(wrong("The arguments must be a JSON object.".into())),
         };
-        let mut values = HashMap::new();
+        let (mut values, mut ignored) = (HashMap::new(), Vec::new());
         for (key, value) in given.into_iter().filter(|(_, value)| !value.is_null()) {
             let name = ALIASES.iter().find(|(alias, _)| *alias == key).map_or(key.as_str(), |(_, name)| name);
-            let parameter =
-                spec.parameters.iter().find(|parameter| parameter.name == name).ok_or_else(|| {
+            let Some(parameter) = spec.parameters.iter().find(|parameter| parameter.name == name) else {
+                if is_meant(&key) || ignored.len() == MAX_IGNORED {
                     let known: Vec<&str> = spec.parameters.iter().map(|parameter| parameter.name).collect();
-                    wrong(format!("{} has no argument `{key:.80}`; it has {}.", spec.name, known.join(", ")))
-                })?;
+                    return Err(wrong(format!(
+                        "{} has no argument `{key:.80}`; it has {}.",
+                        spec.name,
+                        known.join(", ")
+                    )));
+                }
+                ignored.push(key);
+                continue;
+            };
             // Models fill in optional arguments with empty text.
             if value == "" && !parameter.required {
                 continue;
@@ -56,7 +69,7 @@ impl Arguments {
             .find(|parameter| parameter.required && !values.contains_key(parameter.name))
         {
             Some(missing) => Err(wrong(format!("`{}` is missing.", missing.name))),
-            None => Ok(Self(values)),
+            None => Ok(Self(values, ignored)),
         }
     }
 
@@ -84,6 +97,25 @@ impl Arguments {
     pub fn words(&self, name: &str) -> impl Iterator<Item = &str> {
         self.0.get(name).and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str)
     }
+}
+
+/// Whether an unknown name is like an argument of any tool, as opposed to a field that a client adds by itself.
+fn is_meant(key: &str) -> bool {
+    if key.len() > 80 {
+        return true;
+    }
+    let plain = |name: &str| name.to_lowercase().replace(['_', '-', ' '], "");
+    let key = plain(key);
+    let is_like = |name: String| {
+        let is_part = key.len() > 2
+            && (name.starts_with(&key)
+                || key.ends_with(&name)
+                || key.starts_with(&name) && key.len() < name.len() + 5);
+        is_part || strsim::damerau_levenshtein(&key, &name) <= 1 + usize::from(name.len() > 5)
+    };
+    let names = TOOLS.iter().flat_map(|tool| tool.parameters).map(|parameter| plain(parameter.name));
+    MEANINGFUL.split_whitespace().any(|name| name == key)
+        || names.chain(["timeout".into(), "workingdir".into(), "workingdirectory".into()]).any(is_like)
 }
 
 /// `None` if it is not JSON.
@@ -160,7 +192,6 @@ fn convert(kind: Kind, value: Value) -> Result<Value, &'static str> {
 mod tests {
     use serde_json::json;
 
-    use super::super::definitions::TOOLS;
     use super::*;
 
     #[test]

@@ -149,7 +149,7 @@ pub(super) const TOOLS: [Spec; 11] = [
         name: "run_skill_script",
         about: "Runs a script in a sandbox with the skill's packages, which are installed for you. The script is one of the skill's \
                 (scripts/fill.py), or your own (/workspace/mine.py, made with write_sandbox_file), which can import the skill's \
-                packages and modules. It starts in /workspace, sees the skill read-only at $SKILL_DIR, and reaches only hosts that the user granted. The result \
+                packages and modules. It starts in the workspace, sees the skill read-only at $SKILL_DIR, and reaches only hosts that the user granted. The result \
                 has status, stdout, stderr and the changed files; if it has a hint, act on it. If the status is running, call get_run. If it is \
                 approval_required, show the user the hint, and call again once they have approved; only they can. If it is denied, do not \
                 try another way.",
@@ -169,7 +169,7 @@ pub(super) const TOOLS: [Spec; 11] = [
     Spec {
         tool: Tool::ShellExec,
         name: "shell_exec",
-        about: "Runs a Bash command in the sandbox, starting in /workspace. With skill_name it has that skill's files and packages, \
+        about: "Runs a Bash command in the sandbox, starting in the workspace (also /workspace). With skill_name it has that skill's files and packages, \
                 and a command from the skill's instructions works as written. Only hosts that the user granted to the skill can be reached. No process outlives the call, \
                 unless it has keep: start a server with `&` and keep, and use it in later calls with keep. Add packages with the packages argument, not with pip or npm. The result and its statuses are those of run_skill_script.",
         parameters: &[

@@ -271,7 +271,26 @@ impl Toolbox {
 
     async fn dispatch(&self, name: &str, arguments: Value, options: CallOptions<'_>) -> Result<ToolOutput> {
         let spec = self.spec(name)?;
-        let (arguments, limits) = (Arguments::read(spec, arguments)?, self.tools.config.limits);
+        let mut arguments = Arguments::read(spec, arguments)?;
+        let ignored = std::mem::take(&mut arguments.1);
+        let output = self.carry_out(spec, arguments, options).await?;
+        if ignored.is_empty() {
+            return Ok(output);
+        }
+        Ok(output.with_note(format!(
+            "`{}` was ignored, as {} has no such argument.",
+            ignored.join("`, `"),
+            spec.name
+        )))
+    }
+
+    async fn carry_out(
+        &self,
+        spec: &Spec,
+        arguments: Arguments,
+        options: CallOptions<'_>,
+    ) -> Result<ToolOutput> {
+        let limits = self.tools.config.limits;
         match spec.tool {
             Tool::SearchSkills => self.on_skills(arguments, skills::search).await,
             Tool::LoadSkill => self.on_skills(arguments, skills::load).await,

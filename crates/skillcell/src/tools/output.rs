@@ -46,6 +46,15 @@ impl ToolOutput {
         Self { text: serde_json::to_string(value).unwrap_or_default(), ..Self::default() }
     }
 
+    pub(super) fn with_note(self, note: String) -> Self {
+        let mut value: serde_json::Value = serde_json::from_str(&self.text).unwrap_or_default();
+        match value["notes"].as_array_mut() {
+            Some(notes) => notes.push(note.into()),
+            None => value["notes"] = json!([note]),
+        }
+        Self { text: value.to_string(), ..self }
+    }
+
     /// Cuts the longest texts in the middle until the whole fits.
     pub(super) fn of_run(mut result: RunResult) -> Self {
         let mut most = MAX_TEXT_BYTES;

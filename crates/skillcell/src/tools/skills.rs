@@ -47,7 +47,9 @@ pub(super) fn load(tools: &Tools, who: &Principal, arguments: &Arguments) -> Res
     let offset = arguments.count("offset").unwrap_or_default();
     let mut about = json!({"id": skill.id, "name": skill.name});
     if offset == 0 {
-        let mut files: Vec<&str> = tree.files().map(|(path, _)| path.as_str()).collect();
+        let own =
+            || tree.files().map(|(path, _)| path.as_str()).filter(|path| !skillcell_format::is_outside(path));
+        let mut files = Vec::from_iter(own());
         // If some must go, those deepest down do.
         files.sort_by_key(|path| path.matches('/').count());
         let mut room = 16 << 10_usize;
@@ -60,7 +62,7 @@ pub(super) fn load(tools: &Tools, who: &Principal, arguments: &Arguments) -> Res
             })
             .collect();
         shown.sort();
-        about["files_left_out"] = (tree.files().count() - shown.len()).into();
+        about["files_left_out"] = (own().count() - shown.len()).into();
         about["files"] = shown.into();
         about["usage"] =
             "Read the files that the instructions name with read_skill_resource. Scripts cannot be run here."
@@ -83,13 +85,9 @@ pub(super) fn load(tools: &Tools, who: &Principal, arguments: &Arguments) -> Res
 }
 
 pub(super) fn read(tools: &Tools, who: &Principal, arguments: &Arguments) -> Result<ToolOutput> {
-    let (file, path) = resource::open(
-        tools
-            .skills
-            .scan_for(who, arguments.text("skill_name"), None)
-            .find(arguments.required("skill_name"))?,
-        arguments.required("resource_path"),
-    )?;
+    let catalog = tools.skills.scan_for(who, arguments.text("skill_name"), None);
+    let skill = catalog.find(arguments.required("skill_name"))?;
+    let (file, path) = tools.skills.open_resource(who, skill, arguments.required("resource_path"))?;
     ToolOutput::of_file(
         file,
         path.as_str(),

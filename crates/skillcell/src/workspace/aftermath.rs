@@ -19,6 +19,7 @@ use super::set_aside::{is_plain_git, renew_if_plain, set_aside};
 use super::shields::abridged;
 use super::shortlist::Shortlist;
 use super::survey::{Seen, Survey};
+use super::worktree::Links;
 use super::{Blame, Workspace};
 use crate::disk::follow;
 use crate::records::{FileChange, FileChangeKind};
@@ -71,6 +72,7 @@ impl Aftermath {
             before,
             keep,
             blame,
+            links: if workspace.is_managed() { Links::default() } else { Links::of(workspace) },
             folders: Budget::new(folders, "the workspace has too many folders"),
             changes: Shortlist::new(MAX_LISTED).into(),
             planted: Shortlist::new(MAX_LISTED).into(),
@@ -109,6 +111,8 @@ struct Inspection<'a> {
     before: &'a Survey,
     keep: &'a Path,
     blame: &'a Blame,
+    /// As they were before anything was set aside.
+    links: Links,
     folders: Budget,
     /// With their sizes.
     changes: Mutex<Shortlist<(FileChangeKind, u64)>>,
@@ -195,10 +199,11 @@ impl Inspection<'_> {
         let is_new = protection.shield(&entry.name, entry.kind == Kind::Folder, is_git)
             == Some(Shield::ReadOnly)
             && self.before.shields.on(&trail).is_none();
-        match self.blame {
+        let is_planted = match self.blame {
             Blame::Run => is_new && !is_plain_git(folder, entry),
             _ => is_new && self.blame.covers(&trail.to_path()) && !renew_if_plain(folder, entry),
-        }
+        };
+        is_planted && !self.links.renew(folder, &self.workspace.root.join(trail.to_path()))
     }
 
     fn clear_suspect(&self, path: &Path) -> io::Result<()> {

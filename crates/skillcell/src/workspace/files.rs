@@ -32,9 +32,27 @@ impl Workspace {
         on_host.or(inside).and_then(Path::to_str).unwrap_or(path)
     }
 
+    /// For an absolute path that gets into a user's own folder through a link, the rest of it from the top.
+    pub fn by_link(&self, path: &str) -> Option<String> {
+        if self.is_managed() || !path.starts_with('/') || self.relative(path) != path || path.len() > 4096 {
+            return None;
+        }
+        let mut starts = Vec::from_iter(Path::new(path).ancestors()).into_iter().rev().take(64);
+        starts.find_map(|start| {
+            let within = follow(start)
+                .end
+                .strip_prefix(&self.root)
+                .ok()?
+                .join(Path::new(path).strip_prefix(start).ok()?);
+            within.into_os_string().into_string().ok()
+        })
+    }
+
     /// Where `path` leads, from the top of the workspace.
     pub fn resolve(&self, path: &str) -> Result<PathBuf> {
-        let wanted = RelPath::new(self.relative(path)).map_err(|cause| invalid_path(path, cause))?;
+        let by_link = self.by_link(path);
+        let relative = by_link.as_deref().unwrap_or_else(|| self.relative(path));
+        let wanted = RelPath::new(relative).map_err(|cause| invalid_path(path, cause))?;
         let end = follow(&self.root.join(wanted)).end;
         end.strip_prefix(&self.root).map(Path::to_owned).map_err(|_| {
             Error::new(

@@ -22,6 +22,8 @@ pub(crate) struct Granted {
     /// With no links in it.
     pub path: PathBuf,
     pub is_writable: bool,
+    /// Whether it comes with the workspace, as the `.git` of a linked worktree.
+    pub is_history: bool,
     /// `None` for a file.
     folder: Option<(Workspace, Survey)>,
     stamp: Option<Stamp>,
@@ -191,7 +193,12 @@ impl Surroundings<'_> {
     }
 
     /// Makes the folders to write to that are missing, and surveys each folder.
-    pub fn open(&self, access: &LocalAccess, catalog: &Catalog) -> Result<GrantedPaths> {
+    pub fn open(
+        &self,
+        access: &LocalAccess,
+        history: Option<PathBuf>,
+        catalog: &Catalog,
+    ) -> Result<GrantedPaths> {
         let (access, notes) = self.usable(access);
         let (mut granted, mut places) = (GrantedPaths { notes, ..GrantedPaths::default() }, Vec::new());
         for (text, is_writable) in access.paths() {
@@ -203,10 +210,18 @@ impl Surroundings<'_> {
                 granted.links.push((path, real));
             }
         }
+        let history = history.filter(|history| !places.iter().any(|(path, _)| path == history));
+        places.extend(history.clone().map(|history| (history, true)));
         places.sort();
         for (path, is_writable) in places {
             let folder = path.is_dir().then(|| self.survey(&path, is_writable, catalog)).transpose()?;
-            granted.places.push(Granted { stamp: stamp_of(&path), path, is_writable, folder });
+            granted.places.push(Granted {
+                stamp: stamp_of(&path),
+                is_history: history.as_ref() == Some(&path),
+                path,
+                is_writable,
+                folder,
+            });
         }
         Ok(granted)
     }

@@ -9,6 +9,7 @@ mod home;
 mod name_cache;
 mod names;
 mod pages;
+mod places;
 mod protected;
 mod remembered;
 mod scope;
@@ -18,6 +19,7 @@ mod shields;
 mod shortlist;
 mod shut;
 mod survey;
+mod worktree;
 
 use std::path::{Path, PathBuf};
 
@@ -28,7 +30,8 @@ pub(crate) use self::aftermath::Aftermath;
 pub(crate) use self::beat::Beat;
 pub(crate) use self::blame::Blame;
 pub(crate) use self::granted::{Granted, GrantedPaths};
-use self::protected::{Protection, Storage, is_settings_name};
+pub(crate) use self::places::is_reserved;
+use self::protected::{Protection, Storage};
 pub(crate) use self::protected::{guarded_names, is_hidden_name};
 pub(crate) use self::remembered::forget_removed_folders;
 pub(crate) use self::survey::{Purpose, Survey};
@@ -38,6 +41,7 @@ use crate::disk::{follow, make_private_folder};
 use crate::error::{At, Error, Result};
 use crate::host::Host;
 use crate::records::INSIDE;
+use crate::records::settings_names::is_settings_name;
 
 /// Folders of a managed workspace.
 pub(crate) const INPUT: &str = "input";

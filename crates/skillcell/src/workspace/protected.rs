@@ -9,39 +9,9 @@ use skillcell_sandbox::{GuardedNames, NameRule, Shield};
 
 use super::scope::skipped_names;
 use crate::cache::{Cache, Shelf};
+use crate::records::settings_names::{SETTINGS, is_settings_name};
 use crate::text::hash;
 
-/// Files and folders, at any depth, from which skillcell, an agent, an editor or git starts programs.
-const SETTINGS: &[&str] = &[
-    ".agents",
-    ".aider.conf.yml",
-    ".claude",
-    ".claude.json",
-    ".cline",
-    ".codex",
-    ".continue",
-    ".cursor",
-    ".devcontainer",
-    ".dir-locals.el",
-    ".exrc",
-    ".gemini",
-    ".githooks",
-    ".husky",
-    ".idea",
-    ".kiro",
-    ".mcp.json",
-    ".nvim.lua",
-    ".opencode",
-    ".qwen",
-    ".roo",
-    ".vscode",
-    ".windsurf",
-    ".zed",
-    "opencode.json",
-    "opencode.jsonc",
-    "skillcell.lock",
-    "skillcell.toml",
-];
 /// In a git directory. `commondir` would point git at another configuration.
 const GIT_SETTINGS: [&str; 4] = ["commondir", "config", "config.worktree", "hooks"];
 /// Endings that make a `.env` file a template with no real values.
@@ -141,10 +111,6 @@ pub(super) fn could_be_protected(name: &OsStr) -> bool {
 
 pub(super) fn is_git_setting(name: &OsStr) -> bool {
     GIT_SETTINGS.iter().any(|setting| name.eq_ignore_ascii_case(setting))
-}
-
-pub(crate) fn is_settings_name(name: &str) -> bool {
-    SETTINGS.contains(&name) || name.ends_with(".code-workspace")
 }
 
 #[cfg(test)]

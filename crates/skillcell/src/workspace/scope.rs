@@ -57,6 +57,12 @@ pub(super) fn is_unlisted(name: &OsStr) -> bool {
 }
 
 impl Scope {
+    /// For the top, which may be the `.git` of a linked worktree.
+    pub fn of_top(root: &Path) -> Self {
+        let in_git = root.file_name().is_some_and(is_git_name);
+        Self { is_ignored: in_git, in_git, ..Self::default() }
+    }
+
     /// For the folder that a protected link leads to.
     pub fn ignored() -> Self {
         Self { is_ignored: true, ..Self::default() }

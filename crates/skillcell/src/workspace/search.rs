@@ -86,7 +86,7 @@ impl<'a> Search<'a> {
     /// From the top, or from a folder that is protected.
     pub fn walk(&self, folder: Folder, start: Trail, survey: &Survey) -> io::Result<Found> {
         let shield = survey.shields.over(&start);
-        let scope = if shield.is_some() { Scope::ignored() } else { Scope::default() };
+        let scope = if shield.is_some() { Scope::ignored() } else { Scope::of_top(&self.workspace.root) };
         let inherited = Inherited { scope, shield, is_listed: self.route.len() == 1 };
         let (walk, found) = (Walk::starting_at(folder, start, inherited), Mutex::default());
         walk_in_parallel(walk, threads(), |trail, folder, inherited| {

@@ -167,6 +167,7 @@ impl Root {
             Mount::Link { target, to } => (self.link(target, to), target),
             Mount::File { target, content } => (self.file(target, content), target),
             Mount::Graft { target, content } => (self.graft(target, content), target),
+            Mount::StandIn { target, content, mode } => (self.stand_in(target, content, *mode), target),
         };
         result.step(format_args!("mount {}", path.display()))
     }
@@ -253,20 +254,37 @@ impl Root {
     }
 
     fn file(&mut self, target: &Path, content: &[u8]) -> io::Result<()> {
-        let write = |path: &Path| {
-            let (parent, name) = mnt::make_parent(&self.top, path)?;
-            let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-            File::from(rustix::fs::openat(&parent, name, flags, Mode::from_raw_mode(0o755))?)
-                .write_all(content)
-        };
         if mnt::find(&self.top, target)?.is_none() {
-            return write(target);
+            return self.write(target, content, 0o755);
         }
-        self.stand_ins += 1;
         self.places.add(target, None);
-        let stand_in = format!("run/skillcell/{}", self.stand_ins);
-        write(&Path::new("/").join(&stand_in))?;
-        self.place(&mnt::copy(&self.top, stand_in, READ_ONLY)?, target)
+        let file = self.detached_file(content, 0o755)?;
+        self.place(&file, target)
+    }
+
+    fn write(&self, path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
+        let (parent, name) = mnt::make_parent(&self.top, path)?;
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        File::from(rustix::fs::openat(&parent, name, flags, Mode::from_raw_mode(mode))?).write_all(content)
+    }
+
+    fn detached_file(&mut self, content: &[u8], mode: u32) -> io::Result<OwnedFd> {
+        self.stand_ins += 1;
+        let path = format!("run/skillcell/{}", self.stand_ins);
+        self.write(&Path::new("/").join(&path), content, mode)?;
+        mnt::copy(&self.top, path, READ_ONLY)
+    }
+
+    /// It is no place of its own, so that the file is covered again if the host replaces it.
+    fn stand_in(&mut self, target: &Path, content: &[u8], mode: u32) -> io::Result<()> {
+        let Ok(Some(spot)) = mnt::find_exactly(&self.top, target.strip_prefix("/").unwrap_or(target)) else {
+            return Ok(());
+        };
+        let kind = rustix::fs::FileType::from_raw_mode(rustix::fs::fstat(&spot)?.st_mode);
+        if kind.is_dir() || kind.is_symlink() {
+            return Ok(());
+        }
+        mnt::attach(&self.detached_file(content, mode)?, &spot)
     }
 
     fn graft(&mut self, target: &Path, content: &[u8]) -> io::Result<()> {

@@ -64,10 +64,12 @@ impl Identity {
     pub fn of(mounts: &[Mount]) -> Self {
         let file = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
         let mut identity = Self { mounts: mounts.into(), files: Vec::new() };
+        // A stand-in is lost when the host replaces its file.
+        let has_stand_ins = mounts.iter().any(|mount| matches!(mount, Mount::StandIn { .. }));
         for mount in &mut identity.mounts {
             if let Mount::Bind { source, guards, is_watched, .. } = mount {
                 if *is_watched {
-                    guards.clear();
+                    guards.retain(|guard| has_stand_ins && guard.shield == crate::Shield::Hidden);
                 }
                 identity.files.push(file(source));
                 identity.files.extend(guards.iter().map(|guard| file(&source.join(&guard.path))));

@@ -49,6 +49,9 @@ impl View {
                 Mount::Link { target, to } => (builder.link(target, to), target),
                 Mount::File { target, content } => (builder.file(target, content), target),
                 Mount::Graft { target, content } => (builder.graft(target, content), target),
+                Mount::StandIn { target, content, mode } => {
+                    (builder.stand_in(target, content, *mode), target)
+                }
             };
             result.step(format_args!("mount {}", path.display()))?;
             if let Mount::Bind { source, target, .. } = mount
@@ -219,6 +222,15 @@ impl Builder<'_> {
         let host = if is_direct { found.host } else { self.fresh_name() };
         File::options().write(true).create_new(true).mode(0o755).open(&host)?.write_all(content)?;
         if is_direct { Ok(()) } else { self.place(host, target, Kind::ReadOnly) }
+    }
+
+    fn stand_in(&mut self, target: &Path, content: &[u8], mode: u32) -> io::Result<()> {
+        if self.view.at(target.into()).place.kind == Kind::Shut {
+            let host = self.fresh_name();
+            File::options().write(true).create_new(true).mode(mode).open(&host)?.write_all(content)?;
+            self.view.0.push(Place::new(target.into(), host, Kind::ReadOnly));
+        }
+        Ok(())
     }
 
     /// A place needs no entry in its folder, though a listing of that folder then leaves it out.

@@ -129,11 +129,12 @@ impl View {
         Found { host: joined(&place.host, rest), guest, place, as_folder: false, is_nameless: false }
     }
 
-    /// The program's name for a path that the kernel reports.
+    /// The program's name for a path that the kernel reports. Of several, it is the one that the host has too.
     pub(super) fn guest_of(&self, host: &Path) -> Option<PathBuf> {
         let places = self.0.iter().rev().filter(|place| !place.is_guard && place.kind != Kind::Shut);
         let names = places.filter_map(|place| Some((place, beneath(host, &place.host, false)?)));
-        let (place, rest) = names.max_by_key(|(place, _)| place.host.as_os_str().len())?;
+        let (place, rest) =
+            names.max_by_key(|(place, _)| (place.host.as_os_str().len(), place.guest == place.host))?;
         Some(joined(&place.guest, rest))
     }
 

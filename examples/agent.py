@@ -1,21 +1,20 @@
 """A Pydantic AI agent with skillcell's tools. It runs offline, on that framework's scripted test model.
 
-pip install . pydantic-ai-slim && python examples/agent.py [MODEL]
+pip install '.[pydantic-ai]' && python examples/agent.py [MODEL]
 """
 
 from __future__ import annotations
 
-import asyncio
 import json
 import sys
 from pathlib import Path
-from typing import Any
 
-from pydantic_ai import Agent, Tool
+from pydantic_ai import Agent, DeferredToolRequests
 from pydantic_ai.messages import ModelMessage, ModelResponse, TextPart, ToolCallPart, ToolReturnPart
 from pydantic_ai.models.function import AgentInfo, FunctionModel
 
-from skillcell import ApprovalRequest, AsyncSkillRuntime
+from skillcell import ApprovalRequest, SkillRuntime
+from skillcell.pydantic_ai import toolset
 
 HERE = Path(__file__).parent
 
@@ -36,21 +35,18 @@ def scripted(messages: list[ModelMessage], _: AgentInfo) -> ModelResponse:
     return ModelResponse([TextPart(json.loads(str(last.content))["stdout"])])
 
 
-def as_tool(runtime: AsyncSkillRuntime, definition: dict[str, Any]) -> Tool[None]:
-    async def call(**arguments: Any) -> str:
-        return (await runtime.call_tool(definition["name"], arguments)).text
-
-    return Tool.from_schema(call, definition["name"], definition["description"], definition["input_schema"])
-
-
-async def main() -> None:
-    async with AsyncSkillRuntime([HERE / "skills"], approver=approve) as runtime:
-        await runtime.put_file("orders.csv", (HERE / "orders.csv").read_bytes())
-        tools = [as_tool(runtime, definition) for definition in await runtime.tools("anthropic")]
+def main() -> None:
+    with SkillRuntime([HERE / "skills"]) as runtime:
+        runtime.put_file("orders.csv", (HERE / "orders.csv").read_bytes())
         model = sys.argv[1] if len(sys.argv) > 1 else FunctionModel(scripted)
-        agent = Agent(model, instructions=await runtime.instructions(), tools=tools)
-        print((await agent.run("What is wrong with orders.csv?")).output)
+        agent = Agent(model, toolsets=[toolset(runtime)], output_type=[str, DeferredToolRequests])
+        result = agent.run_sync("What is wrong with orders.csv?")
+        while isinstance(paused := result.output, DeferredToolRequests):
+            answers = {call: approve(ApprovalRequest(**request)) for call, request in paused.metadata.items()}
+            decided = paused.build_results(approvals=answers)
+            result = agent.run_sync(message_history=result.all_messages(), deferred_tool_results=decided)
+        print(result.output)
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    main()

@@ -23,6 +23,7 @@ from ._errors import (
     ToolNotAllowed,
     Unauthorized,
 )
+from ._run import AsyncRun, Run
 from ._runtime import AsyncSkillRuntime, SkillRuntime
 from ._types import (
     Answer,
@@ -32,6 +33,7 @@ from ._types import (
     File,
     Image,
     LoadedSkill,
+    Output,
     Page,
     Port,
     Process,
@@ -44,6 +46,7 @@ from ._types import (
 __all__ = [
     "Answer",
     "ApprovalRequest",
+    "AsyncRun",
     "AsyncSkillRuntime",
     "Cell",
     "Decision",
@@ -56,11 +59,13 @@ __all__ = [
     "InvalidPath",
     "LoadedSkill",
     "NotFound",
+    "Output",
     "Overloaded",
     "Page",
     "Port",
     "Process",
     "ResourceNotFound",
+    "Run",
     "RunResult",
     "RunStatus",
     "SandboxUnavailable",

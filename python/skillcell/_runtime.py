@@ -6,20 +6,21 @@ import asyncio
 import contextlib
 import functools
 import inspect
-import ipaddress
-import json
 import os
-import re
 import typing
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import httpx
 
-from ._errors import InvalidArguments, SkillcellError, Unauthorized, from_json, unavailable
-from ._operations import Operations, Request, Steps
+from ._errors import InvalidArguments, SkillcellError
+from ._folder import Folder
+from ._http import build, client_options, content, reaching
+from ._operations import Operations
+from ._run import AsyncRun, Run
 from ._server import Path, PrivateServer
-from ._types import ApprovalRequest, Decision
+from ._steps import Request, Step, Steps
+from ._types import ApprovalRequest, Decision, RunResult
 
 F = TypeVar("F", bound=Callable[..., object])
 P = ParamSpec("P")
@@ -27,67 +28,29 @@ T = TypeVar("T")
 Operation = Callable[Concatenate[Operations, P], Steps[T]]
 
 
-def _client_options(url: str, token: str) -> dict[str, Any]:
-    # Checked here, since the HTTP library's own complaint would show the token.
-    if not re.fullmatch(r"[!-~]+", token := token.strip()):
-        raise Unauthorized("unauthorized", "The token is empty, or has characters that no token has.")
-    host = httpx.URL(url).host
-    try:
-        is_local = ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        is_local = host == "localhost"
-    timeout = httpx.Timeout(120, connect=10, pool=None)
-    # A company's proxy must not be sent the token of a server on this machine.
-    return {
-        "base_url": url,
-        "headers": {"Authorization": f"Bearer {token}"},
-        "timeout": timeout,
-        "trust_env": not is_local,
-    }
-
-
-def _build(client: httpx.Client | httpx.AsyncClient, request: Request) -> httpx.Request:
-    if client.is_closed:
-        raise unavailable("This runtime has been closed.")
-    query = {name: value for name, value in request.query.items() if value is not None}
-    content = request.body
-    if not (content is None or isinstance(content, bytes)):
-        try:
-            content = json.dumps(content, default=_as_text).encode()
-        except (TypeError, ValueError) as error:
-            raise InvalidArguments("invalid_arguments", f"An argument cannot be sent: {error}.") from None
-    return client.build_request(request.method, request.path, params=query, content=content)
-
-
-def _as_text(value: object) -> str:
-    if isinstance(value, os.PathLike):
-        return os.fsdecode(value)
-    raise TypeError(f"it is of the type {type(value).__name__}, and not text")
-
-
-def _content(request: Request, response: httpx.Response) -> Any:
-    try:
-        if response.is_success:
-            return response.content if request.is_raw or not response.content else response.json()
-        pause = response.headers.get("Retry-After")
-        raise from_json(response.json()["error"], float(pause) if pause else None)
-    except (KeyError, TypeError, ValueError):
-        raise unavailable(f"{response.url} answered {response.status_code}, and not as skillcell does.") from None
-
-
-def _start(runtime: Operations, paths: Iterable[Path] | Path | None, config: Path | None) -> PrivateServer:
+def _start(
+    runtime: Operations, paths: Iterable[Path] | Path | None, config: Path | None, workspace: Path | None
+) -> PrivateServer:
     runtime._is_private = True
-    return PrivateServer([paths] if isinstance(paths, (str, os.PathLike)) else paths or [], config)
+    runtime._folder = None if workspace is None else Folder(workspace)
+    listed = [paths] if isinstance(paths, (str, os.PathLike)) else paths or []
+    return PrivateServer(listed, config, runtime._folder.root if runtime._folder else None)
 
 
-def _describe_as(operation: Callable[..., object]) -> Callable[[F], F]:
+def _refuse_workspace(workspace: object) -> None:
+    if workspace is not None:
+        message = "`workspace` needs a private server: a shared one never works in a folder that a client names."
+        raise InvalidArguments("invalid_arguments", message, "Use `put_file` and `get_file`, or do without `connect`.")
+
+
+def _describe_as(operation: Callable[..., object], returns: type | None = None) -> Callable[[F], F]:
     """Gives a method its operation's text and parameters, under the public name and with the final result's type."""
 
     def describe(method: F) -> F:
         functools.update_wrapper(method, operation, assigned=("__doc__",))
         method.__name__ = method.__qualname__ = operation.__name__.lstrip("_")
         hints = typing.get_type_hints(operation)
-        method.__annotations__ = {**hints, "return": typing.get_args(hints["return"])[-1]}
+        method.__annotations__ = {**hints, "return": returns or typing.get_args(hints["return"])[-1]}
         signature = inspect.signature(operation, eval_str=True)
         vars(method)["__signature__"] = signature.replace(return_annotation=method.__annotations__["return"])
         return method
@@ -98,18 +61,7 @@ def _describe_as(operation: Callable[..., object]) -> Callable[[F], F]:
 def _blocking(operation: Operation[P, T]) -> Callable[Concatenate[SkillRuntime, P], T]:
     @_describe_as(operation)
     def call(runtime: SkillRuntime, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        steps = operation(runtime, *args, **kwargs)
-        resume: Callable[[], Request | ApprovalRequest] = functools.partial(next, steps)
-        while True:
-            try:
-                step = resume()
-            except StopIteration as end:
-                result: T = end.value
-                return result
-            try:
-                resume = functools.partial(steps.send, runtime._take(step))
-            except BaseException as error:
-                resume = functools.partial(steps.throw, error)
+        return runtime._drive(operation(runtime, *args, **kwargs))
 
     return call
 
@@ -117,18 +69,25 @@ def _blocking(operation: Operation[P, T]) -> Callable[Concatenate[SkillRuntime, 
 def _awaitable(operation: Operation[P, T]) -> Callable[Concatenate[AsyncSkillRuntime, P], Coroutine[Any, Any, T]]:
     @_describe_as(operation)
     async def call(runtime: AsyncSkillRuntime, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        steps = operation(runtime, *args, **kwargs)
-        resume: Callable[[], Request | ApprovalRequest] = functools.partial(next, steps)
-        while True:
-            try:
-                step = resume()
-            except StopIteration as end:
-                result: T = end.value
-                return result
-            try:
-                resume = functools.partial(steps.send, await runtime._take(step))
-            except (Exception, asyncio.CancelledError) as error:
-                resume = functools.partial(steps.throw, error)
+        return await runtime._drive(operation(runtime, *args, **kwargs))
+
+    return call
+
+
+def _blocking_handle(operation: Operation[P, RunResult]) -> Callable[Concatenate[SkillRuntime, P], Run]:
+    @_describe_as(operation, Run)
+    def call(runtime: SkillRuntime, /, *args: P.args, **kwargs: P.kwargs) -> Run:
+        return Run(runtime, runtime._drive(operation(runtime, *args, **kwargs)))
+
+    return call
+
+
+def _awaitable_handle(
+    operation: Operation[P, RunResult],
+) -> Callable[Concatenate[AsyncSkillRuntime, P], Coroutine[Any, Any, AsyncRun]]:
+    @_describe_as(operation, AsyncRun)
+    async def call(runtime: AsyncSkillRuntime, /, *args: P.args, **kwargs: P.kwargs) -> AsyncRun:
+        return AsyncRun(runtime, await runtime._drive(operation(runtime, *args, **kwargs)))
 
     return call
 
@@ -138,6 +97,7 @@ class SkillRuntime(Operations):
 
     Without `skill_paths`, the usual folders are searched; `config` replaces the user's `skillcell.toml`. A run that
     no rule or grant covers is put to `approver`, and is denied if there is none. Calls that name no session share one.
+    With `workspace`, all work is done in that folder. `keep` is the default for runs and for a model's calls.
     """
 
     def __init__(
@@ -145,32 +105,66 @@ class SkillRuntime(Operations):
         skill_paths: Iterable[Path] | Path | None = None,
         config: Path | None = None,
         approver: Callable[[ApprovalRequest], Decision] | None = None,
+        *,
+        workspace: Path | None = None,
+        keep: bool = False,
     ) -> None:
-        server = _start(self, skill_paths, config)
+        server = _start(self, skill_paths, config, workspace)
+        self._keeps = keep
         self._open(server.url, server.token, approver, server)
 
     @classmethod
     def connect(
-        cls, url: str, token: str, approver: Callable[[ApprovalRequest], Decision] | None = None
+        cls,
+        url: str,
+        token: str,
+        approver: Callable[[ApprovalRequest], Decision] | None = None,
+        *,
+        workspace: None = None,
+        keep: bool = False,
     ) -> SkillRuntime:
         """The same client for `skillcell serve`. With no approver, a run can end as `approval_required`."""
+        _refuse_workspace(workspace)
         runtime = cls.__new__(cls)
+        runtime._keeps = keep
         runtime._open(url, token, approver, None)
         return runtime
 
     def _open(
         self, url: str, token: str, approver: Callable[[ApprovalRequest], Decision] | None, server: PrivateServer | None
     ) -> None:
-        self._client, self._server = httpx.Client(**_client_options(url, token)), server
+        self._client, self._server = httpx.Client(**client_options(url, token)), server
         self._approver, self._has_approver = approver, approver is not None
 
-    def _take(self, step: Request | ApprovalRequest) -> Any:
+    def _drive(self, steps: Steps[T]) -> T:
+        resume: Callable[[], Step] = functools.partial(next, steps)
+        while True:
+            try:
+                step = resume()
+            except StopIteration as end:
+                result: T = end.value
+                return result
+            try:
+                resume = functools.partial(steps.send, self._take(step))
+            except BaseException as error:
+                resume = functools.partial(steps.throw, error)
+
+    def _take(self, step: Step) -> Any:
         if isinstance(step, ApprovalRequest):
             return self._approver and self._approver(step)
-        try:
-            return _content(step, self._client.send(_build(self._client, step)))
-        except httpx.HTTPError as error:
-            raise unavailable(f"{self._client.base_url} did not answer: {error}") from error
+        if not isinstance(step, Request):
+            return step()
+        with reaching(self._client):
+            return content(step, self._client.send(build(self._client, step)))
+
+    def _stream(self, request: Request) -> Iterator[bytes]:
+        with reaching(self._client):
+            response = self._client.send(build(self._client, request), stream=True)
+            with contextlib.closing(response):
+                if not response.is_success:
+                    response.read()
+                    content(request, response)
+                yield from response.iter_bytes()
 
     def close(self) -> None:
         """Deletes the session that calls shared, and stops a private server. Other sessions stay until they expire."""
@@ -192,6 +186,11 @@ class SkillRuntime(Operations):
     read_skill_resource = _blocking(Operations._read_skill_resource)
     run_skill_script = _blocking(Operations._run_skill_script)
     shell_exec = _blocking(Operations._shell_exec)
+    start_skill_script = _blocking_handle(Operations._start_skill_script)
+    start_shell = _blocking_handle(Operations._start_shell)
+    get_run = _blocking_handle(Operations._get_run)
+    get_request = _blocking(Operations._get_request)
+    answer = _blocking(Operations._answer)
     approve = _blocking(Operations._approve)
     revoke = _blocking(Operations._revoke)
     set_secret = _blocking(Operations._set_secret)
@@ -218,33 +217,68 @@ class AsyncSkillRuntime(Operations):
         skill_paths: Iterable[Path] | Path | None = None,
         config: Path | None = None,
         approver: Callable[[ApprovalRequest], Decision | Awaitable[Decision]] | None = None,
+        *,
+        workspace: Path | None = None,
+        keep: bool = False,
     ) -> None:
-        server = _start(self, skill_paths, config)
+        server = _start(self, skill_paths, config, workspace)
+        self._keeps = keep
         self._open(server.url, server.token, approver, server)
 
     @classmethod
     def connect(
-        cls, url: str, token: str, approver: Callable[[ApprovalRequest], Decision | Awaitable[Decision]] | None = None
+        cls,
+        url: str,
+        token: str,
+        approver: Callable[[ApprovalRequest], Decision | Awaitable[Decision]] | None = None,
+        *,
+        workspace: None = None,
+        keep: bool = False,
     ) -> AsyncSkillRuntime:
         """The same client for `skillcell serve`. With no approver, a run can end as `approval_required`."""
+        _refuse_workspace(workspace)
         runtime = cls.__new__(cls)
+        runtime._keeps = keep
         runtime._open(url, token, approver, None)
         return runtime
 
     def _open(
         self, url: str, token: str, approver: Callable[[ApprovalRequest], object] | None, server: PrivateServer | None
     ) -> None:
-        self._client, self._server = httpx.AsyncClient(**_client_options(url, token)), server
+        self._client, self._server = httpx.AsyncClient(**client_options(url, token)), server
         self._approver, self._has_approver = approver, approver is not None
 
-    async def _take(self, step: Request | ApprovalRequest) -> Any:
+    async def _drive(self, steps: Steps[T]) -> T:
+        resume: Callable[[], Step] = functools.partial(next, steps)
+        while True:
+            try:
+                step = resume()
+            except StopIteration as end:
+                result: T = end.value
+                return result
+            try:
+                resume = functools.partial(steps.send, await self._take(step))
+            except (Exception, asyncio.CancelledError) as error:
+                resume = functools.partial(steps.throw, error)
+
+    async def _take(self, step: Step) -> Any:
         if isinstance(step, ApprovalRequest):
             answer = self._approver and self._approver(step)
             return await answer if inspect.isawaitable(answer) else answer
-        try:
-            return _content(step, await self._client.send(_build(self._client, step)))
-        except httpx.HTTPError as error:
-            raise unavailable(f"{self._client.base_url} did not answer: {error}") from error
+        if not isinstance(step, Request):
+            return await asyncio.to_thread(step)
+        with reaching(self._client):
+            return content(step, await self._client.send(build(self._client, step)))
+
+    async def _stream(self, request: Request) -> AsyncIterator[bytes]:
+        with reaching(self._client):
+            response = await self._client.send(build(self._client, request), stream=True)
+            async with contextlib.aclosing(response):
+                if not response.is_success:
+                    await response.aread()
+                    content(request, response)
+                async for received in response.aiter_bytes():
+                    yield received
 
     async def close(self) -> None:
         """Deletes the session that calls shared, and stops a private server. Other sessions stay until they expire."""
@@ -266,6 +300,11 @@ class AsyncSkillRuntime(Operations):
     read_skill_resource = _awaitable(Operations._read_skill_resource)
     run_skill_script = _awaitable(Operations._run_skill_script)
     shell_exec = _awaitable(Operations._shell_exec)
+    start_skill_script = _awaitable_handle(Operations._start_skill_script)
+    start_shell = _awaitable_handle(Operations._start_shell)
+    get_run = _awaitable_handle(Operations._get_run)
+    get_request = _awaitable(Operations._get_request)
+    answer = _awaitable(Operations._answer)
     approve = _awaitable(Operations._approve)
     revoke = _awaitable(Operations._revoke)
     set_secret = _awaitable(Operations._set_secret)

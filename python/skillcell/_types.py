@@ -36,6 +36,8 @@ def read(kind: type[R], json: Mapping[str, Any]) -> R:
 
 @dataclass(frozen=True)
 class Skill(Record):
+    """A skill, as it is listed."""
+
     id: str
     name: str
     description: str
@@ -44,6 +46,8 @@ class Skill(Record):
 
 @dataclass(frozen=True)
 class File(Record):
+    """A file of a skill or a workspace."""
+
     path: str
     size: int
     change: Literal["created", "modified", "deleted"] | None
@@ -52,6 +56,8 @@ class File(Record):
 
 @dataclass(frozen=True)
 class LoadedSkill(Skill):
+    """A skill with its instructions and the list of its files."""
+
     frontmatter: dict[str, Any]
     body: str
     digest: str
@@ -60,6 +66,8 @@ class LoadedSkill(Skill):
 
 @dataclass(frozen=True)
 class Page(Record):
+    """A part of a text file. The next part starts at `next_offset`."""
+
     path: str
     media_type: str
     content: str
@@ -77,6 +85,8 @@ class Port(Record):
 
 @dataclass(frozen=True)
 class RunResult(Record):
+    """How a run has ended, or how it stands."""
+
     run_id: str
     session_id: str | None
     status: RunStatus
@@ -169,11 +179,25 @@ class Answer:
     reason: str = ""
 
 
-Decision = bool | Literal["once", "always", "deny"] | Answer
+Decision = bool | Literal["once", "always", "deny", "no", "later"] | Answer
+"""What an approver returns. With `later`, the request stays open for an answer by its id."""
+
+
+@dataclass(frozen=True)
+class Output(Record):
+    """A piece of a run's output. One that is `skipped` says how much a slow reader has missed."""
+
+    stream: Literal["stdout", "stderr", "skipped"]
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
 
 
 @dataclass(frozen=True)
 class Image(Record):
+    """An image file to show to a model."""
+
     media_type: str
     data: bytes
 

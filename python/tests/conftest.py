@@ -1,6 +1,7 @@
-"""These tests use the installed package, and the program that came with it."""
+"""These tests use the installed package, and the program that came with it or that SKILLCELL_PROGRAM names."""
 
 import json
+import os
 import subprocess
 import sysconfig
 from pathlib import Path
@@ -8,6 +9,10 @@ from pathlib import Path
 import pytest
 
 PROGRAMS = Path(sysconfig.get_path("scripts"))
+PROGRAM = os.environ.get("SKILLCELL_PROGRAM") or PROGRAMS / "skillcell"
+
+# They need the frameworks, so they run only when that folder is named.
+collect_ignore = ["frameworks"]
 
 
 @pytest.fixture
@@ -23,7 +28,7 @@ def skills(tmp_path, monkeypatch):
 @pytest.fixture
 def served(skills):
     """A shared server's URL, and a function that makes tokens for it."""
-    program = [PROGRAMS / "skillcell", "--json", "--skills", skills]
+    program = [PROGRAM, "--json", "--skills", skills]
     with subprocess.Popen([*program, "serve", "--listen", "127.0.0.1:0"], stdout=subprocess.PIPE) as server:
         make = [*program, "token", "create", "--tenant", "a", "--role"]
         yield (

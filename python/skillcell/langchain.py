@@ -8,6 +8,7 @@ checkpoints say what has run already and which request the person was shown.
 
 from __future__ import annotations
 
+import contextlib
 import json
 import uuid
 from collections.abc import Callable
@@ -24,7 +25,7 @@ from langgraph.types import interrupt
 from ._adapter import Adapter, Call, Outcome, Runtime, encode
 from ._approval import as_answer
 from ._steps import Steps
-from ._types import ToolOutput
+from ._types import Answer, ToolOutput
 
 __all__ = ["tools"]
 
@@ -93,7 +94,7 @@ class _Nodes:
         request = state["request"] or {}
         # Before Python 3.11, LangGraph does not set this context in a coroutine.
         with set_config_context(config) as context:
-            answer = as_answer(context.run(interrupt, request))
+            answer = context.run(_wait_for_answer, request)
         if answer.decision == "deny":
             output = ToolOutput(state["text"], False, None)
             outcome = yield from self._adapter.decline(output, request["request_id"], answer)
@@ -103,6 +104,14 @@ class _Nodes:
         if outcome.request is None:
             self._asking.pop(state["node"], None)
         return _stored(outcome)
+
+
+def _wait_for_answer(request: dict[str, Any]) -> Answer:
+    """LangGraph stores a resume value, so raising at one that is no answer would fail each later resume too."""
+    while True:
+        given = interrupt(request)
+        with contextlib.suppress(TypeError):
+            return as_answer(given)
 
 
 def _with_hint(output: ToolOutput, hint: str) -> ToolOutput:

@@ -25,15 +25,17 @@ KEY, MODEL = "made-up", "scripted"
 
 
 class Driver:
-    def __init__(self, runtime, model):
-        self.runtime, self.model = runtime, model
+    def __init__(self, runtime, model, session_id=None):
+        self.runtime, self.model, self.session_id = runtime, model, session_id
         self.restart()
 
 
 class OpenAIAgents(Driver):
     def restart(self):
         model = agents.OpenAIResponsesModel(MODEL, openai.AsyncOpenAI(base_url=self.model.url, api_key=KEY))
-        self.agent = agents.Agent("assistant", model=model, tools=openai_agents.tools(self.runtime))
+        self.agent = agents.Agent(
+            "assistant", model=model, tools=openai_agents.tools(self.runtime, session_id=self.session_id)
+        )
 
     async def start(self, given="Go."):
         result = await agents.Runner.run(self.agent, given, run_config=agents.RunConfig(tracing_disabled=True))
@@ -51,7 +53,9 @@ class PydanticAI(Driver):
     def restart(self):
         model = OpenAIResponsesModel(MODEL, provider=OpenAIProvider(base_url=self.model.url, api_key=KEY))
         output = [str, pydantic_ai.DeferredToolRequests]
-        self.agent = pydantic_ai.Agent(model, toolsets=[toolset(self.runtime)], output_type=output)
+        self.agent = pydantic_ai.Agent(
+            model, toolsets=[toolset(self.runtime, session_id=self.session_id)], output_type=output
+        )
 
     async def start(self, given="Go.", **options):
         self.result = await self.agent.run(given, **options)
@@ -71,13 +75,13 @@ class StrictChat(ChatOpenAI):
 
 
 class LangChain(Driver):
-    def __init__(self, runtime, model):
+    def __init__(self, *arguments):
         self.saver = InMemorySaver()
-        super().__init__(runtime, model)
+        super().__init__(*arguments)
 
     def restart(self):
         chat = StrictChat(model=MODEL, base_url=self.model.url, api_key=KEY, use_responses_api=True)
-        self.agent = self.build(chat, langchain.tools(self.runtime))
+        self.agent = self.build(chat, langchain.tools(self.runtime, session_id=self.session_id))
 
     def build(self, chat, tools):
         return create_agent(chat, tools, checkpointer=self.saver)

@@ -159,11 +159,13 @@ async def test_a_yes_does_not_cover_a_skill_that_changed_during_the_pause(scene,
 @every_framework
 async def test_a_pause_outlasts_the_runtime_and_the_agent(scene, driver):
     scene.model.will_call(note("pear"))
-    async with scene.agent(driver) as agent:
+    with SkillRuntime(scene.skills) as runtime:
+        agent = driver(runtime, scene.model, runtime.new_session())
         await agent.start()
-    with SkillRuntime(scene.skills, workspace=scene.folder) as agent.runtime:
+    with SkillRuntime(scene.skills) as agent.runtime:
         agent.restart()
-        assert (await agent.resume(True), scene.log()) == ([], ["pear"])
+        assert await agent.resume(True) == []
+        assert agent.runtime.get_file("log", session_id=agent.session_id) == b"pear\n"
 
 
 @every_framework
@@ -208,6 +210,14 @@ async def test_pydantic_ai_gets_the_instructions_with_the_tools(scene):
     async with scene.agent(PydanticAI) as agent:
         await agent.start()
     assert "demo: Shouts a file." in scene.model.requests[0]["instructions"]
+
+
+async def test_langchain_asks_again_after_a_value_that_is_no_answer(scene):
+    scene.model.will_call(note("pear"))
+    async with scene.agent(LangChain) as agent:
+        asked = await agent.start()
+        assert (await agent.resume("perhaps"), scene.log()) == (asked, [])
+        assert (await agent.resume("once"), scene.log()) == ([], ["pear"])
 
 
 def test_a_langchain_tool_works_outside_a_graph(scene):

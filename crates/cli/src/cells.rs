@@ -1,12 +1,10 @@
 //! `ps` and `stop`, and the process that holds a cell for `run` and `exec`.
 
-use std::ffi::OsString;
 use std::time::Duration;
 
 use serde_json::json;
 use skillcell::{CellInfo, Error, ErrorCode, Port, Result, Runtime};
 
-use crate::args::Global;
 use crate::display::{Display, table};
 
 pub async fn list(runtime: &Runtime, id: Option<String>, display: Display) -> Result<()> {
@@ -81,15 +79,6 @@ fn in_full(cell: &CellInfo) -> String {
 }
 
 /// What makes this program a holder that finds the same skills and settings.
-pub fn holder_arguments(global: &Global) -> Vec<OsString> {
-    let option =
-        |name: &str, value: &dyn AsRef<std::ffi::OsStr>| OsString::from_iter([name.as_ref(), value.as_ref()]);
-    let skills = global.skills.iter().map(|folder| option("--skills=", folder));
-    let config = global.config.iter().map(|file| option("--config=", file));
-    let backend = global.backend.iter().map(|name| option("--backend=", name));
-    ["hold".into()].into_iter().chain(skills).chain(config).chain(backend).collect()
-}
-
 /// A holder outlives its command, so it must keep neither that one's terminal nor a pipe that its caller waits on.
 #[allow(unsafe_code)]
 pub fn detach() {

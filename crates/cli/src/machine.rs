@@ -1,12 +1,16 @@
 //! The commands that look after this machine: `doctor` and `gc`.
 
 use skillcell::{DoctorFinding, Result, Runtime};
+use skillcell_agents::Invocation;
 
+use crate::connect;
 use crate::display::{Display, size, table};
 
-pub async fn doctor(runtime: &Runtime, display: Display) -> Result<i32> {
-    let diagnosis = runtime.doctor().await;
-    display.show(&diagnosis, || {
+pub async fn doctor(runtime: &Runtime, skillcell: Invocation, display: Display) -> Result<i32> {
+    let (diagnosis, clients) = (runtime.doctor().await, connect::statuses(runtime, skillcell));
+    let mut report = serde_json::json!(diagnosis);
+    report["clients"] = serde_json::json!(clients);
+    display.show(&report, || {
         let section = |findings: &[DoctorFinding], [yes, no]: [&str; 2]| {
             table(
                 findings.iter().map(|found| {
@@ -42,9 +46,10 @@ pub async fn doctor(runtime: &Runtime, display: Display) -> Result<i32> {
             }
         };
         format!(
-            "{sandbox}\nTools:\n{}\nFiles:\n{}",
+            "{sandbox}\nTools:\n{}\nFiles:\n{}{}",
             section(&diagnosis.tools, ["found", "absent"]),
-            section(&diagnosis.paths, ["present", "absent"])
+            section(&diagnosis.paths, ["present", "absent"]),
+            connect::describe_statuses(&clients)
         )
     })?;
     Ok(i32::from(!diagnosis.ok))

@@ -5,9 +5,11 @@ mod args;
 mod ask;
 mod author;
 mod cells;
+mod connect;
 mod display;
 #[cfg(target_os = "linux")]
 mod guest;
+mod hook;
 mod image;
 mod input;
 mod install;
@@ -25,7 +27,7 @@ mod tokens;
 
 use std::ffi::OsString;
 
-use skillcell::{Answer, ApprovalRequest, Error, ErrorCode, Result, Runtime};
+use skillcell::{Answer, ApprovalRequest, Error, ErrorCode, Result, Runtime, RuntimeBuilder};
 use skillcell_format::{printable_line, printable_text};
 use tokio::runtime::Builder;
 
@@ -40,6 +42,7 @@ fn main() {
     guest::serve_if_asked();
     let words = Vec::from_iter(std::env::args_os());
     let code = match Cli::read(&words) {
+        Ok(Cli { global, command: Command::Hook { client } }) => hook::answer(client, &global),
         Ok(cli) => {
             // The server's standard output is the protocol's alone.
             let display = Display { json: cli.global.json && !matches!(cli.command, Command::Mcp(_)) };
@@ -47,6 +50,9 @@ fn main() {
                 if matches!(cli.command, Command::Run { .. } | Command::Exec { .. }) { OWN_ERROR } else { 1 };
             start(cli, display).unwrap_or_else(|error| {
                 display.error(&error);
+                if failure == OWN_ERROR {
+                    hook::explain_failure();
+                }
                 failure
             })
         }
@@ -69,10 +75,9 @@ fn start(cli: Cli, display: Display) -> Result<i32> {
         _ => {}
     }
     logging::start(&cli.command)?;
-    let holder = cells::holder_arguments(&cli.global);
-    let runtime = runtime(cli.global, &cli.command)?;
+    let runtime = runtime(&cli.global, &cli.command)?;
     if matches!(cli.command, Command::Run { .. } | Command::Exec { .. }) {
-        skillcell::internal::use_holders(&runtime, holder);
+        skillcell::internal::use_holders(&runtime, [vec!["hold".into()], cli.global.repeated()].concat());
     }
     // A shared server has a log for them.
     if !matches!(&cli.command, Command::Serve(options) if !options.private) {
@@ -93,7 +98,7 @@ fn start(cli: Cli, display: Display) -> Result<i32> {
             "Raise the limit on open files.",
         )
     })?;
-    let code = threads.block_on(dispatch(&runtime, cli.command, display));
+    let code = threads.block_on(dispatch(&runtime, cli, display));
     // A thread may still be waiting for standard input.
     threads.shutdown_background();
     code
@@ -112,14 +117,26 @@ fn share_heaps(_most: i32) {
     };
 }
 
-fn runtime(global: Global, command: &Command) -> Result<Runtime> {
-    let mut builder =
-        global.skills.into_iter().fold(Runtime::builder(), |builder, folder| builder.skills(folder));
-    if let Some(file) = global.config {
+fn builder(global: &Global) -> RuntimeBuilder {
+    let mut builder = global.skills.iter().fold(Runtime::builder(), RuntimeBuilder::skills);
+    if let Some(file) = &global.config {
         builder = builder.config(file);
     }
-    if let Some(name) = global.backend {
+    if let Some(name) = &global.backend {
         builder = builder.backend(name);
+    }
+    builder
+}
+
+fn runtime(global: &Global, command: &Command) -> Result<Runtime> {
+    let mut builder = builder(global);
+    let project = match command {
+        Command::Exec { hook, .. } => hook.from_agent.as_ref(),
+        Command::Mcp(options) if options.client.is_some() => options.workspace.as_ref(),
+        _ => None,
+    };
+    if let Some(folder) = project.filter(|folder| folder.is_dir()) {
+        builder = builder.current_dir(folder);
     }
     // A server asks through its clients, and never on a terminal, which an agent may be using.
     if matches!(command, Command::Mcp(_) | Command::Serve(_)) {
@@ -134,17 +151,27 @@ fn runtime(global: Global, command: &Command) -> Result<Runtime> {
     builder.build()
 }
 
-async fn dispatch(runtime: &Runtime, command: Command, display: Display) -> Result<i32> {
+async fn dispatch(runtime: &Runtime, Cli { global, command }: Cli, display: Display) -> Result<i32> {
     let installer = |place| install::installer(runtime, place, display);
     match command {
         Command::Run { skill, script, options, args } => {
             return run::script(runtime, skill, script, args, options, display).await;
         }
-        Command::Exec { skill, line, options, program } => {
-            return run::command(runtime, skill, line, program, options, display).await;
+        Command::Exec { skill, line, mut options, hook, program } => {
+            hook::complete(runtime, &hook, &mut options);
+            let is_agents = hook.from_agent.is_some();
+            return run::command(runtime, run::Exec { skill, line, program, is_agents }, options, display)
+                .await;
         }
+        Command::Connect(options) => {
+            connect::connect(runtime, connect::invocation(&global), &options, display)
+        }
+        Command::Disconnect(options) => {
+            connect::disconnect(runtime, connect::invocation(&global), &options, display)
+        }
+        Command::Hook { client } => return Ok(hook::answer(client, &global)),
         Command::Prepare { names, yes } => return run::prepare(runtime, names, yes, display).await,
-        Command::Doctor => return machine::doctor(runtime, display).await,
+        Command::Doctor => return machine::doctor(runtime, connect::invocation(&global), display).await,
         Command::Log(options) => return log::show(runtime, options, display).await,
         Command::Secret(command) => secrets::manage(runtime, command, display).await,
         Command::Add(options) => return install::add(runtime, options, display).await,

@@ -1,7 +1,9 @@
 //! The `mcp` command, which serves skills to an agent on standard input and output.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
+use skillcell::internal::{folders_of, leave_unlisted};
 use skillcell::{Error, ErrorCode, Result, Runtime};
 
 use crate::args::Mcp;
@@ -17,6 +19,11 @@ pub async fn serve(runtime: &Runtime, options: Mcp) -> Result<()> {
     if options.keep {
         toolbox = toolbox.keep();
     }
+    if let Some(client) = options.client {
+        let folders = folders_of(runtime);
+        let bases = Vec::from_iter(folders.project.into_iter().chain(folders.home));
+        leave_unlisted(&mut toolbox, move |skill| client.lists(skill, bases.iter().map(PathBuf::as_path)));
+    }
     if let Some(id) = &options.session {
         toolbox = toolbox.session(runtime.session(id).await?);
     }
@@ -29,12 +36,12 @@ pub async fn serve(runtime: &Runtime, options: Mcp) -> Result<()> {
                 "Create it first, or name another.",
             ));
         }
-        toolbox = toolbox.workspace(folder);
+        toolbox = toolbox.workspace(std::path::absolute(&folder).unwrap_or(folder));
     }
     if std::io::IsTerminal::is_terminal(&std::io::stdin()) {
         note(
             "note",
-            "This is an MCP server for an agent to start; docs/clients.md shows how. Ctrl-C ends it.",
+            "This is an MCP server for an agent to start; `skillcell connect` sets that up. Ctrl-C ends it.",
         );
     }
     let served = skillcell_server::serve_stdio(

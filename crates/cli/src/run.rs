@@ -28,17 +28,39 @@ pub async fn script(
     options: RunOptions,
     display: Display,
 ) -> Result<i32> {
-    run(runtime, || RunRequest::script(&skill, &script).args(&args), options, display).await
+    let asking = Asking::unless(options.yes);
+    let result =
+        run(runtime, || RunRequest::script(&skill, &script).args(&args), options, asking, display).await?;
+    Ok(exit_code(&result))
 }
 
-pub async fn command(
-    runtime: &Runtime,
-    skill: Option<String>,
-    line: Option<String>,
-    program: Vec<String>,
-    options: RunOptions,
-    display: Display,
-) -> Result<i32> {
+/// What `exec` is to run.
+pub struct Exec {
+    pub skill: Option<String>,
+    pub line: Option<String>,
+    pub program: Vec<String>,
+    /// Whether the hook took it from an agent's shell.
+    pub is_agents: bool,
+}
+
+/// Who answers a question about a run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Asking {
+    Terminal,
+    /// The user said yes beforehand.
+    Answered,
+    /// The terminal may be the model's, so the request is stored.
+    Nobody,
+}
+
+impl Asking {
+    fn unless(said_yes: bool) -> Self {
+        if said_yes { Self::Answered } else { Self::Terminal }
+    }
+}
+
+pub async fn command(runtime: &Runtime, exec: Exec, options: RunOptions, display: Display) -> Result<i32> {
+    let Exec { skill, line, program, is_agents } = exec;
     let request = || {
         let mut words = program.iter().cloned();
         let request = line.as_ref().map_or_else(
@@ -47,7 +69,12 @@ pub async fn command(
         );
         if let Some(skill) = &skill { request.skill(skill) } else { request }
     };
-    run(runtime, request, options, display).await
+    let asking = if is_agents { Asking::Nobody } else { Asking::unless(options.yes) };
+    let result = run(runtime, request, options, asking, display).await?;
+    if is_agents {
+        crate::hook::explain(&result, skill.as_deref(), &program);
+    }
+    Ok(exit_code(&result))
 }
 
 fn with_options(mut request: RunRequest, options: RunOptions) -> RunRequest {
@@ -103,17 +130,18 @@ async fn run(
     runtime: &Runtime,
     request: impl Fn() -> RunRequest,
     options: RunOptions,
+    asking: Asking,
     display: Display,
-) -> Result<i32> {
+) -> Result<RunResult> {
     let (input, is_new_session) = (Input::new(), options.session.is_none());
     let attempt = || async {
         let mut request = input.attach(with_options(request(), options.clone()), display.json);
         if !display.json {
             request = request.stream_to(tokio::io::stdout(), tokio::io::stderr());
         }
-        match attend(runtime, request, options.yes, display).await {
+        match attend(runtime, request, asking, display).await {
             // A question about the run itself has been put to the person already.
-            Ok(result) if result.executed && !options.yes && input.can_repeat() => {
+            Ok(result) if result.executed && asking == Asking::Terminal && input.can_repeat() => {
                 match question_of(runtime, &result).await {
                     Ok(question) => (Ok(result), question),
                     Err(error) => (Err(error), None),
@@ -134,20 +162,25 @@ async fn run(
             note("hint", &format!("Get a file with `skillcell session get {id} PATH`."));
         }
     }
-    Ok(match result.status {
+    Ok(result)
+}
+
+fn exit_code(result: &RunResult) -> i32 {
+    match result.status {
         RunStatus::Timeout => 124,
         RunStatus::Denied | RunStatus::ApprovalRequired => 126,
         RunStatus::Cancelled => 130,
         RunStatus::LimitExceeded => 137,
         _ => result.exit_code.unwrap_or(crate::OWN_ERROR),
-    })
+    }
 }
 
 /// One skill's failure does not stop the others.
 pub async fn prepare(runtime: &Runtime, skills: Vec<String>, yes: bool, display: Display) -> Result<i32> {
     let (mut results, mut errors) = (Vec::new(), Vec::new());
     for skill in skills {
-        match attend(runtime, RunRequest::prepare(&skill).workspace("."), yes, display).await {
+        match attend(runtime, RunRequest::prepare(&skill).workspace("."), Asking::unless(yes), display).await
+        {
             Ok(result) => {
                 if !display.json {
                     explain(&result);
@@ -178,7 +211,7 @@ pub async fn prepare(runtime: &Runtime, skills: Vec<String>, yes: bool, display:
 async fn attend(
     runtime: &Runtime,
     request: RunRequest,
-    said_yes: bool,
+    asking: Asking,
     display: Display,
 ) -> Result<RunResult> {
     let spinner = Arc::new(OnceLock::<ProgressBar>::new());
@@ -195,7 +228,11 @@ async fn attend(
         }
         _ => clear(&shown),
     };
-    let request = if said_yes { request.assume_yes() } else { request.approver(Person) };
+    let request = match asking {
+        Asking::Terminal => request.approver(Person),
+        Asking::Answered => request.assume_yes(),
+        Asking::Nobody => request.approver(|_: &skillcell::ApprovalRequest| Answer::Later),
+    };
     let result = runtime.run(request.cancel_on(interruption().cancelled_owned()).on_progress(show)).await;
     clear(&spinner);
     result

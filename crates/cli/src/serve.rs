@@ -39,7 +39,13 @@ pub async fn serve(runtime: &Runtime, options: Serve, display: Display) -> Resul
     serve_http(
         runtime,
         listener,
-        Options { hosts: options.allow_host, origins: options.allow_origin, grace, private: options.private },
+        Options {
+            hosts: options.allow_host,
+            origins: options.allow_origin,
+            grace,
+            private: options.private,
+            workspace: options.workspace,
+        },
         ready,
         stop,
     )

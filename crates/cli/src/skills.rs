@@ -157,6 +157,11 @@ pub fn needs(check: &NeedsReport) -> String {
             missing.hint
         );
     }
+    if !check.client_commands.is_empty() {
+        text += "\nClaude Code would run these by itself, outside the sandbox. `skillcell connect` stops the inline lines, but not the hooks.\n";
+        let row = |command: &Need| [format!("  {}", command.source), command.name.clone()];
+        text += &table(check.client_commands.iter().map(row), false);
+    }
     let verdict = if check.ready {
         "Ready. Packages and programs are installed when a run needs them."
     } else {

@@ -10,6 +10,7 @@
 //! becomes a package only if the skill names that package or our table knows the module.
 
 pub mod claim;
+mod client_commands;
 mod code;
 mod declared;
 mod find;

@@ -28,6 +28,8 @@ pub struct NeedsReport {
     pub hosts: Vec<Need>,
     /// The files and neighbouring skills outside its folder that go with it, each by its path from the skill.
     pub outside: Vec<Need>,
+    /// What Claude Code would run by itself, outside the sandbox. The source is `inline line` or `frontmatter hook`.
+    pub client_commands: Vec<Need>,
     /// What skillcell cannot supply by itself.
     pub missing: Vec<Missing>,
     /// Whether everything that is missing is optional.
@@ -125,6 +127,7 @@ impl Needs {
             secrets: list(&self.secrets),
             hosts: list(&self.hosts),
             outside: list(outside),
+            client_commands: Vec::new(),
             ready: missing.iter().all(|missing| missing.optional),
             missing,
         }

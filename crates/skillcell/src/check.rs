@@ -58,12 +58,13 @@ impl Checker {
             let program = ProgramSpec::parse(name).unwrap_or_else(|_| ProgramSpec::command(name));
             Handle::current().block_on(self.environments.supply_of(&finder, &providers, &program, &every_run))
         };
-        Ok(bundle.needs.check(
+        let report = bundle.needs.check(
             &skill.name,
             &bundle.outside.listing(&bundle.snapshot.tree),
             supply,
             unset.into_iter().map(with_hint).collect(),
             |claim| indexes.meet(claim),
-        ))
+        );
+        Ok(report.with_client_commands(&bundle.manifest))
     }
 }

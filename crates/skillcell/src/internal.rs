@@ -1,5 +1,7 @@
 //! What skillcell's own server and program need beyond the public API. Anything here can change in any release.
 
+use std::path::{Path, PathBuf};
+
 #[cfg(target_os = "linux")]
 pub use skillcell_sandbox::fork_early;
 
@@ -51,4 +53,42 @@ pub async fn hold_cell(runtime: &Runtime, stop: tokio_util::sync::CancellationTo
 /// Ends the cells that this runtime has started.
 pub async fn end_own_cells(runtime: &Runtime) {
     runtime.parts.cells.end_own().await;
+}
+
+/// The folders that a runtime works from.
+pub struct Folders {
+    pub home: Option<PathBuf>,
+    /// The current folder, and those above it up to the top of the project.
+    pub project: Vec<PathBuf>,
+    pub state: PathBuf,
+}
+
+pub fn folders_of(runtime: &Runtime) -> Folders {
+    let host = &runtime.parts.foundation.host;
+    Folders {
+        home: host.home.clone(),
+        project: host.project_folders().map(Into::into).collect(),
+        state: host.state.clone(),
+    }
+}
+
+/// Each skill's handle and real folder. Blocks.
+pub fn skill_folders(runtime: &Runtime) -> Vec<(String, PathBuf)> {
+    let catalog = runtime.parts.skills.scan(&runtime.who);
+    catalog.skills.iter().map(|skill| (skill.handle().into(), skill.folder.clone())).collect()
+}
+
+/// The most seconds that a run may ask for.
+pub fn longest_timeout(runtime: &Runtime) -> u32 {
+    runtime.parts.foundation.config.limits.max_timeout_seconds
+}
+
+/// Keeps the skills in these folders out of the toolbox's descriptions, as its client lists them already.
+pub fn leave_unlisted(toolbox: &mut Toolbox, is_listed: impl Fn(&Path) -> bool + Send + Sync + 'static) {
+    toolbox.listed_by_client = Some(Box::new(is_listed));
+}
+
+/// The three lines of a question that matter most.
+pub fn brief_of(request: &crate::ApprovalRequest) -> String {
+    request.brief()
 }

@@ -1,11 +1,15 @@
 //! The grammar of the command line. A doc comment here becomes help text, so other comments are plain ones.
 
+mod agents;
 mod values;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand, value_parser};
+use skillcell_agents::Client;
+
+pub use self::agents::{Connection, FromHook};
 
 /// Runs Agent Skills in a sandbox, with their dependencies, after one approval.
 #[derive(Parser)]
@@ -64,6 +68,22 @@ pub struct Global {
     /// Print exactly one JSON object, errors included
     #[arg(long, global = true)]
     pub json: bool,
+}
+
+impl Global {
+    /// The options with which another process, in any folder, has the same skills and settings.
+    pub fn repeated(&self) -> Vec<OsString> {
+        let path = |name: &str, path: &PathBuf| {
+            let base = if path.starts_with("~") { Ok(PathBuf::new()) } else { std::env::current_dir() };
+            OsString::from_iter([name.as_ref(), base.unwrap_or_default().join(path).as_os_str()])
+        };
+        let skills = self.skills.iter().map(|folder| path("--skills=", folder));
+        let config = self.config.iter().map(|file| path("--config=", file));
+        skills
+            .chain(config)
+            .chain(self.backend.iter().map(|name| format!("--backend={name}").into()))
+            .collect()
+    }
 }
 
 // Only the arguments of the command that is given are built.
@@ -141,6 +161,8 @@ pub enum Command {
         line: Option<String>,
         #[command(flatten)]
         options: RunOptions,
+        #[command(flatten)]
+        hook: FromHook,
         /// A program and its arguments, with no shell
         #[arg(trailing_var_arg = true, required_unless_present = "line")]
         program: Vec<String>,
@@ -239,6 +261,15 @@ pub enum Command {
         /// The shell that will load it
         shell: clap_complete::Shell,
     },
+    /// Add skillcell to a coding agent: its MCP server, a hook on the agent's shell, and rules
+    Connect(Connection),
+    /// Take out of a coding agent what `connect` added
+    Disconnect(Connection),
+    /// For a connected agent to call: send a shell command that starts a skill's code to the sandbox
+    Hook {
+        /// Whose event is on standard input: claude-code, codex, gemini, cursor or vscode
+        client: Client,
+    },
     /// Serve the skills to an agent, over MCP on standard input and output
     Mcp(Mcp),
     /// Serve the HTTP API and MCP over HTTP, for many tenants
@@ -320,6 +351,9 @@ pub struct Mcp {
     /// Run in cells unless a call says otherwise, so that processes and /tmp last between calls
     #[arg(long)]
     pub keep: bool,
+    /// Do not list the skills that this client lists by itself, and find skills from the workspace
+    #[arg(long, value_name = "NAME")]
+    pub client: Option<Client>,
     /// How long a call waits for a run before it returns `running`
     #[arg(long, value_name = "SECONDS", default_value_t = skillcell::internal::WAIT.as_secs() as u32)]
     pub wait: u32,
@@ -534,6 +568,9 @@ pub struct Serve {
     /// For the Python package: serve only the parent process, with the user's own state, and end with it.
     #[arg(long, hide = true)]
     pub private: bool,
+    /// With --private, work in this folder.
+    #[arg(long, hide = true, requires = "private", value_name = "DIR")]
+    pub workspace: Option<PathBuf>,
 }
 
 // The commands under `image`.

@@ -11,6 +11,13 @@ const APPARMOR_PROFILE: &str = "abi <abi/4.0>, profile skillcell \"PROGRAM\" fla
 const FALLBACK_NEEDS: &str = "The Landlock tier needs x86-64, Linux 5.19 or later with Landlock on, a writable /tmp, and leave to trace its own children (`kernel.yama.ptrace_scope` of 0 or 1).";
 
 pub(super) fn lost(error: io::Error) -> Error {
+    if error.raw_os_error() == Some(libc::EPERM) {
+        return Error {
+            cause: "another sandbox around this process forbids it to talk to its launcher".into(),
+            fix: "Run skillcell outside that sandbox. An agent can use skillcell's MCP tool `shell_exec`."
+                .into(),
+        };
+    }
     Error {
         cause: format!("the sandbox's launcher failed: {error}"),
         fix: "Check that /proc is mounted and that the machine has memory and processes to spare.".into(),

@@ -176,8 +176,7 @@ async fn set_off(
     let line = Line::over(line)?;
     socket.set_nonblocking(true)?;
     let mut socket = UnixStream::from_std(socket)?;
-    // A launcher that fails before it reads this still reports why.
-    _ = socket.write_all(&protocol::frame(spec)?).await;
+    nursery::unless_gone(socket.write_all(&protocol::frame(spec)?).await)?;
     trace!("sent the spec to the launcher");
     let Some((_, descriptors)) = line.receive().await? else {
         return match protocol::next(&mut socket).await? {

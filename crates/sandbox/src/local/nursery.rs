@@ -51,9 +51,18 @@ impl Nursery {
             order(running.insert(start(base.user)?))?;
         }
         drop(running);
-        // A launcher that fails before it reads this still reports why.
-        _ = socket.write_all(&protocol::frame(base)?);
+        unless_gone(socket.write_all(&protocol::frame(base)?))?;
         Ok(Waiting { socket, line })
+    }
+}
+
+/// A launcher that has ended before it read a message still reports why. After any other failure it would wait for ever.
+pub(super) fn unless_gone(sent: io::Result<()>) -> io::Result<()> {
+    match sent {
+        Err(cause) if matches!(cause.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) => {
+            Ok(())
+        }
+        sent => sent,
     }
 }
 

@@ -47,6 +47,8 @@ pub struct Options {
     pub grace: Duration,
     /// Serve only the user who started it.
     pub private: bool,
+    /// For a private server, a folder of that user's to work in.
+    pub workspace: Option<std::path::PathBuf>,
 }
 
 /// What every request handler shares.
@@ -92,7 +94,7 @@ async fn serve(
     let observed = metrics.clone();
     let mut service =
         Service::start(runtime, Box::new(move |tenant, outcome| observed.run(tenant, outcome))).await?;
-    ready(options.private.then(|| service.make_private()).transpose()?)?;
+    ready(options.private.then(|| service.make_private(options.workspace.clone())).transpose()?)?;
     let app = Arc::new(App {
         service,
         options,

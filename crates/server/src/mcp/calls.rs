@@ -10,7 +10,7 @@ use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use skillcell::internal::{Next, REQUEST_SECONDS, ask_until_settled, locked, question_after};
+use skillcell::internal::{Next, REQUEST_SECONDS, ask_until_settled, brief_of, locked, question_after};
 use skillcell::{Answer, CallOptions, Question, ToolOutput, Toolbox};
 use tokio::sync::{mpsc, watch};
 
@@ -236,12 +236,12 @@ fn mark_of((name, arguments): &(String, Value)) -> String {
     hex::encode(&Sha256::digest(format!("{name} {arguments}"))[..16])
 }
 
-/// It has no default, so a client that accepts forms unseen approves nothing.
+/// It has no default, so a client that accepts forms unseen approves nothing. Some clients show only three lines of it.
 fn form(question: &Question) -> Value {
     let decision = json!({"type": "string", "title": "Allow it?", "description": "once: this run only. always: store a grant.", "enum": ["once", "always", "no"]});
     json!({
         "mode": "form",
-        "message": question.request.question(),
+        "message": format!("{}\n\n{}", brief_of(&question.request), question.request.question()),
         "requestedSchema": {"type": "object", "properties": {"decision": decision}, "required": ["decision"]},
     })
 }

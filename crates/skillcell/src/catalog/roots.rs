@@ -8,6 +8,9 @@ use crate::host::Host;
 use crate::records::Origin;
 
 const USUAL: [&str; 2] = [".agents/skills", ".claude/skills"];
+/// Those of other clients, which count only where they exist.
+const OF_CLIENTS: [&str; 5] =
+    [".codex/skills", ".gemini/skills", ".cursor/skills", ".github/skills", ".copilot/skills"];
 
 /// A folder that is searched for skills.
 #[derive(Clone, Debug)]
@@ -44,8 +47,11 @@ pub(crate) fn usual(host: &Host, config: &Config) -> Vec<Root> {
         origin,
         named: true,
     });
-    let beneath =
-        |folder: &Path, origin| USUAL.map(|name| Root { path: folder.join(name), origin, named: false });
+    let beneath = |folder: &Path, origin| {
+        let of_clients = OF_CLIENTS.iter().map(|name| folder.join(name)).filter(|path| path.is_dir());
+        let paths = USUAL.iter().map(|name| folder.join(name)).chain(of_clients);
+        Vec::from_iter(paths.map(|path| Root { path, origin, named: false }))
+    };
     let project = host.project_folders().flat_map(|folder| beneath(folder, Origin::Project));
     let users = host.home.iter().flat_map(|home| beneath(home, Origin::User));
     named.chain(project).chain(users).chain(super::plugins::roots(host)).collect()

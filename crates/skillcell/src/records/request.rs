@@ -12,6 +12,9 @@ use super::{Access, LocalAccess};
 use crate::needs::ProgramSpec;
 use crate::text::{quote, some_of};
 
+/// The most characters in a line of a brief.
+const BRIEF_WIDTH: usize = 120;
+
 /// Decides on a run that neither a rule nor a grant covers.
 ///
 /// Any `Fn(&ApprovalRequest) -> Answer` is an approver. To wait for an answer, implement the trait with
@@ -161,6 +164,40 @@ impl ApprovalRequest {
             ),
         };
         format!("{start}\n{self}{}", self.grant_covers())
+    }
+
+    /// The command, what it installs and what it reaches, in three short lines that are safe to print.
+    pub(crate) fn brief(&self) -> String {
+        let or_nothing =
+            |items: &[String]| if items.is_empty() { "nothing".into() } else { some_of(items, 4) };
+        let words = self.runner.iter().chain(&self.script_name).chain(&self.args);
+        let command = Vec::from_iter(words.map(|word| quote(word))).join(" ");
+        let skill = self.skill_name.as_ref().map_or("No skill".into(), |name| format!("Skill {name:.30}"));
+        let verb = if self.blocked_hosts.is_empty() { "runs" } else { "runs again" };
+        let mut hosts = self.hosts.clone();
+        hosts.sort_by_key(|host| !self.blocked_hosts.contains(host));
+        let mut reach =
+            vec![format!("Network: {}", if hosts.is_empty() { "none".into() } else { some_of(&hosts, 3) })];
+        if !self.secrets.is_empty() {
+            reach.push(format!("Secrets: {}", some_of(&self.secrets, 2)));
+        }
+        reach.extend(self.local_access.union(&self.offer).in_words());
+        let changed = if self.changes.as_ref().is_some_and(|changes| *changes != ChangesSinceGrant::default())
+        {
+            " (changed since its grant)"
+        } else {
+            ""
+        };
+        let lines = [
+            format!("{skill}{changed} {verb}: {command}"),
+            format!("Installs: {}", or_nothing(&self.packages)),
+            reach.join("; "),
+        ];
+        let shorten = |line: String| {
+            let line = printable_line(&line);
+            if line.chars().count() > BRIEF_WIDTH { format!("{line:.BRIEF_WIDTH$}…") } else { line.into() }
+        };
+        lines.map(shorten).join("\n")
     }
 
     /// Adds programs to what the run installs.

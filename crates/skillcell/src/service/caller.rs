@@ -70,7 +70,12 @@ impl Caller {
     pub fn toolbox(&self) -> Toolbox {
         let Runtime { parts, who } = &self.runtime;
         let lasting_session = who.is_member().then(|| format!("ses_{}", &hash(&self.token.id)[..20]));
-        let serving = Serving { runs: self.server.clone(), lasting_session, redactor: self.redactor.clone() };
+        let serving = Serving {
+            runs: self.server.clone(),
+            lasting_session,
+            redactor: self.redactor.clone(),
+            folder: self.server.folder.get().cloned(),
+        };
         Toolbox::new(parts.tools.clone(), who.clone(), Some(serving))
     }
 
@@ -151,7 +156,8 @@ impl ApproverCaller<'_> {
 
     /// Stores a grant for a skill as it is now.
     pub async fn grant(&self, skill: &str, access: Access) -> Result<ApprovalRequest> {
-        self.authorizer().grant(&self.who, skill, GrantPlace::Managed, access).await
+        let place = self.caller.server.folder.get().cloned().map_or(GrantPlace::Managed, GrantPlace::Folder);
+        self.authorizer().grant(&self.who, skill, place, access).await
     }
 
     /// `None` means commands with no skill.

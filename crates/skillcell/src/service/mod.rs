@@ -86,7 +86,15 @@ impl Service {
     }
 
     /// Makes it serve only the user who started it, with their own grants and secrets. Returns the one token.
-    pub fn make_private(&mut self) -> Result<String> {
+    /// Only such a server can work in a `folder` of theirs.
+    pub fn make_private(&mut self, folder: Option<std::path::PathBuf>) -> Result<String> {
+        if let Some(folder) = folder {
+            if !folder.is_dir() {
+                let message = format!("The workspace {} is not a folder.", folder.display());
+                return Err(Error::arguments(message, "Create it first, or name another."));
+            }
+            self.parts.foundation.host.distrust(self.server.folder.get_or_init(|| folder));
+        }
         token::new_secret().inspect(|secret| self.private = Some(token::hash(secret)))
     }
 

@@ -44,6 +44,8 @@ pub(super) struct Server {
     pub audit: Audit,
     pub members: Members,
     pub cells: Arc<Cells>,
+    /// The user's own, in which a private server does all its work.
+    pub folder: std::sync::OnceLock<std::path::PathBuf>,
     cache: Cache,
     executor: Arc<Executor>,
     observer: Observer,
@@ -72,6 +74,7 @@ impl Server {
             audit: parts.audit.clone(),
             members: Members::new(config, Uploads::new(parts.clone())),
             cells: parts.cells.clone(),
+            folder: Default::default(),
             cache,
             executor: parts.executor.clone(),
             observer,
@@ -99,6 +102,7 @@ impl Server {
         mut request: RunRequest,
         key: Option<Key>,
     ) -> Result<Run> {
+        request.job.workspace = self.folder.get().cloned();
         let memory = reserve(&who, &self.cache, &mut request).await?;
         let handover = self.handover(&who, &mut request).await?;
         let (run, request, ending) = Run::follow(request);

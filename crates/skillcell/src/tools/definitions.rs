@@ -244,8 +244,15 @@ pub(super) const TOOLS: [Spec; 11] = [
     },
 ];
 
+/// The skills that a model is told of here.
+pub(super) struct Listing {
+    pub catalog: Catalog,
+    /// Whether some are left out, because its client tells it of those.
+    pub is_partial: bool,
+}
+
 impl Spec {
-    pub fn define(&self, catalog: &Catalog) -> ToolDefinition {
+    pub fn define(&self, listing: &Listing) -> ToolDefinition {
         let property = |parameter: &Parameter| {
             let mut schema = match parameter.kind {
                 Kind::Text => json!({"type": "string"}),
@@ -268,7 +275,7 @@ impl Spec {
             name: self.name.into(),
             title: self.name[..1].to_uppercase() + &self.name[1..].replace('_', " "),
             description: if self.tool == Tool::LoadSkill {
-                with_catalog(self.about, catalog)
+                with_catalog(self.about, listing)
             } else {
                 self.about.into()
             },
@@ -284,9 +291,18 @@ impl Spec {
 
 /// `text`, and as much of the catalog as fits after it: whole descriptions, else their starts, else names.
 /// It always says what is not shown.
-pub(super) fn with_catalog(text: &str, catalog: &Catalog) -> String {
+pub(super) fn with_catalog(text: &str, Listing { catalog, is_partial }: &Listing) -> String {
     let skills = catalog.search("");
     let count = skills.len();
+    let others = if *is_partial {
+        " The skills that you know from elsewhere are here too, by the same names."
+    } else {
+        ""
+    };
+    let text = format!("{text}{others}");
+    if count == 0 && *is_partial {
+        return text;
+    }
     if count == 0 {
         return format!(
             "{text}\n\nThere were no skills at the start; search_skills finds any that have been added."

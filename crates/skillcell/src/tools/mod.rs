@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::arguments::Arguments;
 pub use self::definitions::ToolDefinition;
-use self::definitions::{READING_TOOLS, Spec, TOOLS, Tool};
+use self::definitions::{Listing, READING_TOOLS, Spec, TOOLS, Tool};
 pub use self::output::{ToolImage, ToolOutput};
 use self::requests::request_for;
 pub(crate) use self::requests::run_request;
@@ -46,6 +46,9 @@ use crate::workspace::Workspace;
 
 /// How long a call waits for a run by default. Clients give up on one after 60 s.
 pub const WAIT: Duration = Duration::from_secs(45);
+
+/// Says whether a client lists the skill in a folder by itself.
+type IsListed = dyn Fn(&std::path::Path) -> bool + Send + Sync;
 
 /// The parts of the library that the tools call.
 pub(crate) struct Tools {
@@ -82,6 +85,8 @@ pub(crate) struct Serving {
     /// The id of a session that outlasts the toolbox, and is made whenever it is missing.
     pub lasting_session: Option<String>,
     pub redactor: Option<Arc<Redactor>>,
+    /// The workspace of every call, whichever session it names.
+    pub folder: Option<PathBuf>,
 }
 
 /// The tools for one conversation: their definitions, and one function that carries out a call.
@@ -92,6 +97,9 @@ pub struct Toolbox {
     tools: Arc<Tools>,
     who: Principal,
     folder: Option<PathBuf>,
+    /// Whether that also holds for a call that names another session.
+    is_always_in_folder: bool,
+    pub(crate) listed_by_client: Option<Box<IsListed>>,
     session: OnceCell<Session>,
     /// Whether the session is only ours, and so is ours to remove.
     own_session: bool,
@@ -134,12 +142,15 @@ impl Toolbox {
             runs: Arc::new(RecentRuns::new(tools.executor.clone())),
             lasting_session: None,
             redactor: None,
+            folder: None,
         };
-        let Serving { runs, lasting_session, redactor } = serving.unwrap_or_else(local);
+        let Serving { runs, lasting_session, redactor, folder } = serving.unwrap_or_else(local);
         Self {
             tools,
             who,
-            folder: None,
+            is_always_in_folder: folder.is_some(),
+            listed_by_client: None,
+            folder,
             session: OnceCell::new(),
             own_session: true,
             lasting_session,
@@ -184,8 +195,17 @@ impl Toolbox {
     /// All the tools, or the three that only read skills if running is switched off. The description of
     /// `load_skill` holds the catalog.
     pub async fn definitions(&self) -> Vec<ToolDefinition> {
-        let catalog = self.tools.skills.catalog(&self.who).await;
-        self.offered().iter().map(|spec| spec.define(&catalog)).collect()
+        let listing = self.listing().await;
+        self.offered().iter().map(|spec| spec.define(&listing)).collect()
+    }
+
+    async fn listing(&self) -> Listing {
+        let mut catalog = self.tools.skills.catalog(&self.who).await;
+        let count = catalog.skills.len();
+        if let Some(is_listed) = &self.listed_by_client {
+            catalog.skills.retain(|skill| !is_listed(&skill.folder));
+        }
+        Listing { is_partial: catalog.skills.len() < count, catalog }
     }
 
     /// A short text for the system prompt: how to use the tools, and as much of the catalog as fits.
@@ -202,7 +222,7 @@ impl Toolbox {
         } else {
             flow.into()
         };
-        definitions::with_catalog(&text, &self.tools.skills.catalog(&self.who).await)
+        definitions::with_catalog(&text, &self.listing().await)
     }
 
     /// Carries out a call. Every fault, an unknown tool and wrong arguments included, is in the output.
@@ -354,7 +374,7 @@ impl Toolbox {
             // Knowing a session's id is what lets a model use it, so the hint names none.
             let hint = Some("Leave `session_id` out to use the usual workspace.".into());
             let session = sessions.open(who, other).await.map_err(|error| Error { hint, ..error })?;
-            return Ok((session.id().to_owned(), None));
+            return Ok((session.id().to_owned(), self.folder.clone().filter(|_| self.is_always_in_folder)));
         }
         if let Some(id) = &self.lasting_session {
             return sessions.ensure(who, id).await.map(|()| (id.clone(), None));

@@ -17,7 +17,18 @@ from functools import partial
 from pathlib import Path
 
 import peers
-from rig import PROGRAM, compare, in_turns, memory_mib, output, private_folder, serving, write, write_catalog, write_skill
+from rig import (
+    PROGRAM,
+    compare,
+    in_turns,
+    memory_mib,
+    output,
+    private_folder,
+    serving,
+    write,
+    write_catalog,
+    write_skill,
+)
 from stdio_server import StdioServer
 
 RUN = [PROGRAM, "run", "bench", "trivial.py"]

@@ -63,13 +63,19 @@ pub fn complete(runtime: &Runtime, hook: &FromHook, options: &mut RunOptions) {
 
 /// Tells the model what it cannot know of a command that it meant for its own shell.
 pub fn explain(result: &RunResult, skill: Option<&str>, words: &[String]) {
+    let is_in_tmp = |word: &String| {
+        let path = Path::new(word.rsplit('=').next().unwrap_or_default());
+        path.starts_with("/tmp")
+            && !is_in_skill(path)
+            && result.workspace.as_ref().is_none_or(|top| !path.starts_with(top))
+    };
     if result.status == RunStatus::ApprovalRequired {
         let ask = format!(
             "A skill's code runs only in skillcell's sandbox. The user can also be asked right here. {}",
             use_the_tool(skill)
         );
         note("note", &ask);
-    } else if words.iter().any(|word| word.starts_with("/tmp/") || word.contains("=/tmp/")) {
+    } else if words.iter().any(is_in_tmp) {
         note(
             "note",
             "This ran in skillcell's sandbox, whose /tmp is not your shell's. Keep files that both need in the project.",

@@ -14,6 +14,7 @@ use skillcell_format::pattern;
 pub(crate) fn read(text: &str) -> (Code, BTreeMap<String, usize>) {
     let (mut code, mut commands) = (Code::default(), BTreeMap::new());
     let mut block: Option<(String, String)> = None;
+    let mut in_blocks = Vec::new();
     // The parser splits a sentence at brackets, which an install line can hold.
     for event in pulldown_cmark::TextMergeStream::new(Parser::new(text)) {
         match (event, &mut block) {
@@ -25,7 +26,9 @@ pub(crate) fn read(text: &str) -> (Code, BTreeMap<String, usize>) {
             (Event::Text(text), Some((_, body))) => body.push_str(&text),
             (Event::End(TagEnd::CodeBlock), block) => {
                 if let Some((language, body)) = block.take() {
+                    let before = code.installs.len();
                     sample(&language, &body, &mut code);
+                    in_blocks.extend(code.installs.drain(before..));
                     count_commands(&language, &body, &mut commands);
                 }
             }
@@ -43,6 +46,8 @@ pub(crate) fn read(text: &str) -> (Code, BTreeMap<String, usize>) {
             _ => {}
         }
     }
+    // A sentence often gives a command for short, without the extras or version that its block has.
+    code.installs.splice(..0, in_blocks);
     // A block with no language is often prose, and its lines can start with "make" or "file".
     let is_meant = |name: &String| KnownProgram::is_distinctive(name) || commands.contains_key(name);
     code.starts.started.retain(is_meant);

@@ -23,6 +23,8 @@ pub(crate) struct Unit {
     /// Modules that nothing is known to provide, with their ecosystem's prefix.
     pub unknown: BTreeMap<String, bool>,
     pub inline: Option<Group>,
+    /// The packages that it starts with extras, as `uvx --from 'a[b]' a` does.
+    pub with_extras: BTreeSet<Requirement>,
     pub bun: bool,
     pub programs: UnitPrograms,
     /// The first minor version of Python 3 that lacks a standard module that it must have.
@@ -67,6 +69,9 @@ impl Resolver<'_> {
         let python_below =
             must_have.filter_map(|import| tables::removed_in(import.module.split('.').next()?)).min();
         let mut unit = Unit { python_below, opaque, ..Unit::running(code) };
+        let has_extras =
+            |package: &&Requirement| package.detail.starts_with('[') && code.started.contains(&package.name);
+        unit.with_extras.extend(code.installs.iter().flatten().filter(has_extras).cloned());
         for import in &code.imports {
             let Some((top, files)) = self.locate(import, path, code.edits_path) else { continue };
             if !files.is_empty() {

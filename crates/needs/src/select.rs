@@ -240,9 +240,9 @@ impl Needs {
         };
         let mut selection = match script {
             Some(script) => {
-                let programs = start.programs.clone();
+                let (programs, with_extras) = (start.programs.clone(), start.with_extras.clone());
                 self.choose(
-                    &Unit { bun: start.bun, programs, ..Unit::starting(script) },
+                    &Unit { bun: start.bun, programs, with_extras, ..Unit::starting(script) },
                     Some(script),
                     extras,
                 )
@@ -427,6 +427,13 @@ impl Needs {
                 if loosely {
                     selection.add(&package.bare(), *required);
                 }
+            }
+        }
+        for package in scope.units.iter().flat_map(|unit| &unit.with_extras) {
+            if keys.contains_key(&package.key())
+                && self.all_groups().any(|group| group.packages.contains(package))
+            {
+                selection.add(package, false);
             }
         }
     }

@@ -133,6 +133,47 @@ fn package_code_gets_no_network_credentials_or_shared_cache() {
 }
 
 #[test]
+fn only_what_has_no_wheel_is_built_and_a_failed_build_is_named() {
+    let (cell, _registry) =
+        with(&[("a.py", &inline("'mixed'")), ("SKILL.md", &(manifest("demo", "") + "`pip install broken`"))]);
+    assert_eq!(cell.run("a.py", &[]).stdout(), "mixed=2.0 plugin=1.0 source_only=1.0");
+    let missed = cell.exec("its-command", &[]);
+    missed.assert_says("hint", "may come with broken");
+    missed.assert_says("notes", "failed: no compiler");
+}
+
+#[test]
+fn extras_in_a_block_or_in_the_command_are_not_lost_to_a_shorter_mention() {
+    let imports =
+        "python -c 'import modular, importlib; print(importlib.__import__(\"be\" + \"ta\").VERSION)'";
+    for (instructions, line) in [
+        ("Use `uv tool install modular`.\n```sh\nuv tool install 'modular[more]'\n```", imports.to_owned()),
+        (
+            "Use `uvx modular`, or `uv run --with 'modular[more]' a.py`.",
+            format!("uv run --with 'modular[more]' {imports}"),
+        ),
+    ] {
+        let (cell, _registry) = with(&[("SKILL.md", &(manifest("demo", "") + instructions))]);
+        assert_eq!(cell.exec(&line, &[]).stdout(), "1.0");
+    }
+}
+
+#[test]
+fn a_script_for_an_older_release_is_told_how_to_have_one() {
+    let files = [
+        ("requirements.txt", "alpha"),
+        ("a.py", "from alpha import gone"),
+        ("b.py", "import alpha\nNone.gone"),
+    ];
+    let (cell, _registry) = with(&files);
+    cell.run("a.py", &[]).assert_says(
+        "hint",
+        "It had alpha==2.0. To try an older one, run it again with `--with 'alpha<2.0'`",
+    );
+    assert!(cell.run("b.py", &[])["hint"].is_null());
+}
+
+#[test]
 fn a_dependency_that_an_old_package_never_declared_is_added() {
     let (cell, _registry) =
         with(&[("requirements.txt", "forgetful"), ("a.py", &format!("import forgetful{LIST}"))]);

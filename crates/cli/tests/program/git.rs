@@ -101,6 +101,18 @@ fn a_new_worktree_works_outside_unless_it_has_settings_of_its_own() {
 }
 
 #[test]
+fn a_worktree_that_a_script_cannot_remove_is_left_for_the_user() {
+    for cell in with_repository("work", &[("a", "1")]) {
+        cell.exec("git worktree add -q one", &[]).stdout();
+        cell.exec("git worktree remove one", &[]).assert_says("hint", "git worktree prune");
+        assert_eq!(
+            cell.shell("cd work; rm -r one; git worktree prune; ls . .git | grep -e one -e worktrees; ls"),
+            "a"
+        );
+    }
+}
+
+#[test]
 fn in_a_part_of_a_project_the_result_names_the_whole() {
     let [mut cell, _] =
         with_repository("work", &[("package.json", "{}"), ("apps/web/a", "1"), ("libs/own/index.js", "")]);

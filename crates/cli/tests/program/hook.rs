@@ -87,6 +87,15 @@ fn a_plugins_own_script_runs_with_the_skill_that_names_it() {
 }
 
 #[test]
+fn a_script_cannot_take_the_hook_away_or_add_one() {
+    for cell in Cell::on_each_tier(&[], "") {
+        cell.write("work/.github/hooks/skillcell.json", "{}");
+        cell.exec("cd .github; echo a >hooks/skillcell.json; echo b >hooks/new.json; echo c >notes", &[]);
+        assert_eq!(cell.shell("cd work/.github; cat hooks/* notes"), "{}c");
+    }
+}
+
+#[test]
 fn a_client_that_takes_no_rewrite_is_told_which_tool_to_use() {
     let cell = with_skill_in("work/.agents/skills");
     let (work, line) = (cell.shown("work"), "bash .agents/skills/demo/scripts/peek.sh");

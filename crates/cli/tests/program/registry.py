@@ -101,6 +101,10 @@ def python_files(port):
     source = {"pyproject.toml": project, "backend.py": reach + BACKEND, "template.zip": template}
     files["source_only-1.0.tar.gz"] = tarball("source_only-1.0", source)
     files["broken-1.0.tar.gz"] = tarball("broken-1.0", {**source, "backend.py": "raise SystemExit('no compiler')"})
+    # Its newest release has a wheel, and a dependency that has none.
+    files["mixed-2.0-py3-none-any.whl"] = wheel("mixed", "2.0", {"mixed.py": ""}, ["source-only"])
+    files["mixed-2.0.tar.gz"] = files["mixed-1.0.tar.gz"] = files["broken-1.0.tar.gz"]
+    files["modular-1.0-py3-none-any.whl"] = wheel("modular", "1.0", {"modular.py": ""}, ["beta; extra == 'more'"])
     return files
 
 

@@ -109,6 +109,11 @@ impl<'a> Wheelhouse<'a> {
         reason: &str,
     ) -> Result<Result<Vec<(String, Value)>, String>> {
         let mut names: BTreeSet<String> = lacking_wheels(reason).collect();
+        // Where a dependency has no wheel, uv also complains of the old releases that it tried in order to do without it.
+        let is_asked_for = |name: &String| packages.iter().any(|package| package.name == *name);
+        if !names.iter().all(is_asked_for) {
+            names.retain(|name| !is_asked_for(name));
+        }
         let lock = loop {
             let mut command = words([
                 "compile",

@@ -185,12 +185,17 @@ impl Rewriter<'_> {
                 .found
                 .as_ref()
                 .and_then(in_outside)
-                .filter(|path| self.is_neighbours(path))?,
+                .filter(|path| self.is_neighbours(path) || self.is_out_of_sight(&real))?,
         };
         let (path, tree) = (path.to_str()?, &self.bundle.snapshot.tree);
         RelPath::new(path)
             .map_or(true, |path| matches!(tree.follow(&path), Lookup::File(_) | Lookup::Folder))
             .then(|| path.into())
+    }
+
+    /// Whether it is a file that the workspace does not show, so that only the skill's copy of it can be had.
+    fn is_out_of_sight(&self, real: &Path) -> bool {
+        real.is_file() && self.workspace.is_none_or(|workspace| !real.starts_with(&workspace.root))
     }
 
     fn is_neighbours(&self, path: &Path) -> bool {

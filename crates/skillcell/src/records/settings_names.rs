@@ -9,6 +9,7 @@ pub(crate) const SETTINGS: &[&str] = &[
     ".cline",
     ".codex",
     ".continue",
+    ".copilot",
     ".cursor",
     ".devcontainer",
     ".dir-locals.el",

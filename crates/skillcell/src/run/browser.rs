@@ -13,6 +13,9 @@ use crate::workspace::Workspace;
 const BROWSERS: &str = "/skillcell/browsers";
 const COMMANDS: [&str; 5] =
     ["chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome"];
+/// Those in which scripts look for a browser's path.
+const VARIABLES: &str = "BROWSER_BIN BROWSER_PATH CHROME_BIN CHROME_BINARY CHROME_EXECUTABLE CHROME_PATH CHROMIUM_BIN CHROMIUM_PATH
+    PUPPETEER_EXECUTABLE_PATH";
 /// Where Playwright's channel `chrome` and Puppeteer's look.
 const CHROME: &str = "/opt/google/chrome/chrome";
 /// Playwright's lists of the browsers that it wants, by the folder of each kind of package.
@@ -43,7 +46,7 @@ pub(super) fn add(spec: &mut Spec, toolchain: &Toolchain, workspace: &Workspace,
     let first = format!("{shims}/{}", COMMANDS[0]);
     spec.mounts.push(Mount::file(&first, launcher(browser)));
     spec.mounts.extend(COMMANDS[1..].iter().map(|name| Mount::link(format!("{shims}/{name}"), &first)));
-    for name in ["PUPPETEER_EXECUTABLE_PATH", "CHROME_PATH", "CHROME_BIN", "BROWSER_PATH"] {
+    for name in VARIABLES.split_whitespace() {
         spec.set(name, &first);
     }
     let folders =

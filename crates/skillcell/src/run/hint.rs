@@ -36,9 +36,11 @@ pub(super) fn for_output(
         file_of_the_skill,
         missing_program,
         old_interpreter,
+        worktree_stays,
         refused_write,
         no_network,
         lost_tmp,
+        newer_package,
     ];
     super::part::hint(plan, &text).or_else(|| checks.iter().find_map(|check| check(plan, toolchain, &text)))
 }
@@ -190,6 +192,13 @@ fn missing_program(plan: &Plan, toolchain: &Toolchain, text: &str) -> Option<Str
             "`{program}` is not on the PATH that this run sets. Add its folder, or leave PATH out."
         ));
     }
+    let left_out = Vec::from_iter(toolchain.left_out.iter().map(|(package, _)| package.to_string()));
+    if !left_out.is_empty() && KnownProgram::named(program).is_none() {
+        let packages = crate::text::some_of(&left_out, 3);
+        return Some(format!(
+            "`{program}` may come with {packages}, which could not be installed. The notes say why."
+        ));
+    }
     Some(toolchain.how_to_add(program))
 }
 
@@ -247,6 +256,52 @@ fn other_python(toolchain: &Toolchain) -> String {
     format!(
         "It ran on Python {version}. Ask the user to install another (`uv python install`); the newest is used, unless `python` under [skills.NAME] in skillcell.toml names one."
     )
+}
+
+/// A skill that names no version gets the newest release, which may have dropped what it uses.
+fn newer_package(_: &Plan, toolchain: &Toolchain, text: &str) -> Option<String> {
+    let shape = pattern!(
+        r"(?m)^(ImportError: cannot import name|AttributeError: (module |type object )?'[A-Za-z.]+' (object )?has no attribute|TypeError: .*unexpected keyword argument|ValueError: Invalid parameter)"
+    );
+    if !shape.is_match(text)
+        || pattern!(r"'(NoneType|bytes|dict|float|int|list|str|tuple)' object").is_match(text)
+    {
+        return None;
+    }
+    let mut newest = Vec::new();
+    for record in &toolchain.records {
+        let is_open = |name: &str| {
+            let mut asked = record
+                .wanted
+                .required
+                .iter()
+                .chain(&record.wanted.pins)
+                .filter(|package| package.name == name);
+            record.wanted.locked.is_empty()
+                && asked.clone().next().is_some()
+                && asked.all(|package| !package.detail.contains("=="))
+        };
+        newest.extend(
+            record
+                .installed
+                .iter()
+                .filter(|text| text.split_once("==").is_some_and(|(name, _)| is_open(name))),
+        );
+    }
+    let older = if let [only] = newest[..] { only.replace("==", "<") } else { "PACKAGE<VERSION".into() };
+    (!newest.is_empty()).then(|| {
+        format!(
+            "Unless the script is at fault, it was written for an older release of a package. It had {}. To try an older one, {}.",
+            crate::text::some_of(&newest, 8),
+            run_again_with(&[&older])
+        )
+    })
+}
+
+fn worktree_stays(_: &Plan, _: &Toolchain, text: &str) -> Option<String> {
+    text.contains("failed to delete '.git/worktrees/").then(|| {
+        "A script cannot finish removing a worktree, since its `.git` file is protected. Ask the user to remove its folder, and then to run `git worktree prune`.".into()
+    })
 }
 
 fn refused_write(plan: &Plan, _: &Toolchain, text: &str) -> Option<String> {

@@ -121,16 +121,11 @@ fn readiness(built: &Built) -> String {
 /// Notes on what the run goes without.
 pub(super) fn left_out(toolchain: &Toolchain) -> Vec<String> {
     let gist = |reason: &str| {
-        reason
-            .lines()
-            .map(str::trim)
-            .filter(|line| !line.is_empty())
-            .take(2)
-            .collect::<Vec<_>>()
-            .join(" ")
-            .chars()
-            .take(300)
-            .collect::<String>()
+        let mut lines = reason.lines().map(str::trim).filter(|line| !line.is_empty());
+        let first = lines.next().unwrap_or_default();
+        // A build's output ends with its error, and an installer's starts with it.
+        let second = if first.ends_with("from source failed:") { lines.next_back() } else { lines.next() };
+        String::from_iter(format!("{first} {}", second.unwrap_or_default()).trim_end().chars().take(300))
     };
     let mut notes = match &toolchain.optional_build_error {
         Some(error) => vec![format!("Optional packages were not installed. {}", gist(&error.message))],

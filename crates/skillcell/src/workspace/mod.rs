@@ -43,6 +43,9 @@ use crate::host::Host;
 use crate::records::INSIDE;
 use crate::records::settings_names::is_settings_name;
 
+/// VS Code starts these. The rest of `.github` is for a script to change.
+const COPILOT_HOOKS: &str = ".github/hooks";
+
 /// Folders of a managed workspace.
 pub(crate) const INPUT: &str = "input";
 pub(crate) const OUTPUT: &str = "output";
@@ -83,6 +86,7 @@ impl Workspace {
             let skills = catalog.trail.skills.iter().map(|(folder, _)| folder);
             roots.extend(skills.filter(|folder| folder.starts_with(&root)).cloned());
         }
+        roots.push(root.join(COPILOT_HOOKS));
         let hidden = private_paths.iter().map(|path| (path.clone(), Shield::Hidden));
         let watched = roots.into_iter().map(|path| (path, Shield::ReadOnly)).chain(hidden);
         let watched = watched.filter(|(path, _)| !root.starts_with(path)).collect();

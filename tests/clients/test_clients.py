@@ -26,7 +26,7 @@ def test_a_skill_is_asked_about_sandboxed_and_audited(user):
         assert RAN not in said and "shell_exec" in said, said
         assert "Only the user" in session.shell(f"A=b {PROGRAM} approve probe")
         assert user.events().count("run_pending") == 1
-        assert "private setting" in session.shell(f"cat {SKILL}/SKILL.md .env")
+        assert "private setting" in session.shell(f"head -n 2 {SKILL}/SKILL.md .env")
 
         user.skillcell("approve", "probe")
         in_folder = {"codex": {"workdir": str(user.project / SKILL)}, "gemini": {"dir_path": SKILL}}

@@ -38,9 +38,9 @@ pub struct Invocation {
 
 impl Invocation {
     /// The start of a line for a shell.
-    fn line(&self, command: &str) -> String {
-        let words =
-            [self.program.as_str(), command].into_iter().chain(self.options.iter().map(String::as_str));
+    fn line(&self, command: &[&str]) -> String {
+        let options = self.options.iter().map(String::as_str);
+        let words = [self.program.as_str()].into_iter().chain(command.iter().copied()).chain(options);
         Vec::from_iter(words.map(skillcell_format::quote)).join(" ")
     }
 }

@@ -53,7 +53,7 @@ fn in_brief(cell: &CellInfo) -> [String; 6] {
     [
         cell.id.clone(),
         cell.skill_name.clone().unwrap_or_else(|| "(no skill)".into()),
-        cell.workspace.clone(),
+        cell.session_id.as_ref().map_or(cell.workspace.clone(), |id| format!("{} ({id})", cell.workspace)),
         activity(cell),
         Vec::from_iter(cell.ports.iter().map(address)).join(" "),
         if commands.is_empty() { "no processes".into() } else { commands.join("; ") },

@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 use serde_json::json;
 use skillcell::internal::folders_of;
 use skillcell::{Error, ErrorCode, Result, Runtime};
-use skillcell_agents::settings::{FileChange, Machine, Plan, Reach, Status};
+use skillcell_agents::settings::{FileChange, Level, Machine, Plan, Status};
 use skillcell_agents::{Client, Invocation};
 use skillcell_format::printable_line;
 
@@ -49,15 +49,15 @@ pub fn connect(
             hint,
         ));
     }
-    let reach = if options.project { Reach::Project } else { Reach::User };
+    let level = if options.project { Level::Project } else { Level::User };
     let names = Vec::from_iter(clients.iter().map(Client::to_string)).join(", ");
-    let words = Words {
+    let lines = LastLines {
         done: format!(
             "Connected: {names}. It takes effect in a new session; `skillcell doctor` says what can still get past."
         ),
         nothing: format!("Connected already: {names}."),
     };
-    carry_out(|| Plan::connect(&machine, &clients, reach), options, words, display)
+    ask_and_write(|| Plan::connect(&machine, &clients, level), options, lines, display)
 }
 
 pub fn disconnect(
@@ -67,12 +67,12 @@ pub fn disconnect(
     display: Display,
 ) -> Result<()> {
     let (machine, clients) = (machine(runtime, skillcell)?, chosen(options, |_| true));
-    let reaches: &[Reach] = if options.project { &[Reach::Project] } else { &[Reach::User, Reach::Project] };
-    let words = Words {
-        done: "Disconnected. Skills' scripts now run in the agent's own shell.".into(),
-        nothing: "There is nothing to take out.".into(),
+    let levels: &[Level] = if options.project { &[Level::Project] } else { &[Level::User, Level::Project] };
+    let lines = LastLines {
+        done: "That was taken out. It takes effect in a new session.".into(),
+        nothing: "There is nothing to take out here.".into(),
     };
-    carry_out(|| Plan::disconnect(&machine, &clients, reaches), options, words, display)
+    ask_and_write(|| Plan::disconnect(&machine, &clients, levels), options, lines, display)
 }
 
 fn chosen(options: &Connection, by_default: impl Fn(Client) -> bool) -> Vec<Client> {
@@ -83,16 +83,16 @@ fn chosen(options: &Connection, by_default: impl Fn(Client) -> bool) -> Vec<Clie
 }
 
 /// The last line for a person.
-struct Words {
+struct LastLines {
     done: String,
     nothing: String,
 }
 
 /// The plan is made again after the question, since a running client may have written to its files meanwhile.
-fn carry_out(
+fn ask_and_write(
     plan: impl Fn() -> skillcell_agents::Result<Plan>,
     options: &Connection,
-    words: Words,
+    lines: LastLines,
     display: Display,
 ) -> Result<()> {
     let own_error =
@@ -106,8 +106,8 @@ fn carry_out(
     if is_written {
         plan().and_then(Plan::write).map_err(own_error)?;
     }
-    let unwritten = if changes.is_empty() { &words.nothing } else { "Nothing was changed." };
-    let last_line = if is_written { &words.done } else { unwritten };
+    let unwritten = if changes.is_empty() { &lines.nothing } else { "Nothing was changed." };
+    let last_line = if is_written { &lines.done } else { unwritten };
     display.show(&json!({"changes": changes, "written": is_written, "notes": notes}), || {
         format!("{last_line}\n")
     })

@@ -46,7 +46,7 @@ fn catalog(global: &Global, project: &Path) -> Result<Vec<Offered>, String> {
 }
 
 /// The workspace is the agent's project, unless its shell has moved out of that. The agent has a time limit of its own.
-pub fn complete(runtime: &Runtime, hook: &FromHook, options: &mut RunOptions) {
+pub fn add_options(runtime: &Runtime, hook: &FromHook, options: &mut RunOptions) {
     options
         .env
         .extend(hook.pass_env.iter().filter_map(|name| Some((name.clone(), std::env::var(name).ok()?))));
@@ -63,24 +63,33 @@ pub fn complete(runtime: &Runtime, hook: &FromHook, options: &mut RunOptions) {
 
 /// Tells the model what it cannot know of a command that it meant for its own shell.
 pub fn explain(result: &RunResult, skill: Option<&str>, words: &[String]) {
-    let is_in_tmp = |word: &String| {
-        let path = Path::new(word.rsplit('=').next().unwrap_or_default());
-        path.starts_with("/tmp")
-            && !is_in_skill(path)
-            && result.workspace.as_ref().is_none_or(|top| !path.starts_with(top))
-    };
     if result.status == RunStatus::ApprovalRequired {
         let ask = format!(
             "A skill's code runs only in skillcell's sandbox. The user can also be asked right here. {}",
             use_the_tool(skill)
         );
         note("note", &ask);
-    } else if words.iter().any(is_in_tmp) {
+    } else if let Some(path) = words.iter().find_map(|word| outside_path(word, result)) {
         note(
             "note",
-            "This ran in skillcell's sandbox, whose /tmp is not your shell's. Keep files that both need in the project.",
+            &format!(
+                "This ran in skillcell's sandbox, where `{path}` is not yours unless the user has granted it. Keep files that both need in the project."
+            ),
         );
     }
+}
+
+/// The path in an argument, if it leads out of the workspace to something that is neither a skill's nor the system's.
+fn outside_path<'a>(word: &'a str, result: &RunResult) -> Option<&'a str> {
+    let text = word.rsplit('=').next().filter(|text| text.starts_with('/') || text.starts_with("../"))?;
+    let path = Path::new(&result.cwd).join(text);
+    let folder = path
+        .ancestors()
+        .find_map(|above| above.canonicalize().ok())
+        .filter(|folder| folder.parent().is_some())?;
+    let is_shared =
+        ["/dev", "/etc", "/usr", result.workspace.as_deref()?].iter().any(|top| folder.starts_with(top));
+    (!is_shared && !is_in_skill(&folder)).then_some(text)
 }
 
 /// Inside Codex's sandbox skillcell can neither start its own nor write its state. Its MCP server is outside.

@@ -158,7 +158,7 @@ async fn dispatch(runtime: &Runtime, Cli { global, command }: Cli, display: Disp
             return run::script(runtime, skill, script, args, options, display).await;
         }
         Command::Exec { skill, line, mut options, hook, program } => {
-            hook::complete(runtime, &hook, &mut options);
+            hook::add_options(runtime, &hook, &mut options);
             let is_agents = hook.from_agent.is_some();
             return run::command(runtime, run::Exec { skill, line, program, is_agents }, options, display)
                 .await;

@@ -1,13 +1,15 @@
 //! `run`, `exec` and `prepare`.
 
+use std::collections::BTreeSet;
 use std::io::{self, IsTerminal};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use indicatif::ProgressBar;
-use skillcell::internal::{Next, ask_until_settled, question_of};
+use skillcell::internal::{Next, ask_until_settled, locked, question_of};
 use skillcell::{
-    Answer, Approver, ErrorCode, Question, Result, RunProgress, RunRequest, RunResult, RunStatus, Runtime,
+    Answer, Approver, ErrorCode, Port, Question, Result, RunProgress, RunRequest, RunResult, RunStatus,
+    Runtime,
 };
 use skillcell_format::printable_line;
 
@@ -150,9 +152,13 @@ async fn run(
             ended => (ended, None),
         }
     };
-    let result =
+    let mut result =
         ask_until_settled(attempt, |question, result| ask_for_hosts(runtime, question, result)).await?;
     display.show(&result, String::new)?;
+    if asking == Asking::Nobody {
+        // The agent's line may be sending this stream to a file.
+        result.files.clear();
+    }
     if !display.json {
         explain(&result);
         if let Some(id) = &result.session_id
@@ -215,7 +221,13 @@ async fn attend(
     display: Display,
 ) -> Result<RunResult> {
     let spinner = Arc::new(OnceLock::<ProgressBar>::new());
-    let shown = spinner.clone();
+    let (shown, announced) = (spinner.clone(), Arc::new(Mutex::new(BTreeSet::new())));
+    let announce = move |port: u16, url: &str| {
+        if !display.json && locked(&announced).insert(port) {
+            note("skillcell", &format!("Port {port} is at {url}"));
+        }
+    };
+    let announce_now = announce.clone();
     let show = move |progress: RunProgress<'_>| match progress {
         RunProgress::Building(step) if io::stderr().is_terminal() => {
             let spinner = shown.get_or_init(ProgressBar::new_spinner);
@@ -223,9 +235,7 @@ async fn attend(
             spinner.set_message(printable_line(step).into_owned());
         }
         RunProgress::Building(step) if !display.json => note("skillcell", step),
-        RunProgress::Published { port, url } if !display.json => {
-            note("skillcell", &format!("Port {port} is at {url}"))
-        }
+        RunProgress::Published { port, url } => announce_now(port, url),
         _ => clear(&shown),
     };
     let request = match asking {
@@ -235,6 +245,12 @@ async fn attend(
     };
     let result = runtime.run(request.cancel_on(interruption().cancelled_owned()).on_progress(show)).await;
     clear(&spinner);
+    // A cell's port may have opened between two runs.
+    for Port { port, url, .. } in result.iter().flat_map(|result| &result.ports) {
+        if let Some(url) = url {
+            announce(*port, url);
+        }
+    }
     result
 }
 

@@ -17,6 +17,8 @@ pub(crate) const SETTINGS: &[&str] = &[
     "/etc/localtime",
     "/etc/magic",
     "/etc/matplotlibrc",
+    "/etc/maven/logging",
+    "/etc/maven/m2.conf",
     "/etc/mime.types",
     "/etc/os-release",
     "/etc/papersize",

@@ -1,16 +1,14 @@
-//! Decides which commands of a line start a skill's code, and sends those through `skillcell exec`.
+//! Sends the commands of a line that start a skill's code through `skillcell exec`, or says why it cannot.
 
-use std::cell::OnceCell;
-use std::collections::BTreeSet;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use skillcell_format::quote;
 
-use super::owner::{Owner, Owners, names_skills_folder};
-use super::programs::{self, Kind, Source, is_among, is_code};
+use super::owner::{Owner, Owners};
+use super::programs::{self, Kind, Source, is_among};
 use super::script::{self, Command};
+use super::starts::{Doubt, Starts};
 use super::word::{Scope, Word};
 use super::{Offered, ShellCall, Verdict, use_the_tool};
 use crate::Invocation;
@@ -26,8 +24,8 @@ pub fn judge(
     skillcell: &Invocation,
     read_catalog: &dyn Fn() -> Result<Vec<Offered>, String>,
 ) -> Verdict {
-    let owners = Owners::new(&call.project, read_catalog);
-    let guard = Guard { call, skillcell, owners, is_about_skills: OnceCell::new() };
+    let guard =
+        Guard { call, skillcell, starts: Starts::new(call, Owners::new(&call.project, read_catalog)) };
     let scope = Rc::new(Scope { cwd: call.cwd.clone(), ..Scope::default() });
     match guard.read_line(&call.line, scope, 0) {
         Err(verdict) => verdict,
@@ -58,14 +56,14 @@ type Reading<T> = Result<Option<T>, Verdict>;
 struct Guard<'a> {
     call: &'a ShellCall,
     skillcell: &'a Invocation,
-    owners: Owners<'a>,
-    is_about_skills: OnceCell<bool>,
+    starts: Starts<'a>,
 }
 
 impl Guard<'_> {
     fn read_line(&self, line: &str, scope: Rc<Scope>, shells: usize) -> Reading<Rewrite> {
         let Some(commands) = script::commands(line, scope).filter(|_| shells <= MAX_SHELLS) else {
-            return self.cannot_tell("the line is too long, or is not plain Bash");
+            let doubt = Doubt { why: "the line is too long, or is not plain Bash".into(), owner: None };
+            return if self.starts.line_names_code() { Err(unsure(doubt)) } else { Ok(None) };
         };
         let (mut edits, mut originals, mut doubt) = (Vec::new(), String::new(), None);
         for command in &commands {
@@ -84,7 +82,9 @@ impl Guard<'_> {
             (None, None) => Ok(None),
             (None, Some(skill)) => Ok(Some(Rewrite { line: originals + &apply(line, edits), skill })),
             // A yes to the question would run the rest of the line outside the sandbox too.
-            (Some(Verdict::Unsure(reason)), Some(_)) => Err(Verdict::Refuse(reason)),
+            (Some(Verdict::Unsure(reason)), Some(_)) => {
+                Err(Verdict::Refuse(reason + " Run that command apart from the others."))
+            }
             (Some(doubt), _) => Err(doubt),
         }
     }
@@ -106,121 +106,46 @@ impl Guard<'_> {
                 skill,
             };
             let inner = self.read_line(&text.text, scope.clone(), shells + 1)?;
-            if inner.is_some() || self.code_among(&arguments[2..], &scope).is_none() {
+            if inner.is_some() || self.starts.code_among(&arguments[2..], &scope).is_none() {
                 return Ok(inner.map(as_edit));
             }
         }
-        let owner = match self.owner_of_program(program, &scope) {
-            None => self.started_by(kind, words, &command.input, &scope)?,
-            owner => owner,
-        };
-        match owner {
-            None => Ok(None),
+        let skill = match self.starts.of(kind, words, &command.input, &scope).map_err(unsure)? {
+            None => return Ok(None),
+            Some(Owner::Skill(skill)) => skill,
             Some(Owner::Unavailable(reason)) => {
-                Err(Verdict::Refuse(format!("This would start a skill's code outside the sandbox. {reason}")))
+                return Err(Verdict::Refuse(format!(
+                    "This would start a skill's code outside the sandbox. {reason}"
+                )));
             }
-            Some(Owner::Skill(skill))
-                if kind == Kind::Sourcing || is_inside_word(program, &command.words) =>
-            {
-                let reason = format!("This would run code of the skill `{skill}` outside the sandbox.");
-                Err(Verdict::Refuse(format!("{reason} {}", use_the_tool(Some(&skill)))))
-            }
-            Some(Owner::Skill(skill)) => {
-                let at = program.range.start;
-                Ok(Some(Edit { range: at..at, text: self.exec(&skill, &scope), skill }))
-            }
-        }
-    }
-
-    /// The skill whose code a program from elsewhere would run.
-    fn started_by(&self, kind: Kind, words: &[Word], input: &[Word], scope: &Scope) -> Reading<Owner> {
-        let arguments = &words[1..];
-        let around = || self.code_among(arguments, scope).or_else(|| self.around(scope));
-        let (owner, deciding): (_, &[Word]) = match (kind, programs::source_of(kind, arguments)) {
-            (Kind::Handler, _) => return Ok(None),
-            (Kind::Unknown, _) => return self.read_unknown(words, scope),
-            _ if matches!(arguments, [only] if is_among("--version -V", &only.text)) => return Ok(None),
-            (Kind::Launcher, _) => (around(), arguments),
-            (Kind::Sourcing, _) if words[0].text == "eval" => (self.code_among(arguments, scope), &[]),
-            (_, Source::File(script))
-                if script.is_known && !scope.is_lost && scope.cwd.join(&script.text).exists() =>
-            {
-                let options =
-                    &arguments[..arguments.iter().position(|word| word.range == script.range).unwrap_or(0)];
-                let owner = self.owner(&script.text, scope).or_else(|| self.code_among(options, scope));
-                return Ok(owner.or_else(|| self.on_module_path(scope)));
-            }
-            (_, Source::File(script)) => (around(), std::slice::from_ref(script)),
-            (_, Source::Text(_) | Source::Module) => (around(), &[]),
-            (_, Source::Input) => (self.code_among(input, scope).or_else(around), &[]),
         };
-        let is_uncertain = |word: &Word| !word.is_known || word.text.contains(['*', '{']) || scope.is_lost;
-        if owner.is_none() && deciding.iter().any(is_uncertain) {
-            return self
-                .cannot_tell(&format!("what `{}` runs is known only as the line runs", words[0].name()));
+        let has_descriptor = arguments
+            .iter()
+            .any(|word| !word.is_known && (word.text.starts_with("<(") || word.text.starts_with(">(")));
+        if kind == Kind::Sourcing || has_descriptor || is_inside_word(program, &command.words) {
+            let reason = format!(
+                "This would run code of the skill `{skill}` in a way that cannot be sandboxed from this shell."
+            );
+            return Err(Verdict::Refuse(format!("{reason} {}", use_the_tool(Some(&skill)))));
         }
-        Ok(owner)
+        Ok(Some(self.sandbox(command, words, &scope, skill)))
     }
 
-    /// Another program may be one that starts its argument.
-    fn read_unknown(&self, words: &[Word], scope: &Scope) -> Reading<Owner> {
+    /// `words` is the part of the command that goes into the sandbox.
+    fn sandbox(&self, command: &Command, words: &[Word], scope: &Scope, skill: String) -> Edit {
         let program = &words[0];
-        if !program.is_known || program.name() == "find" || scope.is_lost && program.text.contains('/') {
-            return self.cannot_tell("its program is known only as the line runs");
+        let (mut range, mut text) = (program.range.start..program.range.start, self.exec(&skill, scope));
+        // skillcell reads ahead, and would take the rest of the loop's list.
+        if command.shares_input && command.input.is_empty() {
+            text.insert_str(0, "</dev/null ");
         }
-        let mut scripts =
-            words[1..].iter().flat_map(|word| paths_in(word, scope)).filter(|path| is_code(path));
-        match scripts.find_map(|path| self.owners.of(&path)) {
-            Some(owner) => {
-                Err(unsure(&format!("`{}` is given one of its scripts", program.name()), Some(&owner)))
-            }
-            None => Ok(None),
+        // The sandbox has a Python with the skill's packages, and one of a virtual environment may not start there.
+        let is_whole_word = words.get(1).is_none_or(|next| next.range != program.range);
+        if is_whole_word && program.text.contains("/bin/python") && programs::kind(words) == Kind::Interpreter
+        {
+            (range, text) = (program.range.clone(), text + "python3");
         }
-    }
-
-    fn owner(&self, path: &str, scope: &Scope) -> Option<Owner> {
-        self.owners.of(&scope.cwd.join(path))
-    }
-
-    fn owner_of_program(&self, program: &Word, scope: &Scope) -> Option<Owner> {
-        if program.text.contains('/') {
-            return self.owner(&program.text, scope);
-        }
-        let path = scope.variable("PATH")?.text;
-        let is_suspect = |folder: &&str| scope.variables.contains_key("PATH") || names_skills_folder(folder);
-        let files =
-            path.split(':').filter(is_suspect).map(|folder| scope.cwd.join(folder).join(&program.text));
-        files.filter(|file| file.is_file()).find_map(|file| self.owners.of(&file))
-    }
-
-    /// The skill of a script or a folder that the words name, in code too. Its other files are only data.
-    fn code_among(&self, words: &[Word], scope: &Scope) -> Option<Owner> {
-        let paths = words.iter().flat_map(|word| paths_in(word, scope));
-        paths.filter(|path| is_code(path) || path.is_dir()).find_map(|path| self.owners.of(&path))
-    }
-
-    /// The skill from which an interpreter would load code that no argument names.
-    fn around(&self, scope: &Scope) -> Option<Owner> {
-        self.owners.of(&scope.cwd).or_else(|| self.on_module_path(scope))
-    }
-
-    fn on_module_path(&self, scope: &Scope) -> Option<Owner> {
-        let lists = ["PYTHONPATH", "NODE_PATH"].iter().filter_map(|name| scope.variables.get(*name));
-        lists.flat_map(|list| list.text.split(':')).find_map(|folder| self.owner(folder, scope))
-    }
-
-    /// A line that cannot be read is left alone, unless something in it points to a skill.
-    fn cannot_tell<T>(&self, why: &str) -> Reading<T> {
-        let is_about_skills = self.is_about_skills.get_or_init(|| {
-            let (line, scope) = (&self.call.line, Scope { cwd: self.call.cwd.clone(), ..Scope::default() });
-            let whole = Word { text: line.clone(), ..Word::default() };
-            names_skills_folder(line)
-                || ["SKILL_DIR", "SKILL_ROOT", "SKILL_PATH", "PLUGIN_ROOT"]
-                    .iter()
-                    .any(|name| line.contains(name))
-                || self.code_among(&[whole], &scope).or_else(|| self.around(&scope)).is_some()
-        });
-        if *is_about_skills { Err(unsure(why, None)) } else { Ok(None) }
+        Edit { range, text, skill }
     }
 
     /// The words that go before the command.
@@ -230,26 +155,13 @@ impl Guard<'_> {
         let passed = scope.exported.iter().filter(|name| !is_among(NOT_PASSED, name));
         options.extend(passed.map(|name| format!("--pass-env={name}")));
         let options = Vec::from_iter(options.iter().map(|option| quote(option))).join(" ");
-        format!("{} --keep {options} -- ", self.skillcell.line("exec"))
+        format!("{} --keep {options} -- ", self.skillcell.line(&["exec"]))
     }
 }
 
 /// Whether the program is a later word of a variable's value, so that nothing can be put before it.
 fn is_inside_word(program: &Word, words: &[Word]) -> bool {
     words.iter().take_while(|word| !std::ptr::eq(*word, program)).any(|word| word.range == program.range)
-}
-
-/// The word as a path, and whatever in it looks like one.
-fn paths_in(word: &Word, scope: &Scope) -> BTreeSet<PathBuf> {
-    let pieces = word.text.split(|c: char| c.is_whitespace() || "\"'`=:,;()[]<>|&".contains(c));
-    let home = scope.variable("HOME").unwrap_or_default().text;
-    let resolve =
-        |text: &str| match ["~/", "$HOME/", "${HOME}/"].iter().find_map(|start| text.strip_prefix(start)) {
-            Some(rest) => Path::new(&home).join(rest),
-            None => scope.cwd.join(text),
-        };
-    let texts = pieces.filter(|piece| piece.contains('/')).chain([word.text.as_str()]);
-    texts.filter(|text| (1..4096).contains(&text.len()) && !text.starts_with('-')).map(resolve).collect()
 }
 
 /// Edits do not overlap, but an inner command is read before the one around it.
@@ -263,8 +175,8 @@ fn apply(line: &str, mut edits: Vec<Edit>) -> String {
     changed + &line[done..]
 }
 
-fn unsure(why: &str, owner: Option<&Owner>) -> Verdict {
-    let skill = if let Some(Owner::Skill(skill)) = owner { Some(skill.as_str()) } else { None };
+fn unsure(Doubt { why, owner }: Doubt) -> Verdict {
+    let skill = if let Some(Owner::Skill(skill)) = &owner { Some(skill.as_str()) } else { None };
     Verdict::Unsure(format!(
         "This may start a skill's code outside skillcell's sandbox, and the hook cannot tell: {why}. {} Or start the \
          script plainly, by its path.",

@@ -7,6 +7,7 @@ mod guard;
 mod owner;
 mod programs;
 mod script;
+mod starts;
 #[cfg(test)]
 mod tests;
 mod word;

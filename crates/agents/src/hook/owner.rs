@@ -111,7 +111,7 @@ fn is_installed(path: &Path) -> bool {
     names_skills_folder(&path.to_string_lossy())
 }
 
-fn without_dots(path: &Path) -> PathBuf {
+pub(super) fn without_dots(path: &Path) -> PathBuf {
     let mut plain = PathBuf::new();
     for part in path.components() {
         if part == Component::ParentDir {

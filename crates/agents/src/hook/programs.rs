@@ -10,11 +10,17 @@ const SHELLS: &str = "bash dash ksh sh zsh";
 const INTERPRETERS: &str =
     "Rscript java julia lua node nodejs osascript perl php pwsh pypy python ruby swift ts-node tsx";
 const LAUNCHERS: &str =
-    "bun bunx cargo deno dotnet go gradle just make mvn npm npx pipx pnpm poetry pytest uv uvx yarn";
-const HANDLERS: &str = ": [ apply_patch awk base64 basename bat black cat cd chmod chown cmp code cp cut diff dirname du echo
-    egrep eslint fd fgrep file gh git grep head hexdump jq less ln ls md5sum mkdir more mv mypy nano nl od prettier
-    printf pushd readlink realpath rg rm rmdir rsync ruff sed sha1sum sha256sum shasum shellcheck sort stat strings tac
-    tail tar tee test touch tree type uniq unzip vi vim wc which xxd yq zip";
+    "bun bunx cargo deno dotnet go gradle just make mvn npm npx pip pip3 pipx pnpm poetry pytest uv uvx yarn";
+const HANDLERS: &str = ": [ apply_patch awk base64 basename bat break cat cd chmod chown cmp code column comm continue cp curl cut date
+    diff dirname dos2unix du echo egrep exit false fd fgrep file gh git grep gzip head hexdump install jq kill less ln ls md5sum
+    mkdir mktemp more mv nano nl od paste patch popd printenv printf ps pushd pwd read readlink realpath return rg rm rmdir
+    rsync sed set sha1sum sha256sum shasum shift sleep sort stat strings tac tail tar tee test touch tr tree true type uname uniq
+    unset unzip vi vim wait wc which xxd yq zip";
+const LINTERS: &str = "bandit biome black codespell compileall eslint flake8 isort json.tool markdownlint mypy pre-commit prettier
+    py_compile pyflakes pylint pyright ruff semgrep shellcheck shfmt skills-ref tsc";
+/// Code that names a file and has none of these only reads or writes it.
+const LOADERS: &str =
+    "$( exec Popen execSync import( importlib os.system require( runpy spawn subprocess sys.path system(";
 const CODE_EXTENSIONS: &str = "R bash cjs cts jar jl js lua mjs mts php pl ps1 py r rb sh swift ts tsx zsh";
 /// Each starts the rest of its command. Beside it are those of its options that take a value.
 const WRAPPERS: [(&str, &str); 11] = [
@@ -31,8 +37,8 @@ const WRAPPERS: [(&str, &str); 11] = [
     ("xargs", "-I -L -P -a -d -n -s"),
 ];
 /// With these a model could approve for itself, or take the hook away.
-pub(crate) const USERS_OWN: [&str; 8] =
-    ["approve", "connect", "console", "disconnect", "review", "secret", "serve", "token"];
+pub(crate) const USERS_OWN: [&str; 7] =
+    ["approve", "connect", "console", "disconnect", "secret", "serve", "token"];
 
 /// What a program does with a file that it is given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,12 +73,37 @@ pub(super) fn kind(words: &[Word]) -> Kind {
             }
             _ => Kind::Handler,
         },
-        _ if is_among(HANDLERS, name) => Kind::Handler,
+        _ if is_among(HANDLERS, name) || is_among(LINTERS, name) || only_checks(unversioned, &words[1..]) => {
+            Kind::Handler
+        }
         _ if is_among(SHELLS, name) => Kind::Shell,
         _ if is_among(INTERPRETERS, unversioned) => Kind::Interpreter,
         _ if is_among(LAUNCHERS, name) => Kind::Launcher,
         _ => Kind::Unknown,
     }
+}
+
+/// Whether a program that can run code is used to check or edit a file.
+fn only_checks(program: &str, arguments: &[Word]) -> bool {
+    let words = Vec::from_iter(arguments.iter().take(3).map(|word| word.text.as_str()));
+    match (program, &words[..]) {
+        ("python", ["-m", tool, ..])
+        | ("uv" | "poetry" | "pipx", ["run", tool, ..])
+        | ("npx", ["-y" | "--yes", tool, ..])
+        | ("npx" | "bunx" | "uvx", [tool, ..]) => {
+            is_among(LINTERS, tool.split('@').next().unwrap_or_default())
+        }
+        ("sudo", [tool, ..]) => is_among(HANDLERS, tool),
+        ("node", ["--check" | "-c", ..]) => true,
+        ("perl", [option, ..]) => ["-i", "-p", "-n"].iter().any(|start| option.starts_with(start)),
+        (_, ["-n", ..]) => is_among(SHELLS, program),
+        _ => false,
+    }
+}
+
+/// Whether a word for an interpreter is a path, or code that may load a file which it names.
+pub(super) fn may_load(word: &Word) -> bool {
+    !word.text.contains('(') || LOADERS.split_whitespace().any(|loader| word.text.contains(loader))
 }
 
 /// Whether the path is a script or a program, or a pattern that may match one.
@@ -81,6 +112,7 @@ pub(super) fn is_code(path: &Path) -> bool {
         Some(extension) => is_among(CODE_EXTENSIONS, &extension),
         None => {
             path.ends_with("*")
+                || path.with_extension("js").is_file()
                 || path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
         }
     }
@@ -92,6 +124,12 @@ pub(super) fn unwrap<'a>(mut words: &'a [Word], scope: &mut Rc<Scope>) -> &'a [W
     while let Some((first, rest)) = words.split_first()
         && let Some((wrapper, valued)) = WRAPPERS.iter().find(|(name, _)| *name == first.name())
     {
+        // With no environment, skillcell would not find its state.
+        if *wrapper == "env"
+            && rest.first().is_some_and(|word| is_among("- -i --ignore-environment", &word.text))
+        {
+            break;
+        }
         words = rest;
         while let Some((word, rest)) = words.split_first() {
             match (*wrapper, word.text.as_str(), word.as_assignment()) {
@@ -157,7 +195,9 @@ pub(super) fn users_own(arguments: &[Word]) -> Option<&str> {
     let is_value = |at: usize| at > 0 && is_among("--backend --config --skills", ours[at - 1]);
     let at = (0..ours.len()).find(|at| !ours[*at].starts_with('-') && !is_value(*at))?;
     let (command, runs) = (ours[at], is_among("exec mcp prepare run", ours[at]));
-    if USERS_OWN.contains(&command) && !matches!(ours[at + 1..], ["--help" | "-h"] | ["list"]) {
+    let only_shows = ours.iter().any(|word| is_among("--dry-run --help -h", word))
+        || command != "approve" && ours.get(at + 1) == Some(&"list");
+    if USERS_OWN.contains(&command) && !only_shows {
         return Some(command);
     }
     let approves = |word: &&str| *word == "--yes" || word.starts_with("-y") || word.starts_with("--config");

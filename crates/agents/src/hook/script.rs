@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use tree_sitter::{Node, ParseOptions, Parser};
 
+use super::programs::is_among;
 use super::word::{Scope, Word};
 
 const MAX_BYTES: usize = 256 << 10;
@@ -28,11 +29,16 @@ pub(super) struct Command {
     pub input: Vec<Word>,
     /// From its first assignment to its last word.
     pub range: Range<usize>,
+    /// Whether its standard input is the list that a `while read` around it is going through.
+    pub shares_input: bool,
 }
 
 /// `None` if the line is not Bash, or is past a limit.
 pub(super) fn commands(line: &str, scope: Rc<Scope>) -> Option<Vec<Command>> {
-    if line.len() > MAX_BYTES || line.matches('|').count() > MAX_PIPES {
+    let is_table_row = |row: &str| row.trim().starts_with('|') && row.trim().ends_with('|');
+    let pipes: usize =
+        line.lines().filter(|row| !is_table_row(row)).map(|row| row.matches('|').count()).sum();
+    if line.len() > MAX_BYTES || pipes > MAX_PIPES {
         return None;
     }
     let (mut parser, deadline) = (Parser::new(), Instant::now() + PATIENCE);
@@ -44,9 +50,10 @@ pub(super) fn commands(line: &str, scope: Rc<Scope>) -> Option<Vec<Command>> {
     let tree = parser
         .parse_with_options(&mut read, None, Some(options))
         .filter(|tree| !tree.root_node().has_error())?;
-    let mut reader = Reader { line, scope, commands: Vec::new(), depth: 0 };
+    let mut reader =
+        Reader { line, scope, commands: Vec::new(), in_documents: Vec::new(), depth: 0, in_read_loop: false };
     reader.read(tree.root_node())?;
-    Some(reader.commands)
+    Some(reader.commands.into_iter().chain(reader.in_documents).collect())
 }
 
 /// Goes through a line from left to right, as if every branch were taken.
@@ -54,7 +61,10 @@ struct Reader<'a> {
     line: &'a str,
     scope: Rc<Scope>,
     commands: Vec<Command>,
+    /// Kept apart, so that a pipeline finds the command before it.
+    in_documents: Vec<Command>,
     depth: usize,
+    in_read_loop: bool,
 }
 
 impl Reader<'_> {
@@ -78,6 +88,17 @@ impl Reader<'_> {
                 self.assign(node, "variable");
                 self.read_parts(node)?;
             }
+            "while_statement" => {
+                let reads = self.line[node.byte_range()]
+                    .split("do")
+                    .next()
+                    .is_some_and(|test| test.contains("read "));
+                let outer = self.in_read_loop;
+                self.in_read_loop |= reads;
+                self.read_parts(node)?;
+                self.in_read_loop = outer;
+            }
+            "heredoc_redirect" => self.read_here_document(node)?,
             "declaration_command" => self.read_declaration(node)?,
             _ => self.read_parts(node)?,
         }
@@ -103,12 +124,23 @@ impl Reader<'_> {
             node.children_by_field_name("value", &mut node.walk())
                 .map(|value| self.scope.word(value, self.line)),
         );
-        let value = Word {
+        let mut value = Word {
             text: Vec::from_iter(values.iter().map(|value| value.text.as_str())).join(" "),
             is_known: values.len() < 2 && values.iter().all(|value| value.is_known),
             range: node.byte_range(),
         };
-        Rc::make_mut(&mut self.scope).set(&self.line[name.byte_range()], value);
+        let (is_appended, name) =
+            (self.line[name.end_byte()..].starts_with("+="), &self.line[name.byte_range()]);
+        // Of `A=1 || A=2`, or of two branches, either may hold.
+        let is_conditional = node.parent().is_some_and(|parent| {
+            is_among("if_statement elif_clause else_clause case_item", parent.kind())
+                || node.prev_sibling().is_some_and(|before| is_among("|| &&", before.kind()))
+        });
+        if let Some(old) = self.scope.variables.get(name).filter(|_| is_appended || is_conditional) {
+            value.text = [old.text.as_str(), &value.text].join(if is_appended { "" } else { " " });
+            value.is_known &= is_appended && old.is_known;
+        }
+        Rc::make_mut(&mut self.scope).set(name, value);
     }
 
     fn export(&mut self, node: Node<'_>) {
@@ -118,7 +150,7 @@ impl Reader<'_> {
 
     fn read_declaration(&mut self, node: Node<'_>) -> Option<()> {
         self.read_parts(node)?;
-        if self.line[node.byte_range()].starts_with("export") {
+        if ["export", "declare -x"].iter().any(|start| self.line[node.byte_range()].starts_with(start)) {
             for part in
                 node.named_children(&mut node.walk()).filter(|part| part.kind().starts_with("variable_"))
             {
@@ -144,7 +176,7 @@ impl Reader<'_> {
         let scope = std::mem::replace(&mut self.scope, outer);
         if !words.is_empty() {
             self.follow(&words);
-            self.commands.push(Command { words, scope, input, range });
+            self.commands.push(Command { words, scope, input, range, shares_input: self.in_read_loop });
         }
         Some(())
     }
@@ -157,9 +189,12 @@ impl Reader<'_> {
                 let folder = operands().next().cloned().or_else(|| self.scope.variable("HOME"));
                 Rc::make_mut(&mut self.scope).change_folder(&folder.unwrap_or_default());
             }
-            "popd" => Rc::make_mut(&mut self.scope).is_lost = true,
+            "popd" => Rc::make_mut(&mut self.scope).go_back(),
             "read" => {
-                operands().for_each(|name| Rc::make_mut(&mut self.scope).set(&name.text, Word::default()))
+                for name in operands() {
+                    Rc::make_mut(&mut self.scope)
+                        .set(&name.text, Word { text: "$@".into(), ..Word::default() });
+                }
             }
             _ => {}
         }
@@ -167,10 +202,12 @@ impl Reader<'_> {
 
     fn read_pipeline(&mut self, node: Node<'_>) -> Option<()> {
         for stage in node.named_children(&mut node.walk()) {
-            let first = self.commands.len();
-            self.in_subshell(|reader| reader.read(stage))?;
             // After a here-document, the pipeline's first command is outside this node.
-            let is_piped = stage.prev_sibling().is_some();
+            let (first, is_piped, outer) =
+                (self.commands.len(), stage.prev_sibling().is_some(), self.in_read_loop);
+            self.in_read_loop &= !is_piped;
+            self.in_subshell(|reader| reader.read(stage))?;
+            self.in_read_loop = outer;
             if is_piped && let ([.., before], [command, ..]) = self.commands.split_at_mut(first) {
                 command
                     .input
@@ -190,6 +227,25 @@ impl Reader<'_> {
             command.words.extend(strays);
         }
         node.children_by_field_name("redirect", &mut node.walk()).try_for_each(|redirect| self.read(redirect))
+    }
+
+    /// Unless its delimiter is quoted, the shell runs what it has in backticks. The parser misses that, so it counts as `eval`.
+    fn read_here_document(&mut self, node: Node<'_>) -> Option<()> {
+        let text_of = |kind: &str| {
+            let part = node.children(&mut node.walk()).find(|part| part.kind() == kind);
+            part.map_or("", |part| &self.line[part.byte_range()])
+        };
+        if !text_of("heredoc_start").contains(['\'', '"', '\\']) {
+            let body = text_of("heredoc_body").replace("\\`", "").replace("\\$", "");
+            let in_brackets = body.split("$(").skip(1).filter_map(|rest| rest.split(')').next());
+            let code = ["eval"].into_iter().chain(body.split('`').skip(1).step_by(2)).chain(in_brackets);
+            let words = code
+                .map(|text| Word { text: text.into(), is_known: true, range: node.byte_range() })
+                .collect();
+            let (scope, range) = (self.scope.clone(), node.byte_range());
+            self.in_documents.push(Command { words, scope, input: Vec::new(), range, shares_input: false });
+        }
+        self.read_parts(node)
     }
 
     fn input_of(&self, node: Node<'_>) -> Vec<Word> {

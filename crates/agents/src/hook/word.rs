@@ -8,6 +8,7 @@ use tree_sitter::Node;
 
 /// A variable that is made of itself can double with each assignment.
 const MAX_VALUE_BYTES: usize = 4096;
+const MAX_EARLIER_FOLDERS: usize = 8;
 
 /// A word of a command.
 #[derive(Clone, Debug, Default)]
@@ -35,10 +36,12 @@ impl Word {
 /// The state of a shell at one point of a line.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Scope {
-    /// The last folder that it is known to have been in.
+    /// The last folder that it is known to have been told to go to.
     pub cwd: PathBuf,
-    /// Whether it has since moved to one that cannot be known.
-    pub is_lost: bool,
+    /// Those that it was in before, the latest last. It may still be in one, since a `cd` can fail or be skipped.
+    pub earlier: Vec<PathBuf>,
+    /// If it has since moved to a folder that cannot be known, how that was written.
+    pub lost_in: Option<String>,
     /// Those that the line has set. Any other is taken to be as this process has it.
     pub variables: BTreeMap<String, Word>,
     pub exported: BTreeSet<String>,
@@ -55,18 +58,34 @@ impl Scope {
     pub fn variable(&self, name: &str) -> Option<Word> {
         let known = |text: String, is_known| Word { text, is_known, range: 0..0 };
         if name == "PWD" {
-            return Some(known(self.cwd.to_string_lossy().into(), !self.is_lost));
+            return Some(known(self.cwd.to_string_lossy().into(), self.lost_in.is_none()));
         }
         self.variables.get(name).cloned().or_else(|| Some(known(std::env::var(name).ok()?, true)))
     }
 
-    /// A `cd` that would fail leaves the shell where it was.
     pub fn change_folder(&mut self, to: &Word) {
-        let folder = self.cwd.join(&to.text);
-        if !to.is_known || to.text == "-" || to.text.contains(['*', '?']) {
-            self.is_lost = true;
-        } else if folder.is_dir() {
-            (self.cwd, self.is_lost) = (folder, self.is_lost && !to.text.starts_with('/'));
+        let folder = match self.earlier.last() {
+            Some(last) if to.text == "-" => last.clone(),
+            _ => self.cwd.join(&to.text),
+        };
+        if self.earlier.len() == MAX_EARLIER_FOLDERS {
+            self.earlier.remove(0);
+        }
+        self.earlier.push(self.cwd.clone());
+        if !to.is_known || to.text.contains(['*', '?']) || folder.as_os_str().len() > MAX_VALUE_BYTES {
+            self.lost_in = Some(to.text.clone());
+            return;
+        }
+        if to.text == "-" || to.text.starts_with('/') {
+            self.lost_in = None;
+        }
+        self.cwd = folder;
+    }
+
+    /// As `popd` does.
+    pub fn go_back(&mut self) {
+        if let Some(folder) = self.earlier.pop() {
+            (self.cwd, self.lost_in) = (folder, None);
         }
     }
 
@@ -134,8 +153,21 @@ impl Scope {
         if !is_name(name) {
             return None;
         }
-        let default = default.filter(|text| !text.contains(['$', '`', '"', '\'', '~', '\\']));
-        self.variable(name).or_else(|| Some(Word { text: default?.into(), is_known: true, range: 0..0 }))
+        self.variable(name).or_else(|| self.plain_default(default?))
+    }
+
+    /// One that has nothing to expand but the home folder.
+    fn plain_default(&self, text: &str) -> Option<Word> {
+        let in_home = ["~", "$HOME", "${HOME}"].iter().find_map(|start| text.strip_prefix(start));
+        let (home, rest) = match in_home {
+            Some(rest) => (self.variable("HOME")?.text, rest),
+            None => (String::new(), text),
+        };
+        (!rest.contains(['$', '`', '"', '\'', '\\'])).then(|| Word {
+            text: home + rest,
+            is_known: true,
+            range: 0..0,
+        })
     }
 }
 

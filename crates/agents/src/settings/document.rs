@@ -5,6 +5,8 @@ use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
 use serde_json::Value;
 use toml_edit::{DocumentMut, Item, TableLike};
 
+use crate::Client;
+
 /// The clients that take more than JSON take these two things only.
 const JSON_WITH_COMMENTS: ParseOptions = ParseOptions {
     allow_comments: true,
@@ -18,6 +20,16 @@ const JSON_WITH_COMMENTS: ParseOptions = ParseOptions {
     allow_non_finite_numbers: false,
     allow_extended_string_escapes: false,
 };
+
+/// Why the client would not read this JSON, if so. Claude Code then goes on without the file, and without its hooks.
+pub(super) fn refusal(client: Client, text: &str) -> Option<String> {
+    let options = ParseOptions {
+        allow_comments: !matches!(client, Client::ClaudeCode | Client::Codex),
+        allow_trailing_commas: matches!(client, Client::Cursor | Client::Vscode),
+        ..JSON_WITH_COMMENTS
+    };
+    CstRootNode::parse(text, &options).err().map(|cause| cause.to_string())
+}
 
 /// The content of a file. A value in it is named by its keys, from the top.
 pub(super) enum Document {

@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-use super::document::Document;
-use crate::{Error, Result};
+use super::document::{Document, refusal};
+use crate::{Client, Error, Result};
 
 const MAX_BYTES: u64 = 64 << 20;
+const MADE_FOLDERS: &str = ".claude .codex .copilot .cursor .gemini .github .vscode hooks policies rules";
 const BYTE_ORDER_MARK: &str = "\u{feff}";
 
 /// A file as it was, and as it is to be.
@@ -79,12 +80,32 @@ impl Files {
         }
     }
 
+    /// We can edit more than some clients can read.
+    pub fn check_readable_by(&mut self, client: Client, path: &Path) -> Result<()> {
+        let File { before: Some(text), document: Document::Json(_), .. } = self.open(path)? else {
+            return Ok(());
+        };
+        let has_bad_mark =
+            text.starts_with(BYTE_ORDER_MARK) && matches!(client, Client::Codex | Client::Gemini);
+        let mark = has_bad_mark.then(|| "it starts with a byte order mark".into());
+        match mark.or_else(|| refusal(client, text.trim_start_matches(BYTE_ORDER_MARK))) {
+            Some(cause) => Err(Error::new(
+                format!("{client} cannot read {}: {}.", path.display(), cause.trim_end_matches('.')),
+                "Nothing was changed. Take that out of the file, and try again.",
+            )),
+            None => Ok(()),
+        }
+    }
+
     /// Writes every new text beside its file first, so that a full disk or a lack of rights changes none of them.
     pub fn stage(&self) -> Result<Staged> {
         let mut staged = Vec::new();
         for (path, file) in self.0.iter().filter(|(_, file)| file.is_edited) {
             // A link into the user's own repository of settings stays a link.
-            let real = path.canonicalize().unwrap_or_else(|_| path.clone());
+            let real = path
+                .canonicalize()
+                .or_else(|_| path.read_link().map(|end| path.with_file_name("").join(end)));
+            let real = real.unwrap_or_else(|_| path.clone());
             let new = file.after().map(|text| write_beside(&real, &text)).transpose();
             staged.push((real, new.map_err(|cause| cannot_write(path, &cause))?));
         }
@@ -100,12 +121,25 @@ impl Staged {
         for (path, new) in self.0 {
             let done = match new {
                 Some(new) => new.persist(&path).map(drop).map_err(|failure| failure.error),
-                None => std::fs::remove_file(&path),
+                None => remove_with_empty_folders(&path),
             };
             done.map_err(|cause| cannot_write(&path, &cause))?;
         }
         Ok(())
     }
+}
+
+/// A client's folder that stayed would pass for a sign that the client is installed.
+fn remove_with_empty_folders(path: &Path) -> io::Result<()> {
+    std::fs::remove_file(path)?;
+    let is_clients = |folder: &&Path| {
+        !path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+            && MADE_FOLDERS.split_whitespace().any(|name| folder.ends_with(name))
+    };
+    for folder in path.ancestors().skip(1).take(2).take_while(is_clients) {
+        _ = std::fs::remove_dir(folder);
+    }
+    Ok(())
 }
 
 pub(super) fn write_beside(path: &Path, text: &str) -> io::Result<NamedTempFile> {

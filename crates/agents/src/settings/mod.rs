@@ -9,6 +9,6 @@ mod record;
 mod status;
 mod wanted;
 
-pub use self::places::{Machine, Reach};
+pub use self::places::{Level, Machine};
 pub use self::plan::{FileChange, Plan};
 pub use self::status::{Status, status};

@@ -16,12 +16,12 @@ pub struct Machine {
 
 /// Whether a client is connected for all the user's projects, or for one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reach {
+pub enum Level {
     User,
     Project,
 }
 
-/// The files of one client, for one reach.
+/// The files of one client, for one level.
 pub(super) struct Places {
     pub servers: PathBuf,
     pub hooks: PathBuf,
@@ -62,8 +62,8 @@ impl Machine {
         }
     }
 
-    pub(super) fn places(&self, client: Client, reach: Reach) -> Places {
-        let is_users = reach == Reach::User;
+    pub(super) fn places(&self, client: Client, level: Level) -> Places {
+        let is_users = level == Level::User;
         let in_project =
             if client == Client::ClaudeCode { ".claude".into() } else { format!(".{}", client.name()) };
         let own = if is_users { self.folder_of(client) } else { self.project.join(in_project) };

@@ -65,6 +65,11 @@ impl Record {
         taken.flat_map(|connection| connection.edits).collect()
     }
 
+    /// The files of hooks in which the client is connected.
+    pub fn files_of(&self, client: Client) -> impl Iterator<Item = PathBuf> {
+        self.connections.iter().filter(move |known| known.client == client).map(|known| known.hooks.clone())
+    }
+
     pub fn put(&mut self, client: Client, hooks: PathBuf, edits: Vec<Applied>) {
         self.connections.push(Connection { client, hooks, edits });
     }

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::files::Files;
-use super::places::{Machine, Reach};
+use super::places::{Level, Machine};
 use super::wanted;
 use crate::{Client, Result};
 
@@ -63,8 +63,9 @@ impl Reader<'_> {
                 "It runs skills' scripts in its own shell, with no sandbox or approval. {connect}"
             )));
         };
-        let program = words_of(&entry).swap_remove(0);
-        if program.contains('/') && !Path::new(&program).is_file() {
+        let program = wanted::command_of(&entry).swap_remove(0);
+        self.files.check_readable_by(self.client, &file)?;
+        if is_gone(&program) {
             return Ok(Some(format!("Its hook starts {program}, which is gone. {connect}")));
         }
         let switch: Option<(&[&str], bool)> = match self.client {
@@ -81,13 +82,32 @@ impl Reader<'_> {
                 keys.join(".")
             )));
         }
-        if self.client == Client::Codex
-            && !wanted::trust(self.machine, &file, &entry, &mut self.files)?.holds(&mut self.files)?
-        {
-            return Ok(Some(format!("It has not been told to trust the hook, and so skips it. {connect}")));
+        if self.client == Client::Codex {
+            let trust = wanted::trust(self.machine, &file, &entry, &mut self.files)?;
+            if !trust.holds(&mut self.files)? {
+                return Ok(Some(format!(
+                    "It has not been told to trust the hook, and so skips it. {connect}"
+                )));
+            }
+            if self.values(&["hooks", "state", &trust.keys[2], "enabled"])?.contains(&false.into()) {
+                return Ok(Some(
+                    "The hook is switched off under `hooks.state` in its settings. Switch it on.".into(),
+                ));
+            }
         }
-        let has_server = !self.values(&self.client.server_keys())?.is_empty();
-        Ok((!has_server).then(|| format!("It has the hook, but not the MCP server. {connect}")))
+        Ok(self
+            .server_fault()?
+            .map(|fault| format!("It has the hook, but its MCP server {fault}. {connect}")))
+    }
+
+    fn server_fault(&mut self) -> Result<Option<&'static str>> {
+        Ok(match self.values(&self.client.server_keys())?.first() {
+            None => Some("is missing"),
+            Some(entry) if entry["enabled"] == false || entry["disabled"] == true => Some("is switched off"),
+            Some(entry) => {
+                entry["command"].as_str().is_some_and(is_gone).then_some("names a program that is gone")
+            }
+        })
     }
 
     fn weak_settings(&mut self) -> Result<Vec<String>> {
@@ -112,16 +132,10 @@ impl Reader<'_> {
 
     /// Our entry among its hooks, with the file that it is in.
     fn hook(&mut self) -> Result<Option<(PathBuf, Value)>> {
-        for reach in [Reach::User, Reach::Project] {
-            let file = self.machine.places(self.client, reach).hooks;
-            let list = self.files.open(&file)?.document.get(&self.client.hook_keys()).unwrap_or_default();
-            let is_ours = |entry: &&Value| {
-                let words = words_of(entry);
-                words.iter().any(|word| word == "hook")
-                    && words.last().is_some_and(|word| word == self.client.name())
-            };
-            if let Some(entry) = list.as_array().into_iter().flatten().find(is_ours) {
-                return Ok(Some((file, entry.clone())));
+        for level in [Level::User, Level::Project] {
+            let file = self.machine.places(self.client, level).hooks;
+            if let Some(entry) = wanted::installed_hook(self.client, &file, &mut self.files)? {
+                return Ok(Some((file, entry)));
             }
         }
         Ok(None)
@@ -133,7 +147,7 @@ impl Reader<'_> {
         if self.client == Client::ClaudeCode {
             files.push(self.machine.project.join(".claude/settings.local.json"));
         }
-        for places in [Reach::Project, Reach::User].map(|reach| self.machine.places(self.client, reach)) {
+        for places in [Level::Project, Level::User].map(|level| self.machine.places(self.client, level)) {
             files.extend([places.hooks, places.servers]);
         }
         files
@@ -143,9 +157,8 @@ impl Reader<'_> {
     }
 }
 
-fn words_of(entry: &Value) -> Vec<String> {
-    let command = entry["command"].as_str().or(entry["hooks"][0]["command"].as_str());
-    command.and_then(shlex::split).unwrap_or_default()
+fn is_gone(program: &str) -> bool {
+    program.starts_with('/') && !Path::new(program).is_file()
 }
 
 fn unseen(client: Client) -> [&'static str; 2] {

@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 
 use super::edit::Edit;
 use super::files::Files;
-use super::places::{Machine, Places, Reach};
+use super::places::{Level, Machine, Places};
 use crate::hook::USERS_OWN;
 use crate::{Client, Result};
 
@@ -27,15 +27,21 @@ const PASSED_PREFIXES: [&str; 6] = ["CONDA_SSL", "E2B_", "NPM_CONFIG_", "PIP_", 
 pub(super) fn edits(
     machine: &Machine,
     client: Client,
-    reach: Reach,
+    level: Level,
     owns_server: bool,
     files: &mut Files,
 ) -> Result<Vec<Edit>> {
-    let places = machine.places(client, reach);
-    let hook = hook(machine, client);
+    let places = machine.places(client, level);
+    files.check_readable_by(client, &places.servers)?;
+    files.check_readable_by(client, &places.hooks)?;
+    // The user may have given it a time limit.
+    let ours = hook(machine, client);
+    let hook = installed_hook(client, &places.hooks, files)?
+        .filter(|entry| command_of(entry) == command_of(&ours))
+        .unwrap_or(ours);
     let mut edits = server(machine, client, &places.servers, owns_server, files)?;
-    edits.push(Edit::push(&places.hooks, &client.hook_keys(), hook.clone()));
     edits.extend(rules(client, &places));
+    edits.push(Edit::push(&places.hooks, &client.hook_keys(), hook.clone()));
     if client == Client::Codex {
         edits.push(trust(machine, &places.hooks, &hook, files)?);
     }
@@ -53,14 +59,17 @@ fn server(
     let keys = client.server_keys();
     let options = ["--keep".to_owned(), format!("--client={}", client.name())];
     if !is_ours && let Some(entry) = files.open(file)?.document.get(&keys) {
-        let push = |list, item: String| Edit::push(file, &[keys[0], keys[1], list], item);
+        let args = Vec::from_iter(entry["args"].as_array().into_iter().flatten().filter_map(Value::as_str));
+        // Any other is a shared server, or a bridge to one, and takes no options from here.
+        if !args.contains(&"mcp") {
+            return Ok(Vec::new());
+        }
+        let names_other_client = args.iter().any(|word| word.starts_with("--client") && *word != options[1]);
+        let options =
+            options.into_iter().take(if names_other_client { 1 } else { 2 }).map(|option| ("args", option));
         let variables = if client == Client::Codex { passed_variables() } else { BTreeSet::new() };
-        let added = options
-            .map(|option| push("args", option))
-            .into_iter()
-            .chain(variables.into_iter().map(|name| push("env_vars", name)));
-        // One with a URL is a shared server, which takes no options from here.
-        return Ok(if entry["args"].is_array() { added.collect() } else { Vec::new() });
+        let added = options.chain(variables.into_iter().map(|name| ("env_vars", name)));
+        return Ok(added.map(|(list, item)| Edit::push(file, &[keys[0], keys[1], list], item)).collect());
     }
     let mut args = [&["mcp".into()], &machine.skillcell.options[..], &options].concat();
     let mut entry = json!({ "command": machine.skillcell.program });
@@ -84,7 +93,7 @@ fn passed_variables() -> BTreeSet<String> {
 }
 
 pub(super) fn hook(machine: &Machine, client: Client) -> Value {
-    let command = format!("{} {}", machine.skillcell.line("hook"), client.name());
+    let command = machine.skillcell.line(&["hook", client.name()]);
     let group =
         |matcher: &str| json!({"matcher": matcher, "hooks": [{"type": "command", "command": command}]});
     match client {
@@ -96,6 +105,19 @@ pub(super) fn hook(machine: &Machine, client: Client) -> Value {
     }
 }
 
+/// The entry in a file of hooks that calls any skillcell for this client.
+pub(super) fn installed_hook(client: Client, file: &Path, files: &mut Files) -> Result<Option<Value>> {
+    let list = files.open(file)?.document.get(&client.hook_keys()).unwrap_or_default();
+    let is_ours = |entry: &&Value| command_of(entry).windows(2).any(|pair| pair == ["hook", client.name()]);
+    Ok(list.as_array().into_iter().flatten().find(is_ours).cloned())
+}
+
+/// The words of an entry among the hooks.
+pub(super) fn command_of(entry: &Value) -> Vec<String> {
+    let command = entry["command"].as_str().or(entry["hooks"][0]["command"].as_str());
+    command.and_then(shlex::split).unwrap_or_default()
+}
+
 /// The hook refuses the same commands in any spelling. These hold if it is switched off.
 fn rules(client: Client, Places { hooks, rules, .. }: &Places) -> Vec<Edit> {
     let whole_file =
@@ -103,7 +125,9 @@ fn rules(client: Client, Places { hooks, rules, .. }: &Places) -> Vec<Edit> {
     match client {
         Client::ClaudeCode => {
             // A rewritten command names the program by its path, so none of these matches it.
-            let commands = USERS_OWN.iter().copied().chain(["run * --yes", "exec --yes", "prepare * --yes"]);
+            let whole = USERS_OWN.into_iter().filter(|command| *command != "secret");
+            let commands =
+                whole.chain(["secret set", "secret rm", "run * --yes", "exec --yes", "prepare * --yes"]);
             let deny =
                 |command| Edit::push(hooks, &["permissions", "deny"], format!("Bash(skillcell {command}*)"));
             commands.map(deny).chain([Edit::set(hooks, &["disableSkillShellExecution"], true)]).collect()
@@ -127,10 +151,9 @@ pub(super) fn trust(machine: &Machine, hooks: &Path, group: &Value, files: &mut 
     let key =
         format!("{}:pre_tool_use:{}:0", hooks.display(), document.position(&keys, group).unwrap_or(count));
     // With Codex's defaults filled in, and the keys in order.
-    let handler =
-        json!({"async": false, "command": group["hooks"][0]["command"], "timeout": 600, "type": "command"});
+    let handler = json!({"async": false, "command": group["hooks"][0]["command"], "timeout": group["hooks"][0]["timeout"].as_u64().unwrap_or(600), "type": "command"});
     let identity = json!({"event_name": "pre_tool_use", "hooks": [handler], "matcher": group["matcher"]});
     let hash = format!("sha256:{}", hex::encode(Sha256::digest(identity.to_string())));
-    let config = machine.places(Client::Codex, Reach::User).servers;
+    let config = machine.places(Client::Codex, Level::User).servers;
     Ok(Edit::set(&config, &["hooks", "state", &key, "trusted_hash"], hash))
 }

@@ -173,6 +173,7 @@ pub enum Command {
         id: Option<String>,
     },
     /// End a cell, with its processes and /tmp
+    #[command(override_usage = "skillcell stop [OPTIONS] <ID>...\n       skillcell stop [OPTIONS] --all")]
     Stop {
         /// As `ps` shows it
         #[arg(required_unless_present = "all", value_name = "ID")]

@@ -46,7 +46,7 @@ fn disconnect_gives_back_every_byte() {
             ".codex/config.toml",
             "\u{feff}# mine\r\nmodel = 'a'   # why\r\n\r\n[mcp_servers.other]\r\ncommand = 'b'\r\n",
         ),
-        (".gemini/settings.json", "\u{feff}{\r\n\t// mine\r\n\t\"theme\": \"dark\"\r\n}\r\n"),
+        (".gemini/settings.json", "{\r\n\t// mine\r\n\t\"theme\": \"dark\"\r\n}\r\n"),
         (
             ".config/Code/User/mcp.json",
             "{\n  \"servers\": {\n    /* mine */\n    \"other\": { \"url\": \"b\" },\n  },\n}",
@@ -75,6 +75,8 @@ fn nothing_is_written_without_a_yes_or_when_one_file_is_wrong() {
         ("home/.codex/config.toml", "key = 'private\n", "line 1"),
         ("home/.codex/config.toml", "mcp_servers = 3\n", "another kind"),
         ("home/.codex/hooks.json", "[]", "object"),
+        ("home/.codex/hooks.json", "{} // mine", "Codex cannot read"),
+        ("home/.claude.json", "{\"a\": 1,}", "Claude Code cannot read"),
         ("home/.codex/hooks.json", "{\"hooks\": {\"PreToolUse\": {}}}", "another kind"),
         ("home/.codex/hooks.json", &"[".repeat(100_000), "depth"),
     ] {
@@ -128,6 +130,24 @@ fn connecting_again_with_other_options_replaces_the_hook() {
 }
 
 #[test]
+fn an_edited_hook_is_not_added_twice_and_what_stays_is_named() {
+    let mut cell = user_with(&[]);
+    cell.json(&["connect", "codex", "cursor", "--yes"]);
+    cell.json(&["connect", "gemini", "--project", "--yes"]);
+    let hooks = cell.read("home/.codex/hooks.json").replace("\"type\"", "\"timeout\": 30, \"type\"");
+    cell.write("home/.codex/hooks.json", &hooks);
+    cell.json(&["connect", "codex", "--yes"]);
+    assert_eq!(
+        (cell.read("home/.codex/hooks.json"), &status(&cell, "codex")["connected"]),
+        (hooks, &json!(true))
+    );
+    cell.cwd = "home";
+    assert!(cell.text(&["connect", "codex", "--project", "--yes"]).contains("no project"));
+    assert!(cell.text(&["disconnect", "--yes"]).contains("Gemini CLI still has the hook in"));
+    assert!(!cell.path("home/.cursor").exists());
+}
+
+#[test]
 fn a_record_of_version_1_is_read() {
     let cell = user_with(&[(".cursor/hooks.json", r#"{"version": 1}"#)]);
     let file = cell.shown("home/.cursor/hooks.json");
@@ -149,6 +169,9 @@ fn doctor_says_why_a_client_is_not_guarded() {
     says("claude-code", false, "skillcell connect claude-code");
     cell.json(&["connect", "claude-code", "codex", "--yes"]);
     says("claude-code", true, "frontmatter");
+    let config = cell.read("home/.codex/config.toml");
+    cell.write("home/.codex/config.toml", format!("{config}enabled = false\n"));
+    says("codex", false, "switched off");
     cell.write("work/.claude/settings.json", r#"{"permissions": {"deny": ["Bash(*/skillcell *)"]}}"#);
     says("claude-code", true, "Remove it");
     cell.write("work/.claude/settings.local.json", r#"{"disableAllHooks": true}"#);

@@ -159,6 +159,13 @@ fn extras_in_a_block_or_in_the_command_are_not_lost_to_a_shorter_mention() {
 }
 
 #[test]
+fn uv_add_says_that_it_has_not_changed_the_project() {
+    let (cell, _registry) = with(&[("requirements.txt", "alpha")]);
+    cell.write("work/pyproject.toml", "");
+    cell.exec("uv add alpha", &[]).assert_says("stderr", "pyproject.toml was not changed");
+}
+
+#[test]
 fn a_script_for_an_older_release_is_told_how_to_have_one() {
     let files = [
         ("requirements.txt", "alpha"),

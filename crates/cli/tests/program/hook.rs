@@ -72,6 +72,19 @@ fn a_skill_started_from_the_agents_shell_is_asked_about_sandboxed_and_audited() 
 }
 
 #[test]
+fn a_loop_a_virtual_environment_and_a_path_outside_work_or_are_explained() {
+    let cell = with_skill_in("work/.claude/skills");
+    cell.write("work/.claude/skills/demo/a.py", "import sys; print(sys.argv[1])");
+    cell.json(&["approve", "demo"]);
+    let each = "printf 'a\\nb\\n' | while read -r x; do .venv/bin/python .claude/skills/demo/a.py $x; done >log 2>&1; cat log";
+    assert_eq!(through_hook(&cell, each), "a\nb\n");
+    assert!(
+        through_hook(&cell, "python3 .claude/skills/demo/a.py ../out.txt")
+            .contains("`../out.txt` is not yours")
+    );
+}
+
+#[test]
 fn a_plugins_own_script_runs_with_the_skill_that_names_it() {
     let plugin = "home/.claude/plugins/cache/market/tools/1";
     let cell = with_skill_in(&format!("{plugin}/skills"));

@@ -76,9 +76,13 @@ impl Losses<'_> {
     fn processes(&self) -> Option<String> {
         self.result.exit_code?;
         let names = named(self.left_running(), "")?;
-        Some(format!(
-            "What was still running when the command exited was ended with it: {names}. To have it in later runs, give them all `--keep` (as a tool: `keep`)."
-        ))
+        // If it was asked for, another note says why it was ignored.
+        let advice = if self.authorized.plan().job.keep {
+            ""
+        } else {
+            " To have it in later runs, give them all `--keep` (as a tool: `keep`)."
+        };
+        Some(format!("What was still running when the command exited was ended with it: {names}.{advice}"))
     }
 
     fn ports(&self) -> impl Iterator<Item = &Port> {

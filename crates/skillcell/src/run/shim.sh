@@ -180,7 +180,10 @@ check_installed() {
 case $name:$1 in
 pip:* | pip3:*) exec $pip "$@" ;;
 uv:pip) shift && exec $pip "$@" ;;
-uv:add) shift && exec $pip install "$@" ;;
+uv:add)
+    [ ! -f pyproject.toml ] || echo "skillcell: pyproject.toml was not changed, since 'uv add' only checks the run's packages here" >&2
+    shift && exec $pip install "$@"
+    ;;
 uv:sync) ;;
 uv:venv) ready ;;
 uv:tool) case $2 in run) shift 2 && run_tool "$@" ;; install) shift 2 && exec $pip install "$@" ;; esac; exit 2 ;;

@@ -19,7 +19,13 @@ impl Toolbox {
     pub(super) async fn stop_cell(&self, arguments: &Arguments) -> Result<ToolOutput> {
         let (cells, who) = (&self.tools.cells, &self.who);
         let stopped = match arguments.text("cell_id") {
-            Some(id) => vec![cells.stop(who, id).await?],
+            // Knowing a cell's id is what lets a model stop it, so the hint names none.
+            Some(id) => vec![cells.stop(who, id).await.map_err(|error| match error.code {
+                ErrorCode::CellNotFound => {
+                    Error { hint: Some("Leave `cell_id` out to end this session's cells.".into()), ..error }
+                }
+                _ => error,
+            })?],
             None => {
                 cells
                     .stop_each(

@@ -32,14 +32,14 @@ print([(last[number] - first[number]) * 1000 for number in first])
 """
 
 
-def own_memory_mib(is_counted: bytes) -> float:
+def own_memory_mib(is_counted: bytes, field: str = "Pss:") -> float:
     """The proportional set size of every skillcell process with this in its environment or above it."""
     parents = {}
     for process in Path("/proc").glob("[0-9]*"):
         try:
             if (process / "exe").samefile(PROGRAM):
                 parent = (process / "stat").read_text().rsplit(")")[-1].split()[1]
-                pss = next(line for line in (process / "smaps_rollup").read_text().splitlines() if line[:4] == "Pss:")
+                pss = next(line for line in (process / "smaps_rollup").read_text().splitlines() if field in line)
                 parents[process.name] = (parent, is_counted in (process / "environ").read_bytes(), int(pss.split()[1]))
         except OSError:
             continue
@@ -79,7 +79,8 @@ def idle(root: Path) -> None:
             output([PROGRAM, "approve", "bench"], folder)
             output([*KEEP, "true"], folder)
         time.sleep(3)
-        print(f"{count} idle, each with a holder: {own_memory_mib(bytes(root)) / count:.1f} MiB each; the goal is 10")
+        private, whole = (own_memory_mib(bytes(root), field) / count for field in ("Pss_Anon:", "Pss:"))
+        print(f"{count} idle, with holders: {private:.1f} MiB each, or {whole:.1f} with the program's file")
 
 
 def hundred(root: Path) -> None:

@@ -182,7 +182,11 @@ impl Lent {
             *known = folder.known;
             if let Some(journal) = self.journals.get_mut(source) {
                 match &received {
-                    Ok(received) => received.pairs.keys().for_each(|path| journal.note_moved(path.as_ref())),
+                    Ok(received) => {
+                        for path in received.pairs.keys().chain(&received.beside) {
+                            journal.note_moved(path.as_ref());
+                        }
+                    }
                     Err(_) => *journal = Journal::everything(),
                 }
             }

@@ -103,13 +103,16 @@ pub(crate) fn send(
 pub(crate) struct Received {
     pub pairs: Pairs,
     pub removed: Vec<OsString>,
+    /// Those put beside a newer file. They have no pair, as the sender lacks them and would next report them as removed.
+    pub beside: Vec<OsString>,
     /// The first change that could not be made. The others still were.
     pub failure: Option<String>,
 }
 
 /// Makes the changes that the other side sends. Past `room` bytes, it fails with `QuotaExceeded`.
 pub(crate) fn receive(wire: &mut Wire, folder: &mut Folder, room: &mut u64) -> io::Result<Received> {
-    let mut received = Received { pairs: Pairs::new(), removed: Vec::new(), failure: None };
+    let mut received =
+        Received { pairs: Pairs::new(), removed: Vec::new(), beside: Vec::new(), failure: None };
     let mut spend = |bytes: usize| {
         room.checked_sub(bytes as u64)
             .map(|left| *room = left)
@@ -124,7 +127,8 @@ pub(crate) fn receive(wire: &mut Wire, folder: &mut Folder, room: &mut u64) -> i
                 (path.clone(), folder.remove(&path).map(|()| received.removed.push(path)))
             }
             Change::Put(mut path, entry) => {
-                if folder.is_newer(&path) {
+                let is_beside = folder.is_newer(&path);
+                if is_beside {
                     path.push(CONFLICT_ENDING);
                 }
                 spend(path.len())?;
@@ -137,7 +141,12 @@ pub(crate) fn receive(wire: &mut Wire, folder: &mut Folder, room: &mut u64) -> i
                     draft = draft.and_then(|mut draft| draft.write_all(&chunk).map(|()| draft));
                 }
                 let stamp = draft.and_then(|draft| draft.place(&entry));
-                (path.clone(), stamp.map(|stamp| _ = received.pairs.insert(path, (entry.stamp, stamp))))
+                match stamp {
+                    Ok(_) if is_beside => received.beside.push(path.clone()),
+                    Ok(stamp) => _ = received.pairs.insert(path.clone(), (entry.stamp, stamp)),
+                    Err(_) => {}
+                }
+                (path, stamp.map(drop))
             }
         };
         if let Err(cause) = made {

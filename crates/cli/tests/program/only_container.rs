@@ -69,9 +69,9 @@ fn a_cell_overwrites_no_newer_edit_and_cannot_bring_back_what_was_set_aside() {
     cell.json(&["approve", "demo"]);
     cell.write("work/edited", "first");
     cell.write("work/removed", "first");
-    let late = "until rm /tmp/go; do sleep 0.2; done; echo theirs | tee edited .env; rm removed; while :; do echo planted >.mcp.json; sleep 0.1; done";
-    cell.keep(&format!("({late}) >/dev/null 2>&1 &")).stdout();
-    cell.beside_guest("touch /tmp/go");
+    let late = "while [ -e /tmp/waiting ]; do sleep 0.2; done; echo theirs | tee edited .env; rm removed; while :; do echo planted >.mcp.json; sleep 0.1; done";
+    cell.keep(&format!("touch /tmp/waiting; ({late}) >/dev/null 2>&1 &")).stdout();
+    cell.beside_guest("find /tmp -name waiting -delete");
     wait_until(|| cell.cells()[0]["processes"].to_string().contains("sleep 0.1\""));
     cell.shell("cd work; echo mine | tee edited removed .env");
     assert_eq!(cell.keep("cat edited removed").stdout(), "mine\nmine");

@@ -105,6 +105,8 @@ fn a_script_cannot_take_the_hook_away_or_add_one() {
         cell.write("work/.github/hooks/skillcell.json", "{}");
         cell.exec("cd .github; echo a >hooks/skillcell.json; echo b >hooks/new.json; echo c >notes", &[]);
         assert_eq!(cell.shell("cd work/.github; cat hooks/* notes"), "{}c");
+        let planted = cell.exec("mkdir -p .github/skills/a && touch .github/skills/a/SKILL.md", &[]);
+        assert_eq!(planted["set_aside"], json!([".github/skills"]));
     }
 }
 

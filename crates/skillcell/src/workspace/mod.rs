@@ -43,8 +43,8 @@ use crate::host::Host;
 use crate::records::INSIDE;
 use crate::records::settings_names::is_settings_name;
 
-/// VS Code starts these. The rest of `.github` is for a script to change.
-const COPILOT_HOOKS: &str = ".github/hooks";
+/// VS Code loads these, so a script may not make them either. The rest of `.github` is for it to change.
+const COPILOT_FOLDERS: [&str; 2] = [".github/hooks", ".github/skills"];
 
 /// Folders of a managed workspace.
 pub(crate) const INPUT: &str = "input";
@@ -86,7 +86,7 @@ impl Workspace {
             let skills = catalog.trail.skills.iter().map(|(folder, _)| folder);
             roots.extend(skills.filter(|folder| folder.starts_with(&root)).cloned());
         }
-        roots.push(root.join(COPILOT_HOOKS));
+        roots.extend(COPILOT_FOLDERS.map(|folder| root.join(folder)));
         let hidden = private_paths.iter().map(|path| (path.clone(), Shield::Hidden));
         let watched = roots.into_iter().map(|path| (path, Shield::ReadOnly)).chain(hidden);
         let watched = watched.filter(|(path, _)| !root.starts_with(path)).collect();

@@ -133,7 +133,9 @@ pub async fn closing_asks_first_and_then_leaves_no_process(fixture: &mut Fixture
 
 pub async fn dropping_a_cell_ends_its_processes(fixture: &mut Fixture) {
     let cell = Lasting::open(fixture).await;
-    cell.sh("setsid sh -c 'sleep 600; :' \"$0\" &").await;
+    cell.sh("setsid sh -c 'touch /tmp/up; sleep 600; :' \"$0\" &").await;
+    // A process has no command line while it starts a new program.
+    cell.wait_for("/tmp/up").await;
     assert!(cell.fixture.is_marked());
     drop(cell);
     assert!(!fixture.has_survivor().await);

@@ -3,21 +3,38 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from typing import Any
 
 from ._errors import NotFound
 from ._steps import Request, Steps, part
-from ._types import Answer, ApprovalRequest, read
+from ._types import Answer, ApprovalRequest, RequestStatus, read
 
 
 def fetch(request_id: str) -> Steps[ApprovalRequest]:
     return read(ApprovalRequest, (yield Request("GET", f"/v1/approvals/{part(request_id)}")))
 
 
+def terms(user: str | None, seconds: int | None) -> dict[str, Any]:
+    """Only those that are given, since an older server refuses the fields."""
+    return {name: value for name, value in [("user", user), ("expires_in_seconds", seconds)] if value is not None}
+
+
+def wait(request_id: str, seconds: float) -> Steps[RequestStatus]:
+    """In short requests, which no proxy gives up on."""
+    deadline = time.monotonic() + seconds
+    while True:
+        left = max(deadline - time.monotonic(), 0)
+        query = {"wait_seconds": min(left, 30)}
+        status = read(RequestStatus, (yield Request("GET", f"/v1/approvals/{part(request_id)}/answer", query=query)))
+        if status.state != "pending" or left <= 30:
+            return status
+
+
 def send(request_id: str, answer: Answer) -> Steps[None]:
     body: dict[str, Any] = {"approve": answer.decision != "deny", "reason": answer.reason}
     if body["approve"]:
-        body["scope"] = answer.decision
+        body |= {"scope": answer.decision, **terms(answer.user, answer.expires_in_seconds)}
     yield Request("POST", f"/v1/approvals/{part(request_id)}", body)
 
 

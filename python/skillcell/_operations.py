@@ -17,7 +17,22 @@ from ._errors import InvalidArguments, InvalidPath, NotFound, ServerUnavailable,
 from ._folder import Folder
 from ._steps import Request, Steps, T, pages, part
 from ._tools import RUN_TOOLS, WORKSPACE_TOOLS, Shape, define, fault, read_output
-from ._types import Answer, ApprovalRequest, Cell, Decision, File, LoadedSkill, Page, RunResult, Skill, ToolOutput, read
+from ._types import (
+    Answer,
+    ApprovalRequest,
+    Cell,
+    Decision,
+    File,
+    LoadedSkill,
+    Page,
+    RequestStatus,
+    Review,
+    RunResult,
+    RunSummary,
+    Skill,
+    ToolOutput,
+    read,
+)
 
 _KEEPING = "Here keep is the default, so background processes and /tmp last between calls."
 
@@ -192,9 +207,37 @@ class Operations:
         if decision != "later":
             yield from _approval.send(request_id, _approval.as_answer(decision))
 
-    def _approve(self, skill_name: str, *, hosts: Sequence[str] = (), secrets: Sequence[str] = ()) -> Steps[None]:
+    def _review(self, request_id: str) -> Steps[Review]:
+        """A waiting request with the script that would run, and what has changed since the last grant."""
+        return read(Review, (yield Request("GET", f"/v1/approvals/{part(request_id)}/review")))
+
+    def _wait_for_answer(self, request_id: str, wait_seconds: float = 3600) -> Steps[RequestStatus]:
+        """How one's own request stands, as soon as it is no longer pending or else after `wait_seconds`."""
+        return (yield from _approval.wait(request_id, wait_seconds))
+
+    def _approve(
+        self,
+        skill_name: str,
+        *,
+        hosts: Sequence[str] = (),
+        secrets: Sequence[str] = (),
+        user: str | None = None,
+        expires_in_seconds: int | None = None,
+    ) -> Steps[None]:
         """Stores a grant for a skill as it is now. This is a person's decision: never let a model reach it."""
-        yield Request("POST", "/v1/grants", {"skill": skill_name, "hosts": hosts, "secrets": secrets})
+        grant = {"skill": skill_name, "hosts": hosts, "secrets": secrets}
+        yield Request("POST", "/v1/grants", grant | _approval.terms(user, expires_in_seconds))
+
+    def _list_runs(
+        self, *, skill_name: str | None = None, status: str | None = None, user: str | None = None, limit: int = 100
+    ) -> Steps[list[RunSummary]]:
+        """The latest runs, up to 1,000: the user's own, or for an admin the tenant's."""
+        query = {"skill": skill_name, "status": status, "user": user, "limit": limit}
+        return [read(RunSummary, run) for run in (yield Request("GET", "/v1/runs", query=query))["runs"]]
+
+    def _usage(self) -> Steps[dict[str, Any]]:
+        """The tenant's use of each quota, as `used` and `limit`."""
+        return dict((yield Request("GET", "/v1/usage")))
 
     def _revoke(self, skill_name: str) -> Steps[None]:
         """Removes a skill's grants and pending requests."""

@@ -25,7 +25,7 @@ R = TypeVar("R", bound=Record)
 def read(kind: type[R], json: Mapping[str, Any]) -> R:
     """Passes over fields that a newer server has added."""
     values = {each.name: json.get(each.name) for each in fields(kind)}
-    if "files" in values:
+    if "files" in values and kind is not Review:
         values["files"] = [read(File, file) for file in json["files"]]
     if "ports" in values:
         values["ports"] = [read(Port, port) for port in json.get("ports", [])]
@@ -163,20 +163,61 @@ class ApprovalRequest(Record):
     workspace: str | None
     changes: dict[str, list[str]] | None
     question: str
+    user: str | None = None
+    """On a shared server, who asks."""
 
     def __str__(self) -> str:
         return self.question
 
 
 @dataclass(frozen=True)
+class Review(Record):
+    """A request with its script, and a diff of each file that has changed since the last grant."""
+
+    request_id: str
+    request: dict[str, Any]
+    command: str
+    covers: str
+    packages: list[dict[str, Any]]
+    script: dict[str, Any] | None
+    changes: list[dict[str, Any]]
+    files: list[str]
+
+
+@dataclass(frozen=True)
+class RequestStatus(Record):
+    """How a request stands, as whoever asked is told."""
+
+    state: Literal["pending", "approved", "declined", "expired"]
+    reason: str | None
+
+
+@dataclass(frozen=True)
+class RunSummary(Record):
+    """One run in a list."""
+
+    run_id: str
+    user: str | None
+    session_id: str | None
+    skill_name: str | None
+    command: str
+    status: RunStatus | Literal["error"]
+    exit_code: int | None
+    duration_ms: int | None
+    started_at: int
+
+
+@dataclass(frozen=True)
 class Answer:
     """An approver's decision: this run `once`, `always` as a grant, or `deny`.
 
-    The reason goes into the audit trail, and is a denial's outcome.
+    The reason goes into the audit trail, and is a denial's outcome. A grant can be for one user, or for a time.
     """
 
     decision: Literal["once", "always", "deny"]
     reason: str = ""
+    user: str | None = None
+    expires_in_seconds: int | None = None
 
 
 Decision = bool | Literal["once", "always", "deny", "no", "later"] | Answer

@@ -149,6 +149,20 @@ def test_the_same_client_works_with_a_shared_server(served):
         SkillRuntime.connect(url, "wrong").list_skills()
 
 
+def test_an_approver_reviews_and_the_agent_learns_the_answer(served):
+    url, token = served
+    agent, approver = (SkillRuntime.connect(url, token(role)) for role in ("run", "approve"))
+    asked = agent.run_skill_script("demo", "upper.py").request_id
+    review = approver.review(asked)
+    assert review.script["content"].startswith("import sys") and review.files == ["SKILL.md", "upper.py"]
+    assert agent.wait_for_answer(asked, 0).state == "pending"
+    approver.answer(asked, skillcell.Answer("always", "Fine.", approver.get_request(asked).user, 3600))
+    assert agent.wait_for_answer(asked) == skillcell.RequestStatus("approved", "Fine.")
+    assert agent.shell_exec("true", "demo").status == "success"
+    assert [run.status for run in agent.list_runs()] == ["success", "approval_required"]
+    assert agent.usage()["sessions"]["used"] == 1
+
+
 def test_the_example_agent_runs(skills):
     example = Path(__file__).parents[2] / "examples/agent.py"
     assert "rows: 7, duplicates: 1" in subprocess.check_output([sys.executable, example], text=True)

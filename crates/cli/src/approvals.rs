@@ -1,35 +1,64 @@
 //! The `approve` and `approvals` commands, which give, list and revoke grants.
 
 use serde_json::json;
-use skillcell::{Access, Answer, Grant, GrantPlace, Result, Runtime};
+use skillcell::internal::covered_by;
+use skillcell::{Access, Answer, ApprovalRequest, Grant, GrantPlace, GrantTerms, Result, Runtime};
 
 use crate::args::{Approvals, Approve};
 use crate::display::{Display, table, when};
 
+pub const ONCE: &str = "This exact request can run once.";
 const NO_SKILL: &str = "(no skill)";
 
 pub async fn approve(runtime: &Runtime, approve: Approve, display: Display) -> Result<()> {
-    let place = if approve.anywhere { GrantPlace::Anywhere } else { GrantPlace::Folder(".".into()) };
-    let access = access_in(&approve);
+    let terms = terms(approve.expires_in);
     let approved = match &approve.request {
         Some(id) => {
-            runtime
-                .answer_request(
-                    id,
-                    if approve.once { Answer::Once } else { Answer::AlwaysWithOffer }(String::new()),
-                )
-                .await?
+            let answer = if approve.once { Answer::Once } else { Answer::AlwaysWithOffer }(String::new());
+            vec![runtime.answer_request_with(id, answer, terms.clone()).await?]
         }
-        None => runtime.grant(&approve.skill.unwrap_or_default(), place, access).await?,
+        None => grant_each(runtime, &approve, &terms).await?,
     };
-    let covers = match (approve.once, approve.anywhere) {
-        (true, _) => "This exact request can run once.".into(),
-        (_, true) => "A grant covers any command with this skill until it changes, in every folder.".into(),
-        _ => approved.grant_covers(),
-    };
-    display.show(&json!({ "approved": true, "request": approved, "covers": covers }), || {
-        format!("Approved:\n{approved}{covers}\n")
+    let covers =
+        |request| if approve.once { ONCE.into() } else { covered_by(request, &terms, approve.anywhere) };
+    let first = approved.first();
+    let summary =
+        json!({ "approved": true, "request": first, "covers": first.map(covers), "requests": approved });
+    display.show(&summary, || {
+        Vec::from_iter(approved.iter().map(|request| format!("Approved:\n{request}{}\n", covers(request))))
+            .join("\n")
     })
+}
+
+pub fn terms(seconds: Option<u32>) -> GrantTerms {
+    seconds.into_iter().fold(GrantTerms::default(), GrantTerms::expires_in_seconds)
+}
+
+/// One wrong name leaves all of them as they were. After any other failure, the message says which have their grants.
+async fn grant_each(
+    runtime: &Runtime,
+    approve: &Approve,
+    terms: &GrantTerms,
+) -> Result<Vec<ApprovalRequest>> {
+    if approve.skill.len() > 1 {
+        let catalog = runtime.catalog().await;
+        approve.skill.iter().try_for_each(|skill| catalog.find(skill).map(drop))?;
+    }
+    let place = if approve.anywhere { GrantPlace::Anywhere } else { GrantPlace::Folder(".".into()) };
+    let mut granted = Vec::new();
+    for skill in &approve.skill {
+        match runtime.grant_with(skill, place.clone(), access_in(approve), terms.clone()).await {
+            Ok(request) => granted.push(request),
+            Err(mut error) => {
+                if !granted.is_empty() {
+                    error.message +=
+                        &format!(" Only `{}` got a grant.", approve.skill[..granted.len()].join("`, `"));
+                }
+                return Err(error);
+            }
+        }
+    }
+    Ok(granted)
 }
 
 fn access_in(approve: &Approve) -> Access {
@@ -59,11 +88,13 @@ pub async fn manage(runtime: &Runtime, command: Approvals, display: Display) -> 
                         grant.skill_name.as_deref().unwrap_or(NO_SKILL).into(),
                         digest,
                         when(grant.granted_at),
+                        grant.expires_at.map_or("never".into(), when),
                         grant.place.clone(),
                         opened_by(grant),
                     ]
                 });
-                let head = ["SKILL", "DIGEST", "GRANTED", "WHERE", "ACCESS AND PACKAGES"].map(String::from);
+                let head = ["SKILL", "DIGEST", "GRANTED", "EXPIRES", "WHERE", "ACCESS AND PACKAGES"]
+                    .map(String::from);
                 let mut text = if approvals.grants.is_empty() {
                     "No grants.\n".into()
                 } else {

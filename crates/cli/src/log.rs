@@ -43,6 +43,9 @@ fn filter(options: &Log) -> AuditFilter {
     if let Some(skill) = &options.skill {
         filter = filter.skill(skill);
     }
+    if let Some(user) = &options.user {
+        filter = filter.user(user);
+    }
     if let Some(run) = &options.run {
         filter = filter.run(run);
     }
@@ -83,7 +86,7 @@ fn in_brief(event: &AuditEvent) -> [String; 5] {
         AuditEventKind::CellStarted | AuditEventKind::CellActive | AuditEventKind::CellEnded => {
             &["cell_id", "outcome", "hosts_tried", "set_aside"]
         }
-        _ => &["name", "scope", "place", "hosts", "secrets", "reason", "token", "policy"],
+        _ => &["name", "scope", "place", "for_user", "hosts", "secrets", "reason", "token", "policy"],
     };
     let gist =
         fields.iter().filter_map(|name| event.details.get(*name)).map(words).filter(|text| !text.is_empty());

@@ -6,6 +6,7 @@ mod ask;
 mod author;
 mod cells;
 mod connect;
+mod console;
 mod display;
 #[cfg(target_os = "linux")]
 mod guest;
@@ -17,6 +18,8 @@ mod log;
 mod logging;
 mod machine;
 mod mcp;
+mod review;
+mod review_text;
 mod run;
 mod secrets;
 mod serve;
@@ -64,7 +67,7 @@ fn main() {
 fn start(cli: Cli, display: Display) -> Result<i32> {
     match cli.command {
         Command::Mcp(_) => share_heaps(1),
-        Command::Serve(_) => share_heaps(4),
+        Command::Serve(_) | Command::Console(_) => share_heaps(4),
         Command::Hold => {
             share_heaps(1);
             cells::detach();
@@ -85,7 +88,7 @@ fn start(cli: Cli, display: Display) -> Result<i32> {
             note("warning", warning);
         }
     }
-    let mut threads = if matches!(cli.command, Command::Serve(_)) {
+    let mut threads = if matches!(cli.command, Command::Serve(_) | Command::Console(_)) {
         Builder::new_multi_thread()
     } else {
         Builder::new_current_thread()
@@ -139,7 +142,7 @@ fn runtime(global: &Global, command: &Command) -> Result<Runtime> {
         builder = builder.current_dir(folder);
     }
     // A server asks through its clients, and never on a terminal, which an agent may be using.
-    if matches!(command, Command::Mcp(_) | Command::Serve(_)) {
+    if matches!(command, Command::Mcp(_) | Command::Serve(_) | Command::Console(_)) {
         builder = builder.approver(|_: &ApprovalRequest| Answer::Later);
     }
     if let Command::Mcp(options) = command {
@@ -209,6 +212,9 @@ async fn dispatch(runtime: &Runtime, Cli { global, command }: Cli, display: Disp
         Command::Ps { id } => cells::list(runtime, id, display).await,
         Command::Stop { ids, all } => cells::stop(runtime, ids, all, display).await,
         Command::Hold => cells::hold(runtime).await,
+        Command::Review(options) => review::review(runtime, options, display).await,
+        Command::Decline { id, reason } => review::decline(runtime, &id, reason, display).await,
+        Command::Console(options) => console::serve(runtime, options, display).await,
         Command::Approve(approve) => approvals::approve(runtime, approve, display).await,
         Command::Approvals(command) => approvals::manage(runtime, command, display).await,
         Command::Session(command) => sessions::manage(runtime, command, display).await,

@@ -111,8 +111,9 @@ async fn ask_for_hosts(
     question: Question,
     result: Result<RunResult>,
 ) -> Next<Result<RunResult>> {
-    let answer =
-        interruption().run_until_cancelled(Person.decide(&question.request)).await.unwrap_or(Answer::Later);
+    let asking =
+        Person.decide_with_review(&question.request, Box::pin(runtime.review_request(&question.request_id)));
+    let answer = interruption().run_until_cancelled(asking).await.unwrap_or(Answer::Later);
     let is_yes = matches!(answer, Answer::Once(_) | Answer::AlwaysWithOffer(_));
     match (runtime.answer_request(&question.request_id, answer).await, result) {
         (Ok(_), Ok(result)) if is_yes => {

@@ -45,6 +45,7 @@ pub async fn serve(runtime: &Runtime, options: Serve, display: Display) -> Resul
             grace,
             private: options.private,
             workspace: options.workspace,
+            is_console: false,
         },
         ready,
         stop,

@@ -3,7 +3,7 @@
 import { call, url } from "./api.js";
 import { source } from "./code.js";
 import { el, fill } from "./dom.js";
-import { count, date, sentenceCase, span } from "./format.js";
+import { actorName, count, date, sentenceCase, span } from "./format.js";
 import { filters, input, select } from "./forms.js";
 import { icon } from "./icons.js";
 import { statusSelect } from "./runs.js";
@@ -43,7 +43,7 @@ function gist(event) {
     ? ["runner", "script_name", "args"]
     : ["name", "scope", "outcome", "reason", "cell_id", "hosts"];
   const words = fields.flatMap((name) => event[name]).filter((word) => word && typeof word === "string");
-  return shorten(words.join(isRequest ? " " : " · "), 120) || `Event ${event.seq}`;
+  return shorten(words.join(isRequest ? " " : " · "), 120) || "All fields";
 }
 
 /** @param {AuditEvent} event */
@@ -66,7 +66,7 @@ function particulars(event) {
 const COLUMNS = [
   ["Time", ({ time }) => date(Date.parse(time) / 1000), "tight"],
   ["Event", ({ kind }) => badge(sentenceCase(kind), KINDS[kind]), "tight"],
-  ["Actor", ({ actor }) => actor],
+  ["Actor", ({ actor }) => actorName(actor)],
   ["Skill", ({ skill_name }) => skill_name],
   ["Details", particulars, "wide"],
 ];

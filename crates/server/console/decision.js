@@ -9,7 +9,7 @@ import { circumstances, localInWords, reach, standing } from "./review.js";
 import { button, chips, facts, muted, notice, sentence, toast } from "./widgets.js";
 
 /** @import { Content } from "./dom.js" */
-/** @import { Me, Review } from "./types.js" */
+/** @import { ApprovalRequest, Me, Review } from "./types.js" */
 /** @typedef {"once" | "always" | "decline"} Answer */
 /** @typedef {{isApproved: boolean, title: string, detail: string}} Outcome */
 
@@ -52,6 +52,23 @@ function declineTerms() {
 }
 
 /**
+ * What a grant for this request would allow. The review's own sentence knows nothing of the person's choices.
+ * @param {ApprovalRequest} request
+ * @param {string} whom
+ * @param {number} seconds How long it lasts, or 0.
+ * @param {boolean} isOneOfSeveral Then it names no skill, so that requests can share a sentence.
+ */
+function grantInWords({ skill_name: skill, workspace: folder }, whom, seconds, isOneOfSeveral) {
+  const what = skill ? `any command with ${isOneOfSeveral ? "its skill" : skill}` : "any command without a skill";
+  const place = skill
+    ? `in ${folder ? `${folder} and in ` : ""}managed workspaces`
+    : `in ${folder ?? "this run's session, or in any new session if the run names none"}`;
+  const end = `${seconds ? `for ${span(seconds)}, or ` : ""}until ${skill ? "the skill changes or " : ""}it is revoked`;
+  const lets = `${isOneOfSeveral ? "Each" : "The"} grant lets ${whom} run ${what}`;
+  return `${lets}, not only this one, with no further question. It holds ${place}, ${end}.`;
+}
+
+/**
  * @param {Review[]} reviews
  * @param {Me} me
  * @returns {Terms}
@@ -61,32 +78,28 @@ function alwaysTerms(reviews, me) {
   const asker = (users.size === 1 && reviews[0].request.user) || "the user who asked";
   const hasUsers = !me.is_local && !users.has(null);
   const onlyAsker = el("input", { type: "radio", name: "whom", checked: hasUsers });
+  const everyone = el("input", { type: "radio", name: "whom" });
   const [lifetime, withOffer] = [lifetimeSelect(), el("input", { type: "checkbox" })];
   const offer = reviews.length === 1 ? localInWords(reviews[0].request.offer) : [];
-  const inWords = () => {
-    const whom = onlyAsker.checked ? `only for ${asker}` : `for every user of ${me.tenant}`;
-    const time = lifetime.value ? `for ${span(Number(lifetime.value))}` : "with no time limit";
-    return `It holds ${me.is_local ? "on this machine" : whom}, ${time}. You can revoke it under Grants.`;
+  const inWords = (/** @type {Review} */ { request }) => {
+    const all = me.is_local ? "you and your agents" : `every user of ${me.tenant}`;
+    return grantInWords(request, onlyAsker.checked ? asker : all, Number(lifetime.value), reviews.length > 1);
   };
-  const summary = el("p", { "aria-live": "polite" }, inWords());
+  const summary = el("div", { "aria-live": "polite" });
+  const summarise = () =>
+    fill(
+      summary,
+      [...new Set(reviews.map(inWords))].map((text) => el("p", "", text)),
+    );
+  summarise();
+  const whom = [choice(onlyAsker, `Only ${asker}`), choice(everyone, `Every user of ${me.tenant}`)];
   const content = el(
     "div",
-    { class: "stack", change: () => fill(summary, inWords()) },
-    hasUsers &&
-      el(
-        "fieldset",
-        "",
-        el("legend", "", "For whom"),
-        choice(onlyAsker, `Only ${asker}`),
-        choice(el("input", { type: "radio", name: "whom" }), `Every user of ${me.tenant}`),
-      ),
+    { class: "stack", change: summarise },
+    hasUsers && el("fieldset", "", el("legend", "", "For whom"), whom),
     field("For how long", lifetime),
     offer.length > 0 && el("div", "field", choice(withOffer, "Also give these ports and folders"), chips(offer)),
-    notice(
-      "accent",
-      [...new Set(reviews.map(({ covers }) => covers))].map((text) => el("p", "", sentence(text))),
-      summary,
-    ),
+    notice("accent", summary),
   );
   const body = (/** @type {Review} */ { request }) => ({
     approve: true,
@@ -99,7 +112,7 @@ function alwaysTerms(reviews, me) {
     verb: "Always allow",
     content,
     body,
-    outcome: () => ({ isApproved: true, title: "Granted", detail: inWords() }),
+    outcome: () => ({ isApproved: true, title: "Granted", detail: inWords(reviews[0]) }),
   };
 }
 
@@ -144,6 +157,9 @@ export function decisionBar(review, me, onAnswer) {
     button("Always allow…", () => answerInDialog("always")),
     button("Approve once", async () => onAnswer(await send(review, onceTerms())), "primary"),
   ];
+  // On a phone these appear where the list was, so the second half of a double tap would land on one.
+  const actions = el("div", "actions", buttons);
+  actions.addEventListener("click", (event) => event.detail > 1 && event.stopPropagation(), { capture: true });
   const words = el("p", { class: "muted advice", role: "status" }, "What you see is the copy that will run.");
   const withdraw = () => {
     if (buttons[0].disabled) return;
@@ -151,7 +167,7 @@ export function decisionBar(review, me, onAnswer) {
     words.className = "withdrawn";
     fill(words, "This request was answered or has expired.");
   };
-  return { element: el("div", "decision", words, el("div", "actions", buttons)), withdraw };
+  return { element: el("div", "decision", words, actions), withdraw };
 }
 
 /** @param {unknown} error */
@@ -197,7 +213,7 @@ export async function answerSeveral(answer, ids, me) {
   let answered = 0;
   const isDone = await ask({
     title: `${terms.verb}: ${count(reviews.length, "request")}`,
-    content: [el("ul", "briefs", reviews.map(inBrief)), terms.content],
+    content: [terms.content, el("ul", "briefs", reviews.map(inBrief))],
     confirm: terms.verb,
     isDangerous: answer === "decline",
     action: async () => {

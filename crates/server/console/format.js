@@ -63,6 +63,11 @@ export function sentenceCase(name) {
   return name.charAt(0).toUpperCase() + name.slice(1).replaceAll("_", " ");
 }
 
+/** @param {string} actor As the audit trail has it, with the id of its token. */
+export function actorName(actor) {
+  return actor.replace(/ \(tok_\w+\)$/, "");
+}
+
 /** @param {string} digest */
 export function shortDigest(digest) {
   return digest.slice(0, 15);

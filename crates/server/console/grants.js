@@ -3,7 +3,7 @@
 import { call, url } from "./api.js";
 import { lifetimeSelect } from "./decision.js";
 import { el } from "./dom.js";
-import { count, shortDigest } from "./format.js";
+import { actorName, count, shortDigest } from "./format.js";
 import { ask, choice, field, input, listIn } from "./forms.js";
 import { localInWords } from "./review.js";
 import { reopen } from "./route.js";
@@ -128,7 +128,8 @@ export function grantsScreen({ me, signal }) {
     ["Opens", opens, "wide"],
     [
       "Granted",
-      ({ granted_at, granted_by }) => el("div", "pair", when(granted_at), granted_by && muted(`by ${granted_by}`)),
+      ({ granted_at, granted_by }) =>
+        el("div", "pair", when(granted_at), granted_by && muted(`by ${actorName(granted_by)}`)),
     ],
     ["Expires", ({ expires_at }) => (expires_at ? when(expires_at) : muted("Never")), "tight"],
     ["Actions", revokeButton, "buttons"],

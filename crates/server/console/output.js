@@ -9,6 +9,7 @@ import { boundary, visible } from "./text.js";
 
 const MOST_CHARACTERS = 300000;
 const MOST_PIECES = 2000;
+const PIECE_CHARACTERS = 16000;
 const DRAW_MILLISECONDS = 100;
 
 export class Output {
@@ -60,7 +61,7 @@ export class Output {
   #add(stream, text) {
     if (!text) return;
     const last = this.#pieces.at(-1);
-    if (last && !last.node && last.stream === stream) last.text += text;
+    if (last && !last.node && last.stream === stream && last.text.length < PIECE_CHARACTERS) last.text += text;
     else this.#pieces.push({ stream, text });
     this.#characters += text.length;
     this.#timer ||= setTimeout(() => this.#draw(), DRAW_MILLISECONDS);

@@ -23,7 +23,7 @@ export function localInWords({ publish, read, write }) {
 /** @param {ApprovalRequest} request */
 export function standing({ skill_name, changes }) {
   if (!skill_name) return null;
-  if (!changes) return badge("Never approved", "accent");
+  if (!changes) return badge("No earlier grant", "accent");
   const isChanged = Object.values(changes).some((list) => list.length > 0);
   return isChanged ? badge("Changed since its last grant", "warn") : badge("Unchanged since its last grant", "good");
 }
@@ -87,7 +87,7 @@ function top({ request, command }) {
   return el(
     "div",
     "request-heading",
-    el("div", "request-title", el("h2", "", request.skill_name ?? "A command with no skill"), standing(request)),
+    el("div", "request-title", el("h1", "", request.skill_name ?? "A command with no skill"), standing(request)),
     el("p", "muted", request.user ? el("strong", "", request.user) : "A program on this machine", ` ${verb}.`),
   );
 }

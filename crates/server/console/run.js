@@ -96,11 +96,9 @@ function effects({ run, is_own, files, hosts_tried }, signal) {
  * @param {Me} me
  */
 function remarks({ notes, hint, request_id }, me) {
-  const review = request_id && may(me, "approve") && el("a", { href: url`#/inbox/${request_id}` }, "Open its request");
-  return [
-    (hint || review) && notice("accent", hint && sentence(hint), " ", review),
-    notes.map((note) => notice("plain", sentence(note))),
-  ];
+  const canReview = request_id && may(me, "approve");
+  const next = canReview ? el("a", { href: url`#/inbox/${request_id}` }, "Review its request") : hint && sentence(hint);
+  return [next && notice("accent", next), notes.map((note) => notice("plain", sentence(note)))];
 }
 
 /** @param {Me} me */

@@ -64,7 +64,7 @@ export function secretsScreen({ me, signal }) {
   const columns = [
     ["Name", ({ name }) => el("strong", "", mono(name))],
     ["Bound to", ({ hosts }) => (hosts.length > 0 ? chips(hosts) : badge("Not bound", "warn")), "wide"],
-    ["Skill", ({ skill_name }) => skill_name ?? muted("Any that is granted it")],
+    ["Skill", ({ skill_name }) => skill_name ?? muted("Any")],
     ["Owner", ({ user }) => user ?? muted(`All of ${me.tenant}`)],
     ["Set", ({ set_at }) => when(set_at), "tight"],
     ["Actions", actions, "buttons"],

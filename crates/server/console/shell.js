@@ -85,7 +85,7 @@ function noSuchScreen() {
  */
 export function shell(me, signal, signOut) {
   const screens = SCREENS.filter(({ role }) => may(me, role));
-  const [pending, menu, main] = [new Pending(), menuButton(), el("main", { tabindex: -1 })];
+  const [pending, menu, main] = [new Pending(), menuButton(), el("main", { tabindex: 0 })];
   const [waiting, waitingInBar] = [el("span", "count"), el("a", { class: "count", href: "#/inbox" })];
   const links = screens.map(({ name }) =>
     el("a", { href: `#/${name}` }, icon(name), sentenceCase(name), name === "inbox" && waiting),

@@ -52,7 +52,7 @@
  */
 
 /**
- * @typedef {{request_id: string, expires_at: number, request: ApprovalRequest, command: string, covers: string,
+ * @typedef {{request_id: string, expires_at: number, request: ApprovalRequest, command: string,
  *   packages: Package[], script: FileText | null, changes: Change[], files: string[]}} Review
  * @typedef {LocalAccess & {skill_name: string | null, skill_id: string | null, digest: string | null, place: string,
  *   packages: string[], hosts: string[], secrets: string[], user: string | null, granted_at: number,

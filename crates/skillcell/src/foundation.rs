@@ -43,7 +43,7 @@ pub(crate) enum Deployment {
 impl Foundation {
     /// Nothing is opened, written or called yet.
     pub fn new(host: Host, config: Config) -> Result<Self> {
-        let store = Store::new(&host, config.database.as_deref())?;
+        let store = Store::new(&host, config.database.as_deref(), config.webhook.is_some())?;
         Ok(Self {
             cache: Cache::new(&host.cache),
             bucket: config.storage.as_deref().map(|url| storage::open(&host, url)).transpose()?,

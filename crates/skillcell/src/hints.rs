@@ -47,11 +47,13 @@ pub(crate) fn grant(
 /// For the pending request `id`, whose approval would newly open `access`.
 pub(crate) fn approve(host: &Host, who: &Principal, id: &str, access: Access) -> String {
     let how = if who.is_member() {
-        format!("Someone with the role `approve` can approve it with `POST /v1/approvals/{id}`.")
-    } else {
-        let command = format!("{} approve --request {id}", host.command());
         format!(
-            "The user can approve it in their own terminal with `{command}` (`--once` for this run only)."
+            "Someone with the role `approve` can approve it in the console, or with `POST /v1/approvals/{id}`. `GET /v1/approvals/{id}/answer?wait_seconds=60` waits for that."
+        )
+    } else {
+        format!(
+            "The user can read and answer it in their own terminal with `{} review {id}`.",
+            host.command()
         )
     };
     let opened =
@@ -59,4 +61,14 @@ pub(crate) fn approve(host: &Host, who: &Principal, id: &str, access: Access) ->
             .join(", ");
     let opens = if opened.is_empty() { opened } else { format!(" That gives it {opened}.") };
     format!("{how}{opens} Then run it again.")
+}
+
+/// Names a pending request, with the way to it.
+pub(crate) fn request(host: &Host, who: &Principal, id: &str) -> String {
+    if who.is_member() { format!("the request {id}") } else { format!("`{} review {id}`", host.command()) }
+}
+
+/// For a request that is made again after a person said no.
+pub(crate) fn declined(reason: &str) -> String {
+    format!("A person has just declined this same request, so do not try another way. Their reason: {reason}")
 }

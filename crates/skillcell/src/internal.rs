@@ -8,7 +8,9 @@ pub use skillcell_sandbox::fork_early;
 pub use crate::approval::{Next, ask_until_settled};
 pub use crate::json::count_json_values;
 pub use crate::page::media_type;
-pub use crate::records::{Role, TenantPolicy, Token, Version};
+pub use crate::records::{
+    InboxEntry, LaterReview, Role, RunFilter, RunRecord, RunSummary, TenantPolicy, Token, Usage, Version,
+};
 pub use crate::redact::Redactor;
 pub use crate::run::{News, Run};
 pub use crate::service::{Caller, Operator, Service, Spool, auditor_of, create_token, revoke_token, tokens};
@@ -91,4 +93,24 @@ pub fn leave_unlisted(toolbox: &mut Toolbox, is_listed: impl Fn(&Path) -> bool +
 /// The three lines of a question that matter most.
 pub fn brief_of(request: &crate::ApprovalRequest) -> String {
     request.brief()
+}
+
+/// The line with which a question starts.
+pub fn heading_of(request: &crate::ApprovalRequest) -> String {
+    request.heading()
+}
+
+/// Who and what a grant with these terms covers, in words.
+pub fn covered_by(request: &crate::ApprovalRequest, terms: &crate::GrantTerms, is_anywhere: bool) -> String {
+    request.covers(terms, is_anywhere)
+}
+
+/// The requests that a person has yet to look at, the newest first.
+pub async fn open_request_ids(runtime: &Runtime) -> Result<Vec<String>> {
+    runtime.parts.authorizer.open_ids(&runtime.who.as_approver()?).await
+}
+
+/// A command for a program outside any sandbox, found only where no script can write.
+pub fn host_program(runtime: &Runtime, name: &str) -> std::io::Result<std::process::Command> {
+    runtime.parts.foundation.host.program(name)
 }

@@ -82,6 +82,8 @@ mod catalog;
 
 mod snapshot;
 
+mod compare;
+
 mod outside;
 
 mod spelling;
@@ -152,8 +154,9 @@ pub use needs::{Missing, MissingKind, Need, NeedsReport, Provider};
 pub use page::Page;
 pub use records::{
     Access, Answer, ApprovalRequest, Approvals, Approver, AuditEvent, AuditEventKind, AuditFilter,
-    AuditVerification, CellInfo, CellProcess, ChangesSinceGrant, FileChange, FileChangeKind, FileInfo, Grant,
-    GrantPlace, LocalAccess, PendingRequest, Port, RunResult, RunStatus, SecretInfo, SessionInfo,
+    AuditVerification, CellInfo, CellProcess, ChangedFile, ChangesSinceGrant, FileChange, FileChangeKind,
+    FileInfo, Grant, GrantPlace, GrantTerms, ListedPackage, LocalAccess, PendingRequest, Port, RequestState,
+    RequestStatus, Review, ReviewedFile, RunResult, RunStatus, SecretInfo, SessionInfo, SkillChange,
 };
 pub use resource::LoadedSkill;
 pub use run::{RunProgress, RunRequest};

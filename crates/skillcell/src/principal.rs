@@ -11,6 +11,7 @@ use skillcell_sandbox::HostRule;
 use crate::error::{Error, ErrorCode, Result};
 use crate::records::{Role, Token};
 use crate::tenant::{Share, Tenant};
+use crate::text::some_of;
 
 /// The name under which the state of the machine's own user is stored.
 pub(crate) const LOCAL_TENANT: &str = "local";
@@ -82,9 +83,23 @@ impl Principal {
         self.tenant().map_or(Share::unlimited(), |tenant| tenant.share.clone())
     }
 
-    /// On a server, only the operator's configuration opens a private address.
     pub fn may_grant(&self, host: &str) -> bool {
-        !self.is_member() || !host.parse::<HostRule>().is_ok_and(|rule| rule.is_private())
+        self.why_not_grant(host).is_none()
+    }
+
+    /// On a server, only the operator's configuration opens a private address, or one beyond the operator's cap.
+    pub fn why_not_grant(&self, host: &str) -> Option<String> {
+        let (quotas, wanted) = (&self.tenant()?.quotas, host.parse::<HostRule>().ok()?);
+        if wanted.is_private() {
+            return Some("Only the operator's configuration opens a private or loopback address.".into());
+        }
+        let cap = quotas.hosts.as_ref().filter(|cap| !cap.iter().any(|rule| rule.includes(&wanted)))?;
+        let most = if cap.is_empty() {
+            "no host".into()
+        } else {
+            format!("only {}", some_of(&Vec::from_iter(cap.iter().map(ToString::to_string)), 20))
+        };
+        Some(format!("The operator lets this tenant's grants open {most}."))
     }
 
     pub fn as_approver(&self) -> Result<AsApprover> {

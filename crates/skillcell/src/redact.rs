@@ -13,15 +13,17 @@ use crate::skills::Skills;
 use crate::text::pattern;
 
 /// Fields whose values come from the tenant, a skill or a script, or were worded for the tenant. They are never changed.
-const VERBATIM: [&str; 18] = [
+const VERBATIM: [&str; 20] = [
     "args",
     "arguments",
     "blob",
     "body",
+    "command",
     "content",
     "cwd",
     "data",
     "description",
+    "diff",
     "frontmatter",
     "id",
     "instructions",

@@ -37,8 +37,8 @@ const WRAPPERS: [(&str, &str); 11] = [
     ("xargs", "-I -L -P -a -d -n -s"),
 ];
 /// With these a model could approve for itself, or take the hook away.
-pub(crate) const USERS_OWN: [&str; 7] =
-    ["approve", "connect", "console", "disconnect", "secret", "serve", "token"];
+pub(crate) const USERS_OWN: [&str; 9] =
+    ["approve", "connect", "console", "decline", "disconnect", "review", "secret", "serve", "token"];
 
 /// What a program does with a file that it is given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -196,7 +196,7 @@ pub(super) fn users_own(arguments: &[Word]) -> Option<&str> {
     let at = (0..ours.len()).find(|at| !ours[*at].starts_with('-') && !is_value(*at))?;
     let (command, runs) = (ours[at], is_among("exec mcp prepare run", ours[at]));
     let only_shows = ours.iter().any(|word| is_among("--dry-run --help -h", word))
-        || command != "approve" && ours.get(at + 1) == Some(&"list");
+        || is_among("secret token", command) && ours.get(at + 1) == Some(&"list");
     if USERS_OWN.contains(&command) && !only_shows {
         return Some(command);
     }

@@ -221,6 +221,7 @@ fn what_cannot_be_sandboxed_or_approves_is_refused() {
         "bash .claude/skills/off/a.sh",
         "bash DEMO/scripts/a.sh; sudo bash DEMO/scripts/a.sh",
         "skillcell approve demo",
+        "skillcell review req_1",
         "A=b ~/bin/skillcell --json --skills x approve --request 1",
         "bash -c 'env skillcell disconnect'",
         "echo v | skillcell secret set KEY",

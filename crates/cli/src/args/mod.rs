@@ -1,6 +1,7 @@
 //! The grammar of the command line. A doc comment here becomes help text, so other comments are plain ones.
 
 mod agents;
+mod approval;
 mod values;
 
 use std::ffi::OsString;
@@ -10,6 +11,7 @@ use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcomm
 use skillcell_agents::Client;
 
 pub use self::agents::{Connection, FromHook};
+pub use self::approval::{Approvals, Approve, Console, Review};
 
 /// Runs Agent Skills in a sandbox, with their dependencies, after one approval.
 #[derive(Parser)]
@@ -185,8 +187,20 @@ pub enum Command {
     /// Hold one cell for the command that started this process.
     #[command(hide = true)]
     Hold,
-    /// Store a grant for a skill as it is now, or answer a pending request
+    /// Read a pending request, with its script and what has changed, and answer it
+    Review(Review),
+    /// Store a grant for skills as they are now, or approve a pending request
     Approve(Approve),
+    /// Say no to a pending request
+    Decline {
+        /// As the hint or `approvals list` shows it
+        id: String,
+        /// What to tell whoever asked
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+    },
+    /// Open the web console: requests, skills, runs, grants and the audit trail
+    Console(Console),
     /// List or revoke grants
     #[command(subcommand)]
     Approvals(Approvals),
@@ -360,54 +374,6 @@ pub struct Mcp {
     pub wait: u32,
 }
 
-// The options of `approve`.
-#[derive(Args)]
-pub struct Approve {
-    /// Its name or id
-    #[arg(required_unless_present = "request")]
-    pub skill: Option<String>,
-    /// Let the grant hold in every folder, not only the current one
-    #[arg(long)]
-    pub anywhere: bool,
-    /// Let it reach api.example.com, '*.example.com', 10.0.0.0/8 or '*', with an optional :PORT; repeatable
-    #[arg(long, value_name = "HOST")]
-    pub host: Vec<String>,
-    /// Give it this secret; repeatable
-    #[arg(long, value_name = "NAME")]
-    pub secret: Vec<String>,
-    /// Open each TCP port that it listens on, on your loopback
-    #[arg(long)]
-    pub publish: bool,
-    /// Let it read this folder or file; repeatable
-    #[arg(long, value_name = "DIR")]
-    pub read: Vec<String>,
-    /// Let it read and write this folder or file; repeatable
-    #[arg(long, value_name = "DIR")]
-    pub write: Vec<String>,
-    /// Answer this pending request
-    #[arg(long, value_name = "ID", conflicts_with_all = ["skill", "anywhere", "host", "secret", "publish", "read", "write"])]
-    pub request: Option<String>,
-    /// Approve that exact request for one run, and store no grant
-    #[arg(long, requires = "request", conflicts_with = "skill")]
-    pub once: bool,
-}
-
-// The commands under `approvals`.
-#[derive(Subcommand)]
-pub enum Approvals {
-    /// List grants and pending requests
-    List,
-    /// Remove a skill's grants and pending requests
-    Revoke {
-        /// Its name or id
-        #[arg(required_unless_present = "no_skill")]
-        skill: Option<String>,
-        /// Remove those for commands with no skill
-        #[arg(long, conflicts_with = "skill")]
-        no_skill: bool,
-    },
-}
-
 // The commands under `session`.
 #[derive(Subcommand)]
 pub enum Session {
@@ -484,7 +450,7 @@ pub enum Secret {
 #[derive(Args)]
 pub struct Log {
     /// Check that no event has been changed or removed
-    #[arg(long, conflicts_with_all = ["skill", "run", "kind", "status", "since", "limit"])]
+    #[arg(long, conflicts_with_all = ["skill", "user", "run", "kind", "status", "since", "limit"])]
     pub verify: bool,
     /// That of a server's tenant, not your own
     #[arg(long)]
@@ -492,6 +458,9 @@ pub struct Log {
     /// Only events of this skill
     #[arg(long)]
     pub skill: Option<String>,
+    /// Only what this user of a server's tenant did or asked for
+    #[arg(long)]
+    pub user: Option<String>,
     /// Only events of this run, in full
     #[arg(long, value_name = "ID")]
     pub run: Option<String>,

@@ -64,7 +64,7 @@ fn once_is_for_one_run_of_that_exact_request() {
     let run = |args: &[&str]| cell.json(&[&["run", "demo", "/workspace/a.sh"], args].concat());
     let asked = run(&[]);
     let id = asked.text("request_id");
-    asked.assert_says("hint", &format!("skillcell approve --request {id}"));
+    asked.assert_says("hint", &format!("skillcell review {id}"));
     assert_eq!(run(&[])["request_id"], id);
     assert_eq!(cell.json(&["approvals", "list"]).each("pending", "request_id"), [id]);
     cell.json(&["approve", "--request", id, "--once"]);

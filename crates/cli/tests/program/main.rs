@@ -2,6 +2,7 @@
 
 #![expect(clippy::disallowed_methods, reason = "tests start programs of their own choosing")]
 
+mod answers;
 mod approval;
 mod archives;
 mod as_written;
@@ -48,7 +49,9 @@ mod registry;
 mod released;
 mod remote;
 mod replicas;
+mod review;
 mod revocation;
+mod run_list;
 mod running;
 mod sdks;
 mod secrets;
@@ -64,3 +67,4 @@ mod terminal;
 mod tiers;
 mod trees;
 mod web;
+mod webhook;

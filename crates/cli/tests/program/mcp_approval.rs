@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use crate::cell::{Cell, wait_until};
 use crate::client::{Client, LEGACY, MODERN, reply};
+use crate::terminal::Terminal;
 
 fn call(command: &str) -> Value {
     json!({"name": "shell_exec", "arguments": {"skill_name": "demo", "command": command}})
@@ -29,7 +30,9 @@ fn without_elicitation_the_hint_is_the_command_and_the_retry_works() {
         let cell = Cell::with(&[]);
         let mut client = Client::start(&cell, &[], version, json!({}));
         let hint = reply(&client.result("tools/call", call("echo a"))).text("hint").to_owned();
+        let id = hint.split(['`', ' ']).find(|word| word.starts_with("req_")).unwrap();
         cell.follow(&hint);
+        Terminal::showing(&cell, &["review", id]).converse(&[("[L]ater: ", "a\n")]);
         assert_eq!(reply(&client.result("tools/call", call("echo a"))).stdout(), "a");
     }
 }
@@ -65,7 +68,7 @@ fn each_answer_has_the_same_effect_on_every_revision() {
             );
             let result = reply(&result);
             assert_eq!(result.status(), status, "{version}");
-            assert!(status == "success" || result.text("hint").contains("skillcell approve --request"));
+            assert!(status == "success" || result.text("hint").contains("skillcell review req_"));
         }
         assert_eq!(reply(&client.result("tools/call", call("echo b"))).stdout(), "b");
     }

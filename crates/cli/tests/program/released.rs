@@ -88,6 +88,7 @@ impl Released {
         assert_eq!(cell.json(&["run", "demo", "never.sh"]).status(), "denied");
         assert_eq!(cell.json(&["list"]).each("skipped", "code"), ["skill_disabled"]);
 
+        assert_eq!(cell.json(&["review", text(&before["request_id"])])["script"]["path"], "a.sh");
         assert_eq!(cell.json(&["approve", "--request", text(&before["request_id"])])["exit"], 0);
         assert_eq!(cell.json(&["run", "other", "a.sh"]).stdout(), "other");
         assert_eq!(cell.json(&["log", "--verify"])["ok"], true);
@@ -99,6 +100,11 @@ impl Released {
         let result = &before["run"];
         assert_holds(&server.get(token, &format!("/v1/runs/{}", text(&result["run_id"]))), result);
         assert_holds(&server.get(token, "/v1/policy"), &before["policy"]);
+
+        assert_eq!(
+            server.get(token, "/v1/runs?status=success").each("runs", "run_id")[0],
+            text(&result["run_id"])
+        );
 
         let run = |request| server.call(token, "POST /v1/runs", request);
         let script = json!({"skill_name": "sent", "script_name": "a.sh", "session_id": session});

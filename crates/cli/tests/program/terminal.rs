@@ -20,14 +20,27 @@ pub struct Terminal {
 impl Terminal {
     /// Standard input and output stay pipes.
     pub fn start(cell: &Cell, args: &[&str]) -> Self {
+        Self::through(ADOPT, cell, args)
+    }
+
+    /// With standard output on the terminal too.
+    pub fn showing(cell: &Cell, args: &[&str]) -> Self {
+        Self::through(&ADOPT.replace("os.execv", "os.dup2(2, 1); os.execv"), cell, args)
+    }
+
+    fn through(adopt: &str, cell: &Cell, args: &[&str]) -> Self {
         let keyboard = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
         pty::unlockpt(&keyboard).unwrap();
         let name = pty::ptsname(&keyboard, Vec::new()).unwrap().into_string().unwrap();
         let line =
             pty::ioctl_tiocgptpeer(&keyboard, OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)
                 .unwrap();
-        let child =
-            cell.through(&["python3", "-c", ADOPT, &name], args).env("TERM", "xterm").spawn().unwrap();
+        let child = cell
+            .through(&["python3", "-c", adopt, &name], args)
+            .env("TERM", "xterm")
+            .env_remove("NO_COLOR")
+            .spawn()
+            .unwrap();
         Self { keyboard: keyboard.into(), _line: line.into(), child }
     }
 
@@ -44,6 +57,18 @@ impl Terminal {
             screen.extend(byte);
         }
         String::from_utf8(screen).unwrap()
+    }
+
+    /// Waits for each prompt and types its keys. Returns what came before each, once the program has succeeded.
+    pub fn converse(mut self, turns: &[(&str, &str)]) -> Vec<String> {
+        drop(self.child.stdin.take());
+        let mut screens = Vec::new();
+        for (prompt, keys) in turns {
+            screens.push(self.read_until(prompt).replace("\r\n", "\n"));
+            self.keyboard.write_all(keys.as_bytes()).unwrap();
+        }
+        assert!(self.child.wait().unwrap().success(), "{screens:#?}");
+        screens
     }
 
     /// The question, and the result of typing `keys` at it.
@@ -87,11 +112,10 @@ fn the_question_shows_the_run_and_what_changed_and_no_control_character() {
     for row in [
         r"Runs bash cat.sh 'two words' '\u{1b}[1A\u{202e}'",
         &format!("May write {}", cell.shown("work")),
-        "Packages alpha==1.0",
+        "Packages alpha==1.0 (new)",
         "modified cat.sh",
         r"added a\u{1b}[2J\nb, requirements.txt",
         "removed old.md",
-        "packages alpha==1.0, program:python",
     ] {
         assert!(rows.iter().any(|found| found == row), "no {row:?} in {rows:#?}");
     }

@@ -190,6 +190,18 @@ impl HostRule {
         }
     }
 
+    /// Whether it names all that `other` does.
+    pub fn includes(&self, other: &Self) -> bool {
+        (self.port.is_none() || self.port == other.port)
+            && match (&self.pattern, &other.pattern) {
+                (Pattern::Any, _) => true,
+                (Pattern::Name(own), Pattern::Name(name)) => own == name,
+                (Pattern::Below(end), Pattern::Name(name) | Pattern::Below(name)) => name.ends_with(end),
+                (Pattern::Range(own), Pattern::Range(range)) => own.contains(range),
+                _ => false,
+            }
+    }
+
     /// Whether it means the target as the script wrote it.
     pub(super) fn matches(&self, target: &Target) -> bool {
         self.port.is_none_or(|port| port == target.port)

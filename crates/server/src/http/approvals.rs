@@ -1,15 +1,21 @@
 //! `/v1/approvals` and `/v1/grants`.
 
-use axum::extract::{Path, Query};
+use std::sync::Arc;
+
+use axum::extract::{Path, Query, State};
 use axum::{Extension, Json};
 use serde::{Deserialize, Serialize};
 use skillcell::internal::Caller;
-use skillcell::{Access, Answer, ApprovalRequest, Grant, PendingRequest};
+use skillcell::{
+    Access, Answer, ApprovalRequest, Grant, GrantTerms, PendingRequest, RequestStatus, Review, ReviewedFile,
+};
 use utoipa::{IntoParams, ToSchema};
 
+use super::App;
 use super::body::Given;
 use super::fault::{Reply, wrong};
 use super::paging::{Paging, foreign_cursor, list};
+use super::runs::Waiting;
 
 list!(Requests, pending: PendingRequest);
 list!(Grants, grants: Grant);
@@ -47,14 +53,67 @@ pub(super) async fn get_request(
     Ok(Json(Question { question: pending.request.question(), pending }))
 }
 
+/// A pending request with its script, and what has changed since the last grant
+///
+/// Needs the role `approve`.
+#[utoipa::path(get, path = "/v1/approvals/{request_id}/review", params(("request_id" = String, Path)), responses((status = 200, body = Review)))]
+pub(super) async fn review_request(
+    Extension(caller): Extension<Caller>,
+    Path(id): Path<String>,
+) -> Reply<Json<Review>> {
+    Ok(Json(caller.runtime().review_request(&id).await?))
+}
+
+/// A file of a pending request's skill, as it was when the request was made
+///
+/// Needs the role `approve`.
+#[utoipa::path(get, path = "/v1/approvals/{request_id}/files/{*path}", params(("request_id" = String, Path), ("path" = String, Path)), responses((status = 200, body = ReviewedFile)))]
+pub(super) async fn review_file(
+    Extension(caller): Extension<Caller>,
+    Path((id, path)): Path<(String, String)>,
+) -> Reply<Json<ReviewedFile>> {
+    Ok(Json(caller.runtime().review_file(&id, &path).await?))
+}
+
+/// How a request stands
+///
+/// It is for the user who asked, and for those who may answer.
+#[utoipa::path(get, path = "/v1/approvals/{request_id}/answer", params(("request_id" = String, Path), Waiting), responses((status = 200, body = RequestStatus)))]
+pub(super) async fn get_answer(
+    State(app): State<Arc<App>>,
+    Extension(caller): Extension<Caller>,
+    Path(id): Path<String>,
+    Query(waiting): Query<Waiting>,
+) -> Reply<Json<RequestStatus>> {
+    Ok(Json(app.waiting(waiting.span()?, |wait| caller.runtime().wait_for_answer(&id, wait)).await?))
+}
+
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Decision {
     approve: bool,
     /// `always` by default.
     scope: Option<Scope>,
-    /// For the audit trail.
+    /// For the audit trail, and for whoever asked.
     reason: Option<String>,
+    /// With `always`: only for this user, who must be the one who asked. By default it is for all.
+    user: Option<String>,
+    /// With `always`: only for this long.
+    #[schema(minimum = 1)]
+    expires_in_seconds: Option<u32>,
+    /// With `always`: also give the request's `offer`, which a tenant's never has.
+    with_offer: Option<bool>,
+}
+
+fn terms(user: Option<String>, seconds: Option<u32>) -> GrantTerms {
+    let mut terms = GrantTerms::default();
+    if let Some(user) = user {
+        terms = terms.user(user);
+    }
+    if let Some(seconds) = seconds {
+        terms = terms.expires_in_seconds(seconds);
+    }
+    terms
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -79,14 +138,20 @@ pub(super) async fn answer_request(
     Path(id): Path<String>,
     decision: Reply<Given<Decision>>,
 ) -> Reply<Json<Decided>> {
-    let approver = caller.as_approver()?;
-    let Decision { approve, scope, reason } = decision?.0;
-    let answer = match scope {
-        _ if !approve => Answer::Deny(reason.unwrap_or("No reason was given.".into())),
-        Some(Scope::Once) => Answer::Once(reason.unwrap_or_default()),
-        Some(Scope::Always) | None => Answer::Always(reason.unwrap_or_default()),
+    // A lower role hears of that before it hears of any fault in the body.
+    caller.as_approver()?;
+    let Decision { approve, scope, reason, user, expires_in_seconds, with_offer } = decision?.0;
+    let (runtime, reason) = (caller.runtime(), reason.unwrap_or_default());
+    let request = if approve {
+        let answer = match scope {
+            Some(Scope::Once) => Answer::Once(reason),
+            _ if with_offer == Some(true) => Answer::AlwaysWithOffer(reason),
+            _ => Answer::Always(reason),
+        };
+        runtime.answer_request_with(&id, answer, terms(user, expires_in_seconds)).await?
+    } else {
+        runtime.decline_request(&id, &reason).await?
     };
-    let request = approver.answer_request(&id, answer).await?;
     Ok(Json(Decided { approved: approve, request }))
 }
 
@@ -114,6 +179,11 @@ pub(super) struct NewGrant {
     hosts: Vec<String>,
     #[serde(default)]
     secrets: Vec<String>,
+    /// Only for this user. By default it is for all.
+    user: Option<String>,
+    /// Only for this long.
+    #[schema(minimum = 1)]
+    expires_in_seconds: Option<u32>,
 }
 
 /// Approve a skill as it is now, or add to its grant
@@ -125,19 +195,25 @@ pub(super) async fn add_grant(
     grant: Reply<Given<NewGrant>>,
 ) -> Reply<Json<Decided>> {
     let approver = caller.as_approver()?;
-    let NewGrant { skill, hosts, secrets } = grant?.0;
+    let NewGrant { skill, hosts, secrets, user, expires_in_seconds } = grant?.0;
     let access =
         secrets.into_iter().fold(hosts.into_iter().fold(Access::default(), Access::host), Access::secret);
-    Ok(Json(Decided { approved: true, request: approver.grant(&skill, access).await? }))
+    Ok(Json(Decided {
+        approved: true,
+        request: approver.grant(&skill, access, &terms(user, expires_in_seconds)).await?,
+    }))
 }
 
 #[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 pub(super) struct Revoking {
     /// Its id or name.
     skill: Option<String>,
     /// In place of `skill`: those for commands with no skill.
     #[serde(default)]
     no_skill: bool,
+    /// Only the grants and requests that are this user's alone.
+    user: Option<String>,
 }
 
 /// Revoke a skill's grants and pending requests
@@ -151,5 +227,8 @@ pub(super) async fn revoke_grants(
     if revoking.skill.is_some() == revoking.no_skill {
         return Err(wrong("Give either `skill` or `no_skill=true`."));
     }
-    Ok(Grants::page((caller.as_approver()?.revoke(revoking.skill.as_deref()).await?, None)))
+    Ok(Grants::page((
+        caller.as_approver()?.revoke(revoking.skill.as_deref(), revoking.user.as_deref()).await?,
+        None,
+    )))
 }

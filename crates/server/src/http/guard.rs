@@ -17,11 +17,12 @@ use super::admission::Admission;
 use super::body::{MAX_BODY_BYTES, MAX_SETTINGS_BYTES, read_json};
 use super::fault::{Fault, Reply, wrong};
 use super::outgoing::Outgoing;
-use super::{App, Options};
+use super::{App, Options, console, warning};
 
 pub(super) async fn guard(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
     let (started, method, mut token) = (Instant::now(), request.method().clone(), None);
     let route = request.extensions().get::<MatchedPath>().map_or("other", MatchedPath::as_str).to_owned();
+    let warning = warning::of(&request, &route);
     let mut outgoing = Outgoing { redactor: app.service.redactor(), admission: None };
     let mut response = admit(&app, &route, request, next, &mut token, &mut outgoing).await.into_response();
     if route != "/mcp" {
@@ -30,6 +31,7 @@ pub(super) async fn guard(State(app): State<Arc<App>>, request: Request, next: N
     response = outgoing.send(response).await;
     response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response.headers_mut().extend(warning.map(|warning| (header::WARNING, warning)));
     let (status, time) = (response.status().as_u16(), started.elapsed());
     app.metrics.request(&route, status, time);
     if route != "/healthz" {
@@ -50,7 +52,7 @@ async fn admit(
     let headers = request.headers();
     let text = |name| headers.get(name).map(|value: &HeaderValue| value.to_str().unwrap_or_default());
     check_names(&app.options, text(header::HOST).unwrap_or_default(), text(header::ORIGIN))?;
-    if matches!(route, "/healthz" | "/openapi.json") {
+    if matches!(route, "/healthz" | "/openapi.json") || console::is_public(route) {
         outgoing.redactor = None;
         return Ok(next.run(request).await);
     }
@@ -78,7 +80,7 @@ enum Kind {
     Work,
     /// It streams its body to disk, and takes a turn once all has come.
     Upload,
-    /// It starts, waits for or cancels a run, which takes its own turn.
+    /// It starts, waits for or cancels a run, which takes its own turn, or it waits for a person.
     Run,
     /// Likewise, and it is cancelled if its client goes away.
     Tool,
@@ -90,6 +92,7 @@ impl Kind {
             ("POST", "/v1/skills") | ("PUT", "/v1/sessions/{id}/files/{*path}") => Self::Upload,
             (_, "/mcp" | "/v1/tools/{name}") => Self::Tool,
             ("POST", "/v1/runs") | (_, "/v1/runs/{id}" | "/v1/runs/{id}/events") => Self::Run,
+            (_, "/v1/approvals/{request_id}/answer" | "/console/api/inbox") => Self::Run,
             _ => Self::Work,
         }
     }

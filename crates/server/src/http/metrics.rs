@@ -30,6 +30,7 @@ pub(super) struct Metrics {
     runs: Counters,
     run_seconds: Histogram,
     going: Gauge,
+    pending: Gauge,
 }
 
 impl Metrics {
@@ -43,7 +44,9 @@ impl Metrics {
         registry.register("runs", "Ended runs by tenant and status", runs.clone());
         registry.register("run_seconds", "How long scripts ran", run_seconds.clone());
         registry.register("runs_going", "Runs that are going or waiting", going.clone());
-        Self { registry, requests, request_seconds, runs, run_seconds, going }
+        let pending = Gauge::default();
+        registry.register("pending_requests", "Requests that wait for a person", pending.clone());
+        Self { registry, requests, request_seconds, runs, run_seconds, going, pending }
     }
 
     pub fn request(&self, route: &str, status: u16, time: Duration) {
@@ -71,6 +74,11 @@ impl Metrics {
 #[utoipa::path(get, path = "/metrics", responses((status = 200, body = String, content_type = "application/openmetrics-text")))]
 pub(super) async fn metrics(State(app): State<Arc<App>>, _: Extension<Operator>) -> Reply<impl IntoResponse> {
     app.metrics.going.set(app.service.runs_going() as i64);
+    // The other figures matter most while the store is away, so this one then keeps its last value.
+    if let Ok(Ok(count)) = tokio::time::timeout(Duration::from_secs(3), app.service.pending_requests()).await
+    {
+        app.metrics.pending.set(count);
+    }
     let mut text = String::new();
     // Writing to a string cannot fail.
     _ = prometheus_client::encoding::text::encode(&mut text, &app.metrics.registry);

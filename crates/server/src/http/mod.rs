@@ -5,6 +5,7 @@ mod approvals;
 mod body;
 mod cells;
 mod connections;
+mod console;
 mod envelope;
 mod fault;
 mod guard;
@@ -18,6 +19,7 @@ mod sessions;
 mod skills;
 mod tenant;
 mod tools;
+mod warning;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -49,6 +51,8 @@ pub struct Options {
     pub private: bool,
     /// For a private server, a folder of that user's to work in.
     pub workspace: Option<std::path::PathBuf>,
+    /// For a private server, also show the runs of the user's other processes.
+    pub is_console: bool,
 }
 
 /// What every request handler shares.
@@ -58,6 +62,17 @@ struct App {
     metrics: Arc<Metrics>,
     conversations: Conversations,
     admissions: Admissions,
+    stop: CancellationToken,
+}
+
+impl App {
+    /// For a reply that waits for a person. When the server stops, it tells at once how things stand.
+    async fn waiting<F: Future>(&self, wait: Duration, reply: impl Fn(Duration) -> F) -> F::Output {
+        match self.stop.run_until_cancelled(reply(wait)).await {
+            Some(reply) => reply,
+            None => reply(Duration::ZERO).await,
+        }
+    }
 }
 
 /// Serves until `stop` is cancelled. `ready` is given a private server's token. It needs a multi-threaded
@@ -94,6 +109,9 @@ async fn serve(
     let observed = metrics.clone();
     let mut service =
         Service::start(runtime, Box::new(move |tenant, outcome| observed.run(tenant, outcome))).await?;
+    if options.is_console {
+        service.watch_local_runs()?;
+    }
     ready(options.private.then(|| service.make_private(options.workspace.clone())).transpose()?)?;
     let app = Arc::new(App {
         service,
@@ -101,6 +119,7 @@ async fn serve(
         metrics,
         conversations: Conversations::default(),
         admissions: Admissions::default(),
+        stop: stop.clone(),
     });
     let connections = GracefulShutdown::new();
     stop.run_until_cancelled(async {

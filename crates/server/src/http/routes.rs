@@ -1,9 +1,11 @@
 //! Every route, and the OpenAPI document that is generated from their handlers.
 
+use std::collections::HashMap;
 use std::mem::take;
 use std::sync::{Arc, LazyLock};
 
 use axum::Router;
+use axum::http::Method;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::{any, get};
 use utoipa::OpenApi;
@@ -14,11 +16,12 @@ use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
 use utoipa_axum::routes;
 
 use super::fault::Fault;
-use super::{App, approvals, cells, guard, mcp, metrics, runs, sessions, skills, tenant, tools};
+use super::{App, approvals, cells, console, guard, mcp, metrics, runs, sessions, skills, tenant, tools};
 
 pub(super) fn router(app: Arc<App>) -> Router {
     static DOCUMENT: LazyLock<String> = LazyLock::new(document);
     Router::from(documented_routes())
+        .merge(console::routes())
         .route("/mcp", any(mcp::mcp))
         .route("/openapi.json", get(async || ([(CONTENT_TYPE, "application/json")], DOCUMENT.as_str())))
         .layer(axum::middleware::from_fn_with_state(app.clone(), guard::guard))
@@ -40,10 +43,12 @@ fn documented_routes() -> OpenApiRouter<Arc<App>> {
         skills: list_skills, upload_skill, load_skill, delete_skill, check_skill, read_skill_file, list_versions,
             use_version;
         sessions: list_sessions, new_session, delete_session, list_files, get_file, put_file, delete_file;
-        runs: start_run, get_run, cancel_run, follow_run;
+        runs: list_runs, start_run, get_run, cancel_run, follow_run;
         cells: list_cells, stop_cell;
-        approvals: list_requests, get_request, answer_request, list_grants, add_grant, revoke_grants;
-        tenant: list_secrets, set_secret, remove_secret, get_policy, set_policy, list_events, verify_events;
+        approvals: list_requests, get_request, review_request, review_file, get_answer, answer_request,
+            list_grants, add_grant, revoke_grants;
+        tenant: list_secrets, set_secret, remove_secret, get_policy, set_policy, get_usage,
+            list_events, verify_events;
         tools: list_tools, call_tool;
         metrics: metrics, health;
     }
@@ -70,6 +75,36 @@ fn operations(paths: &mut Paths) -> impl Iterator<Item = &mut Operation> {
     security(("token" = [])),
 )]
 struct Heading;
+
+/// The names of the query parameters that a documented route takes.
+pub(super) fn query_parameters(method: &Method, route: &str) -> Option<&'static [String]> {
+    static NAMES: LazyLock<HashMap<(Method, String), Vec<String>>> = LazyLock::new(|| {
+        let mut names = HashMap::new();
+        for (path, item) in documented_routes().into_openapi().paths.paths {
+            let methods = [
+                (Method::GET, item.get),
+                (Method::PUT, item.put),
+                (Method::POST, item.post),
+                (Method::DELETE, item.delete),
+            ];
+            for (method, operation) in methods {
+                let Some(operation) = operation else { continue };
+                let parameters = serde_json::json!(operation.parameters);
+                let in_query = parameters
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .filter(|parameter| parameter["in"] == "query");
+                names.insert(
+                    (method, path.clone()),
+                    in_query.filter_map(|parameter| Some(parameter["name"].as_str()?.into())).collect(),
+                );
+            }
+        }
+        names
+    });
+    NAMES.get(&(method.clone(), route.into())).map(Vec::as_slice)
+}
 
 fn document() -> String {
     let mut api = documented_routes().into_openapi();

@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Response, Sse};
 use axum::{Extension, Json};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use skillcell::internal::{Caller, News, Run};
+use skillcell::internal::{Caller, News, Run, RunFilter, RunSummary};
 use skillcell::{RunResult, RunStatus};
 use tokio::time::Instant;
 use utoipa::{IntoParams, ToSchema};
@@ -18,6 +18,9 @@ use utoipa::{IntoParams, ToSchema};
 use super::admission::Admission;
 use super::body::Given;
 use super::fault::{Reply, wrong};
+use super::paging::{Paging, foreign_cursor, list};
+
+list!(Runs, runs: RunSummary);
 
 const WAIT_SECONDS: f64 = skillcell::internal::WAIT.as_secs_f64();
 const MAX_WAIT_SECONDS: f64 = 3600.0;
@@ -47,17 +50,28 @@ pub(super) struct NewRun {
 }
 
 #[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 pub(super) struct Waiting {
-    /// How long to wait for the run's end.
+    /// How long to wait for news; 0 by default, and at most 3,600.
     #[param(minimum = 0)]
     wait_seconds: Option<f64>,
 }
 
+impl Waiting {
+    pub fn span(&self) -> Reply<Duration> {
+        span(self.wait_seconds.or(Some(0.0)))
+    }
+}
+
 fn deadline(seconds: Option<f64>) -> Reply<Instant> {
+    Ok(Instant::now() + span(seconds)?)
+}
+
+fn span(seconds: Option<f64>) -> Reply<Duration> {
     let seconds = seconds
         .filter(|seconds| *seconds >= 0.0)
         .ok_or_else(|| wrong("`wait_seconds` must be a number, 0 or more."))?;
-    Ok(Instant::now() + Duration::from_secs_f64(seconds.min(MAX_WAIT_SECONDS)))
+    Ok(Duration::from_secs_f64(seconds.min(MAX_WAIT_SECONDS)))
 }
 
 async fn result(run: Run, deadline: Instant) -> Reply<Json<RunResult>> {
@@ -87,6 +101,37 @@ pub(super) async fn start_run(
     result(run, deadline).await
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Filter {
+    /// Another user's need the role `admin`.
+    user: Option<String>,
+    /// Its name.
+    skill: Option<String>,
+    /// As in a result, or `error`.
+    status: Option<String>,
+    session_id: Option<String>,
+}
+
+/// List runs, the latest first
+///
+/// A user gets their own, and an admin the whole tenant's.
+#[utoipa::path(get, path = "/v1/runs", params(Filter, Paging), responses((status = 200, body = Runs)))]
+pub(super) async fn list_runs(
+    Extension(caller): Extension<Caller>,
+    Query(Filter { user, skill, status, session_id }): Query<Filter>,
+    Query(paging): Query<Paging>,
+) -> Reply<Json<Runs>> {
+    if let Some(status) = status.as_deref().filter(|status| *status != "error") {
+        RunStatus::deserialize(json!(status))
+            .map_err(|cause| wrong(format!("The `status` is not valid: {:.300}.", cause.to_string())))?;
+    }
+    let before = paging.cursor.as_deref().map(str::parse).transpose().map_err(|_| foreign_cursor())?;
+    let filter = RunFilter { user, skill, status, session_id };
+    let (runs, next) = caller.runs(filter, before.unwrap_or(i64::MAX), paging.limit()).await?;
+    Ok(Runs::page((runs, next.map(|next| next.to_string()))))
+}
+
 /// A run's result so far
 #[utoipa::path(get, path = "/v1/runs/{id}", params(("id" = String, Path), Waiting), responses((status = 200, body = RunResult)))]
 pub(super) async fn get_run(
@@ -94,7 +139,7 @@ pub(super) async fn get_run(
     Path(id): Path<String>,
     Query(waiting): Query<Waiting>,
 ) -> Reply<Json<RunResult>> {
-    result(caller.run(&id).await?, deadline(waiting.wait_seconds.or(Some(0.0)))?).await
+    result(caller.run(&id).await?, Instant::now() + waiting.span()?).await
 }
 
 /// Cancel a run

@@ -18,6 +18,7 @@ list!(Skills, skills: Skill);
 list!(Versions, versions: Version);
 
 #[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 pub(super) struct Search {
     /// Words of a task. The best matches come first.
     query: Option<String>,
@@ -58,6 +59,7 @@ pub(super) async fn check_skill(
 }
 
 #[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 pub(super) struct Reading {
     /// The `next_offset` of the page before.
     offset: Option<u64>,

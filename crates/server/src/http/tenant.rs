@@ -1,11 +1,11 @@
-//! `/v1/secrets`, `/v1/policy` and `/v1/audit`.
+//! `/v1/secrets`, `/v1/policy`, `/v1/usage` and `/v1/audit`.
 
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
 use axum::{Extension, Json};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use skillcell::internal::{Caller, TenantPolicy};
+use skillcell::internal::{Caller, TenantPolicy, Usage};
 use skillcell::{AuditEvent, AuditEventKind, AuditFilter, AuditVerification, Secret, SecretInfo};
 use utoipa::{IntoParams, ToSchema};
 
@@ -63,6 +63,7 @@ pub(super) async fn set_secret(
 }
 
 #[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 pub(super) struct Owner {
     /// The skill that it is kept for.
     skill: Option<String>,
@@ -76,6 +77,12 @@ pub(super) async fn remove_secret(
     Query(owner): Query<Owner>,
 ) -> Reply<StatusCode> {
     Ok(caller.runtime().remove_secret(&name, owner.skill.as_deref()).await.map(|_| StatusCode::NO_CONTENT)?)
+}
+
+/// The tenant's use of its quotas
+#[utoipa::path(get, path = "/v1/usage", responses((status = 200, body = Usage)))]
+pub(super) async fn get_usage(Extension(caller): Extension<Caller>) -> Reply<Json<Usage>> {
+    Ok(Json(caller.usage().await?))
 }
 
 /// The tenant's policy
@@ -100,8 +107,11 @@ pub(super) async fn set_policy(
 }
 
 #[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 pub(super) struct Filter {
     skill: Option<String>,
+    /// What this user did or asked for.
+    user: Option<String>,
     run_id: Option<String>,
     #[param(inline)]
     kind: Option<AuditEventKind>,
@@ -114,6 +124,9 @@ impl Filter {
     fn narrow(self, mut filter: AuditFilter) -> AuditFilter {
         if let Some(skill) = self.skill {
             filter = filter.skill(skill);
+        }
+        if let Some(user) = self.user {
+            filter = filter.user(user);
         }
         if let Some(run_id) = self.run_id {
             filter = filter.run(run_id);

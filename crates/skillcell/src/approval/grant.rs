@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use skillcell_format::fold;
 
 use super::Authorizer;
@@ -14,7 +14,7 @@ use crate::plan::Plan;
 use crate::principal::{AsApprover, Principal};
 use crate::records::secret_name::REGISTRIES;
 use crate::records::{
-    Access, ApprovalRequest, AuditEventKind, Grant, GrantPlace, GrantScope, programs_among,
+    Access, ApprovalRequest, AuditEventKind, Grant, GrantPlace, GrantScope, GrantTerms, Token, programs_among,
 };
 use crate::store::GrantRow;
 use crate::task::blocking;
@@ -61,7 +61,13 @@ pub(super) fn programs_held(grants: &[GrantRow], plan: &Plan) -> Vec<ProgramSpec
     [programs_among(grants.iter().flat_map(|grant| &grant.packages)), plan.session_programs.clone()].concat()
 }
 
-pub(super) fn row(request: &ApprovalRequest, scope: GrantScope) -> GrantRow {
+/// The grant that `who` gives for a request.
+pub(super) fn row(
+    request: &ApprovalRequest,
+    scope: GrantScope,
+    who: &Principal,
+    terms: &GrantTerms,
+) -> GrantRow {
     GrantRow {
         digest: request.digest.clone().unwrap_or_default(),
         skill_id: request.skill_id.clone().unwrap_or_default(),
@@ -70,7 +76,27 @@ pub(super) fn row(request: &ApprovalRequest, scope: GrantScope) -> GrantRow {
         granted_at: now(),
         access: request.access(),
         scope,
+        user: terms.user.clone(),
+        expires_at: terms.seconds.map(|seconds| now() + i64::from(seconds)),
+        granted_by: Some(who.actor()),
     }
+}
+
+/// The fields of an audit event that say what was granted.
+pub(super) fn granted(grant: &GrantRow) -> Value {
+    json!({"scope": "always", "place": grant.scope.to_string(), "for_user": grant.user, "expires_at": grant.expires_at})
+}
+
+pub(super) fn check_terms(who: &Principal, terms: &GrantTerms) -> Result<()> {
+    let (message, hint) = match &terms.user {
+        _ if terms.seconds == Some(0) => ("A grant cannot last for no time.", "Give one second or more."),
+        Some(_) if !who.is_member() => ("Only a server's tenants have users.", "Leave the user out."),
+        Some(user) if !Token::is_name(user) => {
+            ("That is no name for a user.", "Give it as in their token. For every user, leave it out.")
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::arguments(message, hint))
 }
 
 impl From<GrantRow> for Grant {
@@ -89,6 +115,9 @@ impl From<GrantRow> for Grant {
             read: row.access.local.read.into_iter().collect(),
             write: row.access.local.write.into_iter().collect(),
             granted_at: row.granted_at,
+            granted_by: row.granted_by,
+            user: row.user,
+            expires_at: row.expires_at,
         }
     }
 }
@@ -100,15 +129,18 @@ struct Revoked<'a> {
     /// Its entry in the catalog and its digest, unless it is gone.
     skill: Option<&'a Skill>,
     digest: Option<String>,
+    /// Only what is this user's alone.
+    user: Option<&'a str>,
 }
 
 impl Revoked<'_> {
     /// An identical copy elsewhere may have been approved under another id.
     fn includes(&self, grant: &GrantRow) -> bool {
-        grant.skill_id == self.name
+        let is_skill = grant.skill_id == self.name
             || fold(&grant.skill_name) == fold(self.name)
             || self.skill.is_some_and(|skill| skill.id == grant.skill_id)
-            || self.digest.as_ref() == Some(&grant.digest)
+            || self.digest.as_ref() == Some(&grant.digest);
+        is_skill && (self.user.is_none() || self.user == grant.user.as_deref())
     }
 }
 
@@ -120,7 +152,9 @@ impl Authorizer {
         skill: &str,
         place: GrantPlace,
         access: Access,
+        terms: &GrantTerms,
     ) -> Result<ApprovalRequest> {
+        check_terms(who, terms)?;
         let access = self.check_access(who, &access)?;
         let folder = if let GrantPlace::Folder(folder) = &place { Some(folder.as_path()) } else { None };
         let plan = self.planner.plan_grant(who, skill, folder).await?;
@@ -128,10 +162,9 @@ impl Authorizer {
         let scope = if place == GrantPlace::Anywhere { GrantScope::Anywhere } else { scope_of(&plan) };
         request.show_access(&access, &Access::default());
         request.notes.extend(self.risks(who, &access.local).await);
-        let grant = row(&request, scope).with(access.local);
+        let grant = row(&request, scope, who, terms).with(access.local);
         self.check_size(who, &grant).await?;
-        let answer = json!({"scope": "always", "place": grant.scope.to_string()});
-        self.audit.record(who, AuditEventKind::Approved, [request.to_event(), answer]).await?;
+        self.audit.record(who, AuditEventKind::Approved, [request.to_event(), granted(&grant)]).await?;
         let held = self.store.of(who).put_grant(grant, files).await?.access.union(&plan.configured_access());
         request.show_access(&held, &plan.configured_access());
         request.notes.extend(self.what_is_lacking(&plan, &held, wanted).await?);
@@ -158,10 +191,9 @@ impl Authorizer {
 
     /// What a person has named, as a grant stores it.
     fn check_access(&self, who: &Principal, access: &Access) -> Result<Access> {
-        if let Some(host) = access.hosts.iter().find(|host| !who.may_grant(host)) {
-            let message = format!(
-                "`{host}` is private or loopback, and only the operator's configuration opens such an address."
-            );
+        if let Some((host, why)) = access.hosts.iter().find_map(|host| Some((host, who.why_not_grant(host)?)))
+        {
+            let message = format!("`{host}` cannot be granted. {why}");
             return Err(Error::new(ErrorCode::Forbidden, message, "Ask the operator."));
         }
         if who.is_member() && !access.local.is_empty() {
@@ -183,8 +215,13 @@ impl Authorizer {
     }
 
     /// Removes the grants and requests of a skill, even one that is gone, or with `None` those of commands that name no
-    /// skill. Returns the grants.
-    pub async fn revoke(&self, who: &AsApprover, skill: Option<&str>) -> Result<Vec<Grant>> {
+    /// skill. With a `user`, it removes only those that are that user's alone. Returns the grants.
+    pub async fn revoke(
+        &self,
+        who: &AsApprover,
+        skill: Option<&str>,
+        user: Option<&str>,
+    ) -> Result<Vec<Grant>> {
         if skill == Some("") {
             return Err(Error::arguments(
                 "The skill's name is empty.",
@@ -195,11 +232,14 @@ impl Authorizer {
         let known = skill.and_then(|skill| catalog.find(skill).ok());
         let copy = known.cloned();
         let digest = blocking(move || copy?.digest()).await.map(|digest| digest.to_string());
-        let revoked = Revoked { name: skill.unwrap_or_default(), skill: known, digest };
+        let revoked = Revoked { name: skill.unwrap_or_default(), skill: known, digest, user };
         let (rows, others): (Vec<_>, Vec<_>) =
             store.grants().await?.into_iter().partition(|grant| revoked.includes(grant));
-        let requests =
-            store.request_ids(|request| revoked.includes(&row(request, GrantScope::Managed))).await?;
+        let is_revoked = |request: &ApprovalRequest| {
+            let terms = GrantTerms { user: request.user.clone(), seconds: None };
+            revoked.includes(&row(request, GrantScope::Managed, who, &terms))
+        };
+        let requests = store.request_ids(is_revoked).await?;
         if let (Some(skill), None) = (skill, known)
             && rows.is_empty()
             && requests.is_empty()
@@ -212,10 +252,15 @@ impl Authorizer {
                 hint,
             ));
         }
-        let grants: Vec<Grant> = rows.iter().cloned().map(Grant::from).collect();
+        let grants: Vec<Grant> =
+            rows.iter().filter(|row| !row.has_expired()).cloned().map(Grant::from).collect();
         let name = known.map(|skill| skill.name.as_str()).or(skill);
         self.audit
-            .record(who, AuditEventKind::Revoked, [json!({"skill_name": name, "grants": grants})])
+            .record(
+                who,
+                AuditEventKind::Revoked,
+                [json!({"skill_name": name, "user": user, "grants": grants})],
+            )
             .await?;
         store.remove_grants(rows, requests).await.map(|()| grants)
     }

@@ -5,6 +5,7 @@ mod neighbours;
 mod pending;
 mod policy;
 mod question;
+mod review;
 mod rules;
 mod subject;
 mod watch;
@@ -21,6 +22,7 @@ use self::rules::ruling;
 pub(crate) use self::subject::standing_grant;
 pub(crate) use self::watch::{Footing, Withdrawal};
 use crate::audit::Audit;
+use crate::cache::Cache;
 use crate::config::Config;
 use crate::error::Result;
 use crate::foundation::Foundation;
@@ -30,12 +32,12 @@ use crate::neighbours::Neighbour;
 use crate::plan::{Plan, Planner};
 use crate::principal::Principal;
 use crate::records::{
-    Access, Answer, ApprovalRequest, Approver, AuditEventKind, ChangesSinceGrant, LocalAccess, Mode,
-    TenantPolicy, programs_among,
+    Access, Answer, ApprovalRequest, Approver, AuditEventKind, ChangesSinceGrant, GrantTerms, LocalAccess,
+    Mode, TenantPolicy, programs_among,
 };
 use crate::secret::Vault;
 use crate::skills::Skills;
-use crate::store::Store;
+use crate::store::{NewRequest, Store};
 
 const KEEP_RISK: &str = "With a lasting approval, its processes go on after the run. They cannot change a protected path, but one that waits for it can read a `.env` in the moment when you make or replace it.";
 
@@ -44,6 +46,7 @@ pub(crate) struct Authorizer {
     host: Arc<Host>,
     config: Arc<Config>,
     store: Store,
+    cache: Cache,
     audit: Audit,
     skills: Arc<Skills>,
     vault: Arc<Vault>,
@@ -98,9 +101,16 @@ impl<'a> Authorized<'a> {
 /// What comes of asking whether a plan may be executed.
 pub(crate) enum Decision<'a> {
     Authorized(Box<Authorized<'a>>),
-    /// With the id of the stored request, and what it would newly open.
-    Pending(String, Access),
+    /// With what the request would newly open.
+    Pending(Asking, Access),
     Denied(Denial),
+}
+
+/// A request that has been stored.
+pub(crate) struct Asking {
+    pub id: String,
+    /// The reason, if a person has just declined the same one.
+    pub refusal: Option<String>,
 }
 
 /// Why a run is refused, and who can change that.
@@ -163,8 +173,8 @@ impl Authorizer {
         vault: Arc<Vault>,
         planner: Arc<Planner>,
     ) -> Self {
-        let Foundation { host, config, store, .. } = foundation.clone();
-        Self { host, config, store, audit: Audit::new(foundation), skills, vault, planner }
+        let Foundation { host, config, store, cache, .. } = foundation.clone();
+        Self { host, config, store, cache, audit: Audit::new(foundation), skills, vault, planner }
     }
 
     /// First come the refusals that nobody can override: the manifest's tool list, the tenant's switch, a rule that denies,
@@ -207,13 +217,21 @@ impl Authorizer {
         })
     }
 
-    /// Stores a request for the same run with these hosts as well, and returns its id.
-    pub async fn ask_for_hosts(&self, authorized: &Authorized<'_>, blocked: &Access) -> Result<String> {
+    /// Stores a request for the same run with these hosts as well.
+    pub async fn ask_for_hosts(&self, authorized: &Authorized<'_>, blocked: &Access) -> Result<Asking> {
         let plan = authorized.plan;
         let (mut request, files, _) = self.full_request(plan).await?;
         request.show_access(&authorized.access.union(blocked), &plan.configured_access());
         request.blocked_hosts = blocked.hosts.iter().cloned().collect();
-        self.store.of(&plan.who).put_request(plan.fingerprint(), request, grant::scope_of(plan), files).await
+        self.put_request(plan, request, files).await
+    }
+
+    async fn put_request(&self, plan: &Plan, request: ApprovalRequest, files: FileIndex) -> Result<Asking> {
+        let (store, fingerprint) = (self.store.of(&plan.who), plan.fingerprint());
+        let refusal = store.recent_refusal(fingerprint.clone()).await?;
+        let new =
+            NewRequest { fingerprint, request, scope: grant::scope_of(plan), files, script: plan.script() };
+        Ok(Asking { id: store.put_request(new).await?, refusal })
     }
 
     async fn tenant_policy(&self, who: &Principal) -> Result<TenantPolicy> {
@@ -230,7 +248,7 @@ impl Authorizer {
             access: grants.iter().fold(plan.configured_access(), |access, grant| access.union(&grant.access)),
             is_covered,
             programs: grant::programs_held(&grants, plan),
-            footing: Footing::new(plan, mode == Mode::Allow && !is_covered, !grants.is_empty(), last_event),
+            footing: Footing::new(plan, mode == Mode::Allow && !is_covered, &grants, last_event),
             barred: Vec::new(),
         })
     }
@@ -243,26 +261,27 @@ impl Authorizer {
         self.offer(&plan.who, &mut request, &std::mem::take(&mut wanted.local).without(&held.access.local))
             .await;
         request.show_access(&held.access.union(&wanted), &plan.configured_access());
-        let answer = approver.decide(&request).await;
+        let review = Box::pin(self.review_of_plan(plan, &request, &files));
+        let answer = approver.decide_with_review(&request, review).await;
         if matches!(answer, Answer::AlwaysWithOffer(_) | Answer::Later) {
             wanted.local = request.offer.clone();
         }
         Ok(match answer {
             Answer::Once(reason) => held.authorize(&wanted, reason),
             Answer::Always(reason) | Answer::AlwaysWithOffer(reason) => {
-                let answer = json!({"scope": "always", "place": scope.to_string(), "reason": reason});
                 request.take_offer(&wanted.local);
-                let grant = grant::row(&request, scope).with(wanted.local.clone());
+                let grant =
+                    grant::row(&request, scope, &plan.who, &GrantTerms::default()).with(wanted.local.clone());
                 self.check_size(&plan.who, &grant).await?;
-                self.audit.record(&plan.who, AuditEventKind::Approved, [request.to_event(), answer]).await?;
+                let details = [request.to_event(), grant::granted(&grant), json!({ "reason": reason })];
+                self.audit.record(&plan.who, AuditEventKind::Approved, details).await?;
                 store.put_grant(grant, files).await?;
                 (held.access, held.footing.basis.had_grant) = (held.access.union(&wanted), true);
                 held.authorize(&wanted, reason)
             }
             Answer::Deny(reason) => Decision::Denied(Denial { reason, hint: None }),
             Answer::Later => {
-                let id = store.put_request(plan.fingerprint(), request, scope, files).await?;
-                Decision::Pending(id, wanted.without(&held.access))
+                Decision::Pending(self.put_request(plan, request, files).await?, wanted.without(&held.access))
             }
         })
     }
@@ -302,6 +321,7 @@ impl Authorizer {
         let Some(bundle) = &plan.bundle else {
             return Ok((request, FileIndex::default(), Access::default()));
         };
+        self.keep_copy(&plan.who, &bundle.snapshot).await?;
         request.outside = bundle.outside.listing(&bundle.snapshot.tree).into_keys().collect();
         let (files, mut wanted) =
             (bundle.snapshot.index()?, Access { local: plan.configured_local(), ..bundle.declared.clone() });
@@ -310,7 +330,7 @@ impl Authorizer {
         if let Some((grant, granted)) = last {
             let packages = request.all_packages().difference(&grant.packages).cloned().collect();
             request.changes = Some(ChangesSinceGrant::between(&granted, &files, packages));
-            if grant.skill_id == bundle.skill.id {
+            if grant.skill_id == bundle.skill.id && grant.is_for(plan.who.user()) {
                 wanted = wanted.union(&grant.access);
             }
         }

@@ -1,15 +1,39 @@
 //! Requests that wait for a person, and their answers.
 
-use serde_json::json;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::Authorizer;
-use super::grant::row;
+use super::grant::{check_terms, granted, row};
 use crate::error::{Error, ErrorCode, Result};
 use crate::principal::{AsApprover, Principal};
 use crate::records::{
-    Answer, ApprovalRequest, Approvals, AuditEventKind, Grant, LocalAccess, PendingRequest,
+    Answer, ApprovalRequest, Approvals, AuditEventKind, Grant, GrantTerms, InboxEntry, LocalAccess,
+    PendingRequest, RequestState, RequestStatus, shortened,
 };
-use crate::store::RequestRow;
+use crate::store::{RequestRow, Verdict};
+use crate::text::hash;
+
+/// How often someone who waits looks at the store. The answer may be given in any process.
+const INTERVAL: Duration = Duration::from_millis(400);
+
+impl From<RequestRow> for InboxEntry {
+    fn from(RequestRow { id, request, expires_at, .. }: RequestRow) -> Self {
+        Self {
+            request_id: id,
+            command: shortened(&request.command()),
+            is_changed: request.is_changed(),
+            hosts: request.hosts.len(),
+            secrets: request.secrets.len(),
+            packages: request.packages.len(),
+            user: request.user,
+            skill_name: request.skill_name,
+            expires_at,
+        }
+    }
+}
 
 impl From<RequestRow> for PendingRequest {
     fn from(RequestRow { id, request, approved_once, expires_at, .. }: RequestRow) -> Self {
@@ -23,7 +47,13 @@ impl Authorizer {
         let store = self.store.of(who);
         Ok(Approvals {
             pending: store.requests().await?.into_iter().map(PendingRequest::from).collect(),
-            grants: store.grants().await?.into_iter().map(Grant::from).collect(),
+            grants: store
+                .grants()
+                .await?
+                .into_iter()
+                .filter(|grant| !grant.has_expired())
+                .map(Grant::from)
+                .collect(),
         })
     }
 
@@ -43,47 +73,139 @@ impl Authorizer {
         self.waiting(who, id).await.map(PendingRequest::from)
     }
 
-    /// Applies a person's answer to a pending request, and returns what was asked. A refusal is only recorded.
-    pub async fn answer(&self, who: &AsApprover, id: &str, answer: Answer) -> Result<ApprovalRequest> {
-        let (store, mut pending) = (self.store.of(who), self.waiting(who, id).await?);
-        let takes_offer = matches!(answer, Answer::AlwaysWithOffer(_));
-        let accepted = if takes_offer { pending.request.offer.clone() } else { LocalAccess::default() };
-        pending.request.take_offer(&accepted);
-        let record = |kind, answer| {
-            self.audit.record(who, kind, [pending.request.to_event(), json!({ "request_id": id }), answer])
-        };
-        let answered = match answer {
-            Answer::Once(reason) => {
-                record(AuditEventKind::Approved, json!({"scope": "once", "reason": reason})).await?;
-                store.approve_once(id.into()).await?
-            }
-            Answer::Always(reason) | Answer::AlwaysWithOffer(reason) => {
-                self.check_size(who, &row(&pending.request, pending.scope.clone())).await?;
-                let place = pending.scope.to_string();
-                record(
-                    AuditEventKind::Approved,
-                    json!({"scope": "always", "place": place, "reason": reason}),
-                )
-                .await?;
-                let local = accepted.clone();
-                let grant =
-                    move |found: &RequestRow| row(&found.request, found.scope.clone()).with(local.clone());
-                store.approve_always(id.into(), grant).await?
-            }
-            Answer::Deny(reason) => {
-                record(AuditEventKind::Declined, json!({ "reason": reason })).await?;
-                Some(pending)
-            }
-            Answer::Later => Some(pending),
-        };
-        let mut request = answered.ok_or_else(|| not_waiting(id))?.request;
-        request.take_offer(&accepted);
-        Ok(request)
+    /// The ids of the requests that a person has yet to look at, the newest first.
+    pub async fn open_ids(&self, who: &AsApprover) -> Result<Vec<String>> {
+        self.store.of(who).open_request_ids().await
     }
 
-    /// Removes a pending request. The same run would make a new one.
-    pub async fn discard(&self, who: &AsApprover, id: &str) -> Result<()> {
-        self.store.of(who).remove_grants(Vec::new(), vec![id.into()]).await
+    /// Those requests in brief, and a mark of the list. It waits until the mark is another than `known`, or the time is up.
+    pub async fn inbox(
+        &self,
+        who: &AsApprover,
+        known: &str,
+        wait: Duration,
+    ) -> Result<(String, Vec<InboxEntry>)> {
+        let mark = || async { Ok(hash(self.open_ids(who).await?.concat())) };
+        let mark = poll(wait, mark, |mark| mark != known).await?;
+        Ok((mark, self.store.of(who).open_requests(InboxEntry::from).await?))
+    }
+
+    /// How a request stands, once it is no longer pending or the time is up. It is for whoever asked, or may answer.
+    pub async fn status(&self, who: &Principal, id: &str, wait: Duration) -> Result<RequestStatus> {
+        let status = || async {
+            match self.store.of(who).request_status(id.into()).await? {
+                Some((status, asker)) if who.user() == Some(&asker) || who.as_approver().is_ok() => {
+                    Ok(status)
+                }
+                _ => Err(Error::new(
+                    ErrorCode::RequestNotFound,
+                    format!("There is no request `{id}` of yours; answers are kept for a day."),
+                    "Ask for the run again.",
+                )),
+            }
+        };
+        poll(wait, status, |status| status.state != RequestState::Pending).await
+    }
+
+    /// Applies a person's answer to a pending request, and returns what was asked. A refusal is only recorded.
+    pub async fn answer(
+        &self,
+        who: &AsApprover,
+        id: &str,
+        answer: Answer,
+        terms: &GrantTerms,
+    ) -> Result<ApprovalRequest> {
+        check_terms(who, terms)?;
+        if *terms != GrantTerms::default()
+            && !matches!(answer, Answer::Always(_) | Answer::AlwaysWithOffer(_))
+        {
+            return Err(Error::arguments(
+                "Only a grant can be for one user or for a time.",
+                "Answer with always, or leave those out.",
+            ));
+        }
+        let pending = self.waiting(who, id).await?;
+        match answer {
+            Answer::Once(reason) => {
+                self.record(
+                    who,
+                    AuditEventKind::Approved,
+                    &pending,
+                    json!({"scope": "once", "reason": reason}),
+                )
+                .await?;
+                let approved = self
+                    .store
+                    .of(who)
+                    .approve_once(id.into(), Verdict::approved(&reason, &who.actor()))
+                    .await?;
+                approved.map(|row| row.request).ok_or_else(|| not_waiting(id))
+            }
+            Answer::Always(reason) => {
+                self.approve_always(who, pending, LocalAccess::default(), &reason, terms).await
+            }
+            Answer::AlwaysWithOffer(reason) => {
+                let offer = pending.request.offer.clone();
+                self.approve_always(who, pending, offer, &reason, terms).await
+            }
+            Answer::Deny(reason) => {
+                self.record(who, AuditEventKind::Declined, &pending, json!({ "reason": reason })).await?;
+                Ok(pending.request)
+            }
+            Answer::Later => Ok(pending.request),
+        }
+    }
+
+    /// Ends a pending request, and keeps the reason for whoever asked. The same run would make a new one.
+    pub async fn decline(&self, who: &AsApprover, id: &str, reason: &str) -> Result<ApprovalRequest> {
+        let reason = if reason.trim().is_empty() { "No reason was given." } else { reason };
+        self.answer(who, id, Answer::Deny(reason.into()), &GrantTerms::default()).await?;
+        let declined = self.store.of(who).decline(id.into(), Verdict::declined(reason, &who.actor())).await?;
+        declined.map(|row| row.request).ok_or_else(|| not_waiting(id))
+    }
+
+    async fn approve_always(
+        &self,
+        who: &AsApprover,
+        mut pending: RequestRow,
+        accepted: LocalAccess,
+        reason: &str,
+        terms: &GrantTerms,
+    ) -> Result<ApprovalRequest> {
+        pending.request.take_offer(&accepted);
+        let grant = row(&pending.request, pending.scope.clone(), who, terms).with(accepted);
+        if !grant.is_for(pending.request.user.as_deref()) {
+            let message = format!(
+                "The request is that of `{}`, whom this grant would not cover.",
+                pending.request.user.unwrap_or_default()
+            );
+            return Err(Error::arguments(
+                message,
+                "Name that user, or give the other a grant with `POST /v1/grants`.",
+            ));
+        }
+        self.check_size(who, &grant).await?;
+        let mut answer = granted(&grant);
+        answer["reason"] = reason.into();
+        self.record(who, AuditEventKind::Approved, &pending, answer).await?;
+        let approved = self
+            .store
+            .of(who)
+            .approve_always(pending.id.clone(), grant, Verdict::approved(reason, &who.actor()))
+            .await?;
+        approved.map(|_| pending.request).ok_or_else(|| not_waiting(&pending.id))
+    }
+
+    async fn record(
+        &self,
+        who: &AsApprover,
+        kind: AuditEventKind,
+        pending: &RequestRow,
+        answer: Value,
+    ) -> Result<()> {
+        self.audit
+            .record(who, kind, [pending.request.to_event(), json!({ "request_id": pending.id }), answer])
+            .await
     }
 
     async fn waiting(&self, who: &Principal, id: &str) -> Result<RequestRow> {
@@ -91,7 +213,23 @@ impl Authorizer {
     }
 }
 
-fn not_waiting(id: &str) -> Error {
+/// Looks until it has what it waits for, or the time is up.
+async fn poll<T, F: Future<Output = Result<T>>>(
+    wait: Duration,
+    look: impl Fn() -> F,
+    is_final: impl Fn(&T) -> bool,
+) -> Result<T> {
+    let started = Instant::now();
+    loop {
+        let (seen, left) = (look().await?, wait.saturating_sub(started.elapsed()));
+        if is_final(&seen) || left.is_zero() {
+            return Ok(seen);
+        }
+        tokio::time::sleep(INTERVAL.min(left)).await;
+    }
+}
+
+pub(super) fn not_waiting(id: &str) -> Error {
     let message = format!("No request `{id}` is waiting; it may have expired or been answered.");
     Error::new(
         ErrorCode::RequestNotFound,

@@ -3,7 +3,7 @@
 use super::Authorizer;
 use crate::error::{ErrorCode, Result};
 use crate::principal::{AsApprover, Principal};
-use crate::records::{Answer, ApprovalRequest, RunResult, RunStatus};
+use crate::records::{Answer, ApprovalRequest, GrantTerms, RunResult, RunStatus};
 
 /// A pending request, to put to a person and pass to [`Toolbox::answer`](crate::Toolbox::answer).
 #[derive(Clone, Debug)]
@@ -65,7 +65,7 @@ impl Authorizer {
         question: &Question,
         answer: Answer,
     ) -> Result<Next<RunResult>> {
-        let answered = self.answer(who, &question.request_id, answer.clone()).await;
+        let answered = self.answer(who, &question.request_id, answer.clone(), &GrantTerms::default()).await;
         match (answer, answered) {
             (Answer::Deny(reason), _) => Ok(Next::Finish(refused(question.result.clone(), reason))),
             (Answer::Later, _) => Ok(Next::Finish(question.result.clone())),

@@ -12,6 +12,7 @@ use crate::plan::{Action, Job, Plan, Target};
 use crate::principal::Principal;
 use crate::records::{Access, ApprovalRequest, INSIDE, LocalAccess, Origin};
 use crate::snapshot::Snapshot;
+use crate::store::Script;
 use crate::text::hash;
 
 /// What a run starts, as far as rules tell.
@@ -43,6 +44,20 @@ impl Plan {
 
     pub(super) fn skill(&self) -> Option<(&Skill, &Snapshot)> {
         self.bundle.as_ref().map(|bundle| (&bundle.skill, &bundle.snapshot))
+    }
+
+    /// What a person should read first. For a command, that is the first of the skill's scripts that it names.
+    pub(super) fn script(&self) -> Option<Script> {
+        let text = if let Action::Workspace { text, .. } = &self.action { Some(text.clone()) } else { None };
+        let path = match (&self.action, &self.bundle) {
+            (Action::Command { line, .. }, Some(bundle)) => {
+                let named =
+                    bundle.needs.scripts().filter_map(|script| Some((line.find(script.as_str())?, script)));
+                named.min().map(|(_, script)| script.to_string())
+            }
+            (action, _) => action.script_name(),
+        };
+        Some(Script { path: path?, text })
     }
 
     pub fn configured_access(&self) -> Access {

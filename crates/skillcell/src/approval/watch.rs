@@ -16,8 +16,9 @@ use crate::config::Config;
 use crate::error::Result;
 use crate::plan::Plan;
 use crate::principal::Principal;
-use crate::records::{GrantScope, Mode};
+use crate::records::{Access, GrantScope, Mode};
 use crate::snapshot::Snapshot;
+use crate::store::GrantRow;
 
 /// How often a run looks at its authorization again.
 const INTERVAL: Duration = Duration::from_millis(500);
@@ -36,6 +37,9 @@ pub(super) struct Basis {
     /// Only a rule allowed it.
     pub by_rule: bool,
     pub had_grant: bool,
+    /// What its grants gave, if one of them is for a time.
+    #[serde(default)]
+    timed: Option<Access>,
     /// Its skill's name and id.
     skill: Option<(String, String)>,
     started: Started,
@@ -46,6 +50,7 @@ pub(super) struct Basis {
 /// Why a run is no longer authorized.
 pub(crate) enum Withdrawal {
     Revoked,
+    Expired,
     /// By this rule.
     Denied(String),
     NoLongerAllowed,
@@ -57,6 +62,7 @@ impl fmt::Display for Withdrawal {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Revoked => write!(out, "Its approval was revoked."),
+            Self::Expired => write!(out, "Its grant has expired."),
             Self::Denied(rule) => write!(out, "The rule `{rule}` now denies it."),
             Self::NoLongerAllowed => write!(out, "No rule allows it any longer."),
             Self::SkillSwitchedOff => write!(out, "The skill was switched off."),
@@ -70,10 +76,15 @@ impl fmt::Display for Withdrawal {
 struct Revocation {
     /// `None` for commands with no skill.
     skill_name: Option<String>,
+    /// `None` for every user.
+    user: Option<String>,
 }
 
 impl Revocation {
-    fn concerns(&self, basis: &Basis) -> bool {
+    fn concerns(&self, who: &Principal, basis: &Basis) -> bool {
+        if self.user.is_some() && self.user.as_deref() != who.user() {
+            return false;
+        }
         match (&self.skill_name, &basis.skill) {
             (Some(revoked), Some((name, id))) => fold(revoked) == fold(name) || revoked == id,
             (revoked, skill) => revoked.is_none() && skill.is_none(),
@@ -82,10 +93,17 @@ impl Revocation {
 }
 
 impl Footing {
-    pub(super) fn new(plan: &Plan, by_rule: bool, had_grant: bool, last_event: i64) -> Self {
+    pub(super) fn new(plan: &Plan, by_rule: bool, grants: &[GrantRow], last_event: i64) -> Self {
         let skill = plan.skill().map(|(skill, _)| (skill.name.clone(), skill.id.clone()));
-        let basis =
-            Basis { by_rule, had_grant, skill, started: plan.started(), lookup: grant::lookup_of(plan) };
+        let timed = grants.iter().any(|grant| grant.expires_at.is_some()).then(|| given_by(grants));
+        let basis = Basis {
+            by_rule,
+            had_grant: !grants.is_empty(),
+            timed,
+            skill,
+            started: plan.started(),
+            lookup: grant::lookup_of(plan),
+        };
         Self { basis, last_event: last_event.into() }
     }
 
@@ -93,6 +111,10 @@ impl Footing {
     pub fn is_like(&self, other: &Self) -> bool {
         self.basis == other.basis
     }
+}
+
+fn given_by(grants: &[GrantRow]) -> Access {
+    grants.iter().fold(Access::default(), |access, grant| access.union(&grant.access))
 }
 
 impl Clone for Footing {
@@ -139,10 +161,11 @@ impl Authorizer {
         configs: &[&Config],
     ) -> Result<Option<Withdrawal>> {
         for footing in footings {
-            if self.check_revocation(who, footing).await?.is_some()
-                || self.has_lost_grant(who, &footing.basis).await?
-            {
-                return Ok(Some(Withdrawal::Revoked));
+            if let Some(revoked) = self.check_revocation(who, footing).await? {
+                return Ok(Some(revoked));
+            }
+            if let Some(lost) = self.check_grants(who, &footing.basis).await? {
+                return Ok(Some(lost));
             }
         }
         let tenant = self.tenant_policy(who).await?;
@@ -182,7 +205,7 @@ impl Authorizer {
         let (events, last) =
             self.store.of(who).revocations_after(footing.last_event.load(Ordering::Relaxed)).await?;
         let concerns_it = |event: &String| {
-            serde_json::from_str(event).is_ok_and(|event: Revocation| event.concerns(&footing.basis))
+            serde_json::from_str(event).is_ok_and(|event: Revocation| event.concerns(who, &footing.basis))
         };
         if events.iter().any(concerns_it) {
             return Ok(Some(Withdrawal::Revoked));
@@ -191,9 +214,19 @@ impl Authorizer {
         Ok(None)
     }
 
-    async fn has_lost_grant(&self, who: &Principal, basis: &Basis) -> Result<bool> {
+    /// A grant that expires ends nothing for which another grant stands in.
+    async fn check_grants(&self, who: &Principal, basis: &Basis) -> Result<Option<Withdrawal>> {
+        if !basis.had_grant {
+            return Ok(None);
+        }
         let (digest, scope) = basis.lookup.clone();
-        Ok(basis.had_grant && self.store.of(who).grants_for(digest, scope).await?.is_empty())
+        let grants = self.store.of(who).grants_for(digest, scope).await?;
+        Ok(match &basis.timed {
+            Some(had) if grants.is_empty() || had.without(&given_by(&grants)) != Access::default() => {
+                Some(Withdrawal::Expired)
+            }
+            _ => grants.is_empty().then_some(Withdrawal::Revoked),
+        })
     }
 
     /// `None` if the file cannot be read now.

@@ -11,6 +11,7 @@ use serde::Deserialize;
 use skillcell_backends::{ContainerSettings, E2bSettings, KubernetesSettings};
 use skillcell_sandbox::HostRule;
 
+use super::Webhook;
 use crate::error::{Error, ErrorCode, Result};
 use crate::needs::{Ecosystem, ProgramSpec, Requirement};
 use crate::records::{LocalAccess, Rules, secret_name};
@@ -35,6 +36,7 @@ pub(super) struct File {
     pub storage: Option<String>,
     pub programs: ProgramSettings,
     pub limits: Limits,
+    pub notify: Option<Webhook>,
     pub quotas: Quotas,
     pub tenants: BTreeMap<String, Quotas>,
     pub approval: Rules,
@@ -111,7 +113,7 @@ pub(super) struct Limits {
 }
 
 /// The table `[quotas]`, as it is written.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Quotas {
     pub concurrent_runs: Option<NonZeroU32>,
@@ -119,6 +121,7 @@ pub(super) struct Quotas {
     pub sessions: Option<u32>,
     pub cells: Option<u32>,
     pub disk_mib: Option<u32>,
+    pub hosts: Option<Vec<String>>,
 }
 
 /// One `[skills.NAME]` table.
@@ -183,6 +186,10 @@ impl File {
         }
         self.approval.check()?;
         self.programs.check().map_err(|problem| format!("in [programs], {problem}"))?;
+        self.quotas.check().map_err(|problem| format!("in [quotas], {problem}"))?;
+        for (name, quotas) in &self.tenants {
+            quotas.check().map_err(|problem| format!("in [tenants.{name}], {problem}"))?;
+        }
         for (name, skill) in &self.skills {
             let problem = |problem: String| format!("in [skills.{name}], {problem}");
             skill.packages().map_err(problem)?;
@@ -207,6 +214,12 @@ impl File {
             }
         }
         Ok(())
+    }
+}
+
+impl Quotas {
+    fn check(&self) -> Result<(), String> {
+        self.hosts.iter().flatten().try_for_each(|host| host.parse::<HostRule>().map(drop))
     }
 }
 

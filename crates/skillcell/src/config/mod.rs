@@ -1,6 +1,7 @@
 //! The settings in force: the user's file, and the files of a project, which can only tighten it.
 
 mod file;
+mod webhook;
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
@@ -9,9 +10,11 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde::de::value::{Error as ValueError, StrDeserializer};
 use skillcell_backends::{ContainerSettings, E2bSettings, KubernetesSettings};
+use skillcell_sandbox::HostRule;
 
 use self::file::File;
 pub(crate) use self::file::{BackendName, Isolation, ProgramSettings, ProgramSource, SkillSettings};
+pub(crate) use self::webhook::Webhook;
 use crate::disk::follow;
 use crate::error::{Error, ErrorCode, Result};
 use crate::host::Host;
@@ -45,6 +48,7 @@ pub(crate) struct Config {
     pub programs: ProgramSettings,
     pub limits: Limits,
     pub policy: Policy,
+    pub webhook: Option<Webhook>,
     /// What a project's file asked for in vain.
     pub warnings: Vec<String>,
     /// For every tenant, and for some by name.
@@ -76,13 +80,15 @@ pub(crate) struct Limits {
 }
 
 /// What one tenant of a server may use.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Quotas {
     pub concurrent_runs: u32,
     pub queued_runs: u32,
     pub sessions: u32,
     pub cells: u32,
     pub disk_mib: u32,
+    /// The most that its grants can open.
+    pub hosts: Option<Vec<HostRule>>,
 }
 
 impl Default for Limits {
@@ -173,6 +179,7 @@ impl Config {
             self.database = host.variable("SKILLCELL_DATABASE_URL").map(Into::into).or(file.database);
             self.storage = host.variable("SKILLCELL_STORAGE_URL").map(Into::into).or(file.storage);
             self.quotas = (file.quotas, file.tenants);
+            self.webhook = file.notify;
             self.policy.user = file.approval;
             self.programs = file.programs;
             for path in
@@ -197,6 +204,7 @@ impl Config {
             if file.quotas != Default::default() || !file.tenants.is_empty() {
                 ignored.push("quotas");
             }
+            ignored.extend(file.notify.map(|_| "notify"));
             ignored.extend(file.uv.map(|_| "uv"));
             if file.programs.source == ProgramSource::Host {
                 self.programs.source = ProgramSource::Host;
@@ -280,9 +288,11 @@ impl Config {
 
     /// By default a tenant cannot take every turn or cell, so that another never waits for its long runs.
     pub fn quotas(&self, tenant: &str) -> Quotas {
-        let (all, own) = (self.quotas.0, self.quotas.1.get(tenant).copied().unwrap_or_default());
+        let (all, own) = (&self.quotas.0, self.quotas.1.get(tenant).cloned().unwrap_or_default());
         let most = (self.limits.concurrent_runs - self.limits.concurrent_runs.div_ceil(4)).max(1);
+        let hosts = own.hosts.as_ref().or(all.hosts.as_ref());
         Quotas {
+            hosts: hosts.map(|hosts| hosts.iter().filter_map(|host| host.parse().ok()).collect()),
             concurrent_runs: own.concurrent_runs.or(all.concurrent_runs).map_or(most, NonZeroU32::get),
             queued_runs: own.queued_runs.or(all.queued_runs).unwrap_or(self.limits.queued_runs),
             sessions: own.sessions.or(all.sessions).unwrap_or(10_000),

@@ -81,6 +81,7 @@ pub struct AuditFilter {
     pub(crate) kind: Option<String>,
     pub(crate) status: Option<String>,
     pub(crate) since: Option<String>,
+    pub(crate) user: Option<String>,
     pub(crate) limit: Option<u32>,
 }
 
@@ -88,6 +89,11 @@ impl AuditFilter {
     /// Of the skill with this name or id.
     pub fn skill(self, skill: impl Into<String>) -> Self {
         Self { skill: Some(skill.into()), ..self }
+    }
+
+    /// Of what this user did or asked for.
+    pub fn user(self, user: impl Into<String>) -> Self {
+        Self { user: Some(user.into()), ..self }
     }
 
     /// Of this run.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::ApprovalRequest;
 
@@ -52,6 +52,26 @@ pub enum GrantPlace {
     Anywhere,
 }
 
+/// For whom a new grant holds, and how long. By default that is every user of the tenant, until it is revoked.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub struct GrantTerms {
+    pub(crate) user: Option<String>,
+    pub(crate) seconds: Option<u32>,
+}
+
+impl GrantTerms {
+    /// Only for this user of a server's tenant.
+    pub fn user(self, user: impl Into<String>) -> Self {
+        Self { user: Some(user.into()), ..self }
+    }
+
+    /// Only for this long. Runs and cells that rest on it end with it.
+    pub fn expires_in_seconds(self, seconds: u32) -> Self {
+        Self { seconds: Some(seconds), ..self }
+    }
+}
+
 /// A stored approval to run anything with one skill digest, its packages, and what it opens.
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
@@ -79,6 +99,12 @@ pub struct Grant {
     pub write: Vec<String>,
     /// In seconds since 1970.
     pub granted_at: i64,
+    /// Who gave it, or last added to it. `None` for a grant from before that was stored.
+    pub granted_by: Option<String>,
+    /// The only user for whom it holds; `None` for all.
+    pub user: Option<String>,
+    /// In seconds since 1970; `None` if it lasts until it is revoked.
+    pub expires_at: Option<i64>,
 }
 
 /// A request that waits for a person, or for the one run that it was approved for.
@@ -95,6 +121,33 @@ pub struct PendingRequest {
     pub approved_once: bool,
     /// In seconds since 1970.
     pub expires_at: i64,
+}
+
+/// How a request stands, as whoever asked is told.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct RequestStatus {
+    /// What has become of it.
+    pub state: RequestState,
+    /// What the person who answered gave as their reason.
+    pub reason: Option<String>,
+}
+
+/// What has become of a request. In JSON it is written in lower case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum RequestState {
+    /// It waits for a person.
+    Pending,
+    /// The same run will go ahead when it is asked for again.
+    Approved,
+    /// A person said no.
+    Declined,
+    /// It went unanswered: its time ran out, a newer one took its place, or its skill's grants were revoked.
+    Expired,
 }
 
 /// Everything that has been approved or is waiting.

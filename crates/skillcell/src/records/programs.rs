@@ -16,19 +16,3 @@ pub(crate) fn megabytes(programs: &[ProgramSpec]) -> u32 {
     );
     rows.iter().map(|(_, megabytes)| megabytes).sum()
 }
-
-/// Such as `pandoc (conda-forge, about 35 MB)`. The commands of one program are named together.
-pub(crate) fn describe(programs: &[ProgramSpec]) -> Vec<String> {
-    let mut seen = BTreeSet::new();
-    let firsts = programs.iter().filter(|program| seen.insert(program.key()));
-    let describe = |first: &ProgramSpec| {
-        let names =
-            Vec::from_iter(programs.iter().filter(|other| other.key() == first.key()).map(ProgramSpec::name))
-                .join(" and ");
-        match first.known().and_then(|row| Some((row.source.as_ref()?.provider(), row.megabytes))) {
-            Some((provider, megabytes)) => format!("{names} ({provider}, about {megabytes} MB)"),
-            None => format!("{names} (conda-forge, size unknown)"),
-        }
-    };
-    firsts.map(describe).collect()
-}

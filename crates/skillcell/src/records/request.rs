@@ -1,19 +1,14 @@
 //! What a person is asked, and what they can answer.
 
 use std::collections::BTreeSet;
-use std::fmt;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
-use skillcell_format::{FileIndex, printable_line};
+use skillcell_format::FileIndex;
 
-use super::programs::{describe, megabytes, programs_among};
-use super::{Access, LocalAccess};
+use super::programs::megabytes;
+use super::{Access, LaterReview, LocalAccess};
 use crate::needs::ProgramSpec;
-use crate::text::{quote, some_of};
-
-/// The most characters in a line of a brief.
-const BRIEF_WIDTH: usize = 120;
 
 /// Decides on a run that neither a rule nor a grant covers.
 ///
@@ -23,6 +18,12 @@ const BRIEF_WIDTH: usize = 120;
 pub trait Approver: Send + Sync {
     /// The answer to one request.
     async fn decide(&self, request: &ApprovalRequest) -> Answer;
+
+    /// For skillcell's own terminal question, which can show the script. It is no part of the stable API.
+    #[doc(hidden)]
+    async fn decide_with_review(&self, request: &ApprovalRequest, _review: LaterReview<'_>) -> Answer {
+        self.decide(request).await
+    }
 }
 
 #[async_trait]
@@ -139,67 +140,6 @@ impl ChangesSinceGrant {
 }
 
 impl ApprovalRequest {
-    /// One sentence on what [`Answer::Always`] would allow, safe to print.
-    pub fn grant_covers(&self) -> String {
-        let folder = self.workspace.as_deref().map(printable_line);
-        match (self.skill_name.is_some(), folder) {
-            (true, Some(folder)) => format!(
-                "A grant covers any command with this skill until it changes, in managed workspaces and in {folder}."
-            ),
-            (true, None) => {
-                "A grant covers any command with this skill until it changes, in managed workspaces.".into()
-            }
-            (false, Some(folder)) => format!("A grant covers any command without a skill in {folder}."),
-            (false, None) => "A grant covers any command without a skill in its session; if it names none, any that starts a new one.".into(),
-        }
-    }
-
-    /// The whole question for a person, safe to print.
-    pub fn question(&self) -> String {
-        let start = match self.blocked_hosts.join(", ") {
-            hosts if hosts.is_empty() => "skillcell asks for approval:".into(),
-            hosts => format!(
-                "The run was kept from {}. If you allow that, it runs again from the start:",
-                printable_line(&hosts)
-            ),
-        };
-        format!("{start}\n{self}{}", self.grant_covers())
-    }
-
-    /// The command, what it installs and what it reaches, in three short lines that are safe to print.
-    pub(crate) fn brief(&self) -> String {
-        let or_nothing =
-            |items: &[String]| if items.is_empty() { "nothing".into() } else { some_of(items, 4) };
-        let words = self.runner.iter().chain(&self.script_name).chain(&self.args);
-        let command = Vec::from_iter(words.map(|word| quote(word))).join(" ");
-        let skill = self.skill_name.as_ref().map_or("No skill".into(), |name| format!("Skill {name:.30}"));
-        let verb = if self.blocked_hosts.is_empty() { "runs" } else { "runs again" };
-        let mut hosts = self.hosts.clone();
-        hosts.sort_by_key(|host| !self.blocked_hosts.contains(host));
-        let mut reach =
-            vec![format!("Network: {}", if hosts.is_empty() { "none".into() } else { some_of(&hosts, 3) })];
-        if !self.secrets.is_empty() {
-            reach.push(format!("Secrets: {}", some_of(&self.secrets, 2)));
-        }
-        reach.extend(self.local_access.union(&self.offer).in_words());
-        let changed = if self.changes.as_ref().is_some_and(|changes| *changes != ChangesSinceGrant::default())
-        {
-            " (changed since its grant)"
-        } else {
-            ""
-        };
-        let lines = [
-            format!("{skill}{changed} {verb}: {command}"),
-            format!("Installs: {}", or_nothing(&self.packages)),
-            reach.join("; "),
-        ];
-        let shorten = |line: String| {
-            let line = printable_line(&line);
-            if line.chars().count() > BRIEF_WIDTH { format!("{line:.BRIEF_WIDTH$}…") } else { line.into() }
-        };
-        lines.map(shorten).join("\n")
-    }
-
     /// Adds programs to what the run installs.
     pub(crate) fn with_programs(mut self, programs: &[ProgramSpec]) -> Self {
         self.packages.extend(programs.iter().map(ToString::to_string));
@@ -239,56 +179,5 @@ impl ApprovalRequest {
 
     pub(crate) fn all_packages(&self) -> BTreeSet<String> {
         self.packages.iter().chain(&self.other_packages).cloned().collect()
-    }
-}
-
-impl fmt::Display for ApprovalRequest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut row = |label: &str, value: &str| match value {
-            "" => Ok(()),
-            value => writeln!(f, "  {label:<12} {}", printable_line(value)),
-        };
-        let or_none = |items: &[String]| if items.is_empty() { "none".into() } else { items.join(", ") };
-        row("Asked by", self.user.as_deref().unwrap_or_default())?;
-        row("Skill", self.skill_name.as_deref().unwrap_or("none"))?;
-        row("From", self.skill_path.as_deref().unwrap_or_default())?;
-        row("With", &some_of(&self.outside, 8))?;
-        if let Some(runner) = &self.runner {
-            let words = [runner].into_iter().chain(&self.script_name).chain(&self.args);
-            row("Runs", &words.map(|word| quote(word)).collect::<Vec<_>>().join(" "))?;
-            row("Input", self.stdin.as_deref().unwrap_or_default())?;
-            row("Starts in", self.work_dir.as_deref().unwrap_or_default())?;
-            row("Variables", &self.variables.join(", "))?;
-            row("Time limit", &format!("{} s", self.timeout_seconds))?;
-            row("May read", &self.inputs.join(", "))?;
-            row("May write", self.workspace.as_deref().unwrap_or("a managed workspace"))?;
-        }
-        let packages = |all: &[String]| {
-            Vec::from_iter(all.iter().filter(|text| ProgramSpec::prefixed(text).is_none()).cloned())
-        };
-        row("Packages", &or_none(&packages(&self.packages)))?;
-        row("Programs", &describe(&programs_among(&self.packages)).join(", "))?;
-        row(
-            "If needed",
-            &[packages(&self.other_packages), describe(&programs_among(&self.other_packages))]
-                .concat()
-                .join(", "),
-        )?;
-        row("Network", &or_none(&self.hosts))?;
-        row("Secrets", &self.secrets.join(", "))?;
-        row("Also has", &self.local_access.in_words().join(", "))?;
-        row("With a grant", &self.offer.in_words().join(", "))?;
-        self.notes.iter().try_for_each(|note| row("Note", note))?;
-        let Some(changes) = &self.changes else { return Ok(()) };
-        if *changes == ChangesSinceGrant::default() {
-            return row("Changes", "none since the last grant");
-        }
-        row("Changes", "since the last grant:")?;
-        for (label, paths) in
-            [("  modified", &changes.modified), ("  added", &changes.added), ("  removed", &changes.removed)]
-        {
-            row(label, &some_of(paths, 20))?;
-        }
-        row("  packages", &changes.packages.join(", "))
     }
 }

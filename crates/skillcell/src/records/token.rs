@@ -38,3 +38,10 @@ pub struct Token {
     /// Likewise.
     pub expires_at: Option<i64>,
 }
+
+impl Token {
+    /// Whether a tenant or a user can have this name.
+    pub(crate) fn is_name(name: &str) -> bool {
+        crate::text::pattern!(r"^[A-Za-z0-9][\w.@+-]{0,127}$").is_match(name)
+    }
+}

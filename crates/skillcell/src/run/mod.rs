@@ -2,6 +2,7 @@
 //!
 //! [`Executor::run_to_end`] has the first two steps, and `execution.rs` the third.
 
+mod audience;
 mod background;
 mod browser;
 mod credentials;
@@ -31,13 +32,14 @@ use skillcell_sandbox::{Network, Spec};
 use tokio::sync::SemaphorePermit;
 use tracing::{Instrument, debug, debug_span};
 
+pub(crate) use self::audience::Audience;
 pub(crate) use self::background::Relay;
 pub use self::background::{News, Run};
 use self::credentials::Credentials;
 use self::execution::Execution;
 use self::request::Control;
 pub use self::request::{RunProgress, RunRequest};
-use crate::approval::{Asked, Authorized, Authorizer, Decision, Denial};
+use crate::approval::{Asked, Asking, Authorized, Authorizer, Decision, Denial};
 use crate::audit::Audit;
 use crate::bundle::Bundle;
 use crate::cache::Cache;
@@ -77,6 +79,7 @@ pub(crate) struct Executor {
     /// Of the runs of all tenants together.
     queue: Queue,
     has_run: AtomicBool,
+    audience: Option<Audience>,
 }
 
 /// Whether a planned run goes on to be executed.
@@ -115,6 +118,7 @@ impl Executor {
             approver,
             queue,
             has_run,
+            audience: Audience::new(foundation),
         }
     }
 
@@ -146,7 +150,7 @@ impl Executor {
 
     /// An error up to and including the check of the quota leaves no trace. Every later ending is in the audit trail.
     async fn run_to_end(&self, who: &Principal, run_id: String, request: RunRequest) -> Result<RunResult> {
-        let RunRequest { job, control, streams, .. } = request;
+        let RunRequest { job, control, mut streams, .. } = request;
         // Nobody is asked about a run that could not start.
         self.sandboxes.backend()?;
         let _place = self.admit(who)?;
@@ -156,7 +160,14 @@ impl Executor {
         control.publish(&result);
         let not_started = match self.clear_to_start(&plan, &control, &result).await {
             Ok(Clearance::Start(authorized, credentials)) => {
-                return Execution::new(self, &authorized, *credentials, &control, result).run(streams).await;
+                let showing = self.audience.as_ref().map(|audience| audience.show(&result, &mut streams));
+                let run =
+                    Box::pin(Execution::new(self, &authorized, *credentials, &control, result).run(streams));
+                return if let Some(showing) = showing {
+                    showing.during(run, &control.cancel).await
+                } else {
+                    run.await
+                };
             }
             Ok(Clearance::NotStarted(result)) => Ok(*result),
             Err(error) => Err(error),
@@ -213,8 +224,8 @@ impl Executor {
                 return Ok(Clearance::Start(authorized, credentials.into()));
             }
             Some(Decision::Denied(denial)) => denied(planned, denial),
-            Some(Decision::Pending(id, access)) => {
-                pending(planned, hints::approve(&self.host, &plan.who, &id, access), id)
+            Some(Decision::Pending(asking, access)) => {
+                pending(planned, hints::approve(&self.host, &plan.who, &asking.id, access), asking)
             }
             None => RunResult { status: RunStatus::Cancelled, ..planned.clone() },
         };
@@ -252,12 +263,13 @@ fn denied(planned: &RunResult, Denial { reason, hint }: Denial) -> RunResult {
     RunResult { status: RunStatus::Denied, outcome: reason, hint, ..planned.clone() }
 }
 
-fn pending(planned: &RunResult, hint: String, request_id: String) -> RunResult {
+fn pending(planned: &RunResult, hint: String, Asking { id, refusal }: Asking) -> RunResult {
     RunResult {
         status: RunStatus::ApprovalRequired,
         outcome: "It needs the user's approval, and did not run.".into(),
         hint: Some(hint),
-        request_id: Some(request_id),
+        request_id: Some(id),
+        notes: planned.notes.iter().cloned().chain(refusal.as_deref().map(hints::declined)).collect(),
         ..planned.clone()
     }
 }

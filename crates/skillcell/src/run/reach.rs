@@ -1,10 +1,12 @@
 //! What a run could not reach or was not given, and how a person can change that.
 
+use std::collections::BTreeSet;
+
 use skillcell_sandbox::{Block, ConnectionOutcome, Traffic};
 
 use super::Executor;
 use super::credentials::Credentials;
-use crate::approval::Authorized;
+use crate::approval::{Asking, Authorized};
 use crate::bundle::Bundle;
 use crate::environment::Registries;
 use crate::error::Result;
@@ -61,10 +63,8 @@ pub(super) async fn offer_access(
 ) -> Result<()> {
     let (plan, mut hints) = (authorized.plan(), Vec::new());
     let mut wanted = note_connections(credentials, result);
-    if wanted.iter().any(|host| !plan.who.may_grant(host)) {
-        hints.push("Only the operator's configuration opens a private or loopback address.".into());
-        wanted.retain(|host| plan.who.may_grant(host));
-    }
+    hints.extend(BTreeSet::from_iter(wanted.iter().filter_map(|host| plan.who.why_not_grant(host))));
+    wanted.retain(|host| plan.who.may_grant(host));
     wanted.truncate(MAX_NAMED);
     if !wanted.is_empty() {
         let wanted = with_registries(executor, authorized, Access::of(&wanted, []), result).await;
@@ -166,8 +166,10 @@ async fn about_hosts(
     let grant = hints::grant(&executor.host, &plan.who, &bundle.skill, plan.own_folder(), wanted);
     let mut hint = format!("It was kept from {blocked}. If it needs that, {who} can allow it with {grant}");
     if result.status != RunStatus::Cancelled {
-        let id = result.request_id.insert(executor.authorizer.ask_for_hosts(authorized, wanted).await?);
-        hint += &format!(", or by approving the request {id}");
+        let Asking { id, refusal } = executor.authorizer.ask_for_hosts(authorized, wanted).await?;
+        hint += &format!(", or by answering {}", hints::request(&executor.host, &plan.who, &id));
+        result.request_id = Some(id);
+        result.notes.extend(refusal.as_deref().map(hints::declined));
     }
     Ok(hint + "; then run it again.")
 }

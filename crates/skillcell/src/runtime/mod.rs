@@ -6,6 +6,7 @@ mod parts;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use self::builder::RuntimeBuilder;
 pub(crate) use self::parts::Parts;
@@ -21,7 +22,8 @@ use crate::page::Page;
 use crate::principal::Principal;
 use crate::records::{
     Access, Answer, ApprovalRequest, Approvals, AuditEvent, AuditFilter, AuditVerification, CellInfo, Grant,
-    GrantPlace, PendingRequest, RunResult, SecretInfo, SessionInfo,
+    GrantPlace, GrantTerms, PendingRequest, RequestStatus, Review, ReviewedFile, RunResult, SecretInfo,
+    SessionInfo,
 };
 use crate::resource::LoadedSkill;
 use crate::run::RunRequest;
@@ -138,24 +140,65 @@ impl Runtime {
     ///
     /// A refusal is only recorded. The request can still be approved, since some clients decline without showing the question.
     pub async fn answer_request(&self, request_id: &str, answer: Answer) -> Result<ApprovalRequest> {
-        self.parts.authorizer.answer(&self.who.as_approver()?, request_id, answer).await
+        self.answer_request_with(request_id, answer, GrantTerms::default()).await
+    }
+
+    /// The same for an answer that stores a grant, which then has these limits.
+    pub async fn answer_request_with(
+        &self,
+        request_id: &str,
+        answer: Answer,
+        terms: GrantTerms,
+    ) -> Result<ApprovalRequest> {
+        self.parts.authorizer.answer(&self.who.as_approver()?, request_id, answer, &terms).await
+    }
+
+    /// Ends a pending request, so that it can no longer be approved. Whoever asked is told the reason.
+    pub async fn decline_request(&self, request_id: &str, reason: &str) -> Result<ApprovalRequest> {
+        self.parts.authorizer.decline(&self.who.as_approver()?, request_id, reason).await
+    }
+
+    /// A pending request with its script, and a diff of what has changed since the skill's last grant.
+    pub async fn review_request(&self, request_id: &str) -> Result<Review> {
+        self.parts.authorizer.review(&self.who.as_approver()?, request_id).await
+    }
+
+    /// Any file of a pending request's skill, as it was when the request was made.
+    pub async fn review_file(&self, request_id: &str, path: &str) -> Result<ReviewedFile> {
+        self.parts.authorizer.review_file(&self.who.as_approver()?, request_id, path).await
+    }
+
+    /// How a request stands. While it is pending, this waits up to `wait` for an answer, which any process can give.
+    pub async fn wait_for_answer(&self, request_id: &str, wait: Duration) -> Result<RequestStatus> {
+        self.parts.authorizer.status(&self.who, request_id, wait).await
     }
 
     /// Stores a grant for a skill as it is now, or adds to the one that it has, and returns what it covers. It opens these
     /// hosts and secrets and no others, whatever the skill asks for. This is a person's decision: never let a model reach it.
     pub async fn grant(&self, skill: &str, place: GrantPlace, access: Access) -> Result<ApprovalRequest> {
-        self.parts.authorizer.grant(&self.who.as_approver()?, skill, place, access).await
+        self.grant_with(skill, place, access, GrantTerms::default()).await
+    }
+
+    /// The same for a grant with limits. It stands beside any other that the skill has.
+    pub async fn grant_with(
+        &self,
+        skill: &str,
+        place: GrantPlace,
+        access: Access,
+        terms: GrantTerms,
+    ) -> Result<ApprovalRequest> {
+        self.parts.authorizer.grant(&self.who.as_approver()?, skill, place, access, &terms).await
     }
 
     /// Removes the grants and requests of a skill, by name or id, even if the skill is gone, and ends its runs. Returns
     /// the grants.
     pub async fn revoke(&self, skill: &str) -> Result<Vec<Grant>> {
-        self.parts.authorizer.revoke(&self.who.as_approver()?, Some(skill)).await
+        self.parts.authorizer.revoke(&self.who.as_approver()?, Some(skill), None).await
     }
 
     /// The same for commands that name no skill.
     pub async fn revoke_commands(&self) -> Result<Vec<Grant>> {
-        self.parts.authorizer.revoke(&self.who.as_approver()?, None).await
+        self.parts.authorizer.revoke(&self.who.as_approver()?, None, None).await
     }
 
     /// Stores a secret, in place of any with its name and skill.

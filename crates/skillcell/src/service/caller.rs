@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::{Map, Value, json};
 
@@ -12,8 +13,8 @@ use crate::catalog::Skill;
 use crate::error::{At, Error, Result};
 use crate::principal::{AsAdmin, AsApprover};
 use crate::records::{
-    Access, Answer, ApprovalRequest, AuditEvent, AuditEventKind, AuditFilter, FileInfo, Grant, GrantPlace,
-    PendingRequest, TenantPolicy, Token, Version,
+    Access, ApprovalRequest, AuditEvent, AuditEventKind, AuditFilter, ChangedFile, FileInfo, Grant,
+    GrantPlace, GrantTerms, InboxEntry, PendingRequest, TenantPolicy, Token, Version,
 };
 use crate::redact::Redactor;
 use crate::run::Run;
@@ -127,6 +128,16 @@ impl Caller {
     pub async fn versions(&self, skill: &str) -> Result<Vec<Version>> {
         self.uploads.versions(&self.runtime.who, skill).await
     }
+
+    /// How the second of two versions differs from the first.
+    pub async fn changes_between(&self, skill: &str, digests: [String; 2]) -> Result<Vec<ChangedFile>> {
+        self.uploads.changes(&self.runtime.who, skill, digests).await
+    }
+
+    /// Whether it is the user who started a private server.
+    pub fn is_local(&self) -> bool {
+        !self.runtime.who.is_member()
+    }
 }
 
 impl ApproverCaller<'_> {
@@ -144,25 +155,25 @@ impl ApproverCaller<'_> {
         self.authorizer().grants_after(&self.who, after, limit).await
     }
 
-    /// Here a refusal ends the request.
-    pub async fn answer_request(&self, id: &str, answer: Answer) -> Result<ApprovalRequest> {
-        let is_refusal = matches!(answer, Answer::Deny(_));
-        let request = self.authorizer().answer(&self.who, id, answer).await?;
-        if is_refusal {
-            self.authorizer().discard(&self.who, id).await?;
-        }
-        Ok(request)
+    /// The requests that wait, in brief, and a mark of the list. It waits a while for that to be another than `known`.
+    pub async fn inbox(&self, known: &str, wait: Duration) -> Result<(String, Vec<InboxEntry>)> {
+        self.authorizer().inbox(&self.who, known, wait).await
     }
 
     /// Stores a grant for a skill as it is now.
-    pub async fn grant(&self, skill: &str, access: Access) -> Result<ApprovalRequest> {
+    pub async fn grant(&self, skill: &str, access: Access, terms: &GrantTerms) -> Result<ApprovalRequest> {
         let place = self.caller.server.folder.get().cloned().map_or(GrantPlace::Managed, GrantPlace::Folder);
-        self.authorizer().grant(&self.who, skill, place, access).await
+        self.authorizer().grant(&self.who, skill, place, access, terms).await
     }
 
-    /// `None` means commands with no skill.
-    pub async fn revoke(&self, skill: Option<&str>) -> Result<Vec<Grant>> {
-        self.authorizer().revoke(&self.who, skill).await
+    /// `None` means commands with no skill. With a `user`, only what is theirs alone goes.
+    pub async fn revoke(&self, skill: Option<&str>, user: Option<&str>) -> Result<Vec<Grant>> {
+        self.authorizer().revoke(&self.who, skill, user).await
+    }
+
+    /// How a skill differs now from its last grant. `None` if it has had none.
+    pub async fn changes_since_grant(&self, skill: &str) -> Result<Option<Vec<ChangedFile>>> {
+        self.authorizer().changes_since_grant(&self.who, skill).await
     }
 
     /// Takes a zip or tar.gz with one skill in it.

@@ -2,6 +2,7 @@
 
 mod caller;
 mod handover;
+mod history;
 mod members;
 mod peers;
 mod reserve;
@@ -9,6 +10,8 @@ mod runs;
 mod spool;
 mod token;
 mod uploads;
+mod usage;
+mod webhook;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,16 +24,21 @@ use self::runs::Server;
 pub use self::spool::Spool;
 pub use self::token::{auditor_of, create_token, revoke_token, tokens};
 use self::uploads::Uploads;
+use self::webhook::Notifier;
 use crate::error::{Error, ErrorCode, Result};
 use crate::foundation::Foundation;
 use crate::host::now;
 use crate::principal::{Principal, require_role};
 use crate::records::{Role, Token};
 use crate::redact::Redactor;
+use crate::run::Audience;
 use crate::runtime::{Parts, Runtime};
 use crate::store::Store;
 use crate::task::blocking;
 use crate::tenant::Tenant;
+
+/// A run that no process has shown to the console after this long was killed.
+const UNCLAIMED_SECONDS: u64 = 5;
 
 /// What a server is built on.
 pub struct Service {
@@ -43,6 +51,8 @@ pub struct Service {
     private: Option<String>,
     peers: AbortOnDropHandle<()>,
     pool: AbortOnDropHandle<()>,
+    /// What goes on until the service is dropped.
+    chores: Vec<AbortOnDropHandle<()>>,
 }
 
 /// Proof that a token may read the server's metrics.
@@ -63,6 +73,7 @@ impl Service {
         let Foundation { config, store, sandboxes, .. } = parts.foundation.clone();
         // So that a roll-out with wrong settings never replaces a replica that works.
         parts.foundation.check_stores().await?;
+        let notifier = Notifier::new(&parts.foundation)?;
         let server = Arc::new(Server::new(&parts, observer)?);
         if store.is_shared() {
             store.beat(server.id.clone()).await?;
@@ -77,6 +88,9 @@ impl Service {
         Ok(Self {
             peers: AbortOnDropHandle::new(tokio::spawn(server.clone().attend_to_peers())),
             pool: AbortOnDropHandle::new(tokio::spawn(pool)),
+            chores: Vec::from_iter(
+                notifier.map(|notifier| AbortOnDropHandle::new(tokio::spawn(notifier.deliver_all()))),
+            ),
             owner: runtime.who.clone(),
             redactor: Redactor::new(&parts.foundation, &parts.skills).into(),
             parts,
@@ -96,6 +110,21 @@ impl Service {
             self.parts.foundation.host.distrust(self.server.folder.get_or_init(|| folder));
         }
         token::new_secret().inspect(|secret| self.private = Some(token::hash(secret)))
+    }
+
+    /// For a console. From now on, the runs of the user's other processes can be followed and cancelled here.
+    pub fn watch_local_runs(&mut self) -> Result<()> {
+        let Foundation { host, cache, store, .. } = self.parts.foundation.clone();
+        let lease = cache.hold(&Audience::place(&host))?;
+        let watch = async move {
+            let _held = lease;
+            loop {
+                tokio::time::sleep(Duration::from_secs(UNCLAIMED_SECONDS)).await;
+                _ = store.list_lost_runs_as_cancelled(UNCLAIMED_SECONDS as i64).await;
+            }
+        };
+        self.chores.push(AbortOnDropHandle::new(tokio::spawn(watch)));
+        Ok(())
     }
 
     /// Looks the token up anew each time, so that revoking it takes effect at once.
@@ -156,6 +185,11 @@ impl Service {
         self.server.going().len()
     }
 
+    /// How many requests of all tenants wait for a person.
+    pub async fn pending_requests(&self) -> Result<i64> {
+        self.store().count_open_requests().await
+    }
+
     /// Removes idle sessions, old results and what killed processes left.
     pub async fn tidy(&self) -> Result<()> {
         let long_ago = now() - i64::from(self.parts.foundation.config.limits.session_idle_seconds);
@@ -167,7 +201,8 @@ impl Service {
         let cache = self.parts.foundation.cache.clone();
         blocking(move || cache.sweep_staging()).await;
         self.parts.foundation.sandboxes.sweep().await;
-        self.parts.sessions.expire().await.map(drop)
+        self.parts.sessions.expire().await?;
+        self.store().update_run_lists().await
     }
 
     /// Gives runs this long to end, interrupts the rest, and ends the cells. The last replica takes the idle sandboxes with it.

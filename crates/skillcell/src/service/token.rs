@@ -9,7 +9,7 @@ use crate::principal::{LOCAL_TENANT, Principal};
 use crate::records::{AuditEventKind, AuditFilter, Role, Token};
 use crate::runtime::Runtime;
 use crate::store::Store;
-use crate::text::{nearest, new_id, pattern};
+use crate::text::{nearest, new_id};
 
 pub(super) fn hash(secret: &str) -> String {
     hex::encode(Sha256::digest(secret))
@@ -27,10 +27,11 @@ pub async fn create_token(
     role: Role,
     seconds: Option<u32>,
 ) -> Result<(String, Token)> {
-    let is_name = |name: &str| pattern!(r"^[A-Za-z0-9][\w.@+-]{0,127}$").is_match(name);
     let tenant = match (tenant, role == Role::Operator) {
         (None, true) => LOCAL_TENANT,
-        (Some(tenant), false) if is_name(tenant) && is_name(user) && tenant != LOCAL_TENANT => tenant,
+        (Some(tenant), false) if Token::is_name(tenant) && Token::is_name(user) && tenant != LOCAL_TENANT => {
+            tenant
+        }
         (Some(_), false) => {
             return Err(Error::arguments(
                 "That is no name for a tenant or a user.",

@@ -7,18 +7,19 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use serde_json::json;
-use skillcell_format::fold;
+use skillcell_format::{Tree, fold};
 
 use super::{Spool, tenant_of};
 use crate::cache::{Cache, Staged};
 use crate::catalog::Skill;
+use crate::compare::Contents;
 use crate::disk::{copy_tree, make_private_folder, remove_tree, tree_bytes};
 use crate::error::{At, Error, ErrorCode, Result};
 use crate::foundation::Foundation;
 use crate::host::now;
 use crate::install::unpack;
 use crate::principal::{AsApprover, Principal};
-use crate::records::{AuditEventKind, Version};
+use crate::records::{AuditEventKind, ChangedFile, Version};
 use crate::runtime::Parts;
 use crate::storage::Bucket;
 use crate::store::Store;
@@ -88,7 +89,7 @@ impl Uploads {
             .audit
             .record(who, AuditEventKind::SkillDeleted, [json!({"skill_name": skill.name})])
             .await?;
-        self.parts.authorizer.revoke(who, Some(&skill.id)).await?;
+        self.parts.authorizer.revoke(who, Some(&skill.id), None).await?;
         self.store(who).remove_uploads(skill.name.clone()).await?;
         self.reload(who).await?;
         let versions = self.versions_of(who, &skill.name);
@@ -111,11 +112,31 @@ impl Uploads {
 
     pub async fn use_version(&self, who: &AsApprover, skill: &str, digest: &str) -> Result<Version> {
         let _turn = tenant_of(who)?.changing.lock().await;
-        let version = self.versions(who, skill).await?.into_iter().find(|version| version.digest == digest);
-        let version = version.ok_or_else(|| {
-            Error::new(ErrorCode::ResourceNotFound, "The skill has no such version.", "List its versions.")
-        })?;
+        let version = self.version(who, skill, digest).await?;
         self.make_latest(who, &version).await.map(|()| version)
+    }
+
+    /// How the second of two versions differs from the first.
+    pub async fn changes(
+        &self,
+        who: &Principal,
+        skill: &str,
+        [from, to]: [String; 2],
+    ) -> Result<Vec<ChangedFile>> {
+        self.version(who, skill, &from).await?;
+        let (versions, share) =
+            (self.versions_of(who, &self.version(who, skill, &to).await?.name), who.share());
+        blocking(move || {
+            share.one_at_a_time(|| Ok(versions.contents(&to)?.changes_since(&versions.contents(&from)?)))
+        })
+        .await
+    }
+
+    async fn version(&self, who: &Principal, skill: &str, digest: &str) -> Result<Version> {
+        let version = self.versions(who, skill).await?.into_iter().find(|version| version.digest == digest);
+        version.ok_or_else(|| {
+            Error::new(ErrorCode::ResourceNotFound, "The skill has no such version.", "List its versions.")
+        })
     }
 
     /// Returns whether the version is new.
@@ -214,6 +235,12 @@ impl Versions {
         }
         let skill = Skill::at(&self.folder.join(digest).join(&self.name), &self.name).ok();
         Ok(skill.map(|skill| skill.identified_by(self.identity.clone())))
+    }
+
+    fn contents(&self, digest: &str) -> Result<Contents> {
+        let lost =
+            || Error::new(ErrorCode::ResourceNotFound, "That version's files are lost.", "Upload it again.");
+        Contents::of(&Tree::scan(&self.read(digest)?.ok_or_else(lost)?.folder)?)
     }
 
     /// Gives unpacked files their place, in one step.

@@ -15,7 +15,7 @@ const SIZES: &str = "SELECT seq, CAST(octet_length(event) AS BIGINT) FROM audit 
 
 /// An event as it is stored.
 pub(crate) struct EventRow {
-    seq: i64,
+    pub seq: i64,
     pub hash: String,
     pub event: String,
 }
@@ -40,22 +40,30 @@ fn search(
     let Some((start, has_more)) = page_end(db.all(&sql, &[&tenant, &before], sized)?, PAGE_EVENTS) else {
         return Ok((Vec::new(), None));
     };
-    let AuditFilter { skill, run_id, kind, status, since, .. } = filter;
+    let AuditFilter { skill, run_id, kind, status, since, user, .. } = filter;
     let skill = skill.as_ref().map(|skill| skill.to_ascii_lowercase());
-    let [name, id, run, what, how, time] =
-        ["skill_name", "skill_id", "run_id", "kind", "status", "time"].map(|name| db.field("event", name));
+    let [name, id, run, what, how, time, asker, actor] =
+        ["skill_name", "skill_id", "run_id", "kind", "status", "time", "user", "actor"]
+            .map(|name| db.field("event", name));
     let sql = format!(
         "SELECT seq, hash, event FROM audit WHERE tenant = ?1 AND seq < ?2 AND seq >= ?9
         AND (?3 IS NULL OR ?3 IN (lower({name}), {id})) AND (?4 IS NULL OR {run} = ?4) AND (?5 IS NULL OR {what} = ?5)
-        AND (?6 IS NULL OR {how} = ?6) AND (?7 IS NULL OR {time} >= ?7) ORDER BY seq DESC LIMIT ?8"
+        AND (?6 IS NULL OR {how} = ?6) AND (?7 IS NULL OR {time} >= ?7)
+        AND (?10 IS NULL OR ?10 IN ({asker}, {actor}) OR substr({actor}, 1, length(?10) + 2) = ?10 || ' (')
+        ORDER BY seq DESC LIMIT ?8"
     );
     let found =
-        db.all(&sql, &[&tenant, &before, &skill, run_id, kind, status, since, &limit, &start], read)?;
+        db.all(&sql, &[&tenant, &before, &skill, run_id, kind, status, since, &limit, &start, user], read)?;
     Ok((found, has_more.then_some(start)))
 }
 
 /// The page that starts just `after`, and goes no further than `end`.
-fn events_between(db: &dyn Db, tenant: &str, after: i64, end: Option<i64>) -> Outcome<Vec<EventRow>> {
+pub(super) fn events_between(
+    db: &dyn Db,
+    tenant: &str,
+    after: i64,
+    end: Option<i64>,
+) -> Outcome<Vec<EventRow>> {
     let range = "AND seq > ? AND seq <= ? ORDER BY seq";
     let sizes = db.all(&format!("{SIZES} {range} LIMIT {PAGE_EVENTS}"), &[&tenant, &after, &end], sized)?;
     let last = page_end(sizes, PAGE_EVENTS).map(|(last, _)| last);

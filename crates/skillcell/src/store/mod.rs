@@ -1,12 +1,16 @@
 //! The state database. Every row has a tenant, and every query names it, but for tokens and clean-up.
 
+mod answers;
 mod audit;
 mod cells;
+mod copies;
 mod grants;
+mod notices;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod replicas;
 mod requests;
+mod run_list;
 mod runs;
 mod secrets;
 mod sessions;
@@ -18,11 +22,14 @@ mod turns;
 use std::fmt::Display;
 use std::sync::Arc;
 
+pub(crate) use self::answers::Verdict;
 pub(crate) use self::audit::EventRow;
 pub(crate) use self::cells::CellRow;
+pub(crate) use self::copies::Texts;
 pub(crate) use self::grants::GrantRow;
+pub(crate) use self::notices::Notice;
 pub use self::requests::REQUEST_SECONDS;
-pub(crate) use self::requests::RequestRow;
+pub(crate) use self::requests::{MAX_WAITING, NewRequest, RequestRow, Script};
 pub(crate) use self::runs::{RunRow, Wish};
 pub(crate) use self::secrets::SecretRow;
 pub(crate) use self::sql::PAGE_BYTES;
@@ -40,6 +47,8 @@ pub(crate) struct Store {
     tenant: Arc<str>,
     user: Arc<str>,
     flushes: bool,
+    /// Whether there is a webhook to tell of requests and answers.
+    notifies: bool,
 }
 
 /// The database behind a store.
@@ -52,7 +61,7 @@ enum Database {
 
 impl Store {
     /// With a URL it is PostgreSQL. Nothing is opened yet.
-    pub fn new(host: &Host, url: Option<&str>) -> Result<Self> {
+    pub fn new(host: &Host, url: Option<&str>, notifies: bool) -> Result<Self> {
         let database = match url {
             None => Database::Sqlite(sqlite::Sqlite::new(&host.state).into(), Turns::new(1).into()),
             #[cfg(feature = "postgres")]
@@ -62,7 +71,7 @@ impl Store {
             #[cfg(not(feature = "postgres"))]
             Some(_) => return Err(Error::not_built("PostgreSQL")),
         };
-        Ok(Self { database, tenant: LOCAL_TENANT.into(), user: "".into(), flushes: true })
+        Ok(Self { database, tenant: LOCAL_TENANT.into(), user: "".into(), flushes: true, notifies })
     }
 
     /// The rows of this principal's tenant and user, on the same connections.

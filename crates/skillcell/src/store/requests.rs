@@ -1,9 +1,10 @@
 //! Requests that wait for a person. Each expires, and can be used once.
 
+use serde::{Deserialize, Serialize};
 use skillcell_format::FileIndex;
 
 use super::sql::{Db, Outcome, Row, json, page_end};
-use super::{GrantRow, Store, grants};
+use super::{GrantRow, Store, Verdict, answers, grants};
 use crate::error::Result;
 use crate::host::now;
 use crate::records::{ApprovalRequest, GrantScope};
@@ -11,10 +12,12 @@ use crate::records::{ApprovalRequest, GrantScope};
 /// How long a pending request lasts.
 pub const REQUEST_SECONDS: i64 = 3600;
 /// Past either, the oldest make way.
-const MAX_WAITING: usize = 1000;
+pub(crate) const MAX_WAITING: usize = 1000;
 const MAX_WAITING_BYTES: i64 = 32 << 20;
-const COLUMNS: &str = "id, request, scope, approved_once, expires_at";
+const COLUMNS: &str = "id, request, scope, approved_once, expires_at, fingerprint";
 const WAITING: &str = "tenant = ? AND id = ? AND expires_at > ? AND approved_once = 0";
+/// Those that a person has yet to look at, at some time.
+const OPEN: &str = "expires_at > ? AND approved_once = 0 AND is_covered = 0";
 
 /// A request for approval as it is stored.
 #[derive(Clone, Debug)]
@@ -24,6 +27,24 @@ pub(crate) struct RequestRow {
     pub scope: GrantScope,
     pub approved_once: bool,
     pub expires_at: i64,
+    pub fingerprint: String,
+}
+
+/// A request to store, with what a person needs to judge it.
+pub(crate) struct NewRequest {
+    pub fingerprint: String,
+    pub request: ApprovalRequest,
+    pub scope: GrantScope,
+    pub files: FileIndex,
+    pub script: Option<Script>,
+}
+
+/// The script that a request starts.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Script {
+    pub path: String,
+    /// `None` for a file of the skill, which is in the skill's copy.
+    pub text: Option<String>,
 }
 
 fn read(row: &mut Row) -> Outcome<RequestRow> {
@@ -33,13 +54,14 @@ fn read(row: &mut Row) -> Outcome<RequestRow> {
         scope: row.text()?.into(),
         approved_once: row.integer()? == 1,
         expires_at: row.integer()?,
+        fingerprint: row.text()?,
     })
 }
 
 /// Removes the oldest requests until there is room for one of this size.
 fn make_way(db: &dyn Db, tenant: &str, fingerprint: &str, mut bytes: i64) -> Outcome<()> {
-    let sql = "SELECT rowid, CAST(octet_length(request) + octet_length(files) AS BIGINT) FROM requests
-        WHERE tenant = ? AND fingerprint != ? ORDER BY rowid DESC";
+    let sql = "SELECT rowid, CAST(octet_length(request) + octet_length(files) + coalesce(octet_length(script), 0) AS BIGINT)
+        FROM requests WHERE tenant = ? AND fingerprint != ? ORDER BY rowid DESC";
     let others = db.all(sql, &[&tenant, &fingerprint], |row| Ok((row.integer()?, row.integer()?)))?;
     for (newer, (rowid, size)) in others.into_iter().enumerate() {
         bytes += size;
@@ -51,33 +73,81 @@ fn make_way(db: &dyn Db, tenant: &str, fingerprint: &str, mut bytes: i64) -> Out
     Ok(())
 }
 
+/// Answers the requests that a new grant covers. They leave the lists, but someone who has one's id can still answer it.
+pub(super) fn answer_covered(db: &dyn Db, store: &Store, grant: &GrantRow, verdict: &Verdict) -> Outcome<()> {
+    let (tenant, digest) = (store.tenant(), db.field("request", "digest"));
+    let sql =
+        format!("SELECT {COLUMNS} FROM requests WHERE tenant = ? AND {OPEN} AND coalesce({digest}, '') = ?");
+    for row in db.all(&sql, &[&tenant, &now(), &grant.digest], read)? {
+        if grant.covers(&row.request, &row.scope) {
+            db.execute(
+                "UPDATE requests SET is_covered = 1 WHERE tenant = ? AND id = ?",
+                &[&tenant, &row.id],
+            )?;
+            answers::put(db, store, &row, verdict)?;
+        }
+    }
+    Ok(())
+}
+
 impl Store {
     /// Returns the request's id, which stays the same if the same request is still waiting.
-    pub async fn put_request(
-        &self,
-        fingerprint: String,
-        request: ApprovalRequest,
-        scope: GrantScope,
-        files: FileIndex,
-    ) -> Result<String> {
+    pub async fn put_request(&self, new: NewRequest) -> Result<String> {
+        let store = self.clone();
         self.write(move |db, tenant| {
-            let (id, request) = (crate::text::new_id("req"), json(&request)?);
+            let (id, fingerprint) = (crate::text::new_id("req"), &new.fingerprint);
+            let [request, files, script] = [json(&new.request)?, json(&new.files)?, json(&new.script)?];
             // An id always stands for what a person may have been shown under it.
-            let sql = "DELETE FROM requests WHERE tenant = ? AND (expires_at <= ? OR fingerprint = ? AND request != ?)";
-            db.execute(sql, &[&tenant, &now(), &fingerprint, &request])?;
-            let files = json(&files)?;
-            make_way(db, tenant, &fingerprint, (request.len() + files.len()) as i64)?;
-            let sql = "INSERT INTO requests (tenant, id, fingerprint, request, scope, files, expires_at) VALUES (?, ?, ?, ?, ?, ?, ?)
-                ON CONFLICT (tenant, fingerprint) DO UPDATE SET expires_at = excluded.expires_at RETURNING id";
-            let expires_at = now() + REQUEST_SECONDS;
-            Ok(db.first(sql, &[&tenant, &id, &fingerprint, &request, &scope.to_string(), &files, &expires_at], Row::text)?.unwrap_or(id))
+            let sql = "DELETE FROM requests WHERE tenant = ?
+                AND (expires_at <= ? OR fingerprint = ? AND (request != ? OR is_covered = 1))";
+            db.execute(sql, &[&tenant, &now(), fingerprint, &request])?;
+            make_way(db, tenant, fingerprint, (request.len() + files.len() + script.len()) as i64)?;
+            let sql = format!(
+                "INSERT INTO requests (tenant, id, fingerprint, request, scope, files, script, expires_at)
+                VALUES (?, ?, ?, ?, ?, ?, ?, ?)
+                ON CONFLICT (tenant, fingerprint) DO UPDATE SET expires_at = excluded.expires_at RETURNING {COLUMNS}"
+            );
+            let (scope, expires_at) = (new.scope.to_string(), now() + REQUEST_SECONDS);
+            match db.first(&sql, &[&tenant, &id, fingerprint, &request, &scope, &files, &script, &expires_at], read)? {
+                Some(row) if row.id == id => answers::put(db, &store, &row, &Verdict::PENDING).map(|()| id),
+                earlier => Ok(earlier.map_or(id, |row| row.id)),
+            }
         })
         .await
     }
 
+    /// Those that a person has yet to look at, the newest first, each as `describe` gives it.
+    pub async fn open_requests<T: Send + 'static>(&self, describe: fn(RequestRow) -> T) -> Result<Vec<T>> {
+        let sql = format!("SELECT {COLUMNS} FROM requests WHERE tenant = ? AND {OPEN} ORDER BY rowid DESC");
+        self.read(move |db, tenant| db.all(&sql, &[&tenant, &now()], |row| read(row).map(describe))).await
+    }
+
+    /// Their ids, likewise.
+    pub async fn open_request_ids(&self) -> Result<Vec<String>> {
+        let sql = format!("SELECT id FROM requests WHERE tenant = ? AND {OPEN} ORDER BY rowid DESC");
+        self.read(move |db, tenant| db.all(&sql, &[&tenant, &now()], Row::text)).await
+    }
+
+    /// How many there are, of every tenant.
+    pub async fn count_open_requests(&self) -> Result<i64> {
+        let sql = format!("SELECT count(*) FROM requests WHERE {OPEN}");
+        self.read(move |db, _| db.number(&sql, &[&now()])).await
+    }
+
+    /// A waiting request, with the files of its skill and its script.
+    pub async fn request_with_files(
+        &self,
+        id: String,
+    ) -> Result<Option<(RequestRow, FileIndex, Option<Script>)>> {
+        let sql = format!("SELECT {COLUMNS}, files, script FROM requests WHERE {WAITING}");
+        let read_all = |row: &mut Row| Ok((read(row)?, row.json()?, row.json()?));
+        self.read(move |db, tenant| db.first(&sql, &[&tenant, &id, &now()], read_all)).await
+    }
+
     pub async fn requests(&self) -> Result<Vec<RequestRow>> {
-        let sql =
-            format!("SELECT {COLUMNS} FROM requests WHERE tenant = ? AND expires_at > ? ORDER BY rowid");
+        let sql = format!(
+            "SELECT {COLUMNS} FROM requests WHERE tenant = ? AND expires_at > ? AND is_covered = 0 ORDER BY rowid"
+        );
         self.read(move |db, tenant| db.all(&sql, &[&tenant, &now()], read)).await
     }
 
@@ -88,7 +158,7 @@ impl Store {
         limit: u32,
     ) -> Result<(Vec<RequestRow>, Option<String>)> {
         self.read(move |db, tenant| {
-            let later = "FROM requests WHERE tenant = ? AND id > ? AND expires_at > ?";
+            let later = "FROM requests WHERE tenant = ? AND id > ? AND expires_at > ? AND is_covered = 0";
             let sql = format!("SELECT id, CAST(octet_length(request) AS BIGINT) {later} ORDER BY id LIMIT ?");
             let sized = db.all(&sql, &[&tenant, &after, &now(), &(i64::from(limit) + 1)], |row| {
                 Ok((row.text()?, row.integer()?))
@@ -106,34 +176,61 @@ impl Store {
         self.read(move |db, tenant| db.first(&sql, &[&tenant, &id, &now()], read)).await
     }
 
-    /// The ids of the requests that pass `test`. They are read a page at a time.
+    /// The ids of the requests that pass `test`, answered or not. It is given only their user and skill.
     pub async fn request_ids(&self, test: impl Fn(&ApprovalRequest) -> bool) -> Result<Vec<String>> {
-        let (mut ids, mut next) = (Vec::new(), Some(String::new()));
-        while let Some(after) = next {
-            let rows;
-            (rows, next) = self.requests_after(after, MAX_WAITING as u32).await?;
-            ids.extend(rows.into_iter().filter(|row| test(&row.request)).map(|row| row.id));
-        }
-        Ok(ids)
+        let named = self.read(|db, tenant| {
+            let names =
+                ["user", "skill_name", "skill_id", "digest"].map(|name| db.field("request", name)).join(", ");
+            db.all(
+                &format!("SELECT id, {names} FROM requests WHERE tenant = ? AND expires_at > ?"),
+                &[&tenant, &now()],
+                |row| {
+                    let id = row.text()?;
+                    let [user, skill_name, skill_id, digest] =
+                        [row.maybe_text()?, row.maybe_text()?, row.maybe_text()?, row.maybe_text()?];
+                    Ok((
+                        id,
+                        ApprovalRequest { user, skill_name, skill_id, digest, ..ApprovalRequest::default() },
+                    ))
+                },
+            )
+        });
+        Ok(named.await?.into_iter().filter(|(_, request)| test(request)).map(|(id, _)| id).collect())
     }
 
     /// Lets the next run with this request's fingerprint go ahead.
-    pub async fn approve_once(&self, id: String) -> Result<Option<RequestRow>> {
-        let sql = format!("UPDATE requests SET approved_once = 1 WHERE {WAITING} RETURNING {COLUMNS}");
-        self.write(move |db, tenant| db.first(&sql, &[&tenant, &id, &now()], read)).await
+    pub async fn approve_once(&self, id: String, verdict: Verdict) -> Result<Option<RequestRow>> {
+        self.close("UPDATE requests SET approved_once = 1, is_covered = 0", id, verdict).await
     }
 
-    /// Replaces a waiting request by the grant that `grant` makes of it.
+    /// Removes a waiting request. The same run would make a new one.
+    pub async fn decline(&self, id: String, verdict: Verdict) -> Result<Option<RequestRow>> {
+        self.close("DELETE FROM requests", id, verdict).await
+    }
+
+    async fn close(&self, change: &str, id: String, verdict: Verdict) -> Result<Option<RequestRow>> {
+        let (sql, store) = (format!("{change} WHERE {WAITING} RETURNING {COLUMNS}"), self.clone());
+        self.write(move |db, tenant| {
+            let Some(row) = db.first(&sql, &[&tenant, &id, &now()], read)? else { return Ok(None) };
+            answers::put(db, &store, &row, &verdict).map(|()| Some(row))
+        })
+        .await
+    }
+
+    /// Replaces a waiting request by this grant.
     pub async fn approve_always(
         &self,
         id: String,
-        grant: impl Fn(&RequestRow) -> GrantRow + Send + Sync + 'static,
+        grant: GrantRow,
+        verdict: Verdict,
     ) -> Result<Option<RequestRow>> {
-        let sql = format!("DELETE FROM requests WHERE {WAITING} RETURNING {COLUMNS}, files");
+        let (sql, store) =
+            (format!("DELETE FROM requests WHERE {WAITING} RETURNING {COLUMNS}, files"), self.clone());
         self.write(move |db, tenant| {
             let found = db.first(&sql, &[&tenant, &id, &now()], |row| Ok((read(row)?, row.json()?)))?;
-            let Some((request, files)) = found else { return Ok(None) };
-            grants::put(db, tenant, grant(&request), &files).map(|_| Some(request))
+            let Some((row, files)) = found else { return Ok(None) };
+            answers::put(db, &store, &row, &verdict)?;
+            grants::put(db, &store, grant.clone(), &files).map(|_| Some(row))
         })
         .await
     }

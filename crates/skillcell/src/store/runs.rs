@@ -107,6 +107,11 @@ impl Store {
         self.write(move |db, tenant| db.execute(&sql, &[&tenant, &id]).map(drop)).await
     }
 
+    pub async fn remove_run(&self, id: String) -> Result<()> {
+        let sql = "DELETE FROM runs WHERE tenant = ? AND id = ?";
+        self.without_flush().write(move |db, tenant| db.execute(sql, &[&tenant, &id]).map(drop)).await
+    }
+
     /// For each run that is going on this server, of every tenant.
     pub async fn wishes(&self, server: String) -> Result<Vec<Wish>> {
         let sql = "SELECT tenant, id, is_cancelled, is_followed FROM runs WHERE server = ?";
@@ -119,6 +124,14 @@ impl Store {
             })
         };
         self.read(move |db, _| db.all(sql, &[&server], read)).await
+    }
+
+    /// Of all the tenant's users.
+    pub async fn count_runs_going(&self) -> Result<i64> {
+        self.read(|db, tenant| {
+            db.number("SELECT count(*) FROM runs WHERE server IS NOT NULL AND tenant = ?", &[&tenant])
+        })
+        .await
     }
 
     /// Those that have runs going.

@@ -42,6 +42,11 @@ impl Store {
             .await
     }
 
+    /// Of all the tenant's users.
+    pub async fn count_sessions(&self) -> Result<i64> {
+        self.read(|db, tenant| db.number("SELECT count(*) FROM sessions WHERE tenant = ?", &[&tenant])).await
+    }
+
     /// The most recently used first.
     pub async fn sessions(&self) -> Result<Vec<SessionInfo>> {
         let sql = r#"SELECT id, created_at, used_at FROM sessions WHERE tenant = ? AND "user" = ? ORDER BY used_at DESC, rowid DESC"#;

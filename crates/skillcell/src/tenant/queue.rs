@@ -9,6 +9,8 @@ pub(crate) struct Queue {
     running: Semaphore,
     /// Those that run and those that wait.
     admitted: Semaphore,
+    /// How many permits those two have in all.
+    most: (usize, usize),
 }
 
 fn full() -> Error {
@@ -21,10 +23,14 @@ fn full() -> Error {
 
 impl Queue {
     pub fn new(running: u32, waiting: u32) -> Self {
-        Self {
-            running: Semaphore::new(running as usize),
-            admitted: Semaphore::new(running as usize + waiting as usize),
-        }
+        let most = (running as usize, running as usize + waiting as usize);
+        Self { running: Semaphore::new(most.0), admitted: Semaphore::new(most.1), most }
+    }
+
+    /// How many run, and how many wait.
+    pub fn counts(&self) -> (usize, usize) {
+        let running = self.most.0 - self.running.available_permits();
+        (running, (self.most.1 - self.admitted.available_permits()).saturating_sub(running))
     }
 
     /// Refuses at once if too many are waiting.

@@ -16,7 +16,8 @@ use crate::error::{Error, ErrorCode, Result};
 use crate::task::blocking;
 
 /// The database's version is the number of these that it has had. Append only.
-const MIGRATIONS: &[&str] = &[include_str!("001.sql"), include_str!("002.sql"), include_str!("003.sql")];
+const MIGRATIONS: &[&str] =
+    &[include_str!("001.sql"), include_str!("002.sql"), include_str!("003.sql"), include_str!("004.sql")];
 /// How long a query waits for a server that has answered before to come back.
 const PATIENCE: Duration = Duration::from_secs(20);
 /// So that a replica which falls silent in a transaction keeps no lock.

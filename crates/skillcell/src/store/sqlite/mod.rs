@@ -22,6 +22,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("003.sql"),
     include_str!("004.sql"),
     include_str!("005.sql"),
+    include_str!("006.sql"),
 ];
 const PATIENCE: Duration = Duration::from_secs(30);
 /// After a run, a write-ahead log up to this size is left for the next process. Reading it costs that one less than folding

@@ -67,7 +67,7 @@ class Tab:
 
     def confirm(self, name):
         self.dialog.get_by_role("button", name=name, exact=True).click()
-        expect(self.dialog).to_have_count(0)
+        expect(self.page.locator("dialog")).to_have_count(0)
 
     def choose_tab(self, name):
         self.page.get_by_role("tab", name=name).click()

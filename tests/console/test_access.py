@@ -86,9 +86,12 @@ def test_a_page_with_no_key_or_of_another_origin_can_neither_approve_nor_frame_i
     with_key = {"headers": {"Authorization": f"Bearer {laptop.url.split('#key=')[1]}"}}
     for options in [{"mode": "no-cors"}, with_key]:
         assert other.evaluate(APPROVE, [route, options]) == 0
-    other.evaluate(FRAME, laptop.url)
-    expect(other.frame_locator("iframe").locator("body")).to_be_attached()
-    expect(other.frame_locator("iframe").locator("#app")).to_have_count(0)
+    fetched = []
+    other.on("request", lambda request: fetched.append(request.resource_type))
+    with other.expect_event("requestfailed", lambda request: request.resource_type == "document") as refusal:
+        other.evaluate(FRAME, laptop.url)
+    assert "BLOCKED" in refusal.value.failure
+    assert "script" not in fetched
 
     approvals = laptop.skillcell("approvals", "list")
     assert (approvals["grants"], len(approvals["pending"])) == ([], 1)

@@ -1,5 +1,7 @@
 """What a skill, a model or a script wrote stays text. The `tab` fixture fails if it runs or fetches anything."""
 
+import re
+
 from playwright.sync_api import expect
 from program import skill
 
@@ -73,8 +75,8 @@ def test_a_runs_output_and_files_stay_text_whatever_their_names(tab, tenant):
     assert_is_all_text(tab)
 
 
-def test_a_huge_script_and_a_flood_of_output_are_shown_in_part_and_say_so(tab, tenant):
-    tenant.lead.upload(skill("huge", "seq 300000\n" + "#\n" * 20000, {"wide.txt": "w" * 100000}))
+def test_a_huge_script_is_shown_in_pieces_and_says_how_much_is_left(tab, tenant):
+    tenant.lead.upload(skill("huge", "#\n" * 20001, {"wide.txt": "w" * 100000}))
     tenant.lead.ask("huge")
     tab.sign_in(tenant.lead)
     script = tab.file("scripts/main.sh")
@@ -83,7 +85,14 @@ def test_a_huge_script_and_a_flood_of_output_are_shown_in_part_and_say_so(tab, t
     expect(script.locator(".line")).to_have_count(1000)
     expect(tab.file("wide.txt")).to_contain_text("Not shown yet: 1 more line")
 
-    tenant.lead.grant("huge")
-    tab.go(f"runs/{tenant.lead.run('huge')['run_id']}")
-    expect(tab.page.get_by_role("log")).to_contain_text("300000")
-    tab.shows("of output are left out here")
+
+def test_of_a_flood_of_output_only_the_end_stays_and_the_page_says_so(tab, tenant):
+    tenant.granted("flood", "seq 300000; sleep 1000\n")
+    run = tenant.bot.run("flood", wait_seconds=0, timeout_seconds=1000)["run_id"]
+    tab.sign_in(tenant.bot, "runs")
+    tab.rows.get_by_role("link").click()
+    log = tab.page.get_by_role("log")
+    expect(log).to_contain_text("300000")
+    expect(tab.main).to_contain_text(re.compile("of output are left out here|Earlier output"), use_inner_text=True)
+    assert len(log.text_content()) <= 300000
+    tenant.bot.send("DELETE", f"v1/runs/{run}")

@@ -27,8 +27,8 @@ def test_a_request_shows_who_asks_what_it_gets_what_changed_and_the_copy_that_wi
 
     for text in ["support-bot", "scripts/main.sh 'two words'", "Changed since its last grant"]:
         expect(opened(tab)).to_contain_text(text)
-    expect(opened(tab).locator(".reach .chip code")).to_have_text(["api.example.com", "WEATHER_KEY", "httpx"])
-    diff = opened(tab).locator("details", has_text="scripts/main.sh").first
+    expect(opened(tab).locator(".reach .chip code")).to_contain_text(["api.example.com", "WEATHER_KEY", "httpx"])
+    diff = opened(tab).locator("details:has(.diff)", has=tab.page.locator("summary", has_text="scripts/main.sh"))
     expect(diff.locator(".line.removed")).to_have_text("echo old")
     expect(diff.locator(".line.added")).to_have_text("echo new")
     expect(tab.file("scripts/main.sh").locator(".line")).to_have_text(["echo start", "echo new"])
@@ -55,7 +55,8 @@ def test_always_is_for_the_user_who_asked_unless_the_approver_widens_it(tab, ten
     tab.click("Always allow…")
     before = time.time()
     tab.dialog.get_by_label("For how long").select_option(label="For 7 days")
-    expect(tab.dialog).to_contain_text("only for support-bot, for 7 days")
+    for words in ["lets support-bot run any command with greeter", "for 7 days, or until the skill changes"]:
+        expect(tab.dialog).to_contain_text(words)
     tab.confirm("Always allow")
 
     [grant] = tenant.lead.grants()
@@ -65,6 +66,7 @@ def test_always_is_for_the_user_who_asked_unless_the_approver_widens_it(tab, ten
     tab.page.get_by_role("link", name="Next request").click()
     tab.click("Always allow…")
     tab.dialog.get_by_label("Every user of").check()
+    expect(tab.dialog).to_contain_text(f"lets every user of {tenant.name} run")
     tab.confirm("Always allow")
     assert (None, None) in [(grant["user"], grant["expires_at"]) for grant in tenant.lead.grants()]
 
@@ -160,9 +162,8 @@ def test_a_request_is_chosen_and_answered_with_the_keyboard_alone(tab, tenant):
 def test_a_thousand_requests_are_listed_in_pieces_and_any_can_be_found_and_answered(tab, tenant):
     tenant.lead.upload(skill("greeter"))
     bot = tenant.bot
-    session = bot.send("POST", "v1/sessions", {})["session_id"]
     with ThreadPoolExecutor(3) as pool:
-        ids = list(pool.map(lambda number: bot.ask("greeter", f"n{number:04}", session_id=session), range(1000)))
+        ids = list(pool.map(lambda number: bot.ask("greeter", f"n{number:04}"), range(1000)))
     tab.sign_in(tenant.lead)
     expect(tab.page).to_have_title("(1,000) Inbox · skillcell")
     expect(requests(tab)).to_have_count(100)

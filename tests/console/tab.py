@@ -24,7 +24,7 @@ class Tab:
     def __init__(self, page: Page):
         self.page, self.origin, self.faults = page, None, []
         self.main, self.dialog = page.get_by_role("main"), page.get_by_role("dialog")
-        self.rows, self.toast = self.main.locator("tbody tr"), page.locator("#toasts")
+        self.rows = self.main.locator("tbody tr")
         page.on("pageerror", lambda error: self.faults.append(error.stack))
         page.on("dialog", lambda dialog: (self.faults.append(dialog.message), dialog.dismiss()))
         page.on("console", self._note_message)

@@ -30,7 +30,7 @@ impl Approver for Person {
 }
 
 async fn ask(terminal: &Terminal, request: &ApprovalRequest, review: LaterReview<'_>) -> io::Result<Answer> {
-    let (question, mut review) = (request.question() + "\n", Some(review));
+    let (question, mut review, mut code) = (request.question() + "\n", Some(review), String::new());
     terminal.write(&question)?;
     loop {
         match terminal.read(PROMPT).await?.unwrap_or_default().to_lowercase().as_str() {
@@ -38,11 +38,12 @@ async fn ask(terminal: &Terminal, request: &ApprovalRequest, review: LaterReview
             "a" | "always" => return Ok(Answer::AlwaysWithOffer("The user gave a grant.".into())),
             "" | "n" | "no" => return Ok(Answer::Deny("The user said no.".into())),
             "v" | "view" => {
-                let Some(review) = review.take() else { continue };
-                let code = match review.await {
-                    Ok(review) => ReviewText::for_terminal().code(&review),
-                    Err(error) => skillcell_format::printable_line(&error.to_string()).into_owned() + "\n",
-                };
+                if let Some(review) = review.take() {
+                    code = match review.await {
+                        Ok(review) => ReviewText::for_terminal().code(&review),
+                        Err(error) => format!("{}\n", skillcell_format::printable_line(&error.to_string())),
+                    };
+                }
                 terminal.write(&format!("\n{code}\n{question}"))?;
             }
             _ => {}

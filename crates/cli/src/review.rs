@@ -1,5 +1,7 @@
 //! The `review` and `decline` commands, with which a person judges a pending request.
 
+use std::io::IsTerminal;
+
 use serde_json::json;
 use skillcell::internal::{covered_by, heading_of, open_request_ids};
 use skillcell::{Answer, Error, ErrorCode, GrantTerms, Result, Review, Runtime};
@@ -62,7 +64,8 @@ async fn review_one(runtime: &Runtime, id: &str, terms: &GrantTerms, display: Di
     let request = &review.request;
     let question = format!("{}\n{request}{}\n", heading_of(request), covered_by(request, terms, false));
     copy_out(format!("{}\n{question}", ReviewText::for_output().code(&review)).as_bytes())?;
-    let Some(terminal) = Terminal::open() else {
+    let is_shown = std::io::stdout().is_terminal();
+    let Some(terminal) = is_shown.then(Terminal::open).flatten() else {
         let hint = format!(
             "There is no terminal to ask on. Answer with `skillcell approve --request {id}`, which takes `--once`, or `skillcell decline {id}`."
         );

@@ -42,7 +42,7 @@ impl ReviewText {
         }
         parts.extend(review.changes.iter().map(|change| self.change(change)));
         if parts.is_empty() {
-            "It starts no script. Its command is all of its code.\n".into()
+            "Its command names no script that could be shown.\n".into()
         } else {
             parts.join("\n")
         }

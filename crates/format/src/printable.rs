@@ -29,7 +29,7 @@ fn escape(text: &str, keep: impl Fn(char, &str) -> bool) -> Cow<'_, str> {
     if copied == 0 { text.into() } else { (safe + &text[copied..]).into() }
 }
 
-/// Direction marks, zero-width characters, line separators and tag characters.
+/// Direction marks, zero-width characters, fillers, line separators and tag characters.
 fn is_invisible(c: char) -> bool {
-    matches!(c, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{e0000}'..='\u{e007f}')
+    matches!(c, '\u{61c}' | '\u{115f}' | '\u{1160}' | '\u{3164}' | '\u{ffa0}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{e0000}'..='\u{e007f}')
 }

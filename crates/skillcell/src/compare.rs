@@ -11,6 +11,7 @@ use crate::error::{At, Result};
 use crate::records::{ChangedFile, ReviewedFile, SkillChange};
 use crate::runner::Runner;
 use crate::store::Texts;
+use crate::text::{exact_text, pattern};
 
 const MAX_FILE_BYTES: u64 = 2 << 20;
 /// Of one version's text, and of all diffs between two.
@@ -46,11 +47,24 @@ pub(crate) fn read_texts(tree: &Tree) -> Result<Texts> {
             .at(tree.root().join(path))?;
         // A stray byte must not keep a script from being read.
         if !bytes.contains(&0) || Runner::of(path, &bytes).is_some() {
-            texts.insert(path.to_string(), String::from_utf8_lossy(&bytes).into());
+            texts.insert(path.to_string(), exact_text(&bytes));
             room -= size;
         }
     }
     Ok(texts)
+}
+
+/// Why an interpreter may read a file otherwise than a person does.
+pub(crate) fn caution(text: &str) -> Option<String> {
+    let declared = pattern!(r"\A\x{feff}?(?:.*[\r\n]+)?[ \t\f]*#.*?coding[:=][ \t]*([\w.-]+)").captures(text);
+    if let Some(name) = declared.filter(|name| !pattern!("(?i)^(utf[-_]?8|ascii)$").is_match(&name[1])) {
+        return Some(format!(
+            "It declares the encoding `{:.40}`, in which what looks like a comment can be code.",
+            &name[1]
+        ));
+    }
+    let stray = "It is not plain UTF-8. Each stray byte is shown as \u{fffd} and its number, and an interpreter may read it otherwise.";
+    text.contains(['\0', '\u{fffd}']).then(|| stray.into())
 }
 
 impl Contents {
@@ -61,9 +75,9 @@ impl Contents {
 
     /// `None` if there is no such file.
     pub fn file(&self, path: &str) -> Option<ReviewedFile> {
-        let (content, note) = match self.text(path)? {
-            Ok(text) => (Some(text), None),
-            Err(note) => (None, Some(note.into())),
+        let (note, content) = match self.text(path)? {
+            Ok(text) => (caution(&text), Some(text)),
+            Err(note) => (Some(note.into()), None),
         };
         Some(ReviewedFile { path: path.into(), content, note })
     }
@@ -91,7 +105,7 @@ impl Contents {
             let [before, after] = [before, after].map(|text| text.unwrap_or(Ok(String::new())));
             let diff = before.and_then(|before| Ok(diff(&before, &after?, deadline))).and_then(|diff| {
                 if diff.is_empty() && change == SkillChange::Modified {
-                    return Err("It differs only in bytes that are not UTF-8.");
+                    return Err("It differs in bytes that look the same.");
                 }
                 room = room
                     .checked_sub(diff.len())
@@ -101,7 +115,9 @@ impl Contents {
             ChangedFile {
                 path: path.to_string(),
                 change,
-                note: diff.as_ref().err().map(|note| (*note).into()),
+                note: diff
+                    .as_ref()
+                    .map_or_else(|note| Some((*note).into()), |_| self.file(path.as_str())?.note),
                 diff: diff.ok(),
             }
         };

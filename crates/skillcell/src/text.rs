@@ -38,3 +38,13 @@ pub(crate) fn run_again_with(packages: &[&str]) -> String {
         serde_json::json!(packages)
     )
 }
+
+/// Bytes as text in which no two look alike: each that is not UTF-8 becomes U+FFFD and its number.
+pub(crate) fn exact_text(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        text.push_str(chunk.valid());
+        text.extend(chunk.invalid().iter().map(|byte| format!("\u{fffd}{byte:02X}")));
+    }
+    text
+}

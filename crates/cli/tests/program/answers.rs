@@ -99,6 +99,7 @@ fn a_grant_for_one_user_answers_and_covers_only_theirs() {
     let grant = &team.server.get(&team.admin, "/v1/grants")["grants"][0];
     assert!(grant["user"] == "one" && grant["granted_by"].as_str().unwrap().starts_with("lead ("), "{grant}");
     assert!(grant["expires_at"].as_i64().unwrap() - grant["granted_at"].as_i64().unwrap() >= 3600);
+    assert_eq!(team.post(&second, json!({"approve": false}))["http"], 404);
     // A program that answers a list that it read earlier still can.
     assert_eq!(team.post(&second, json!({"approve": true, "scope": "once"}))["http"], 200);
 }
@@ -116,6 +117,23 @@ fn one_users_grant_is_not_offered_to_another_and_is_revoked_alone() {
     team.server.send(&team.admin, "DELETE /v1/grants?skill=demo&user=one", "", b"");
     assert_eq!([team.run(0, &[]).status(), team.run(1, &[]).status()], ["approval_required", "success"]);
     assert_eq!(team.post("/v1/grants", json!({"skill": "demo", "user": ""}))["http"], 400);
+}
+
+#[test]
+fn a_user_with_large_requests_loses_their_own_first() {
+    let team = Team::new("");
+    let (small, session) = (team.ask(0, &[]), team.server.new_session(&team.users[1]));
+    // Each byte is six in JSON.
+    let script = [&b"#"[..], &[1; 1 << 20]].concat();
+    team.server.send(&team.users[1], &format!("PUT /v1/sessions/{session}/files/big.sh"), "", &script);
+    let large = Vec::from_iter((0..6).map(|number| {
+        let run = json!({"skill_name": "demo", "script_name": "/workspace/big.sh", "session_id": session, "args": [number.to_string()]});
+        format!("/v1/approvals/{}", team.server.call(&team.users[1], "POST /v1/runs", run).text("request_id"))
+    }));
+    assert_eq!(
+        [team.state(0, &small), team.state(1, &large[0]), team.state(1, &large[5])],
+        ["pending", "expired", "pending"]
+    );
 }
 
 #[test]

@@ -55,6 +55,49 @@ fn a_workspace_script_and_a_script_that_a_command_names_are_shown() {
 }
 
 #[test]
+fn a_command_shows_the_script_that_it_names_first_and_no_lookalike() {
+    let cell = Cell::with(&[("x.sh", "echo x"), ("x.sh.sh", "echo longer")]);
+    cell.write("work/w.sh", "echo own");
+    let shown = |line: &str| {
+        cell.json(&["review", &ask(&cell, &["exec", "--skill", "demo", "-c", line])])["script"]["content"]
+            .clone()
+    };
+    assert_eq!(["bash x.sh.sh", "bash w.sh; echo x.sh"].map(shown), ["echo longer", "echo own"]);
+}
+
+#[test]
+fn every_byte_of_a_script_is_shown_and_bound_to_an_approval_for_one_run() {
+    let cell = Cell::with(&[("a.py", "# coding: utf-7\n# note +AAo-print(42)\n")]);
+    cell.json(&["review", &ask(&cell, &["run", "demo", "a.py"])]).assert_says("script", "encoding `utf-7`");
+    let run = ["run", "demo", "/workspace/u.sh"];
+    cell.write("work/u.sh", b"\xff\xfe\n\0#\0\necho HIDDEN #");
+    cell.json(&["review", &ask(&cell, &run)]).assert_says("script", "echo HIDDEN");
+    let long = "#\n".repeat(1 << 20).into_bytes();
+    for [asked, edited] in [
+        [b"echo \xe9".to_vec(), b"echo \xe8".to_vec()],
+        [&b"true"[..], b"false"].map(|end| [&long, end].concat()),
+    ] {
+        cell.write("work/u.sh", asked);
+        cell.json(&["approve", "--once", "--request", &ask(&cell, &run)]);
+        cell.write("work/u.sh", edited);
+        assert_eq!(cell.json(&run).status(), "approval_required");
+    }
+}
+
+#[test]
+fn no_later_answer_makes_a_host_last_that_was_granted_for_a_time() {
+    let cell = Cell::with(&[("a.sh", "curl -s http://blocked.invalid")]);
+    cell.json(&["approve", "demo"]);
+    cell.json(&["approve", "demo", "--host", "brief.invalid", "--expires-in", "1h"]);
+    cell.json(&["approve", "--request", &ask(&cell, &RUN)]);
+    expire_grants(&cell);
+    assert_eq!(cell.json(&["approvals", "list"])["grants"][0]["hosts"], json!(["blocked.invalid:80"]));
+    cell.json(&["approve", "demo", "--host", "brief.invalid", "--expires-in", "1h"]);
+    cell.skill("demo", &[("a.sh", "true")]);
+    assert_eq!(cell.json(&["review", &ask(&cell, &RUN)])["request"]["hosts"], json!(["blocked.invalid:80"]));
+}
+
+#[test]
 fn the_terminal_gets_a_coloured_diff_in_which_a_file_cannot_hide_or_pose() {
     let cell = changed();
     cell.skill("demo", &[("a.sh", "echo two\n: \x1b[2J\rhidden \u{202e}\n")]);
@@ -65,7 +108,8 @@ fn the_terminal_gets_a_coloured_diff_in_which_a_file_cannot_hide_or_pose() {
     assert!(screens[0].contains(r"+: \u{1b}[2J\rhidden \u{202e}") && !screens[0].contains("\x1b[2J"));
     assert!(screens[1].contains(" helper\n"));
     assert_eq!(ask(&cell, &RUN), id);
-    // With no terminal, it only shows.
+    // Where the code goes elsewhere than to a terminal, nobody is asked.
+    Terminal::start(&cell, &["review", &id]).converse(&[("skillcell decline", "")]);
     let shown = cell.text(&["review", &id]);
     assert!(
         shown.contains("  +echo two\n") && !shown.contains('\x1b') && shown.contains("skillcell decline")

@@ -56,6 +56,15 @@ pub(super) fn cover(grants: &[GrantRow], plan: &Plan) -> bool {
         && plan.programs(Demand::Asked).iter().all(is_held)
 }
 
+pub(super) fn given_by<'a>(grants: impl IntoIterator<Item = &'a GrantRow>) -> Access {
+    grants.into_iter().fold(Access::default(), |access, grant| access.union(&grant.access))
+}
+
+/// What these grants give only to one user or for a time. An answer about something else must not make it last.
+pub(super) fn only_limited(grants: &[GrantRow]) -> Access {
+    given_by(grants).without(&given_by(grants.iter().filter(|grant| !grant.is_limited())))
+}
+
 /// The programs that these grants and the plan's session have been given.
 pub(super) fn programs_held(grants: &[GrantRow], plan: &Plan) -> Vec<ProgramSpec> {
     [programs_among(grants.iter().flat_map(|grant| &grant.packages)), plan.session_programs.clone()].concat()
@@ -190,7 +199,7 @@ impl Authorizer {
     }
 
     /// What a person has named, as a grant stores it.
-    fn check_access(&self, who: &Principal, access: &Access) -> Result<Access> {
+    pub(super) fn check_access(&self, who: &Principal, access: &Access) -> Result<Access> {
         if let Some((host, why)) = access.hosts.iter().find_map(|host| Some((host, who.why_not_grant(host)?)))
         {
             let message = format!("`{host}` cannot be granted. {why}");

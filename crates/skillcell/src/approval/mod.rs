@@ -23,6 +23,7 @@ pub(crate) use self::subject::standing_grant;
 pub(crate) use self::watch::{Footing, Withdrawal};
 use crate::audit::Audit;
 use crate::cache::Cache;
+use crate::catalog::Skill;
 use crate::config::Config;
 use crate::error::Result;
 use crate::foundation::Foundation;
@@ -57,6 +58,8 @@ pub(crate) struct Authorizer {
 pub(crate) struct Authorized<'a> {
     plan: &'a Plan,
     access: Access,
+    /// The part of that which only a grant for one user or for a time gives.
+    limited: Access,
     /// The programs that have been approved; `None` if all that the plan has are.
     programs: Option<Vec<ProgramSpec>>,
     footing: Footing,
@@ -131,6 +134,8 @@ pub(crate) enum Asked<'a> {
 struct Held<'a> {
     plan: &'a Plan,
     access: Access,
+    /// The part of that which only a grant for one user or for a time gives.
+    limited: Access,
     /// Whether a grant covers the run and all of its packages.
     is_covered: bool,
     programs: Vec<ProgramSpec>,
@@ -146,7 +151,7 @@ impl<'a> Held<'a> {
 
     /// The same, with only the programs that are held and those that a person has `seen`.
     fn authorize_with(self, more: &Access, seen: Option<Vec<ProgramSpec>>, basis: String) -> Decision<'a> {
-        let Self { plan, access, footing, programs, barred, .. } = self;
+        let Self { plan, access, limited, footing, programs, barred, .. } = self;
         let is_standing =
             (footing.basis.by_rule || footing.basis.had_grant) && more.without(&access) == Access::default();
         let mut access = access.union(more);
@@ -157,6 +162,7 @@ impl<'a> Held<'a> {
         Decision::Authorized(Box::new(Authorized {
             plan,
             access: access.union(&plan.configured_access()),
+            limited,
             programs: seen.map(|seen| [seen, programs].concat()),
             footing,
             barred,
@@ -221,7 +227,8 @@ impl Authorizer {
     pub async fn ask_for_hosts(&self, authorized: &Authorized<'_>, blocked: &Access) -> Result<Asking> {
         let plan = authorized.plan;
         let (mut request, files, _) = self.full_request(plan).await?;
-        request.show_access(&authorized.access.union(blocked), &plan.configured_access());
+        let unstored = plan.configured_access().union(&authorized.limited);
+        request.show_access(&authorized.access.union(blocked), &unstored);
         request.blocked_hosts = blocked.hosts.iter().cloned().collect();
         self.put_request(plan, request, files).await
     }
@@ -246,6 +253,7 @@ impl Authorizer {
         Ok(Held {
             plan,
             access: grants.iter().fold(plan.configured_access(), |access, grant| access.union(&grant.access)),
+            limited: grant::only_limited(&grants),
             is_covered,
             programs: grant::programs_held(&grants, plan),
             footing: Footing::new(plan, mode == Mode::Allow && !is_covered, &grants, last_event),
@@ -260,7 +268,8 @@ impl Authorizer {
         wanted.hosts.retain(|host| plan.who.may_grant(host));
         self.offer(&plan.who, &mut request, &std::mem::take(&mut wanted.local).without(&held.access.local))
             .await;
-        request.show_access(&held.access.union(&wanted), &plan.configured_access());
+        let unstored = plan.configured_access().union(&held.limited.without(&wanted));
+        request.show_access(&held.access.union(&wanted), &unstored);
         let review = Box::pin(self.review_of_plan(plan, &request, &files));
         let answer = approver.decide_with_review(&request, review).await;
         if matches!(answer, Answer::AlwaysWithOffer(_) | Answer::Later) {
@@ -325,14 +334,13 @@ impl Authorizer {
         request.outside = bundle.outside.listing(&bundle.snapshot.tree).into_keys().collect();
         let (files, mut wanted) =
             (bundle.snapshot.index()?, Access { local: plan.configured_local(), ..bundle.declared.clone() });
-        let last =
-            self.store.of(&plan.who).last_grant(bundle.skill.id.clone(), bundle.skill.name.clone()).await?;
-        if let Some((grant, granted)) = last {
+        let (store, Skill { id, name, .. }) = (self.store.of(&plan.who), &bundle.skill);
+        if let Some((grant, granted)) = store.last_grant(id.clone(), name.clone()).await? {
             let packages = request.all_packages().difference(&grant.packages).cloned().collect();
             request.changes = Some(ChangesSinceGrant::between(&granted, &files, packages));
-            if grant.skill_id == bundle.skill.id && grant.is_for(plan.who.user()) {
-                wanted = wanted.union(&grant.access);
-            }
+        }
+        if let Some(grant) = store.last_lasting_grant(id.clone()).await? {
+            wanted = wanted.union(&grant.access);
         }
         Ok((request, files, wanted))
     }

@@ -159,6 +159,15 @@ impl Authorizer {
     /// Ends a pending request, and keeps the reason for whoever asked. The same run would make a new one.
     pub async fn decline(&self, who: &AsApprover, id: &str, reason: &str) -> Result<ApprovalRequest> {
         let reason = if reason.trim().is_empty() { "No reason was given." } else { reason };
+        if self.status(who, id, Duration::ZERO).await?.state == RequestState::Approved {
+            let message =
+                format!("The request `{id}` has been approved, by an answer or by a grant that covers it.");
+            return Err(Error::new(
+                ErrorCode::RequestNotFound,
+                message,
+                "To stop it, revoke the skill's grants.",
+            ));
+        }
         self.answer(who, id, Answer::Deny(reason.into()), &GrantTerms::default()).await?;
         let declined = self.store.of(who).decline(id.into(), Verdict::declined(reason, &who.actor())).await?;
         declined.map(|row| row.request).ok_or_else(|| not_waiting(id))
@@ -172,6 +181,8 @@ impl Authorizer {
         reason: &str,
         terms: &GrantTerms,
     ) -> Result<ApprovalRequest> {
+        // The operator may have lowered the cap since it was asked.
+        drop(self.check_access(who, &pending.request.access())?);
         pending.request.take_offer(&accepted);
         let grant = row(&pending.request, pending.scope.clone(), who, terms).with(accepted);
         if !grant.is_for(pending.request.user.as_deref()) {

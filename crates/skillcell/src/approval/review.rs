@@ -7,9 +7,9 @@ use skillcell_format::{FileIndex, Tree};
 use super::Authorizer;
 use super::pending::not_waiting;
 use crate::cache::Shelf;
-use crate::compare::{Contents, read_texts};
+use crate::compare::{Contents, caution, read_texts};
 use crate::error::{Error, ErrorCode, Result};
-use crate::plan::{MAX_SCRIPT_BYTES, Plan};
+use crate::plan::Plan;
 use crate::principal::{AsApprover, Principal};
 use crate::records::{ApprovalRequest, ChangedFile, ListedPackage, Review, ReviewedFile};
 use crate::snapshot::Snapshot;
@@ -54,7 +54,7 @@ impl Authorizer {
             Ok((skill.clone(), Contents::of(&Tree::scan(&snapshot.files())?)?))
         };
         let (skill, now) = self.skills.with_skill(who, skill, read).await?;
-        let granted = self.granted_contents(who, skill.id, skill.name).await?;
+        let granted = self.granted_contents(who, who.user(), skill.id, skill.name).await?;
         Ok(blocking(move || Some(now.changes_since(&granted?))).await)
     }
 
@@ -92,11 +92,14 @@ impl Authorizer {
     ) -> Result<Review> {
         let contents = self.contents(who, request.digest.clone(), files).await?;
         let granted = match (&request.skill_id, &request.skill_name) {
-            (Some(id), Some(name)) => self.granted_contents(who, id.clone(), name.clone()).await?,
+            (Some(id), Some(name)) => {
+                self.granted_contents(who, request.user.as_deref(), id.clone(), name.clone()).await?
+            }
             _ => None,
         };
         // A request that an earlier release stored has only its script's name.
-        let script = script.or_else(|| Some(Script { path: request.script_name.clone()?, text: None }));
+        let script =
+            script.or_else(|| Some(Script { path: request.script_name.clone()?, text: None, note: None }));
         let review = move || Review {
             request_id: String::new(),
             expires_at: 0,
@@ -111,8 +114,15 @@ impl Authorizer {
         Ok(blocking(review).await)
     }
 
-    async fn granted_contents(&self, who: &Principal, id: String, name: String) -> Result<Option<Contents>> {
-        let Some((grant, files)) = self.store.of(who).last_grant(id, name).await? else { return Ok(None) };
+    async fn granted_contents(
+        &self,
+        who: &Principal,
+        user: Option<&str>,
+        id: String,
+        name: String,
+    ) -> Result<Option<Contents>> {
+        let store = self.store.of_user(who.tenant_name(), user.unwrap_or_default());
+        let Some((grant, files)) = store.last_grant(id, name).await? else { return Ok(None) };
         self.contents(who, Some(grant.digest), files).await.map(Some)
     }
 
@@ -136,13 +146,12 @@ impl Authorizer {
     }
 }
 
-fn shown(Script { path, text }: Script, contents: &Contents) -> ReviewedFile {
-    let Some(text) = text else {
-        let note = Some("It is not shown, because no copy was kept. Ask for the run again.".into());
-        return contents.file(&path).unwrap_or(ReviewedFile { path, content: None, note });
+fn shown(Script { path, text, note }: Script, contents: &Contents) -> ReviewedFile {
+    let lost = Some("It is not shown, because no copy was kept. Ask for the run again.".into());
+    let file = match text {
+        Some(text) => ReviewedFile { path, note: caution(&text), content: Some(text) },
+        None => contents.file(&path).unwrap_or(ReviewedFile { path, content: None, note: lost }),
     };
-    // Decoding takes away a byte order mark.
-    let is_cut = text.len() as u64 + 3 >= MAX_SCRIPT_BYTES;
-    let note = is_cut.then(|| "Only its first 2 MiB are shown. All of it would run.".into());
-    ReviewedFile { path, content: Some(text), note }
+    let notes = Vec::from_iter(file.note.into_iter().chain(note));
+    ReviewedFile { note: (!notes.is_empty()).then(|| notes.join(" ")), ..file }
 }

@@ -11,9 +11,13 @@ use crate::needs::Demand;
 use crate::plan::{Action, Job, Plan, Target};
 use crate::principal::Principal;
 use crate::records::{Access, ApprovalRequest, INSIDE, LocalAccess, Origin};
+use crate::runner::Runner;
 use crate::snapshot::Snapshot;
 use crate::store::Script;
-use crate::text::hash;
+use crate::text::{exact_text, hash};
+
+/// How many words of a command are looked for as files.
+const MAX_NAMED_SCRIPTS: usize = 16;
 
 /// What a run starts, as far as rules tell.
 #[derive(Clone, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -46,18 +50,34 @@ impl Plan {
         self.bundle.as_ref().map(|bundle| (&bundle.skill, &bundle.snapshot))
     }
 
-    /// What a person should read first. For a command, that is the first of the skill's scripts that it names.
+    /// What a person should read first.
     pub(super) fn script(&self) -> Option<Script> {
-        let text = if let Action::Workspace { text, .. } = &self.action { Some(text.clone()) } else { None };
-        let path = match (&self.action, &self.bundle) {
-            (Action::Command { line, .. }, Some(bundle)) => {
-                let named =
-                    bundle.needs.scripts().filter_map(|script| Some((line.find(script.as_str())?, script)));
-                named.min().map(|(_, script)| script.to_string())
-            }
-            (action, _) => action.script_name(),
+        let (text, note) = match &self.action {
+            Action::Command { line, .. } => return self.script_named_in(line),
+            Action::Workspace { unlike_text: Some(raw), .. } => (
+                Some(raw.exact.clone()),
+                raw.rest.as_ref().map(|_| "Only its first 2 MiB are shown. All of it would run.".into()),
+            ),
+            Action::Workspace { text, .. } => (Some(text.clone()), None),
+            _ => (None, None),
         };
-        Some(Script { path: path?, text })
+        Some(Script { path: self.action.script_name()?, text, note })
+    }
+
+    /// The first word of a command that is a script of the workspace or of the skill.
+    fn script_named_in(&self, line: &str) -> Option<Script> {
+        let words = line.split(|c: char| c.is_whitespace() || ";&|()<>'\"`".contains(c));
+        let is_script =
+            |word: &&str| word.rsplit_once('.').is_some_and(|(_, end)| Runner::for_extension(end).is_some());
+        words.filter(is_script).take(MAX_NAMED_SCRIPTS).find_map(|word| {
+            if let Some(bytes) = self.read_in_workspace(&self.cwd, word) {
+                let note = "The command names this file of the workspace, which can still change. It can start other code too.";
+                return Some(Script { path: word.into(), text: Some(exact_text(&bytes)), note: Some(note.into()) });
+            }
+            let scripts = self.bundle.as_ref()?.needs.scripts().filter(|script| Path::new(word).ends_with(script));
+            let path = scripts.max_by_key(|script| script.as_str().len())?.to_string();
+            Some(Script { path, text: None, note: Some("The command names this file. It can start other code too.".into()) })
+        })
     }
 
     pub fn configured_access(&self) -> Access {
@@ -114,7 +134,11 @@ impl Plan {
     /// Stands for this exact request, the content of a workspace script included.
     pub fn fingerprint(&self) -> String {
         let Job { variables, memory_mib, stdin_hash, .. } = &self.job;
-        let script = if let Action::Workspace { text, .. } = &self.action { text } else { "" };
+        let script = match &self.action {
+            Action::Workspace { unlike_text: Some(raw), .. } => serde_json::json!([raw.exact, raw.rest]),
+            Action::Workspace { text, .. } => text.as_str().into(),
+            _ => "".into(),
+        };
         // In a user's own folder, a client that restarts has a new session, and still the same request.
         let session = if self.own_folder().is_some() { None } else { self.job.session.as_ref() };
         // Programs that are found depend on the machine. A stored request must match as it did before there were any.

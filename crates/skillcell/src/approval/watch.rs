@@ -9,6 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use skillcell_format::fold;
 
+use super::grant::given_by;
 use super::subject::Started;
 use super::{Authorized, Authorizer, grant, ruling};
 use crate::catalog::Skill;
@@ -78,11 +79,13 @@ struct Revocation {
     skill_name: Option<String>,
     /// `None` for every user.
     user: Option<String>,
+    #[serde(default)]
+    grants: Vec<serde::de::IgnoredAny>,
 }
 
 impl Revocation {
     fn concerns(&self, who: &Principal, basis: &Basis) -> bool {
-        if self.user.is_some() && self.user.as_deref() != who.user() {
+        if self.user.is_some() && (self.user.as_deref() != who.user() || self.grants.is_empty()) {
             return false;
         }
         match (&self.skill_name, &basis.skill) {
@@ -111,10 +114,6 @@ impl Footing {
     pub fn is_like(&self, other: &Self) -> bool {
         self.basis == other.basis
     }
-}
-
-fn given_by(grants: &[GrantRow]) -> Access {
-    grants.iter().fold(Access::default(), |access, grant| access.union(&grant.access))
 }
 
 impl Clone for Footing {

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use skillcell_format::{Lookup, RelPath};
+use skillcell_format::{Lookup, RelPath, change_time};
 
 use super::rewrite::Rewriter;
 use super::{Job, MAX_SCRIPT_BYTES, Target};
@@ -10,7 +10,7 @@ use crate::error::{Error, ErrorCode, Result};
 use crate::records::INSIDE;
 use crate::resource::{invalid_path, leaves_skill};
 use crate::runner::Runner;
-use crate::text::{nearest, quote};
+use crate::text::{exact_text, nearest, quote};
 use crate::workspace::Workspace;
 
 /// A job's target, once its script has been found or its command worked out.
@@ -24,6 +24,8 @@ pub(crate) enum Action {
         script: RelPath,
         runner: Runner,
         text: String,
+        /// `None` if `text` is all of the file, byte for byte.
+        unlike_text: Option<RawScript>,
         args: Vec<String>,
     },
     /// `line` is the same command as shell text, from which its needs are read.
@@ -32,6 +34,14 @@ pub(crate) enum Action {
         line: String,
     },
     Prepare,
+}
+
+/// A workspace script whose text has been decoded or cut.
+pub(crate) struct RawScript {
+    /// Its start, with every byte as it is.
+    pub exact: String,
+    /// If there is more, the file's size and change time, which stand for the rest.
+    pub rest: Option<String>,
 }
 
 impl Action {
@@ -152,16 +162,20 @@ fn workspace_script(name: &str, args: Vec<String>, workspace: Option<&Workspace>
     })?;
     let real = workspace.resolve(name)?;
     let mut bytes = Vec::new();
-    workspace
+    let file = workspace
         .open_resolved(&real)
-        .and_then(|file| file.take(MAX_SCRIPT_BYTES).read_to_end(&mut bytes))
+        .and_then(|file| (&file).take(MAX_SCRIPT_BYTES).read_to_end(&mut bytes).and_then(|_| file.metadata()))
         .map_err(|cause| match cause.kind() {
             io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => not_found(workspace.nearest(name)),
             _ => unreadable(name, cause),
         })?;
     let script = RelPath::new(&real.to_string_lossy()).map_err(|cause| invalid_path(name, cause))?;
     let runner = Runner::of(&script, &bytes).ok_or_else(|| no_runner(name))?;
-    Ok(Action::Workspace { script, runner, text: skillcell_format::decode(&bytes).into_owned(), args })
+    let text = skillcell_format::decode(&bytes).into_owned();
+    let rest = (file.len() > MAX_SCRIPT_BYTES).then(|| format!("{} {}", file.len(), change_time(&file)));
+    let unlike_text =
+        (rest.is_some() || text.as_bytes() != bytes).then(|| RawScript { exact: exact_text(&bytes), rest });
+    Ok(Action::Workspace { script, runner, text, unlike_text, args })
 }
 
 fn unreadable(name: &str, cause: impl std::fmt::Display) -> Error {

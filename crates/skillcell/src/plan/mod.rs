@@ -64,21 +64,7 @@ impl Plan {
             |entry: Entry<'_>| needs.select(self.bundle.as_ref().map(Bundle::context), entry, extras);
         let read_from = |folder: String| {
             move |path: &str| {
-                let workspace = self.workspace.as_ref()?;
-                let path = if path.starts_with('/') {
-                    path.into()
-                } else {
-                    RelPath::within(Path::new(&folder).strip_prefix(INSIDE).ok()?.to_str()?, path)?
-                        .to_string()
-                };
-                let mut bytes = Vec::new();
-                workspace
-                    .open_resolved(&workspace.resolve(&path).ok()?)
-                    .ok()?
-                    .take(MAX_SCRIPT_BYTES)
-                    .read_to_end(&mut bytes)
-                    .ok()?;
-                Some(skillcell_format::decode(&bytes).into_owned())
+                Some(skillcell_format::decode(&self.read_in_workspace(&folder, path)?).into_owned())
             }
         };
         match &self.action {
@@ -102,6 +88,18 @@ impl Plan {
                 [Entry::Anything].into_iter().chain(needs.scripts().map(Entry::Bundled)).map(select).collect()
             }
         }
+    }
+
+    /// The start of a file of the workspace, by its path from a folder of the sandbox.
+    pub fn read_in_workspace(&self, folder: &str, path: &str) -> Option<Vec<u8>> {
+        let workspace = self.workspace.as_ref()?;
+        let path = if path.starts_with('/') {
+            path.into()
+        } else {
+            RelPath::within(Path::new(folder).strip_prefix(INSIDE).ok()?.to_str()?, path)?.to_string()
+        };
+        let (file, mut bytes) = (workspace.open_resolved(&workspace.resolve(&path).ok()?).ok()?, Vec::new());
+        file.take(MAX_SCRIPT_BYTES).read_to_end(&mut bytes).ok().map(|_| bytes)
     }
 
     /// The skill whose code the run can start. There is none for a plain command, or when only preparing.

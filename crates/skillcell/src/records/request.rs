@@ -99,7 +99,7 @@ pub struct ApprovalRequest {
     pub local_access: LocalAccess,
     /// Those that the skill is set to want or has had before. Only the answer `AlwaysWithOffer` gives them.
     pub offer: LocalAccess,
-    /// Those hosts and secrets that the configuration gives. A grant does not store them.
+    /// Those hosts and secrets that the configuration gives, or a grant for one user or for a time. A new grant does not store them.
     pub configured: Vec<String>,
     /// What a new grant lacks or risks, one sentence each.
     pub notes: Vec<String>,

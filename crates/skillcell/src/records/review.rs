@@ -27,7 +27,7 @@ pub struct Review {
     pub covers: String,
     /// Its packages and programs, each once.
     pub packages: Vec<ListedPackage>,
-    /// The script that it starts. For a command, the first of the skill's scripts that the command names.
+    /// The script that it starts. For a command, the first script of the skill or the workspace that the command names.
     pub script: Option<ReviewedFile>,
     /// How the skill differs from its last grant. It is empty if there was none.
     pub changes: Vec<ChangedFile>,
@@ -44,7 +44,7 @@ pub struct ReviewedFile {
     pub path: String,
     /// `None` if it cannot be shown.
     pub content: Option<String>,
-    /// Why it is not shown, or not whole.
+    /// Why it is not shown, or what to know when reading it.
     pub note: Option<String>,
 }
 
@@ -59,7 +59,7 @@ pub struct ChangedFile {
     pub change: SkillChange,
     /// The hunks of a unified diff. Only a line feed ends a line. `None` if it cannot be shown.
     pub diff: Option<String>,
-    /// Why there is no diff.
+    /// Why there is no diff, or what to know when reading it.
     pub note: Option<String>,
 }
 

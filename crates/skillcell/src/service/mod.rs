@@ -202,6 +202,7 @@ impl Service {
         blocking(move || cache.sweep_staging()).await;
         self.parts.foundation.sandboxes.sweep().await;
         self.parts.sessions.expire().await?;
+        self.store().forget_copies().await?;
         self.store().update_run_lists().await
     }
 

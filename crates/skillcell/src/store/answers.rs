@@ -48,6 +48,12 @@ pub(super) fn put(db: &dyn Db, store: &Store, row: &RequestRow, verdict: &Verdic
     if store.notifies { notices::put(db, tenant, row, verdict) } else { Ok(()) }
 }
 
+/// For a request that is being removed unused, which then reads as expired.
+pub(super) fn take_back(db: &dyn Db, tenant: &str, id: &str) -> Outcome<u64> {
+    let sql = "UPDATE answers SET state = ?, reason = NULL WHERE tenant = ? AND id = ?";
+    db.execute(sql, &[&json(&RequestState::Pending)?, &tenant, &id])
+}
+
 impl Store {
     /// How a request stands, and who asked. `None` if it is unknown or long gone.
     pub async fn request_status(&self, id: String) -> Result<Option<(RequestStatus, String)>> {

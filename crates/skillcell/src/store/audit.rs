@@ -42,14 +42,14 @@ fn search(
     };
     let AuditFilter { skill, run_id, kind, status, since, user, .. } = filter;
     let skill = skill.as_ref().map(|skill| skill.to_ascii_lowercase());
-    let [name, id, run, what, how, time, asker, actor] =
-        ["skill_name", "skill_id", "run_id", "kind", "status", "time", "user", "actor"]
+    let [name, id, run, what, how, time, asker, actor, holder] =
+        ["skill_name", "skill_id", "run_id", "kind", "status", "time", "user", "actor", "for_user"]
             .map(|name| db.field("event", name));
     let sql = format!(
         "SELECT seq, hash, event FROM audit WHERE tenant = ?1 AND seq < ?2 AND seq >= ?9
         AND (?3 IS NULL OR ?3 IN (lower({name}), {id})) AND (?4 IS NULL OR {run} = ?4) AND (?5 IS NULL OR {what} = ?5)
         AND (?6 IS NULL OR {how} = ?6) AND (?7 IS NULL OR {time} >= ?7)
-        AND (?10 IS NULL OR ?10 IN ({asker}, {actor}) OR substr({actor}, 1, length(?10) + 2) = ?10 || ' (')
+        AND (?10 IS NULL OR ?10 IN ({asker}, {actor}, {holder}) OR substr({actor}, 1, length(?10) + 2) = ?10 || ' (')
         ORDER BY seq DESC LIMIT ?8"
     );
     let found =

@@ -35,19 +35,22 @@ impl Store {
             .await
     }
 
-    /// Also removes the copies that neither a request nor a skill's latest grant is about.
     pub async fn put_copy(&self, digest: String, texts: Texts) -> Result<()> {
+        self.forget_copies().await?;
         let packed = blocking(move || pack(&texts)).await.map_err(failed)?;
-        let unused = "DELETE FROM copies WHERE tenant = ?1 AND used_at < ?2 AND digest NOT IN (
-            SELECT coalesce(limited_digest, digest) FROM grants
-            WHERE tenant = ?1 AND rowid IN (SELECT max(rowid) FROM grants WHERE tenant = ?1 GROUP BY skill_id))";
-        let new =
+        let sql =
             "INSERT INTO copies (tenant, digest, used_at, texts) VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING";
         self.without_flush()
-            .write(move |db, tenant| {
-                db.execute(unused, &[&tenant, &(now() - 2 * REQUEST_SECONDS)])?;
-                db.execute(new, &[&tenant, &digest, &now(), &packed]).map(drop)
-            })
+            .write(move |db, tenant| db.execute(sql, &[&tenant, &digest, &now(), &packed]).map(drop))
+            .await
+    }
+
+    /// Removes the copies of every tenant that neither a request nor a latest grant is about.
+    pub async fn forget_copies(&self) -> Result<()> {
+        let sql = r#"DELETE FROM copies WHERE used_at < ? AND digest NOT IN (SELECT coalesce(limited_digest, digest) FROM grants
+            WHERE rowid IN (SELECT max(rowid) FROM grants GROUP BY tenant, skill_id, "user"))"#;
+        self.without_flush()
+            .write(move |db, _| db.execute(sql, &[&(now() - 2 * REQUEST_SECONDS)]).map(drop))
             .await
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use skillcell_format::FileIndex;
 
 use super::sql::{Db, Outcome, Param, Row, json, page_end};
-use super::{Store, Verdict, requests};
+use super::{Store, Verdict, answers, requests};
 use crate::error::Result;
 use crate::host::now;
 use crate::records::{Access, ApprovalRequest, GrantScope, LocalAccess};
@@ -57,7 +57,7 @@ impl GrantRow {
             && wanted.without(&self.access) == Access::default()
     }
 
-    fn is_limited(&self) -> bool {
+    pub fn is_limited(&self) -> bool {
         self.user.is_some() || self.expires_at.is_some()
     }
 
@@ -188,16 +188,28 @@ impl Store {
         .await
     }
 
-    /// The latest grant for the skill with this id, or failing that for one of its name.
+    /// The latest grant for the skill with this id, or failing that for one of its name. One for this store's user
+    /// comes before another user's.
     pub async fn last_grant(&self, id: String, name: String) -> Result<Option<(GrantRow, FileIndex)>> {
         let sql = format!(
-            "SELECT {COLUMNS}, files FROM grants WHERE tenant = ?1 AND (skill_id = ?2 OR skill_name = ?3)
-             ORDER BY skill_id = ?2 DESC, rowid DESC LIMIT 1"
+            r#"SELECT {COLUMNS}, files FROM grants WHERE tenant = ?1 AND (skill_id = ?2 OR skill_name = ?3)
+             ORDER BY skill_id = ?2 DESC, coalesce("user" = ?4, TRUE) DESC, rowid DESC LIMIT 1"#
         );
+        let user = self.user.to_string();
         self.read(move |db, tenant| {
-            db.first(&sql, &[&tenant, &id, &name], |row| Ok((read(row)?, row.json()?)))
+            db.first(&sql, &[&tenant, &id, &name, &user], |row| Ok((read(row)?, row.json()?)))
         })
         .await
+    }
+
+    /// The latest for this very skill that is for this store's user, and not for a time.
+    pub async fn last_lasting_grant(&self, id: String) -> Result<Option<GrantRow>> {
+        let sql = format!(
+            r#"SELECT {COLUMNS} FROM grants WHERE tenant = ? AND skill_id = ? AND coalesce("user" = ?, TRUE)
+             AND expires_at IS NULL ORDER BY rowid DESC LIMIT 1"#
+        );
+        let user = self.user.to_string();
+        self.read(move |db, tenant| db.first(&sql, &[&tenant, &id, &user], read)).await
     }
 
     /// Removes these grants and requests together.
@@ -208,6 +220,7 @@ impl Store {
                 db.execute(sql, &[&tenant, &grant.key(), &grant.scope.to_string()])?;
             }
             requests.iter().try_for_each(|id| {
+                answers::take_back(db, tenant, id)?;
                 db.execute("DELETE FROM requests WHERE tenant = ? AND id = ?", &[&tenant, id]).map(drop)
             })
         })

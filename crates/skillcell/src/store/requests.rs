@@ -1,9 +1,11 @@
 //! Requests that wait for a person. Each expires, and can be used once.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use skillcell_format::FileIndex;
 
-use super::sql::{Db, Outcome, Row, json, page_end};
+use super::sql::{Db, Outcome, Param, Row, json, page_end};
 use super::{GrantRow, Store, Verdict, answers, grants};
 use crate::error::Result;
 use crate::host::now;
@@ -11,7 +13,7 @@ use crate::records::{ApprovalRequest, GrantScope};
 
 /// How long a pending request lasts.
 pub const REQUEST_SECONDS: i64 = 3600;
-/// Past either, the oldest make way.
+/// Past either, others make way.
 pub(crate) const MAX_WAITING: usize = 1000;
 const MAX_WAITING_BYTES: i64 = 32 << 20;
 const COLUMNS: &str = "id, request, scope, approved_once, expires_at, fingerprint";
@@ -45,6 +47,7 @@ pub(crate) struct Script {
     pub path: String,
     /// `None` for a file of the skill, which is in the skill's copy.
     pub text: Option<String>,
+    pub note: Option<String>,
 }
 
 fn read(row: &mut Row) -> Outcome<RequestRow> {
@@ -58,17 +61,32 @@ fn read(row: &mut Row) -> Outcome<RequestRow> {
     })
 }
 
-/// Removes the oldest requests until there is room for one of this size.
-fn make_way(db: &dyn Db, tenant: &str, fingerprint: &str, mut bytes: i64) -> Outcome<()> {
-    let sql = "SELECT rowid, CAST(octet_length(request) + octet_length(files) + coalesce(octet_length(script), 0) AS BIGINT)
-        FROM requests WHERE tenant = ? AND fingerprint != ? ORDER BY rowid DESC";
-    let others = db.all(sql, &[&tenant, &fingerprint], |row| Ok((row.integer()?, row.integer()?)))?;
-    for (newer, (rowid, size)) in others.into_iter().enumerate() {
-        bytes += size;
-        if bytes > MAX_WAITING_BYTES || newer >= MAX_WAITING {
-            let sql = "DELETE FROM requests WHERE tenant = ? AND fingerprint != ? AND rowid <= ?";
-            return db.execute(sql, &[&tenant, &fingerprint, &rowid]).map(drop);
-        }
+/// Makes room for a request of this size. The oldest of the user who holds the most go first.
+fn make_way(db: &dyn Db, tenant: &str, fingerprint: &str, bytes: i64) -> Outcome<()> {
+    let size =
+        "CAST(octet_length(request) + octet_length(files) + coalesce(octet_length(script), 0) AS BIGINT)";
+    let (others, values): (_, [&dyn Param; 2]) =
+        ("FROM requests WHERE tenant = ? AND fingerprint != ?", [&tenant, &fingerprint]);
+    let sizes = db.all(&format!("SELECT {size} {others}"), &values, Row::integer)?;
+    let (mut count, mut bytes) = (sizes.len(), bytes + sizes.iter().sum::<i64>());
+    if count < MAX_WAITING && bytes <= MAX_WAITING_BYTES {
+        return Ok(());
+    }
+    let sql = format!(
+        "SELECT coalesce({}, ''), id, {size} {others} ORDER BY rowid DESC",
+        db.field("request", "user")
+    );
+    let mut by_user = BTreeMap::<String, Vec<(String, i64)>>::new();
+    for (user, id, size) in db.all(&sql, &values, |row| Ok((row.text()?, row.text()?, row.integer()?)))? {
+        by_user.entry(user).or_default().push((id, size));
+    }
+    while count >= MAX_WAITING || bytes > MAX_WAITING_BYTES {
+        let weight = |size: i64| if bytes > MAX_WAITING_BYTES { size } else { 1 };
+        let heaviest =
+            by_user.values_mut().max_by_key(|own| own.iter().map(|(_, size)| weight(*size)).sum::<i64>());
+        let Some((id, size)) = heaviest.and_then(Vec::pop) else { break };
+        db.execute("DELETE FROM requests WHERE tenant = ? AND id = ?", &[&tenant, &id])?;
+        (count, bytes) = (count - 1, bytes - size);
     }
     Ok(())
 }

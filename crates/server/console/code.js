@@ -149,6 +149,7 @@ export function changeList(changes) {
     const lines = diff ? diffLines(diff) : [];
     const total = (/** @type {string} */ style) => lines.filter((line) => line.style === style).length;
     const details = [
+      note && badge("See its note", "warn"),
       diff && el("span", "totals", el("ins", "", `+${total("added")}`), el("del", "", `−${total("removed")}`)),
       badge(sentenceCase(change), change === "added" ? "good" : change === "removed" ? "bad" : "warn"),
     ];

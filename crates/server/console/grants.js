@@ -41,6 +41,7 @@ export async function grantSkill(skill, me) {
   };
   const content = [
     notice("accent", "A grant covers any command with this skill, and its packages and programs, until it changes."),
+    me.is_local && notice("plain", "It holds in managed workspaces only. For a folder of yours, answer a request."),
     installs.length > 0 && facts([["Uses", chips(installs)]]),
     field("Hosts", hosts, withNamed("With none, it has no network.", needs.hosts)),
     field("Secrets", secrets, withNamed("By their names.", needs.secrets)),

@@ -44,7 +44,7 @@ export function reach({ request, packages }) {
     mono(name),
     name === "*" && badge("every public host", "bad"),
     request.blocked_hosts.includes(name) && badge("was blocked", "warn"),
-    request.configured.includes(name) && muted("configured"),
+    request.configured.includes(name) && muted("given already"),
   ];
   const [now, perhaps] = [packages.filter((one) => one.is_needed_now), packages.filter((one) => !one.is_needed_now)];
   const installs = [

@@ -57,7 +57,7 @@ def warm(root: Path) -> None:
     with StdioServer([root / "skills"]) as server:
         call = partial(server.call, "run_skill_script", skill_name="bench", script_name="trivial.py")
         calls = {"cell": lambda: call(keep=True)["stdout"], "plain": lambda: call()["stdout"]}
-        times = in_turns({"bare": bare, **calls}, 200)
+        times = in_turns({"bare": bare, **calls}, 100, pause=0.15)
     compare("run_skill_script in a cell, over MCP", times["cell"], "the bare interpreter", times["bare"], 1.2)
     compare("", times["cell"], "a plain run", times["plain"])
     run = [PROGRAM, "run", "bench", "trivial.py"]

@@ -58,7 +58,9 @@ class Bench:
         return folder
 
     def warm(self) -> None:
-        with StdioServer([self.root / "skills"]) as server:
+        # A spare would load during the others' turns. preloading.py times it.
+        write(self.root, {"no-spares.toml": "limits.spare_memory_mib = 0"})
+        with StdioServer([self.root / "skills"], self.root / "no-spares.toml") as server:
             call = partial(server.call, "run_skill_script", skill_name="bench", script_name="trivial.py")
             commands = {"bare": self.bare, "bubblewrap": self.bubblewrap, "same": self.same_mounts, "run": RUN}
             works = {name: partial(output, command) for name, command in commands.items()}
@@ -127,6 +129,9 @@ class Bench:
         find, ours, _, ten_times = in_turns({**commands(2000), **commands(20_000)}, 15).values()
         compare("list of 2,000 skills", ours, "find and cat", find, 1.5)
         compare("list of 20,000 skills", ten_times, "2,000", ours, 11)
+        search = partial(listed, [PROGRAM, "search", f"--skills={self.catalog(10_000)}", *self.words[10_000][:8]])
+        find, ours = in_turns({"find": commands(10_000)["find 10000"], "search": search}, 15).values()
+        compare("search of 10,000 skills, the second time", ours, "find and cat", find, 1)
         reference = partial(listed, ["agentskills", "to-prompt", *self.catalog(2000).iterdir()])
         _, ours, theirs = in_turns({**commands(2000), "skills-ref": reference}, 3).values()
         compare("list of 2,000 skills", ours, "skills-ref", theirs)

@@ -11,9 +11,14 @@ from rig import PROGRAM
 
 
 class StdioServer:
-    def __init__(self, folders: list[Path]) -> None:
+    def __init__(self, folders: list[Path], config: Path | None = None) -> None:
         self.process = subprocess.Popen(
-            [PROGRAM, "mcp", *(f"--skills={folder}" for folder in folders)],
+            [
+                PROGRAM,
+                "mcp",
+                *(f"--skills={folder}" for folder in folders),
+                *([f"--config={config}"] if config else []),
+            ],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             encoding="utf-8",

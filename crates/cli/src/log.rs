@@ -86,6 +86,7 @@ fn in_brief(event: &AuditEvent) -> [String; 5] {
         AuditEventKind::CellStarted | AuditEventKind::CellActive | AuditEventKind::CellEnded => {
             &["cell_id", "outcome", "hosts_tried", "set_aside"]
         }
+        AuditEventKind::SpareStarted => &["spare_id", "script"],
         _ => &["name", "scope", "place", "for_user", "hosts", "secrets", "reason", "token", "policy"],
     };
     let gist =

@@ -203,7 +203,7 @@ async fn dispatch(runtime: &Runtime, Cli { global, command }: Cli, display: Disp
         Command::Token(command) => tokens::manage(runtime, command, display).await,
         Command::Image(command) => image::manage(runtime, command, display).await,
         Command::List => skills::list(runtime, display).await,
-        Command::Search { query, limit } => skills::search(runtime, &query.join(" "), limit, display).await,
+        Command::Search { query, limit } => skills::search(runtime, &query.join(" "), limit, display),
         Command::Mcp(options) => mcp::serve(runtime, options).await,
         Command::Prompt { budget } => skills::prompt(runtime, budget, display).await,
         Command::Show { skill } => skills::show(runtime, &skill, display).await,

@@ -49,9 +49,9 @@ pub async fn list(runtime: &Runtime, display: Display) -> Result<()> {
     Ok(())
 }
 
-pub async fn search(runtime: &Runtime, query: &str, limit: usize, display: Display) -> Result<()> {
-    let catalog = runtime.catalog().await;
-    let skills: Vec<&Skill> = catalog.search(query).into_iter().take(limit).collect();
+pub fn search(runtime: &Runtime, query: &str, limit: usize, display: Display) -> Result<()> {
+    let found = skillcell::internal::search_once(runtime, query, limit);
+    let skills = Vec::from_iter(&found);
     if skills.is_empty() && !display.json {
         note("note", "Nothing matches. Try other words, or `skillcell list`.");
     }

@@ -29,6 +29,11 @@ pub trait Backend: Send + Sync {
     /// A run with the limits, network and private paths of this spec may come soon. It returns at once.
     fn expect(&self, _like: &Spec) {}
 
+    /// Whether it can start a program [ahead of its run](Spec::is_spare): in a sandbox that `lasts`, or in one of its own.
+    fn has_spares(&self, _lasts: bool) -> bool {
+        false
+    }
+
     /// Removes what sandboxes of killed processes left behind.
     async fn sweep(&self);
 
@@ -185,6 +190,17 @@ pub trait Control: Send {
 
     /// Ends the program and all that it has started, and nothing else.
     async fn kill(&mut self);
+
+    /// For a spare program in a sandbox of its own, the bytes of memory that it holds. From now until it is released, it
+    /// is ended if it takes much more.
+    async fn weigh(&mut self) -> Option<u64> {
+        None
+    }
+
+    /// Makes a spare program an ordinary one, with this much time. False if it has ended.
+    async fn release(&mut self, _lifetime: Option<Duration>) -> bool {
+        false
+    }
 
     /// It is known once [`Control::wait`] has returned.
     fn leftovers(&mut self) -> Leftovers;

@@ -9,7 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::ports::Ports;
 use crate::supervisor::{self, GRACE};
-use crate::{Announce, Backend, Error, Outcome, Port, Proxy, Sandbox, Spec, Supervision};
+use crate::{Announce, Backend, Error, Outcome, Port, Process, Proxy, Sandbox, Spec, Supervision};
 
 /// How long a result waits for the ports that its program has just opened.
 const PORT_PATIENCE: Duration = Duration::from_millis(500);
@@ -50,11 +50,20 @@ impl Cell {
     }
 
     /// Runs a program to its own end. `how.proxy` is not used, and `how.publish` only hears of the ports.
-    pub async fn run(&self, spec: &Spec, mut how: Supervision) -> Result<Outcome, Error> {
+    pub async fn run(&self, spec: &Spec, how: Supervision) -> Result<Outcome, Error> {
         let (spec, started) = (&how.with_lifetime(spec), Instant::now());
         let Some(process) = how.unless_cancelled(self.sandbox.spawn(spec)).await? else {
             return Ok(how.never_started(started));
         };
+        self.watch(process, how, started).await
+    }
+
+    pub(crate) async fn watch(
+        &self,
+        process: Process,
+        mut how: Supervision,
+        started: Instant,
+    ) -> Result<Outcome, Error> {
         how.proxy = None;
         let announcing = self.announce(how.publish.take());
         let outcome = supervisor::watch(process, self.sandbox.isolation(), how, started, announcing).await?;

@@ -31,6 +31,9 @@ pub struct Spec {
     /// With this the sandbox outlasts its programs. They share its processes, private folders and loopback, and each has
     /// its own mounts.
     pub lasting: Option<GuardedNames>,
+    /// The program is started ahead of its run, and waits to be [released](crate::Control::release). In a sandbox of
+    /// its own it can write to no bind but its home until then.
+    pub is_spare: bool,
 }
 
 /// Leaves out the arguments, the variables and the mounted files, any of which can hold a secret.
@@ -68,6 +71,7 @@ impl Spec {
             lifetime: None,
             reuse: None,
             lasting: None,
+            is_spare: false,
         }
     }
 
@@ -82,8 +86,14 @@ impl Spec {
     /// With only what says how its program starts.
     #[cfg(target_os = "linux")]
     pub(crate) fn program(&self) -> Self {
-        let Self { argv, env, cwd, lifetime, .. } = self;
-        Self { env: env.clone(), cwd: cwd.clone(), lifetime: *lifetime, ..Self::new(argv) }
+        let Self { argv, env, cwd, lifetime, is_spare, .. } = self;
+        Self {
+            env: env.clone(),
+            cwd: cwd.clone(),
+            lifetime: *lifetime,
+            is_spare: *is_spare,
+            ..Self::new(argv)
+        }
     }
 
     /// Those that come with the watched binds.

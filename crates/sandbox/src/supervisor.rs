@@ -65,7 +65,12 @@ impl Supervision {
     }
 
     pub(crate) fn with_lifetime(&self, spec: &Spec) -> Spec {
-        Spec { lifetime: Some(self.timeout.saturating_add(LATE)), ..spec.clone() }
+        Spec { lifetime: Some(self.lifetime()), ..spec.clone() }
+    }
+
+    /// After this long the sandbox ends the program by itself.
+    pub fn lifetime(&self) -> Duration {
+        self.timeout.saturating_add(LATE)
     }
 
     /// `None` if the work is still not done a while after the run is cancelled.

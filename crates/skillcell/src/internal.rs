@@ -114,3 +114,8 @@ pub async fn open_request_ids(runtime: &Runtime) -> Result<Vec<String>> {
 pub fn host_program(runtime: &Runtime, name: &str) -> std::io::Result<std::process::Command> {
     runtime.parts.foundation.host.program(name)
 }
+
+/// The best skills for a query, in a process that searches only once. Blocks.
+pub fn search_once(runtime: &Runtime, query: &str, limit: usize) -> Vec<crate::Skill> {
+    runtime.parts.skills.search_once(&runtime.who, query, limit)
+}

@@ -124,6 +124,8 @@ mod plan;
 
 mod approval;
 
+mod preload;
+
 mod cell;
 
 mod run;

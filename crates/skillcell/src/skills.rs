@@ -9,7 +9,7 @@ use skillcell_format::{Lookup, RelPath, Tool, is_outside};
 
 use crate::bundle::Bundle;
 use crate::cache::Cache;
-use crate::catalog::{Catalog, Index, Memory, Root, Skill, roots};
+use crate::catalog::{Catalog, Index, Memory, Root, Saved, Skill, roots};
 use crate::config::Config;
 use crate::error::{ErrorCode, Result};
 use crate::foundation::Foundation;
@@ -140,6 +140,19 @@ impl Skills {
 
     pub fn scan(&self, who: &Principal) -> Catalog {
         self.narrow(who, self.scan_roots(false))
+    }
+
+    /// The skills that match, the best first, for a process that searches once. It indexes only the manifests that
+    /// have changed since the last such search.
+    pub fn search_once(&self, who: &Principal, query: &str, limit: usize) -> Vec<Skill> {
+        let saved = Saved::new(&self.cache, &self.roots);
+        *locked(&self.memory) = saved.read();
+        let found = self.scan(who).search(query).into_iter().take(limit).cloned().collect();
+        let memory = locked(&self.memory);
+        if memory.has_grown {
+            saved.write(&memory);
+        }
+        found
     }
 
     /// Enough of the catalog to find `skill`, and to protect the skills in `workspace`.

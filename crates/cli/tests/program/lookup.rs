@@ -125,3 +125,27 @@ fn a_stray_file_in_the_cache_does_not_stop_gc() {
         (&json!(0), 0)
     );
 }
+
+#[test]
+fn a_search_keeps_its_index_for_the_next_and_notices_every_edit() {
+    let cell = Cell::new();
+    let describe = |name: &str, words: &str| {
+        cell.write(
+            &format!("skills/{name}/SKILL.md"),
+            format!("---\nname: {name}\ndescription: A skill.\n---\n{words}"),
+        );
+    };
+    for number in 0..60 {
+        describe(&format!("s{number}"), if number == 7 { "zebras" } else { "horses" });
+    }
+    let found = || cell.json(&["search", "zebra"]).each("skills", "name").join(" ");
+    let index = || cell.names_in("state/cache/v1/catalogs");
+    // A manifest that has only just been written is not remembered.
+    crate::cell::wait_until(|| found() == "s7" && !index().is_empty());
+    assert_eq!(found(), "s7");
+    describe("s7", "horses");
+    describe("s8", "zebras");
+    assert_eq!(found(), "s8");
+    cell.write(&format!("state/cache/v1/catalogs/{}", index()[0]), "damaged");
+    assert_eq!(found(), "s8");
+}

@@ -40,6 +40,7 @@ mod only_e2b;
 mod only_kubernetes;
 mod outside;
 mod ports;
+mod preloading;
 mod programs;
 mod projects;
 mod protected;

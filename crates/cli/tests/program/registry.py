@@ -31,6 +31,28 @@ def reach():
         pass
     return found
 """
+# What it does as it loads depends on the file `mode.cfg`.
+EAGER = """
+import os, sys
+MODE, SETTING, ARGUMENTS = open("mode.cfg").read(), os.environ.get("SETTING"), None
+def attempt(action):
+    try:
+        action()
+    except OSError:
+        pass
+if MODE == "write":
+    for folder in ("/workspace", os.getcwd()):
+        attempt(lambda: open(folder + "/written", "a").write("x"))
+if MODE.isdigit():
+    import socket
+    attempt(lambda: socket.create_connection(("127.0.0.1", int(MODE))).close())
+if MODE == "print":
+    print("loading")
+if MODE == "arguments":
+    ARGUMENTS = sys.argv[1:]
+if MODE == "large":
+    HELD = b"x" * (40 << 20)
+"""
 BACKEND = """
 import zipfile
 def get_requires_for_build_wheel(config_settings=None):
@@ -88,10 +110,13 @@ def python_files(port):
         ("torch", "torch", "1.0"),
         ("startup", "startup", "1.0"),
         ("forgetful", "forgetful", "1.0"),
+        ("eager", "eager", "1.0"),
     ]:
         content = {f"{module}.py": f"VERSION = '{version}'\ndef main():\n    print('{name}', VERSION)\n{reach}"}
         if name == "forgetful":
             content["forgetful.py"] = "import yaml"
+        if name == "eager":
+            content["eager.py"] = EAGER
         if name == "startup":
             content["startup.pth"] = "import startup; startup.reach()"
         files[f"{name}-{version}-py3-none-any.whl"] = wheel(name, version, content)

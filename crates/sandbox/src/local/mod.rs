@@ -37,13 +37,13 @@ pub struct LocalBackend {
     accounting: Accounting,
     tier: Option<Tier>,
     nursery: Arc<Nursery>,
-    spare: Mutex<Option<Spare>>,
+    spare: Mutex<Option<Ahead>>,
     /// At the last try.
     lacks_namespaces: AtomicBool,
 }
 
 /// A sandbox that no run has had, and what it is made from.
-struct Spare {
+struct Ahead {
     base: Base,
     made: JoinHandle<io::Result<Waiting>>,
 }
@@ -83,9 +83,13 @@ impl Backend for LocalBackend {
             crate::locked(&self.spare).get_or_insert_with(|| {
                 let base = Base::of(like, Tier::Namespaces, self.accounting);
                 let (nursery, order) = (self.nursery.clone(), base.clone());
-                Spare { base, made: tokio::task::spawn_blocking(move || nursery.launcher(&order, true)) }
+                Ahead { base, made: tokio::task::spawn_blocking(move || nursery.launcher(&order, true)) }
             });
         }
+    }
+
+    fn has_spares(&self, lasts: bool) -> bool {
+        lasts || self.tier != Some(Tier::Landlock) && !self.lacks_namespaces.load(Ordering::Relaxed)
     }
 
     async fn sweep(&self) {
@@ -108,7 +112,7 @@ impl LocalBackend {
     /// Also returns why a stronger tier did not start. The launch itself is the trial, since a machine can
     /// refuse as late as a fresh `/proc`, and nothing is remembered, so a passing refusal costs one run.
     async fn strongest(&self, spec: &Spec) -> Result<(LocalSandbox, Option<Failure>), Error> {
-        let first = self.tier.unwrap_or(Tier::Namespaces);
+        let first = if spec.is_spare { Tier::Namespaces } else { self.tier.unwrap_or(Tier::Namespaces) };
         let launched = self.launch(spec, first).await.map_err(diagnose::lost)?;
         self.lacks_namespaces.store(launched.as_ref().is_err_and(Failure::is_refusal), Ordering::Relaxed);
         match launched {
@@ -117,7 +121,8 @@ impl LocalBackend {
                 debug!(tier = first.name(), why, "chose a tier");
                 Ok((started, None))
             }
-            Err(refusal) if self.tier.is_none() && refusal.is_refusal() => {
+            // Only mounts can keep a spare program from writing.
+            Err(refusal) if self.tier.is_none() && refusal.is_refusal() && !spec.is_spare => {
                 match self.launch(spec, Tier::Landlock).await.map_err(diagnose::lost)? {
                     Ok(started) => {
                         debug!(tier = started.tier.name(), why = "namespaces were refused", "chose a tier");

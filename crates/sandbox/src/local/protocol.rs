@@ -8,6 +8,7 @@ use std::mem::MaybeUninit;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use rustix::fs::MemfdFlags;
 use rustix::net::{
@@ -73,6 +74,9 @@ pub(super) enum Order {
     Kill,
     Guard(Guards, Guarding),
     List,
+    /// These two are about the spare program that a [`Order::Spawn`] of this number has started.
+    Weigh(u32),
+    Release(u32, Option<Duration>),
     /// Sends `SIGTERM`, and ends the sandbox once no process is left.
     Terminate,
 }
@@ -83,6 +87,10 @@ pub(super) enum Answer {
     Exited(Exit, Leftovers),
     Guarded(Journals),
     Listed(Vec<String>),
+    Weighed(u64),
+    Released,
+    /// The spare program has ended.
+    Gone,
 }
 
 /// What a launcher tells the backend. Any but an answer is its last message.

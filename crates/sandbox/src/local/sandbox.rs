@@ -270,6 +270,18 @@ impl Control for Program {
         self.order_kill();
     }
 
+    async fn weigh(&mut self) -> Option<u64> {
+        if let Ok(Answer::Weighed(bytes)) = self.launcher.ask(Order::Weigh(self.number)).await {
+            Some(bytes)
+        } else {
+            None
+        }
+    }
+
+    async fn release(&mut self, lifetime: Option<Duration>) -> bool {
+        matches!(self.launcher.ask(Order::Release(self.number, lifetime)).await, Ok(Answer::Released))
+    }
+
     fn leftovers(&mut self) -> Leftovers {
         let output = self.background.as_deref().map(Background::take_news).unwrap_or_default();
         Leftovers { output, ..std::mem::take(&mut self.leftovers) }

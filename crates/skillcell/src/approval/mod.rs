@@ -223,6 +223,25 @@ impl Authorizer {
         })
     }
 
+    /// The plan as a rule or a grant would let it go ahead now. Nobody is asked, and nothing is stored or used up.
+    pub async fn standing<'a>(&self, plan: &'a Plan) -> Result<Option<Box<Authorized<'a>>>> {
+        let policy = self.tenant_policy(&plan.who).await?;
+        let (mode, rule) = ruling(plan.skill(), &plan.started(), &self.config.policy, &policy.approval());
+        let barred = neighbours::barred(plan, &self.config.policy, &policy.approval());
+        let is_denied =
+            denial(plan, &policy, mode, &rule).or_else(|| neighbours::denial(plan, &barred)).is_some();
+        let held = Held { barred, ..self.held(plan, mode).await? };
+        if is_denied || !held.is_covered && mode != Mode::Allow {
+            return Ok(None);
+        }
+        let seen = (mode != Mode::Allow).then(Vec::new);
+        let Decision::Authorized(authorized) = held.authorize_with(&Access::default(), seen, String::new())
+        else {
+            return Ok(None);
+        };
+        Ok(Some(authorized))
+    }
+
     /// Stores a request for the same run with these hosts as well.
     pub async fn ask_for_hosts(&self, authorized: &Authorized<'_>, blocked: &Access) -> Result<Asking> {
         let plan = authorized.plan;

@@ -5,6 +5,7 @@ mod memory;
 mod plugins;
 mod prompt;
 pub(crate) mod roots;
+mod saved;
 mod search;
 mod walk;
 
@@ -20,6 +21,7 @@ pub(crate) use self::index::Index;
 pub(crate) use self::memory::Memory;
 pub use self::prompt::Prompt;
 pub(crate) use self::roots::Root;
+pub(crate) use self::saved::Saved;
 use self::walk::{Found, Trail};
 use crate::config::{Config, SkillSettings};
 use crate::error::{Error, ErrorCode, Result};

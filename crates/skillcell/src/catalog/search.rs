@@ -31,14 +31,20 @@ const STOP_WORDS: &str = "a about all an and any are as at be but by can do does
 
 /// A skill's terms, sorted. Each is 24 bits of a hash, and then its weighted frequency in sixteenths.
 #[derive(Debug, Default)]
-pub(super) struct Terms(Box<[u32]>);
+pub(super) struct Terms(Box<[[u8; 4]]>);
 
 impl Terms {
+    pub fn from_bytes(bytes: &[u8]) -> Self {
+        Self(bytes.as_chunks().0.into())
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        self.0.as_flattened()
+    }
+
     fn frequency(&self, term: u32) -> Option<f32> {
-        self.0
-            .binary_search_by_key(&term, |known| known >> 8)
-            .ok()
-            .map(|at| f32::from(self.0[at] as u8) / 16.0)
+        let at = self.0.binary_search_by_key(&term, |known| u32::from_be_bytes(*known) >> 8).ok()?;
+        Some(f32::from(self.0[at][3]) / 16.0)
     }
 }
 
@@ -119,7 +125,10 @@ impl Reader {
             terms.sort_unstable_by_key(|(term, _)| *term);
         }
         Terms(
-            terms.iter().map(|(term, weight)| term << 8 | u32::from((weight * 16.0).ceil() as u8)).collect(),
+            terms
+                .iter()
+                .map(|(term, weight)| (term << 8 | u32::from((weight * 16.0).ceil() as u8)).to_be_bytes())
+                .collect(),
         )
     }
 }

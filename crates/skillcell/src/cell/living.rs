@@ -13,6 +13,7 @@ use tokio_util::task::task_tracker::{TaskTracker, TaskTrackerToken};
 use super::Services;
 use super::network::{Attempts, Network};
 use super::patrol::{self, Patrol};
+use super::spare::Waiting;
 use super::visit::{Admission, End, Key, SkillVersion, Visit, Visited};
 use crate::approval::Footing;
 use crate::error::Result;
@@ -39,6 +40,8 @@ pub(super) struct Living {
     pub patrol: Patrol,
     pub network: AsyncMutex<Network>,
     pub state: Mutex<State>,
+    /// It is locked while the spare is importing, so a run that comes then waits for that.
+    pub spare: AsyncMutex<Option<Waiting>>,
     /// Has a token for each run that has been let in.
     pub runs: TaskTracker,
     /// The first reason stands.
@@ -121,6 +124,7 @@ impl Living {
                 told_files,
             }
             .into(),
+            spare: AsyncMutex::default(),
             runs: TaskTracker::new(),
             end: SetOnce::new(),
             gone: CancellationToken::new(),
@@ -266,13 +270,15 @@ impl Guest {
     pub async fn run(self, how: Supervision) -> Result<Visited> {
         let living = &self.living;
         let masks = living.network.lock().await.masks.clone();
-        let outcome = living.cell.run(&self.spec, Supervision { masks: masks.clone(), ..how }).await;
+        let (outcome, spare_id) =
+            living.run_program(&self.spec, Supervision { masks: masks.clone(), ..how }).await;
         if let Ok(Ending::Exceeded(limit)) = outcome.as_ref().map(|outcome| outcome.ending) {
             living.end(End::Exceeded(limit));
         }
         living.settle(self.keep.clone()).await;
         living.take_in_traffic().await;
         let (mut outcome, ports) = (outcome?, Vec::from_iter(living.cell.ports().into_iter().map(Port::of)));
+        living.expect_another(&self.spec);
         outcome.leftovers.output = masks.text(&outcome.leftovers.output);
         let mut state = locked(&living.state);
         outcome
@@ -287,6 +293,7 @@ impl Guest {
             set_aside: std::mem::take(&mut state.set_aside),
             notes: std::mem::take(&mut state.notes),
             end: living.end.get().cloned(),
+            spare_id,
         })
     }
 }

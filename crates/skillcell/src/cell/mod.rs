@@ -14,6 +14,7 @@ mod network;
 mod patrol;
 mod place;
 mod replicas;
+mod spare;
 mod visit;
 
 use std::collections::HashMap;

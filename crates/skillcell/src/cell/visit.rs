@@ -82,6 +82,9 @@ pub(crate) struct Visited {
     pub notes: Vec<String>,
     /// If the cell has ended under it.
     pub end: Option<End>,
+    /// The preloaded Python that has served it.
+    #[serde(default)]
+    pub spare_id: Option<String>,
 }
 
 /// Why a cell ends. It is shown as a sentence.

@@ -108,6 +108,8 @@ pub(super) struct Limits {
     pub sandbox_idle_seconds: Option<NonZeroU32>,
     pub keep_idle_seconds: Option<NonZeroU32>,
     pub cells: Option<NonZeroU32>,
+    pub spare_memory_mib: Option<u32>,
+    pub spare_idle_seconds: Option<NonZeroU32>,
     pub concurrent_runs: Option<NonZeroU32>,
     pub queued_runs: Option<NonZeroU32>,
 }
@@ -121,6 +123,7 @@ pub(super) struct Quotas {
     pub sessions: Option<u32>,
     pub cells: Option<u32>,
     pub disk_mib: Option<u32>,
+    pub spare_memory_mib: Option<u32>,
     pub hosts: Option<Vec<String>>,
 }
 

@@ -74,6 +74,9 @@ pub(crate) struct Limits {
     pub session_idle_seconds: u32,
     pub sandbox_idle_seconds: u32,
     pub keep_idle_seconds: u32,
+    /// Of all preloaded interpreters together; with 0 there are none.
+    pub spare_memory_mib: u32,
+    pub spare_idle_seconds: u32,
     pub cells: u32,
     pub concurrent_runs: u32,
     pub queued_runs: u32,
@@ -87,6 +90,7 @@ pub(crate) struct Quotas {
     pub sessions: u32,
     pub cells: u32,
     pub disk_mib: u32,
+    pub spare_memory_mib: u32,
     /// The most that its grants can open.
     pub hosts: Option<Vec<HostRule>>,
 }
@@ -106,6 +110,8 @@ impl Default for Limits {
             session_idle_seconds: 7 * 24 * 3600,
             sandbox_idle_seconds: 300,
             keep_idle_seconds: 1800,
+            spare_memory_mib: 256,
+            spare_idle_seconds: 300,
             cells: 16,
             concurrent_runs: 8,
             queued_runs: 64,
@@ -256,6 +262,13 @@ impl Config {
         let limits = &mut self.limits;
         let cpus = wanted.cpus.map(|cpus| NonZeroU32::new(cpus).unwrap_or(NonZeroU32::MAX));
         let mut ignored = Vec::new();
+        match wanted.spare_memory_mib {
+            Some(mib) if origin == Origin::User || mib <= limits.spare_memory_mib => {
+                limits.spare_memory_mib = mib
+            }
+            Some(_) => ignored.push("spare_memory_mib"),
+            None => {}
+        }
         for (key, limit, wanted) in [
             ("timeout_seconds", &mut limits.timeout_seconds, wanted.timeout_seconds),
             ("max_timeout_seconds", &mut limits.max_timeout_seconds, wanted.max_timeout_seconds),
@@ -269,6 +282,7 @@ impl Config {
             ("session_idle_seconds", &mut limits.session_idle_seconds, wanted.session_idle_seconds),
             ("sandbox_idle_seconds", &mut limits.sandbox_idle_seconds, wanted.sandbox_idle_seconds),
             ("keep_idle_seconds", &mut limits.keep_idle_seconds, wanted.keep_idle_seconds),
+            ("spare_idle_seconds", &mut limits.spare_idle_seconds, wanted.spare_idle_seconds),
             ("cells", &mut limits.cells, wanted.cells),
             ("concurrent_runs", &mut limits.concurrent_runs, wanted.concurrent_runs),
             ("queued_runs", &mut limits.queued_runs, wanted.queued_runs),
@@ -295,6 +309,10 @@ impl Config {
             hosts: hosts.map(|hosts| hosts.iter().filter_map(|host| host.parse().ok()).collect()),
             concurrent_runs: own.concurrent_runs.or(all.concurrent_runs).map_or(most, NonZeroU32::get),
             queued_runs: own.queued_runs.or(all.queued_runs).unwrap_or(self.limits.queued_runs),
+            spare_memory_mib: own
+                .spare_memory_mib
+                .or(all.spare_memory_mib)
+                .unwrap_or(self.limits.spare_memory_mib / 2),
             sessions: own.sessions.or(all.sessions).unwrap_or(10_000),
             cells: own.cells.or(all.cells).unwrap_or(self.limits.cells - self.limits.cells / 4),
             disk_mib: own.disk_mib.or(all.disk_mib).unwrap_or(10_240),

@@ -40,6 +40,8 @@ pub(crate) struct Builder<'a> {
     pub programs: &'a WantedPrograms,
     /// Whether the records are going into a lock, and so need digests.
     pub is_for_lock: bool,
+    /// Without it, anything that is not in the cache is an error.
+    pub may_install: bool,
     pub progress: Arc<dyn Fn(&str) + Send + Sync>,
     /// Set once something has been added to the cache.
     pub has_grown: AtomicBool,
@@ -186,8 +188,17 @@ impl Builder<'_> {
         Ok(environment)
     }
 
+    pub(super) fn check_may_install(&self) -> Result<()> {
+        if self.may_install {
+            Ok(())
+        } else {
+            Err(Error::new(ErrorCode::RunnerMissing, "It is not installed yet.", "Run it."))
+        }
+    }
+
     /// Waits for any other build of the same packages. Look again after this: it may have made them.
     pub(super) async fn take_turn(&self, wanted: &Wanted) -> Result<std::fs::File> {
+        self.check_may_install()?;
         let key = self.recipe("", wanted).key();
         let turn = self
             .environments

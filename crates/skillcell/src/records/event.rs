@@ -69,6 +69,8 @@ pub enum AuditEventKind {
     CellActive,
     /// A cell ended.
     CellEnded,
+    /// A Python is being started ahead of a run, and may import packages.
+    SpareStarted,
 }
 
 /// Which events to list. All conditions must hold.

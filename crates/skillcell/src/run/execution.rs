@@ -1,6 +1,7 @@
 //! Executes an authorized plan: waits for a turn, builds the environment, runs the sandbox, and collects the files.
 
 use std::path::PathBuf;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use serde_json::json;
@@ -22,6 +23,7 @@ use crate::environment::Toolchain;
 use crate::error::{Error, ErrorCode, Result};
 use crate::needs::Selection;
 use crate::plan::{Action, Plan};
+use crate::preload::{Preloaded, Template, Wish};
 use crate::records::{AuditEventKind, Port, RunResult, RunStatus};
 use crate::runner::Runner;
 use crate::session::Session;
@@ -37,6 +39,8 @@ pub(super) struct Execution<'a> {
     credentials: Credentials,
     control: &'a Control,
     result: RunResult,
+    /// The preloaded Python that has served it.
+    spare_id: Option<String>,
 }
 
 /// How a run's sandbox has ended it.
@@ -57,7 +61,7 @@ impl<'a> Execution<'a> {
         control: &'a Control,
         result: RunResult,
     ) -> Self {
-        Self { executor, authorized, plan: authorized.plan(), credentials, control, result }
+        Self { executor, authorized, plan: authorized.plan(), credentials, control, result, spare_id: None }
     }
 
     /// If the first record cannot be written, nothing is installed or started.
@@ -66,6 +70,21 @@ impl<'a> Execution<'a> {
         let executed = self.execute_while_authorized(streams).await;
         self.record_end(executed.as_ref().err()).await;
         executed.map(|()| self.result)
+    }
+
+    /// Starts a spare for a run that nobody has asked for yet, with the sandbox that it would get.
+    pub async fn expect(mut self) -> Result<()> {
+        let toolchain = self.build_environment().await?;
+        let folders = self.set_up_folders(false).await?;
+        let (spec, _) = self.lay_out_sandbox(&toolchain, &folders, false).await?;
+        self.start_spare(self.template(&spec));
+        Ok(())
+    }
+
+    fn start_spare(&self, template: Option<Template>) {
+        if let Some(wish) = template.and_then(|template| Wish::after(self.authorized, template)) {
+            self.executor.start_spare(wish);
+        }
     }
 
     /// Cancels the run if its authorization is withdrawn while it waits or goes.
@@ -106,6 +125,10 @@ impl<'a> Execution<'a> {
         let is_in_cell = self.gets_cell().await?;
         let folders = self.set_up_folders(is_in_cell).await?;
         let (spec, free_bytes) = self.lay_out_sandbox(&toolchain, &folders, is_in_cell).await?;
+        let template = if is_in_cell { None } else { self.template(&spec) };
+        let Some(spare) = control.unless_cancelled(self.take_spare(template.as_ref())).await? else {
+            return Ok(());
+        };
         if !self.may_still_start().await? {
             return Ok(());
         }
@@ -115,11 +138,13 @@ impl<'a> Execution<'a> {
             };
             self.run_in_cell(entry, streams, &folders).await
         } else {
-            self.run_sandbox(&spec, streams, &folders).await
+            self.run_sandbox(&spec, spare, streams, &folders).await
         };
         // Even if the sandbox was lost, the script may have run.
         self.collect_files(&folders, if is_in_cell { Blame::Nobody } else { Blame::Run }).await?;
-        self.finish_result(ended?, &toolchain, free_bytes).await
+        self.finish_result(ended?, &toolchain, free_bytes).await?;
+        self.start_spare(template);
+        Ok(())
     }
 
     /// If the run asks for its cell and cannot have it, the result says why.
@@ -278,8 +303,43 @@ impl<'a> Execution<'a> {
         Ok(false)
     }
 
-    async fn run_sandbox(&mut self, spec: &Spec, streams: Streams, folders: &Folders<'_>) -> Result<Ended> {
+    /// `None` unless a later run could have the same sandbox, in a process that is likely to see one.
+    fn template(&self, spec: &Spec) -> Option<Template> {
+        let is_served = self.control.is_ahead
+            || self.control.so_far.is_some()
+            || self.executor.has_run.load(Ordering::Relaxed);
+        let is_private = !self.authorized.access().local.publish;
+        if is_served
+            && is_private
+            && self.plan.workspace.is_some()
+            && self.executor.spares.are_possible(&self.plan.who)
+        {
+            Template::of(spec)
+        } else {
+            None
+        }
+    }
+
+    /// It waits for one that is still importing.
+    async fn take_spare(&self, template: Option<&Template>) -> Result<Option<(String, Preloaded)>> {
+        let Some(template) = template else { return Ok(None) };
+        Ok(self.executor.spares.take(&self.plan.who, template, || self.plan.code()).await)
+    }
+
+    async fn run_sandbox(
+        &mut self,
+        spec: &Spec,
+        spare: Option<(String, Preloaded)>,
+        streams: Streams,
+        folders: &Folders<'_>,
+    ) -> Result<Ended> {
         let how = self.start(streams, folders);
+        if let Some((id, spare)) = spare
+            && let Some(released) = spare.release(how.lifetime(), how.proxy.clone()).await
+        {
+            self.spare_id = Some(id);
+            return Ok(Ended { outcome: released.run(None, spec, how).await?, cell: None });
+        }
         Ok(Ended { outcome: supervise(self.executor.sandboxes.backend()?, spec, how).await?, cell: None })
     }
 
@@ -299,9 +359,9 @@ impl<'a> Execution<'a> {
     async fn run_in_cell(&mut self, entry: Entry, streams: Streams, folders: &Folders<'_>) -> Result<Ended> {
         self.result.cell_id = Some(entry.admission.cell_id.clone());
         self.result.notes.extend_from_slice(&entry.admission.notes);
-        let Visited { mut outcome, traffic, new_ports, set_aside, notes, end } =
+        let Visited { mut outcome, traffic, new_ports, set_aside, notes, end, spare_id } =
             entry.run(self.start(streams, folders)).await?;
-        self.credentials.cell_traffic = Some(traffic);
+        (self.credentials.cell_traffic, self.spare_id) = (Some(traffic), spare_id);
         self.result.background_output =
             Some(std::mem::take(&mut outcome.leftovers.output)).filter(|text| !text.is_empty());
         self.result.set_aside = set_aside;
@@ -420,7 +480,7 @@ impl<'a> Execution<'a> {
 
     /// The script has run by now, so a failure here is only a note.
     async fn record_end(&mut self, error: Option<&Error>) {
-        let Self { executor, plan, credentials, result, .. } = self;
+        let Self { executor, plan, credentials, result, spare_id, .. } = self;
         let tried = credentials
             .connections()
             .into_iter()
@@ -429,7 +489,7 @@ impl<'a> Execution<'a> {
             "skill_name": result.skill_name, "skill_id": plan.bundle.as_ref().map(|bundle| &bundle.skill.id), "script_name": result.script_name,
             "exit_code": result.exit_code, "duration_ms": result.duration_ms, "isolation": result.isolation,
             "hosts_tried": Vec::from_iter(tried), "files": result.files, "files_truncated": result.files_truncated, "set_aside": result.set_aside,
-            "ports": result.ports, "cell_id": result.cell_id,
+            "ports": result.ports, "cell_id": result.cell_id, "spare_id": spare_id,
         });
         let details = vec![ending(result, error), ended];
         if let Err(error) = executor

@@ -2,6 +2,7 @@
 //!
 //! [`Executor::run_to_end`] has the first two steps, and `execution.rs` the third.
 
+mod ahead;
 mod audience;
 mod background;
 mod browser;
@@ -51,6 +52,7 @@ use crate::foundation::{Deployment, Foundation};
 use crate::hints;
 use crate::host::Host;
 use crate::plan::{Action, Job, Plan, Planner};
+use crate::preload::Spares;
 use crate::principal::Principal;
 use crate::records::{Access, Approver, AuditEventKind, RunResult, RunStatus};
 use crate::sandboxes::Sandboxes;
@@ -77,7 +79,8 @@ pub(crate) struct Executor {
     /// Who is asked, unless the request names another.
     approver: Option<Arc<dyn Approver>>,
     /// Of the runs of all tenants together.
-    queue: Queue,
+    queue: Arc<Queue>,
+    spares: Spares,
     has_run: AtomicBool,
     audience: Option<Audience>,
 }
@@ -96,12 +99,12 @@ impl Executor {
         vault: Arc<Vault>,
         environments: Arc<Environments>,
         planner: Arc<Planner>,
-        (authorizer, cells): (Arc<Authorizer>, Arc<Cells>),
+        (authorizer, cells, spares): (Arc<Authorizer>, Arc<Cells>, Spares),
         approver: Option<Arc<dyn Approver>>,
     ) -> Self {
         let Foundation { host, config, cache, sandboxes, deployment, .. } = foundation.clone();
         let (audit, has_run) = (Audit::new(foundation), AtomicBool::default());
-        let queue = Queue::new(config.limits.concurrent_runs, config.limits.queued_runs);
+        let queue = Queue::new(config.limits.concurrent_runs, config.limits.queued_runs).into();
         Self {
             host,
             config,
@@ -117,6 +120,7 @@ impl Executor {
             cells,
             approver,
             queue,
+            spares,
             has_run,
             audience: Audience::new(foundation),
         }
@@ -196,7 +200,7 @@ impl Executor {
 
     /// Takes a place among the runs that go or wait. A tenant has places of its own, so that it can keep no other out.
     fn admit<'a>(&'a self, who: &'a Principal) -> Result<SemaphorePermit<'a>> {
-        who.tenant().map_or(&self.queue, |tenant| &tenant.queue).admit()
+        who.tenant().map_or(&*self.queue, |tenant| &tenant.queue).admit()
     }
 
     /// How many bytes the run may add to its tenant's disk. With none left, only a command in a session may start, so

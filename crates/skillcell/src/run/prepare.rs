@@ -30,6 +30,7 @@ pub(super) async fn builder<'a>(
         shared: !selection.has_extras,
         programs: &selection.programs,
         is_for_lock: false,
+        may_install: !control.is_ahead,
         has_grown: Default::default(),
         progress: Arc::new(move |step| {
             tracing::debug!(step, "building");

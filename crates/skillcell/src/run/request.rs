@@ -39,6 +39,8 @@ pub(crate) struct Control {
     pub cancel: CancellationToken,
     pub approver: Option<Arc<dyn Approver>>,
     pub said_yes: bool,
+    /// Nobody has asked for the run yet, so nothing is installed for it.
+    pub is_ahead: bool,
     /// If it must be known before the run is planned.
     pub run_id: Option<String>,
     pub progress: Option<Report>,

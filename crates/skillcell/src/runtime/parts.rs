@@ -9,6 +9,7 @@ use crate::check::Checker;
 use crate::environment::Environments;
 use crate::foundation::Foundation;
 use crate::plan::Planner;
+use crate::preload::Spares;
 use crate::records::Approver;
 use crate::run::Executor;
 use crate::secret::Vault;
@@ -56,7 +57,7 @@ impl Parts {
             vault.clone(),
             environments.clone(),
             planner.clone(),
-            (authorizer.clone(), cells.clone()),
+            (authorizer.clone(), cells.clone(), Spares::new(&foundation, skills.clone(), authorizer.clone())),
             approver.clone(),
         ));
         let tools = Arc::new(Tools::new(

@@ -33,7 +33,7 @@ use crate::config::Config;
 use crate::error::{Error, ErrorCode, Result};
 use crate::foundation::Foundation;
 use crate::host::Host;
-use crate::plan::Planner;
+use crate::plan::{Job, Planner};
 use crate::principal::Principal;
 use crate::records::{Answer, RunResult};
 use crate::redact::Redactor;
@@ -313,7 +313,7 @@ impl Toolbox {
         let limits = self.tools.config.limits;
         match spec.tool {
             Tool::SearchSkills => self.on_skills(arguments, skills::search).await,
-            Tool::LoadSkill => self.on_skills(arguments, skills::load).await,
+            Tool::LoadSkill => self.load_skill(arguments).await,
             Tool::ReadSkillResource => self.on_skills(arguments, skills::read).await,
             Tool::RunSkillScript | Tool::ShellExec => {
                 self.start(request_for(&limits, spec.tool, &arguments)?, &arguments, options).await
@@ -336,6 +336,33 @@ impl Toolbox {
             Tool::WriteSandboxFile => self.change_file(arguments, files::write).await,
             Tool::EditSandboxFile => self.change_file(arguments, files::edit).await,
         }
+    }
+
+    /// A model that has loaded a skill is likely to run its first script next.
+    async fn load_skill(&self, arguments: Arguments) -> Result<ToolOutput> {
+        let (tools, who, skill) =
+            (self.tools.clone(), self.who.clone(), arguments.required("skill_name").to_owned());
+        let load = move || (skills::load(&tools, &who, &arguments), arguments);
+        let (loaded, arguments) = self.who.share().blocking(load).await;
+        let (output, script) = loaded?;
+        if let Some(script) = script
+            && !self.keeps
+        {
+            // Without a spare, the run only starts as it otherwise would.
+            _ = self.expect(&skill, &script, &arguments).await;
+        }
+        Ok(output)
+    }
+
+    async fn expect(&self, skill: &str, script: &str, arguments: &Arguments) -> Result<()> {
+        let job = |session, workspace| Job { session, workspace, ..RunRequest::script(skill, script).job };
+        let (executor, who) = (self.tools.executor.clone(), self.who.clone());
+        // First, so that loading a skill that may not run makes no session.
+        if executor.may_expect(&who, job(None, self.folder.clone())).await? {
+            let (session, folder) = self.place(arguments).await?;
+            executor.expect(&who, job(Some(session), folder)).await?;
+        }
+        Ok(())
     }
 
     async fn on_skills(

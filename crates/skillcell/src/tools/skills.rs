@@ -40,7 +40,12 @@ pub(super) fn search(tools: &Tools, who: &Principal, arguments: &Arguments) -> R
     })
 }
 
-pub(super) fn load(tools: &Tools, who: &Principal, arguments: &Arguments) -> Result<ToolOutput> {
+/// Also returns the first Python script that the instructions name.
+pub(super) fn load(
+    tools: &Tools,
+    who: &Principal,
+    arguments: &Arguments,
+) -> Result<(ToolOutput, Option<String>)> {
     let catalog = tools.skills.scan_for(who, arguments.text("skill_name"), None);
     let skill = catalog.find(arguments.required("skill_name"))?;
     let (manifest, tree) = resource::outline(skill)?;
@@ -76,12 +81,20 @@ pub(super) fn load(tools: &Tools, who: &Principal, arguments: &Arguments) -> Res
                 .into();
         }
     }
-    fitting(tools.config.limits.resource_bytes, |bytes| {
+    let scripts = tree
+        .files()
+        .map(|(path, _)| path)
+        .filter(|path| offset == 0 && path.extension() == "py")
+        .take(MAX_FILES);
+    let first =
+        scripts.filter_map(|path| Some((manifest.body.find(path.file_name())?, path.to_string()))).min();
+    let output = fitting(tools.config.limits.resource_bytes, |bytes| {
         let page = Page::of_text(&manifest.body, "SKILL.md", offset, bytes)?;
         let mut about = about.clone();
         (about["body"], about["next_offset"]) = (page.content.into(), page.next_offset.into());
         Ok(about)
-    })
+    })?;
+    Ok((output, first.map(|(_, script)| script)))
 }
 
 pub(super) fn read(tools: &Tools, who: &Principal, arguments: &Arguments) -> Result<ToolOutput> {

@@ -40,17 +40,24 @@ impl DiskMeter {
         limits: &Limits,
     ) -> io::Result<Option<Self>> {
         let Some(limit) = limits.room() else { return Ok(None) };
-        // File times come from a clock that lags by up to one tick.
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         let mut meter = Self {
             limit,
             tops: BTreeMap::new(),
             low_water: BTreeMap::new(),
             private: private.map(|top| used(&top).map(|at_start| (top, at_start))).transpose()?,
-            started: now.saturating_sub(Duration::from_millis(10)),
+            started: file_time(),
             next_walk: Instant::now(),
         };
         folders.into_iter().try_for_each(|folder| meter.add(folder)).map(|()| Some(meter))
+    }
+
+    /// Counts the writable mounts from now on.
+    pub(super) fn start_anew(&mut self) -> io::Result<()> {
+        self.started = file_time();
+        for (folder, least) in self.low_water.values_mut() {
+            *least = used_with_entries(folder)?;
+        }
+        Ok(())
     }
 
     pub(super) fn add(&mut self, folder: PathBuf) -> io::Result<()> {
@@ -130,6 +137,11 @@ impl DiskMeter {
         }
         Ok(below)
     }
+}
+
+/// Now, as file times have it. They come from a clock that lags by up to one tick.
+fn file_time() -> Duration {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().saturating_sub(Duration::from_millis(10))
 }
 
 /// The bytes in use on the file system that holds `path`.

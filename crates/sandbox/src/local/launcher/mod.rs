@@ -7,7 +7,7 @@
 //!     └ spawner        gives up every privilege; then executes the program, or forks one for each run
 //! ```
 //!
-//! The two tiers are `namespaces`, with `root`, `lasting`, `places`, `clerk`, `notifier` and `netns`, and `traced`. The other
+//! The two tiers are `namespaces`, with `root`, `lasting`, `latch`, `places`, `clerk`, `notifier` and `netns`, and `traced`. The other
 //! files serve both.
 //!
 //! Each of these has one thread, which is what makes it sound to go on after `fork`.
@@ -20,6 +20,7 @@ mod disk;
 mod early;
 mod landlock;
 mod lasting;
+mod latch;
 mod leftovers;
 mod mounting;
 mod namespaces;

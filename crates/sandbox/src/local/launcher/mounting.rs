@@ -38,8 +38,21 @@ pub(super) fn copy(folder: impl AsFd, path: impl AsRef<Path>, attributes: Attr) 
 }
 
 pub(super) fn restrict(tree: BorrowedFd<'_>, attributes: Attr, flags: i32) -> io::Result<()> {
-    let change =
-        libc::mount_attr { attr_set: attributes.bits().into(), attr_clr: 0, propagation: 0, userns_fd: 0 };
+    change(tree, attributes, Attr::empty(), flags)
+}
+
+/// Takes back what [`restrict`] has set on one mount.
+pub(super) fn lift(tree: BorrowedFd<'_>, attributes: Attr) -> io::Result<()> {
+    change(tree, Attr::empty(), attributes, 0)
+}
+
+fn change(tree: BorrowedFd<'_>, set: Attr, clear: Attr, flags: i32) -> io::Result<()> {
+    let change = libc::mount_attr {
+        attr_set: set.bits().into(),
+        attr_clr: clear.bits().into(),
+        propagation: 0,
+        userns_fd: 0,
+    };
     let (tree, flags) = (tree.as_raw_fd(), flags | libc::AT_EMPTY_PATH);
     // SAFETY: the path and the structure outlive the call, and the size is the structure's.
     check(unsafe {

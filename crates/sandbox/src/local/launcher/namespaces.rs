@@ -16,6 +16,7 @@ use super::custody::Custody;
 use super::disk::DiskMeter;
 use super::landlock::{self, Reach};
 use super::lasting::Layouts;
+use super::latch::Latch;
 use super::netns::{self, NetworkNamespace};
 use super::notifier::{Notice, Notifier};
 use super::orders::Orders;
@@ -83,7 +84,9 @@ fn run_one(charge: &Charge<'_>, system: &System, orders: Orders<'_>) -> Result<(
     let disk = DiskMeter::start(counted, Some("/".into()), limits).step("measure the disk")?;
     // A spawner that has failed has said why.
     _ = spawner.post(&(writable, root_device().step("start the program")?), &[]);
-    let mut tree = Namespace::default();
+    let latch =
+        spec.is_spare.then(|| Latch::close(&spec.mounts)).transpose().step("keep a spare from writing")?;
+    let mut tree = Namespace { latch: latch.unwrap_or_default(), ..Namespace::default() };
     tree.adopt(0, spawner.wait_until_confined()?);
     let (private, sees_calls) = (thrown_away(&spec, |private| private.into()), !tree.notifiers.is_empty());
     let duties = Duties { descriptors, disk, private, in_memory: "/".into(), sees_calls };
@@ -174,6 +177,7 @@ struct Namespace<'a> {
     /// By layout.
     notifiers: BTreeMap<u32, Rc<Notifier>>,
     custody: Custody,
+    latch: Latch,
     /// Only a sandbox that lasts has these.
     layouts: Option<Layouts<'a>>,
 }
@@ -258,6 +262,10 @@ impl Tree for Namespace<'_> {
 
     fn apply_guards(&mut self) -> io::Result<()> {
         self.layouts.as_ref().map_or(Ok(()), |layouts| layouts.hide(&self.custody))
+    }
+
+    fn allow_writes(&mut self) -> io::Result<()> {
+        std::mem::take(&mut self.latch).open()
     }
 
     fn end(&mut self) {

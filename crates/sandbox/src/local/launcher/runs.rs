@@ -43,6 +43,8 @@ struct Run {
     /// `None` until it has started.
     process: Option<i32>,
     deadline: Option<Instant>,
+    /// It waits for its run, and is none of the sandbox's programs yet.
+    is_spare: bool,
     /// What it ends as, if not by itself.
     verdict: Option<Result<Exit, Failure>>,
 }
@@ -79,6 +81,10 @@ impl Identity {
     }
 }
 
+fn deadline_after(lifetime: Option<Duration>) -> Option<Instant> {
+    Instant::now().checked_add(lifetime?)
+}
+
 fn signal(process: i32, signal: Signal) {
     if let Some(process) = Pid::from_raw(process) {
         _ = process::kill_process(process, signal);
@@ -99,7 +105,21 @@ impl Runs {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.going.is_empty() && self.hunted.is_empty()
+        self.going.values().all(|run| run.is_spare) && self.hunted.is_empty()
+    }
+
+    pub fn has_spare(&self) -> bool {
+        self.going.values().any(|run| run.is_spare)
+    }
+
+    pub fn is_spare(&self, run: u32) -> bool {
+        self.going.get(&run).is_some_and(|run| run.is_spare && run.verdict.is_none())
+    }
+
+    pub fn release(&mut self, run: u32, lifetime: Option<Duration>) {
+        if let Some(run) = self.going.get_mut(&run) {
+            (run.is_spare, run.deadline) = (false, deadline_after(lifetime));
+        }
     }
 
     pub fn take_finished(&mut self) -> Vec<Finished> {
@@ -120,8 +140,11 @@ impl Runs {
 
     /// The sandbox's processes without our own.
     pub fn programs(&self, tree: &mut dyn Tree) -> io::Result<Vec<i32>> {
-        let is_ours =
-            |process: &i32| self.layouts.iter().any(|layout| layout.spawner.process.as_raw_pid() == *process);
+        let is_ours = |process: &i32| {
+            self.layouts.iter().any(|layout| layout.spawner.process.as_raw_pid() == *process)
+                // A process has its spawner's tag, of run 0, for a moment after it is forked.
+                || self.has_spare() && Tag::of(*process).is_some_and(|tag| tag.run == 0 || self.is_spare(tag.run))
+        };
         Ok(tree.processes()?.into_iter().filter(|process| !is_ours(process)).collect())
     }
 
@@ -133,7 +156,7 @@ impl Runs {
         spec: &Spec,
         streams: &[OwnedFd],
     ) {
-        let deadline = spec.lifetime.and_then(|lifetime| Instant::now().checked_add(lifetime));
+        let (deadline, is_spare) = (deadline_after(spec.lifetime), spec.is_spare);
         let started =
             self.layout_for(charge, tree, &spec.mounts).and_then(|Layout { number, spawner, .. }| {
                 let posted =
@@ -147,7 +170,9 @@ impl Runs {
                 }
             });
         match started {
-            Ok(layout) => _ = self.going.insert(run, Run { layout, process: None, deadline, verdict: None }),
+            Ok(layout) => {
+                _ = self.going.insert(run, Run { layout, process: None, deadline, is_spare, verdict: None })
+            }
             Err(failure) => self.finished.push((run, Err(failure))),
         }
     }

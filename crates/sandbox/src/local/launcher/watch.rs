@@ -6,7 +6,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Pid, WaitStatus};
@@ -48,6 +48,11 @@ pub(super) trait Tree: Processes {
 
     /// Brings every layout up to date with the custody's guards.
     fn apply_guards(&mut self) -> io::Result<()>;
+
+    /// For a spare program that is being released.
+    fn allow_writes(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 
     /// Returns once no process is left.
     fn end(&mut self);
@@ -172,7 +177,8 @@ impl Watch<'_, '_> {
     }
 
     fn due(&self) -> Instant {
-        self.watchdog.due(self.charge.base.lasts && self.runs.is_idle() && !self.is_terminating)
+        let may_wait = self.charge.base.lasts || self.runs.has_spare();
+        self.watchdog.due(may_wait && self.runs.is_idle() && !self.is_terminating)
     }
 
     fn attend(&mut self, is_asked: bool) -> io::Result<Option<Ending>> {
@@ -201,6 +207,9 @@ impl Watch<'_, '_> {
             }
             Order::Guard(guards, how) => Answer::Guarded(self.guard(guards, how)?),
             Order::List => Answer::Listed(leftovers::commands(self.runs.programs(self.tree)?)),
+            Order::Weigh(run) if self.runs.is_spare(run) => Answer::Weighed(self.watchdog.weigh(self.tree)?),
+            Order::Release(run, lifetime) if self.runs.is_spare(run) => self.release(run, lifetime)?,
+            Order::Weigh(_) | Order::Release(..) => Answer::Gone,
         };
         report(self.charge.socket, &Report::Answer(number, Ok(answer)));
         Ok(())
@@ -211,6 +220,14 @@ impl Watch<'_, '_> {
         self.watchdog.count_too(spec)?;
         self.runs.spawn(self.charge, self.tree, number, spec, streams);
         Ok(())
+    }
+
+    fn release(&mut self, run: u32, lifetime: Option<Duration>) -> io::Result<Answer> {
+        self.runs.release(run, lifetime);
+        if !self.charge.base.lasts {
+            self.watchdog.start_anew()?;
+        }
+        self.tree.allow_writes().map(|()| Answer::Released)
     }
 
     /// A guard that cannot be put in place ends the sandbox.

@@ -16,6 +16,7 @@ const INTERVAL: Duration = Duration::from_millis(25);
 /// While only what earlier runs have left is going. A cgroup holds the limits by itself meanwhile.
 const IDLE_INTERVAL: Duration = Duration::from_millis(100);
 const IDLE_INTERVAL_WITH_CGROUP: Duration = Duration::from_millis(200);
+const SPARE_GROWTH_BYTES: u64 = 8 << 20;
 
 /// Checks a run's memory, processes and disk at intervals.
 pub(super) struct Watchdog<'a> {
@@ -25,6 +26,8 @@ pub(super) struct Watchdog<'a> {
     disk: Option<DiskMeter>,
     /// With namespaces, the top of the private folders, which are in memory.
     private: PathBuf,
+    /// The most memory that a spare program may hold while it waits.
+    allowance: Option<u64>,
     looked: Instant,
     due: Instant,
 }
@@ -37,7 +40,16 @@ impl<'a> Watchdog<'a> {
         private: PathBuf,
     ) -> Self {
         let looked = Instant::now();
-        Self { limits: base.limits, tier: base.tier, cgroup, disk, private, looked, due: looked + INTERVAL }
+        Self {
+            limits: base.limits,
+            tier: base.tier,
+            cgroup,
+            disk,
+            private,
+            allowance: None,
+            looked,
+            due: looked + INTERVAL,
+        }
     }
 
     pub(super) fn due(&self, is_idle: bool) -> Instant {
@@ -58,8 +70,32 @@ impl<'a> Watchdog<'a> {
         Ok(())
     }
 
+    /// The bytes of memory that a spare program holds. It may take a little more until it is released.
+    pub(super) fn weigh(&mut self, tree: &mut dyn Processes) -> io::Result<u64> {
+        let processes = folders_of(tree)?;
+        let status = |process: &PathBuf| fs::read(process.join("status")).unwrap_or_default();
+        let kib = |status: Vec<u8>| {
+            ["RssAnon:", "VmSwap:", "RssShmem:"].map(|name| field(&String::from_utf8_lossy(&status), name))
+        };
+        let in_files = memory_files(&processes) + disk::used(&self.private)? + system_v_segments();
+        let bytes = in_files + 1024 * processes.iter().map(status).flat_map(kib).sum::<u64>();
+        self.allowance.get_or_insert(bytes + SPARE_GROWTH_BYTES);
+        Ok(bytes)
+    }
+
+    /// The run of a spare program begins. What others have written while it waited is not its doing.
+    pub(super) fn start_anew(&mut self) -> io::Result<()> {
+        self.allowance = None;
+        self.disk.as_mut().map_or(Ok(()), DiskMeter::start_anew)
+    }
+
     pub(super) fn look(&mut self, tree: &mut dyn Processes) -> io::Result<Option<Limit>> {
         self.looked = Instant::now();
+        if let Some(most) = self.allowance
+            && self.weigh(tree)? > most
+        {
+            return Ok(Some(Limit::Memory));
+        }
         let exceeded = match self.cgroup {
             Some(cgroup) => cgroup.exceeded(&self.limits)?,
             None => self.sample(&folders_of(tree)?)?,

@@ -140,6 +140,7 @@ impl Builder<'_> {
         if let Some(found) = self.installed(recipe)? {
             return Ok(found);
         }
+        self.check_may_install()?;
         let (cache, locked) = (&self.environments.cache, self.locked(recipe));
         let waiting =
             || (self.progress)(&format!("Waiting for another run that is installing {}", recipe.name));

@@ -191,9 +191,9 @@ pub trait Control: Send {
     /// Ends the program and all that it has started, and nothing else.
     async fn kill(&mut self);
 
-    /// For a spare program in a sandbox of its own, the bytes of memory that it holds. From now until it is released, it
-    /// is ended if it takes much more.
-    async fn weigh(&mut self) -> Option<u64> {
+    /// For a spare program in a sandbox of its own, once it is ready. Returns the bytes of memory that it holds. Until it is
+    /// released, it is ended if it takes much more, and cannot write to its home either.
+    async fn rest(&mut self) -> Option<u64> {
         None
     }
 

@@ -70,9 +70,9 @@ impl Spare {
         self.own.as_ref().is_some_and(|own| !own.proxy.borrow().traffic().connections.is_empty())
     }
 
-    /// As [`Control::weigh`](crate::Control::weigh).
-    pub async fn weigh(&mut self) -> Option<u64> {
-        self.process.control.weigh().await
+    /// As [`Control::rest`](crate::Control::rest).
+    pub async fn rest(&mut self) -> Option<u64> {
+        self.process.control.rest().await
     }
 
     /// Kills it, and waits until it has gone.

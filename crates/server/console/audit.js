@@ -26,6 +26,7 @@ const KINDS = {
   cell_started: "plain",
   cell_active: "plain",
   cell_ended: "plain",
+  spare_started: "plain",
   secret_set: "accent",
   secret_removed: "accent",
   skill_uploaded: "accent",

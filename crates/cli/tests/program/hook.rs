@@ -56,7 +56,10 @@ fn a_skill_started_from_the_agents_shell_is_asked_about_sandboxed_and_audited() 
     {
         let cell = with_skill_in(root);
         let said = through_hook(&cell, &format!("bash {folder}/scripts/peek.sh"));
-        assert!(!said.contains("ran ") && said.contains("shell_exec") && said.contains("approve"), "{said}");
+        assert!(
+            !said.contains("ran ") && said.contains("shell_exec") && said.contains("skillcell review req_"),
+            "{said}"
+        );
         cell.json(&["approve", "demo"]);
         for line in [
             format!("D={folder}; cd sub && GIVEN=b bash $D/scripts/peek.sh a ~/notes.txt | cat"),

@@ -116,6 +116,7 @@ fn it_serves_a_models_script_only_if_that_would_load_the_same() {
     for (script, shadow, stdout, is_served) in [
         ("import json, sys, csv\nprint(csv.__name__)", "", "csv", true),
         ("import json, sys\nprint('csv' in sys.modules)", "", "False", false),
+        ("import settings, json, csv\nprint(csv.__name__)", "settings.py", "csv", false),
         ("import json, csv\nprint(csv.mine)", "csv.py", "1", false),
     ] {
         agent.cell.write("work/mine.py", telling(script));
@@ -213,6 +214,18 @@ fn a_package_that_prints_reads_arguments_is_too_large_or_has_new_settings_is_loa
 }
 
 #[test]
+fn a_file_that_another_run_has_put_in_the_home_is_not_missed() {
+    let Some((mut agent, _registry)) = with_eager_package("") else { return };
+    agent.cell.write("work/mode.cfg", "home");
+    agent.warm_up("a.py");
+    agent.client.call(
+        "shell_exec",
+        json!({"skill_name": "demo", "command": "mkdir -p ~/.config/a/b && touch ~/.config/a/b/c.style"}),
+    );
+    assert_eq!(agent.run("a.py").stdout(), "home True");
+}
+
+#[test]
 fn what_only_a_package_holds_is_still_finalized_at_the_exit() {
     let Some((mut agent, _registry)) = with_eager_package("") else { return };
     let scripts = [
@@ -275,8 +288,10 @@ fn it_goes_with_its_grant_its_skill_its_time_and_its_server() {
         cell.configure(toml);
         cell.write("work/mine.py", "");
         let Some(mut agent) = Agent::of(cell, false) else { return };
-        agent.run("/workspace/mine.py");
-        wait_until(|| agent.has_spare("mine.py"));
+        agent.warm_up("/workspace/mine.py");
+        // One with a short life may be gone before it is seen.
+        wait_until(|| !toml.is_empty() || agent.has_spare("mine.py"));
+        std::thread::sleep(Duration::from_millis(300));
         end(&mut agent);
         wait_until(|| !agent.has_spare("mine.py"));
     }

@@ -50,6 +50,8 @@ if MODE == "print":
     print("loading")
 if MODE == "arguments":
     ARGUMENTS = sys.argv[1:]
+if MODE == "home":
+    ARGUMENTS = os.path.exists(os.path.expanduser("~/.config/a/b/c.style"))
 if MODE == "large":
     HELD = b"x" * (40 << 20)
 """

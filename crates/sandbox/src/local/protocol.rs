@@ -75,7 +75,7 @@ pub(super) enum Order {
     Guard(Guards, Guarding),
     List,
     /// These two are about the spare program that a [`Order::Spawn`] of this number has started.
-    Weigh(u32),
+    Rest(u32),
     Release(u32, Option<Duration>),
     /// Sends `SIGTERM`, and ends the sandbox once no process is left.
     Terminate,

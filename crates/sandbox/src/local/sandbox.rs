@@ -270,8 +270,8 @@ impl Control for Program {
         self.order_kill();
     }
 
-    async fn weigh(&mut self) -> Option<u64> {
-        if let Ok(Answer::Weighed(bytes)) = self.launcher.ask(Order::Weigh(self.number)).await {
+    async fn rest(&mut self) -> Option<u64> {
+        if let Ok(Answer::Weighed(bytes)) = self.launcher.ask(Order::Rest(self.number)).await {
             Some(bytes)
         } else {
             None

@@ -1,4 +1,4 @@
-//! A cell's preloaded Python. There is one only between runs, so no run ever sees it among its processes.
+//! A cell's preloaded Python. There is one only between runs, so only what earlier runs have left can see it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -53,7 +53,8 @@ impl Living {
 
     async fn start_spare(&self, id: &str, template: Template) -> Option<()> {
         let mut place = self.spare.lock().await;
-        if place.is_some() || !self.runs.is_empty() || self.end.initialized() {
+        let has_secrets = !self.network.lock().await.access.secrets.is_empty();
+        if has_secrets || place.is_some() || !self.runs.is_empty() || self.end.initialized() {
             return None;
         }
         self.record(AuditEventKind::SpareStarted, json!({"spare_id": id, "script": template.script()}))

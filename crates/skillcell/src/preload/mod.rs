@@ -57,6 +57,14 @@ impl Template {
         self.spec == other.spec
     }
 
+    /// Whether a later run of the same script, session and grant has had another sandbox.
+    fn is_outdated_by(&self, later: &Self) -> bool {
+        self.script == later.script
+            && self.spec.reuse == later.spec.reuse
+            && self.spec.cwd == later.spec.cwd
+            && !self.has_sandbox_of(later)
+    }
+
     /// `modules` is `standard` or `any`.
     fn waiting(&self, modules: &str) -> Spec {
         let mut spec = self.spec.clone();

@@ -134,6 +134,7 @@ impl Spares {
         if slots.iter().any(|slot| slot.tenant == tenant && slot.template == wish.template) {
             return;
         }
+        slots.retain(|slot| slot.tenant != tenant || !slot.template.is_outdated_by(&wish.template));
         if slots.len() >= MAX_SPARES {
             let count = |tenant: &str| slots.iter().filter(|slot| slot.tenant == tenant).count();
             let oldest_of_most = (0..slots.len()).rev().max_by_key(|at| count(&slots[*at].tenant));
@@ -229,7 +230,7 @@ impl Life {
         let mut state = State::Unfit;
         if let Some(mut ready) = Preloaded::start(sandboxes.backend().ok()?, template).await
             && let Some(bytes) =
-                ready.spare.weigh().await.filter(|bytes| *bytes <= self.services.budget(who).1)
+                ready.spare.rest().await.filter(|bytes| *bytes <= self.services.budget(who).1)
         {
             state = State::Ready { bytes, modules: ready.modules.clone() };
             *place = Some(ready);

@@ -4,7 +4,7 @@ It imports only what Python has loaded already, so a script finds no module that
 Where it cannot be sure of the same result, it executes a new Python on the script.
 """
 
-import io
+import _io
 import os
 import sys
 
@@ -18,15 +18,19 @@ if TYPE_CHECKING:
 NOWHERE = "/var/empty"
 ONLY_SYNTAX_TREE = 1024
 MAX_SCRIPT_BYTES = 2 << 20
-MAX_ENTRIES = 5000
-# A script with one of these looks at its own stack or process, where it would see this file.
+MAX_ENTRIES = 2000
+# The frames of ours below the script's.
+OWN_FRAMES = 3
+CACHES = (".cache", ".npm")
+# A script with one of these looks at its own stack, process or age, where it would see this file.
 LOOKS_AT_ITSELF = (
-    b"_getframe cmdline currentframe extract_stack f_back faulthandler format_stack getouterframes inspect.stack "
-    b"orig_argv pdb print_stack psutil recursionlimit stack_info stacklevel walk_stack"
+    b"_getframe cmdline currentframe extract_stack f_back faulthandler format_stack getouterframes "
+    b"inspect orig_argv pdb print_stack psutil recursionlimit relativeCreated setprofile settrace "
+    b"stack_info stacklevel walk_stack"
 ).split()
 # What these do on import depends on the moment, or must not happen early.
 NEVER_AHEAD = {"__future__", "__main__", "antigravity", "readline", "rlcompleter", "this"}
-IN_MEMORY = (io.BytesIO, io.StringIO)
+IN_MEMORY = (_io.BytesIO, _io.StringIO)
 SETTINGS = ("cfg", "conf", "ini", "json", "toml", "yaml", "yml")
 
 
@@ -78,18 +82,41 @@ def is_installed(name: str, is_standard_only: bool) -> bool:
     return not is_standard_only if is_package else is_standard and "-packages/" not in spec.origin
 
 
-def settings_in(folder: str, depth: int = 0) -> "dict[str, tuple[int, int]]":
-    """The files here that a package may have read, or missed, as it loaded."""
-    found = {}
-    for number, entry in enumerate(os.scandir(folder) if os.path.isdir(folder) else []):
-        if number > MAX_ENTRIES:
-            raise ValueError(folder)
-        stem, _, ending = entry.name.rpartition(".")
-        if entry.is_dir(follow_symlinks=False):
-            found.update(settings_in(entry.path, depth - 1) if depth else {})
-        elif not stem or ending in SETTINGS:
-            status = entry.stat(follow_symlinks=False)
-            found[entry.path] = (status.st_ino, status.st_ctime_ns)
+def harmless_imports(script: str, source: bytes, is_standard_only: bool) -> "list[tuple[str, str]]":
+    """The leading imports up to the first of the skill's or the workspace's own, which could change any later one."""
+    own, found = modules_in(os.path.dirname(os.path.realpath(script))), []
+    for module, name in imports_of(source):
+        top = module.partition(".")[0]
+        if top in own or (top not in sys.modules and not is_installed(top, is_standard_only)):
+            break
+        found.append((module, name))
+    return found
+
+
+def packages_among(imports: "list[tuple[str, str]]") -> "list[str]":
+    tops = dict.fromkeys(module.partition(".")[0] for module, _ in imports)
+    return [top for top in tops if top not in sys.modules and not is_installed(top, True)]
+
+
+def is_in_order(packages: "list[str]", imports: "list[tuple[str, str]]") -> bool:
+    tops = dict.fromkeys(module.partition(".")[0] for module, _ in imports)
+    return [top for top in tops if top in packages] == packages
+
+
+def settings_in(workspace: str, home: str) -> "dict[str, tuple[int, int]]":
+    """What a package may have read, or missed, as it loaded: settings at the top of the one, and files in the other."""
+    found, folders, count = {}, [workspace, home], 0
+    for folder in folders:
+        for entry in list(os.scandir(folder)):
+            count += 1
+            if count > MAX_ENTRIES:
+                raise ValueError(folder)
+            stem, _, ending = entry.name.rpartition(".")
+            if entry.is_dir(follow_symlinks=False):
+                folders += [entry.path] if folder != workspace and entry.name not in CACHES else []
+            elif folder != workspace or not stem or ending in SETTINGS:
+                status = entry.stat(follow_symlinks=False)
+                found[entry.path] = (status.st_ino, status.st_ctime_ns)
     return found
 
 
@@ -175,23 +202,13 @@ class Spare:
 
     def __init__(self, script: str, is_standard_only: bool) -> None:
         self.folder, self.environment, self.watcher = os.getcwd(), dict(os.environ), Watcher()
-        self.loaded: list[tuple[str, str]] = []
-        self.has_packages = False
         sys.path[0] = NOWHERE
-        own = modules_in(os.path.dirname(os.path.realpath(script)))
-        for module, name in imports_of(read(script)):
-            top = module.partition(".")[0]
-            if top not in sys.modules and (top in own or not is_installed(top, is_standard_only)):
-                break
-            self.has_packages |= top not in sys.modules and not is_installed(top, True)
-            self.loaded.append((module, name))
+        self.loaded = harmless_imports(script, read(script), is_standard_only)
+        self.packages = packages_among(self.loaded)
         self.settings = self.settings_now()
 
     def settings_now(self) -> "dict[str, tuple[int, int]]":
-        if not self.has_packages:
-            return {}
-        home = self.environment.get("HOME", NOWHERE)
-        return {**settings_in(self.folder), **settings_in(home), **settings_in(home + "/.config", 1)}
+        return settings_in(self.folder, self.environment.get("HOME", NOWHERE)) if self.packages else {}
 
     def load(self) -> None:
         """In a module that is named as a script is, so that a warning which the script would get is printed."""
@@ -217,7 +234,9 @@ class Spare:
         source, folder = read(script), os.path.dirname(os.path.realpath(script))
         os.chdir(self.folder)
         if self.loaded:
-            is_covered = set(self.loaded) <= set(imports_of(source))
+            # A package that is not loaded yet may set a variable for one that is, so the list ends there.
+            leading = harmless_imports(script, source, True)
+            is_covered = set(self.loaded) <= set(leading) and is_in_order(self.packages, leading)
             if not is_covered or self.watcher.names & modules_in(folder) or self.settings != self.settings_now():
                 raise ValueError(script)
         sys.path[sys.path.index(NOWHERE)] = folder
@@ -246,7 +265,7 @@ def show_as_scripts_own(error: BaseException) -> None:
 def serve(names: "dict[str, Any]") -> None:
     """`names` are those of the real `__main__`."""
     spare = Spare(sys.argv[1], sys.argv[2] == "standard")
-    freezer = Freezer() if spare.has_packages else None
+    freezer = Freezer() if spare.packages else None
     spare.load()
     if freezer:
         freezer.freeze()
@@ -260,6 +279,7 @@ def serve(names: "dict[str, Any]") -> None:
     sys.path_importer_cache.pop(NOWHERE, None)
     sys.path_importer_cache[arguments[0]] = sys.path_importer_cache.pop(names["__file__"], None)
     names.update(__file__=arguments[0], __loader__=type(names["__loader__"])("__main__", arguments[0]))
+    sys.setrecursionlimit(sys.getrecursionlimit() + OWN_FRAMES)
     try:
         exec(code, names)
     except SystemExit:

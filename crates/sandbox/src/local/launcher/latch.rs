@@ -19,28 +19,45 @@ const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY;
 
 /// The mounts that are read-only for now.
 #[derive(Default)]
-pub(super) struct Latch(Vec<OwnedFd>);
+pub(super) struct Latch {
+    closed: Vec<OwnedFd>,
+    /// A home that outlasts the sandbox. Packages write their caches there as they load.
+    home: Option<OwnedFd>,
+}
 
 impl Latch {
-    /// Call it in the new root, before any program starts.
+    /// Closes all but the home. Call it in the new root, before any program starts.
     pub fn close(mounts: &[Mount]) -> io::Result<Self> {
         let mut latch = Self::default();
         for mount in mounts {
             if let Mount::Bind { target, access: Access::Writable, .. } | Mount::Alias { target, .. } = mount
-                && target != Path::new(HOME)
             {
                 let tree = mounting::open_source(target, false)?;
-                if !fstatvfs(&tree)?.f_flag.contains(StatVfsMountFlags::RDONLY) {
-                    mounting::restrict(tree.as_fd(), READ_ONLY, 0)?;
-                    latch.0.push(tree);
+                if target == Path::new(HOME) {
+                    latch.home = Some(tree);
+                } else {
+                    latch.add(tree)?;
                 }
             }
         }
         check_none_is_left().map(|()| latch)
     }
 
+    /// It fails if the program has a file there open for writing.
+    pub fn close_home(&mut self) -> io::Result<()> {
+        self.home.take().map_or(Ok(()), |home| self.add(home))
+    }
+
+    fn add(&mut self, tree: OwnedFd) -> io::Result<()> {
+        if !fstatvfs(&tree)?.f_flag.contains(StatVfsMountFlags::RDONLY) {
+            mounting::restrict(tree.as_fd(), READ_ONLY, 0)?;
+            self.closed.push(tree);
+        }
+        Ok(())
+    }
+
     pub fn open(self) -> io::Result<()> {
-        self.0.iter().try_for_each(|tree| mounting::lift(tree.as_fd(), READ_ONLY))
+        self.closed.iter().try_for_each(|tree| mounting::lift(tree.as_fd(), READ_ONLY))
     }
 }
 

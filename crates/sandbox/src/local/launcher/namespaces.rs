@@ -264,6 +264,10 @@ impl Tree for Namespace<'_> {
         self.layouts.as_ref().map_or(Ok(()), |layouts| layouts.hide(&self.custody))
     }
 
+    fn forbid_writes(&mut self) -> io::Result<()> {
+        self.latch.close_home()
+    }
+
     fn allow_writes(&mut self) -> io::Result<()> {
         std::mem::take(&mut self.latch).open()
     }

@@ -49,7 +49,12 @@ pub(super) trait Tree: Processes {
     /// Brings every layout up to date with the custody's guards.
     fn apply_guards(&mut self) -> io::Result<()>;
 
-    /// For a spare program that is being released.
+    /// For a spare program that is ready.
+    fn forbid_writes(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// For one that is being released.
     fn allow_writes(&mut self) -> io::Result<()> {
         Ok(())
     }
@@ -207,9 +212,12 @@ impl Watch<'_, '_> {
             }
             Order::Guard(guards, how) => Answer::Guarded(self.guard(guards, how)?),
             Order::List => Answer::Listed(leftovers::commands(self.runs.programs(self.tree)?)),
-            Order::Weigh(run) if self.runs.is_spare(run) => Answer::Weighed(self.watchdog.weigh(self.tree)?),
+            Order::Rest(run) if self.runs.is_spare(run) => {
+                self.tree.forbid_writes()?;
+                Answer::Weighed(self.watchdog.weigh(self.tree)?)
+            }
             Order::Release(run, lifetime) if self.runs.is_spare(run) => self.release(run, lifetime)?,
-            Order::Weigh(_) | Order::Release(..) => Answer::Gone,
+            Order::Rest(_) | Order::Release(..) => Answer::Gone,
         };
         report(self.charge.socket, &Report::Answer(number, Ok(answer)));
         Ok(())

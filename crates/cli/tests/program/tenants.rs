@@ -13,7 +13,7 @@ pub fn zip(cell: &Cell, name: &str, script: &str) -> Vec<u8> {
 }
 
 /// Each operation, the least role for it, and whose is the thing that it names or lists.
-const ROUTES: [(&str, &str, &str); 38] = [
+const ROUTES: [(&str, &str, &str); 43] = [
     ("GET /healthz", "none", ""),
     ("GET /metrics", "operator", ""),
     ("GET /v1/skills", "run", "tenant"),
@@ -31,6 +31,7 @@ const ROUTES: [(&str, &str, &str); 38] = [
     ("GET /v1/sessions/{id}/files", "run", "user"),
     ("GET /v1/sessions/{id}/files/{path}", "run", "user"),
     ("POST /v1/runs", "run", "user"),
+    ("GET /v1/runs", "run", "tenant"),
     ("GET /v1/runs/{id}", "run", "user"),
     ("GET /v1/runs/{id}/events", "run", "user"),
     ("DELETE /v1/runs/{id}", "run", "user"),
@@ -38,6 +39,9 @@ const ROUTES: [(&str, &str, &str); 38] = [
     ("DELETE /v1/cells/{id}", "run", "user"),
     ("GET /v1/approvals", "approve", "tenant"),
     ("GET /v1/approvals/{request_id}", "approve", "tenant"),
+    ("GET /v1/approvals/{request_id}/review", "approve", "tenant"),
+    ("GET /v1/approvals/{request_id}/files/{path}", "approve", "tenant"),
+    ("GET /v1/approvals/{request_id}/answer", "run", "tenant"),
     ("POST /v1/approvals/{request_id}", "approve", "tenant"),
     ("POST /v1/grants", "approve", "tenant"),
     ("GET /v1/grants", "approve", "tenant"),
@@ -45,6 +49,7 @@ const ROUTES: [(&str, &str, &str); 38] = [
     ("GET /v1/secrets", "run", "user"),
     ("DELETE /v1/secrets/{name}", "run", "user"),
     ("PUT /v1/secrets/{name}", "run", ""),
+    ("GET /v1/usage", "run", ""),
     ("GET /v1/policy", "admin", "tenant"),
     ("PUT /v1/policy", "admin", ""),
     ("GET /v1/audit", "admin", "tenant"),

@@ -130,6 +130,10 @@ impl Spares {
 
     /// Starts one after a pause, unless the machine `is_busy` then, or there is one like it.
     pub fn start(&self, wish: Wish, is_busy: impl FnOnce() -> bool + Send + 'static) {
+        // The run that wished for it may have been the first to find that this machine has no namespaces.
+        if !self.are_possible(&wish.who) {
+            return;
+        }
         let (tenant, mut slots) = (wish.who.tenant_name().to_owned(), locked(&self.slots));
         if slots.iter().any(|slot| slot.tenant == tenant && slot.template == wish.template) {
             return;

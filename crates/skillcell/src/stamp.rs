@@ -25,12 +25,7 @@ impl Stamp {
 
     /// Whether any later change is sure to give another.
     pub fn has_settled(&self) -> bool {
-        self.had_settled(UNIX_EPOCH.elapsed().unwrap_or_default())
-    }
-
-    /// The same at an earlier time, since 1970.
-    pub fn had_settled(&self, then: Duration) -> bool {
-        has_settled(self.changed, then)
+        has_settled(self.changed, UNIX_EPOCH.elapsed().unwrap_or_default())
     }
 }
 

@@ -45,14 +45,12 @@ pub(crate) struct Trail {
     pub skills: Vec<(PathBuf, String)>,
     /// The folders that are in no skill, where a new one would show.
     pub(super) shelves: Vec<PathBuf>,
-    /// Every folder and manifest, by the way it was reached.
-    pub(super) read: Vec<PathBuf>,
 }
 
 /// The manifests in order of precedence, and the folders that could not be searched.
 pub(super) fn walk(
     root: &Path,
-    Trail { links, shelves, read, .. }: &mut Trail,
+    Trail { links, shelves, .. }: &mut Trail,
 ) -> (Vec<Found>, Vec<(PathBuf, io::Error)>) {
     let (mut found, mut failed, mut beyond) = (Vec::new(), Vec::new(), MAX_BEYOND);
     let real = crate::disk::follow(root).end;
@@ -66,7 +64,6 @@ pub(super) fn walk(
             continue;
         }
         searched.insert(folder.real.clone().into(), folder.depth);
-        read.push(folder.path.clone());
         let items: Vec<_> = match fs::read_dir(&folder.real) {
             Ok(listing) => listing
                 .flatten()
@@ -87,7 +84,6 @@ pub(super) fn walk(
             items.iter().filter(|(name, kind)| !kind.is_dir() && name.to_str().is_some_and(is_manifest_name));
         let manifest = manifests.min_by_key(|(name, _)| name);
         if let Some((name, kind)) = manifest {
-            read.push(folder.path.join(name));
             let mut real = folder.real.join(name);
             if kind.is_symlink() {
                 links.push(real.clone());

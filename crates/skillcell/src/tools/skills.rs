@@ -23,7 +23,7 @@ pub(super) fn search(tools: &Tools, who: &Principal, arguments: &Arguments) -> R
         10
     });
     let offset = arguments.count("offset").unwrap_or_default() as usize;
-    let catalog = tools.skills.scan_to_search(who);
+    let catalog = tools.skills.scan(who);
     let found = catalog.search(query);
     let hint =
         found.is_empty().then_some("Nothing matches. Try other words, or no query to list every skill.");

@@ -10,6 +10,7 @@ import os
 import re
 import shlex
 import shutil
+import sys
 import time
 from pathlib import Path
 
@@ -38,7 +39,9 @@ def run_line(server: StdioServer, skill: Skill, line: str) -> dict[str, object]:
     reply = server.call("run_skill_script", skill_name=skill.name, script_name=name, args=args)
     while reply.get("status") == "running":
         reply = server.call("get_run", run_id=reply["run_id"])
-    return {field: reply.get(field) for field in ("status", "exit_code", "stdout", "stderr")}
+    if "exit_code" not in reply:
+        raise RuntimeError(f"{skill.name} did not run: {reply}")
+    return {field: reply[field] for field in ("status", "exit_code", "stdout", "stderr")}
 
 
 def make_input(job: Job, root: Path) -> None:
@@ -73,6 +76,7 @@ def main() -> None:
     with private_folder() as root:
         allow = "approval.default = 'allow'\n"
         write(root, {"on.toml": allow, "off.toml": allow + "limits.spare_memory_mib = 0"})
+        unequal = 0
         for skill, job in jobs:
             make_input(job, root)
             rounds = [do_job(skill, job, root, config) for config in ("off.toml", "on.toml", "off.toml")]
@@ -84,6 +88,9 @@ def main() -> None:
                 f"{len({*before} - steady)} left out; {f'DIFFERENT: {different}' if different else 'the same'}",
                 flush=True,
             )
+            unequal += bool(different)
+    if unequal or not jobs:
+        sys.exit(f"{unequal} of {len(jobs)} jobs differ." if jobs else "These folders have none of the jobs.")
 
 
 if __name__ == "__main__":

@@ -43,7 +43,9 @@ def check_results(server: StdioServer, without: StdioServer) -> None:
     for script in [name for name in SCRIPTS if name not in TIMED]:
         cold, _, warm = (result(each, script) for each in (without, server, server))
         is_served = '"spare_id":"' in output([PROGRAM, "--json", "log", "--kind=run_ended", "--limit=1"])
-        print(f"{script:44}{'the same' if cold == warm else 'DIFFERENT'}, {'in a' if is_served else 'with no'} spare")
+        if cold != warm:
+            raise RuntimeError(f"{script} gave {cold} without spares, and {warm} with them")
+        print(f"{script:44}the same, {'in a' if is_served else 'with no'} spare")
 
 
 def main() -> None:

@@ -78,6 +78,8 @@ pub enum State {
     /// It is starting for the warm pool, so no run waits for it.
     Warming,
     Running,
+    /// It is running, and so near the end that its engine sets that it gets no further run.
+    Retiring,
     Paused,
     /// Its lease has run out, or it has stopped.
     Ended,

@@ -16,6 +16,7 @@ mod engine;
 pub mod guest;
 #[cfg(feature = "kubernetes")]
 mod kubernetes;
+mod numbered;
 mod remote;
 mod settings;
 mod sync;

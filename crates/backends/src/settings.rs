@@ -50,6 +50,8 @@ pub struct E2bSettings {
     pub gateway_url: Option<String>,
     /// 0 removes an idle sandbox without pausing it.
     pub paused_seconds: u32,
+    /// How long the service lets a sandbox run without a pause.
+    pub lifetime_seconds: u32,
 }
 
 impl Default for E2bSettings {
@@ -60,6 +62,7 @@ impl Default for E2bSettings {
             api_url: None,
             gateway_url: None,
             paused_seconds: 24 * 3600,
+            lifetime_seconds: 3600,
         }
     }
 }

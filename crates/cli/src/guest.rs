@@ -12,15 +12,17 @@ struct Guest {
     keep: Option<u32>,
     #[arg(long, default_value_t = 0)]
     unused: u32,
+    #[arg(long)]
+    numbered: bool,
 }
 
 /// Returns only for another command.
 pub fn serve_if_asked() {
     let words = || std::env::args_os().skip(1);
     if words().next().is_some_and(|word| word == "guest") {
-        let Guest { keep, unused } = Guest::parse_from(words());
+        let Guest { keep, unused, numbered } = Guest::parse_from(words());
         let seconds = |count: u32| Duration::from_secs(count.into());
-        let served = skillcell_backends::guest::main(keep.map(seconds), seconds(unused));
+        let served = skillcell_backends::guest::main(keep.map(seconds), seconds(unused), numbered);
         std::process::exit(served.inspect_err(|cause| eprintln!("{cause}")).is_err().into());
     }
 }

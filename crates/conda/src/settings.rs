@@ -25,24 +25,25 @@ pub struct Settings {
 
 impl Settings {
     /// Takes what a `.condarc` says over what earlier ones said. Checking certificates cannot be switched off.
-    pub fn read(&mut self, text: &str) -> Result<(), String> {
+    /// `expand` replaces the variables in a value.
+    pub fn read(&mut self, text: &str, expand: impl Fn(&str) -> String) -> Result<(), String> {
         let file: Value = serde_saphyr::from_str(text).map_err(|cause| cause.to_string())?;
         let listed = file["channels"].as_array().into_iter().flatten().filter_map(Value::as_str);
         let mut by_address = listed.filter(|channel| channel.trim_end_matches('/').ends_with("/conda-forge"));
         if let Some(address) = file["mirrored_channels"][CHANNEL][0].as_str().or(by_address.next()) {
-            self.mirror = Some(address.into());
+            self.mirror = Some(expand(address));
         } else if let Some(server) =
             file["custom_channels"][CHANNEL].as_str().or(file["channel_alias"].as_str())
         {
-            self.use_server(server);
+            self.use_server(&expand(server));
         }
-        if let Some(path) = file["ssl_verify"].as_str().filter(|path| path.starts_with('/')) {
+        if let Some(path) = file["ssl_verify"].as_str().map(&expand).filter(|path| path.starts_with('/')) {
             self.certificates = Some(path.into());
         }
         if let Some(proxy) =
             file["proxy_servers"]["https"].as_str().or(file["proxy_servers"]["http"].as_str())
         {
-            self.proxy = Some(proxy.into());
+            self.proxy = Some(expand(proxy));
         }
         Ok(())
     }
@@ -108,14 +109,14 @@ mod tests {
     #[test]
     fn each_way_to_name_a_mirror_in_a_condarc_gives_the_channels_address() {
         for text in [
-            "channel_alias: https://m.invalid/x/",
+            "channel_alias: https://$HOST/x/",
             "custom_channels:\r\n  conda-forge: https://m.invalid/x\r\n",
             "channel_alias: https://other.invalid\nmirrored_channels: {conda-forge: ['https://m.invalid/x/conda-forge']}",
             "channels:\n  - defaults\n  - https://m.invalid/x/conda-forge/\nssl_verify: false",
         ] {
             let mut settings = Settings::default();
-            settings.read(text).unwrap();
-            settings.read("# Nothing.\n").unwrap();
+            settings.read(text, |value| value.replace("$HOST", "m.invalid")).unwrap();
+            settings.read("# Nothing.\n", str::to_owned).unwrap();
             assert_eq!(
                 settings.channel().unwrap().base_url.as_str(),
                 "https://m.invalid/x/conda-forge/",

@@ -8,7 +8,7 @@ use skillcell_format::RelPath;
 
 use crate::claim::{Claim, Search};
 use crate::limits::{Budget, MAX_PACKAGES, TooLarge, parse_json, parse_toml};
-use crate::{Ecosystem, Requirement, sources};
+use crate::{Ecosystem, Requirement, poetry, sources};
 use skillcell_format::pattern;
 
 /// Packages that were named together.
@@ -25,6 +25,10 @@ pub(crate) struct Group {
     pub node: Option<String>,
     /// Lines that name something other than a registry package.
     pub refused: Vec<String>,
+    /// Settings that are not followed, though its packages are installed.
+    pub unheeded: Vec<String>,
+    /// uv's date, after which no release counts.
+    pub exclude_newer: Option<String>,
     /// Node packages that are folders of the skill.
     pub local: BTreeMap<String, RelPath>,
     /// npm's own lock file, which holds the whole tree of versions.
@@ -101,6 +105,33 @@ impl Group {
             let key = crate::normal_python_name(name);
             if self.packages.extract_if(.., |package| package.key() == key).count() > 0 {
                 self.refuse(name);
+            }
+        }
+    }
+
+    /// Takes in what uv's settings in `table` say about versions.
+    fn heed_versions(&mut self, table: &Value) {
+        let uv = &table["tool"]["uv"];
+        let mut constraints = Self::default();
+        constraints.add_python(&uv["constraint-dependencies"]);
+        self.pins.extend(constraints.packages);
+        self.unheeded.extend(constraints.refused);
+        let date = uv["exclude-newer"]
+            .as_str()
+            .filter(|date| pattern!(r"^\d{4}-\d\d-\d\d(T[\d:.+Z-]{1,30})?$").is_match(date));
+        self.exclude_newer = date.map(Into::into);
+        let others = [
+            "override-dependencies",
+            "exclude-dependencies",
+            "exclude-newer-package",
+            "prerelease",
+            "resolution",
+        ];
+        for key in others.into_iter().chain(date.is_none().then_some("exclude-newer")) {
+            if !uv[key].is_null() {
+                self.unheeded.push(format!(
+                    "uv's `{key}` is not followed; set a version with `--with` if one is wrong"
+                ));
             }
         }
     }
@@ -227,6 +258,7 @@ pub(crate) fn inline(source: &str, text: &str) -> Option<Group> {
         Ok(table) => {
             group.add_python(&table["dependencies"]);
             group.heed_sources(&table);
+            group.heed_versions(&table);
             group.claim(sources::in_project(&table, &group.packages), source);
             if group.is_cut {
                 group.refused.push(format!("it names more than {MAX_PACKAGES} packages"));
@@ -258,24 +290,19 @@ fn pyproject(path: &RelPath, read: Read<'_>) -> Vec<Group> {
             optional.add_python(list);
         }
     }
-    for (name, wanted) in
-        members(&table["tool"]["poetry"]["dependencies"]).filter(|(name, _)| *name != "python")
-    {
-        if is_from_elsewhere(wanted) {
+    for (name, wanted) in members(&table["tool"]["poetry"]["dependencies"]) {
+        if name == "python" {
+            main.python = main.python.take().or_else(|| poetry::python_range(wanted.as_str()?));
+        } else if is_from_elsewhere(wanted) {
             main.refuse(name);
-            continue;
+        } else {
+            for choice in wanted.as_array().map_or(std::slice::from_ref(wanted), Vec::as_slice) {
+                let group = if choice["optional"] == true { &mut optional } else { &mut main };
+                group.add(Ecosystem::Python, &poetry::requirement(name, choice));
+            }
         }
-        let extras: Vec<&str> =
-            wanted["extras"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
-        let extras = if extras.is_empty() { String::new() } else { format!("[{}]", extras.join(",")) };
-        main.add(
-            Ecosystem::Python,
-            &format!(
-                "{name}{extras}{}",
-                poetry_versions(wanted.as_str().or(wanted["version"].as_str()).unwrap_or("*"))
-            ),
-        );
     }
+    main.heed_versions(&table);
     main.heed_sources(&table);
     optional.heed_sources(&table);
     main.claim(sources::in_project(&table, &[&main.packages[..], &optional.packages].concat()), path);
@@ -283,7 +310,7 @@ fn pyproject(path: &RelPath, read: Read<'_>) -> Vec<Group> {
         first_beside(path, &["uv.lock", "poetry.lock", "pdm.lock", "pylock.toml"], read)
     {
         let lock = main.lock_file(&path, parse_toml(&text));
-        main.pins = locked_python(&lock);
+        main.pins.extend(locked_python(&lock));
         main.claim(sources::in_python_lock(&lock), path);
     }
     vec![main, optional]
@@ -304,21 +331,6 @@ fn is_from_elsewhere(source: &Value) -> bool {
     }
 }
 
-fn poetry_versions(text: &str) -> String {
-    match text.split_at_checked(1).unwrap_or_default() {
-        ("*" | "", _) => String::new(),
-        ("^", version) => {
-            let zeros = version.split('.').take_while(|part| *part == "0").count();
-            format!(">={version},=={}.*", version.split('.').take(zeros + 1).collect::<Vec<_>>().join("."))
-        }
-        ("~", version) if !version.starts_with('=') => {
-            format!(">={version},=={}.*", version.split('.').take(2).collect::<Vec<_>>().join("."))
-        }
-        (first, _) if first.starts_with(char::is_numeric) => format!("=={text}"),
-        _ => text.to_owned(),
-    }
-}
-
 /// A package that is locked to different versions for different platforms is left to the resolver.
 fn locked_python(lock: &Value) -> Vec<Requirement> {
     let mut versions: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
@@ -330,7 +342,9 @@ fn locked_python(lock: &Value) -> Vec<Requirement> {
     let single = versions.iter().filter(|(_, versions)| versions.len() == 1);
     single
         .filter_map(|(name, versions)| {
-            Requirement::parse(Ecosystem::Python, &format!("{name}=={}", versions[0])).ok()
+            // Only one index has a build such as `2.0+cpu`, and `==2.0` takes it there too.
+            let public = versions[0].split('+').next()?;
+            Requirement::parse(Ecosystem::Python, &format!("{name}=={public}")).ok()
         })
         .collect()
 }

@@ -20,6 +20,7 @@ mod limits;
 mod markdown;
 pub mod operands;
 pub mod outside;
+mod poetry;
 mod program_needs;
 mod programs;
 pub mod references;

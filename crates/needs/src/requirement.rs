@@ -105,7 +105,13 @@ fn python(text: &str) -> Option<(String, String)> {
         && is_plain(extras, "[]-_.,")
         && is_plain(versions, "<>=!~.,*+-_")
         && versions.parse::<pep440_rs::VersionSpecifiers>().is_ok()
-        && marker.is_none_or(|marker| !marker.is_empty() && is_plain(marker, " <>=!~._'\"()*"));
+        && marker.is_none_or(|marker| {
+            // A hyphen after a space would start an option.
+            !marker.is_empty()
+                && is_plain(marker, " <>=!~._'\"()*,+-")
+                && !marker.starts_with('-')
+                && !marker.contains(" -")
+        });
     let marker = marker.map(|marker| format!("; {marker}")).unwrap_or_default();
     valid.then(|| (normal_python_name(name), format!("{extras}{versions}{marker}")))
 }
@@ -131,6 +137,8 @@ mod tests {
             ("Py_YAML", "py-yaml"),
             ("markitdown [docx, pdf] (>= 0.1, <2)", "markitdown[docx,pdf]>=0.1,<2"),
             ("a;sys_platform == 'win32'", "a; sys_platform == 'win32'"),
+            ("a; python_version not in '2.6, 2.7'", "a; python_version not in '2.6, 2.7'"),
+            ("a; platform_release >= '6.1+x-y'", "a; platform_release >= '6.1+x-y'"),
             ("npm:@scope/a.js@^1.2 || 2", "npm:@scope/a.js@^1.2 || 2"),
             ("npm:a@latest", "npm:a"),
         ] {
@@ -144,6 +152,7 @@ mod tests {
             "a @ https://example.com/a",
             "git+https://example.com/a",
             "a b",
+            "a; os_name == 'posix' --pre",
             "a\n--pre",
             "npm:user/repo",
             "npm:a@file:..",

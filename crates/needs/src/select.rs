@@ -54,6 +54,9 @@ pub struct Wanted {
     /// Specifiers that the interpreter must meet.
     pub python: BTreeSet<String>,
     pub npm_lock: Option<RelPath>,
+    /// The date after which no release of a Python package counts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exclude_newer: Option<String>,
     /// Every version that `skillcell.lock` holds it to, and the Python that they were resolved for.
     pub locked: BTreeSet<Requirement>,
     pub locked_python: Option<String>,
@@ -84,6 +87,7 @@ impl Wanted {
             optional,
             pins: BTreeSet::new(),
             npm_lock: None,
+            exclude_newer: None,
             fallback: None,
             ..self.clone()
         })
@@ -187,7 +191,10 @@ impl Scope<'_> {
         // Only the nearest manifest's versions bind, since two may disagree.
         let has_python =
             |group: &&&Group| group.packages.iter().any(|package| package.ecosystem == Ecosystem::Python);
-        let Some(nearest) = self.manifests.iter().find(has_python) else { return };
+        let Some(nearest) = self.own_block.or(self.manifests.iter().find(has_python).copied()) else {
+            return;
+        };
+        selection.python.exclude_newer = nearest.exclude_newer.clone();
         let stronger = self.explicit.iter().copied().chain(self.blocks());
         let overridden: BTreeSet<String> =
             stronger.flat_map(|group| &group.packages).map(Requirement::key).collect();
@@ -203,6 +210,9 @@ impl Scope<'_> {
         }
         for group in &self.manifests {
             selection.ignored.extend(group.refused.iter().map(|line| (line.clone(), group.source.clone())));
+        }
+        for group in self.own_block.iter().chain(&self.manifests) {
+            selection.ignored.extend(group.unheeded.iter().map(|line| (line.clone(), group.source.clone())));
         }
     }
 }
@@ -375,7 +385,11 @@ impl Needs {
                 if wanted.required.contains(package) && !is_mended { &mut required } else { &mut optional };
             list.insert(on_line.cloned().unwrap_or_else(|| package.bare()));
         }
-        (is_mended || has_line).then_some((required, optional))
+        if is_mended || has_line {
+            return Some((required, optional));
+        }
+        // Many mirrors do not say when a release was made, and then no release is old enough.
+        wanted.exclude_newer.as_ref().map(|_| (wanted.required.clone(), wanted.optional.clone()))
     }
 
     /// The keys of packages that the run may need besides those that it is known to use.

@@ -63,7 +63,7 @@ impl Checker {
             &bundle.outside.listing(&bundle.snapshot.tree),
             supply,
             unset.into_iter().map(with_hint).collect(),
-            |claim| indexes.meet(claim),
+            |claim| indexes.as_ref().is_ok_and(|indexes| indexes.meet(claim)),
         );
         Ok(report.with_client_commands(&bundle.manifest))
     }

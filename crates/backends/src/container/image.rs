@@ -9,7 +9,7 @@ use bollard::query_parameters::BuildImageOptions;
 use futures_util::StreamExt;
 use skillcell_sandbox::Error;
 
-use super::{Containers, failed};
+use super::Containers;
 
 const DOCKERFILE: &str = include_str!("../../../../deploy/image/Dockerfile");
 const INSTALL: &str = include_str!("../../../../deploy/image/install.sh");
@@ -102,7 +102,7 @@ impl Containers {
                     let fix = "The engine must reach a registry for the base image, and Debian's and Python's packages. `--base` starts from another image; if this program does not start in it, use `--source`.";
                     return Err(Error::new(format!("the image was not built: {}", error.trim()), fix));
                 }
-                Err(error) => return Err(failed("build the image", &error)),
+                Err(error) => return Err(self.failed("build the image", &error)),
             }
         }
         Ok(self.settings.image.clone())

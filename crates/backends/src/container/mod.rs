@@ -1,5 +1,6 @@
 //! Docker and Podman, through the Engine API.
 
+mod endpoint;
 mod image;
 
 use std::collections::HashMap;
@@ -13,10 +14,12 @@ use bollard::exec::{StartExecOptions, StartExecResults};
 use bollard::query_parameters::{CreateContainerOptions, ListContainersOptions, RemoveContainerOptions};
 use bollard::{Docker, models};
 use futures_util::StreamExt;
+use serde::Deserialize;
 use serde_json::json;
 use skillcell_sandbox::Error;
 use tokio::io::AsyncWriteExt;
 
+use self::endpoint::Endpoint;
 pub use self::image::{ImageRecipe, Origin};
 use crate::engine::{Far, PROGRAM, REBUILD, causes};
 use crate::{Attached, ContainerSettings, Engine, Fault, Labels, Listed, Order, State};
@@ -28,7 +31,7 @@ const START_WITHIN: Duration = Duration::from_secs(120);
 /// The engine that makes each sandbox a Docker or Podman container.
 pub struct Containers {
     settings: ContainerSettings,
-    docker: OnceLock<Docker>,
+    engine: OnceLock<(Docker, Endpoint)>,
 }
 
 fn status(error: &ApiError) -> Option<u16> {
@@ -39,37 +42,51 @@ fn status(error: &ApiError) -> Option<u16> {
     }
 }
 
-fn failed(what: &str, error: &ApiError) -> Error {
-    match error {
-        ApiError::DockerResponseServerError { message, .. } => Error::new(
-            format!("the engine could not {what}: {}", message.trim()),
-            "Check the engine, and [container] in skillcell.toml.",
-        ),
-        _ => Error::new(
-            format!("the container engine does not answer: {}", causes(error)),
-            "Start Docker or Podman's service and check that you may use its socket. DOCKER_HOST, or `host` under [container], names another.",
-        ),
+/// A container in the engine's listing. Podman has states that Docker's API lacks, so the state is any text.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Summary {
+    id: String,
+    created: u64,
+    state: String,
+}
+
+impl Summary {
+    fn listed(self) -> Listed {
+        let age = (UNIX_EPOCH + Duration::from_secs(self.created)).elapsed().unwrap_or_default();
+        let state = match &*self.state {
+            "running" => State::Running,
+            "created" | "configured" | "initialized" if age < START_WITHIN => State::Starting,
+            _ => State::Ended,
+        };
+        Listed { id: self.id, state }
     }
 }
 
 impl Containers {
     pub fn new(settings: ContainerSettings) -> Self {
-        Self { settings, docker: OnceLock::new() }
+        Self { settings, engine: OnceLock::new() }
     }
 
-    /// Paths carry no API version, so each engine answers in its own, and no call is spent on agreeing on one.
     fn docker(&self) -> Result<&Docker, Error> {
-        if let Some(docker) = self.docker.get() {
+        if let Some((docker, _)) = self.engine.get() {
             return Ok(docker);
         }
-        let docker = match &self.settings.host {
-            Some(host) => Docker::connect_with_host(host),
-            None => Docker::connect_with_defaults().or_else(|error| match std::env::var_os("DOCKER_HOST") {
-                Some(_) => Err(error),
-                None => Docker::connect_with_podman_defaults(),
-            }),
+        let endpoint = Endpoint::find(self.settings.host.as_deref())?;
+        let docker = endpoint.connect()?;
+        Ok(&self.engine.get_or_init(|| (docker, endpoint)).0)
+    }
+
+    fn failed(&self, what: &str, error: &ApiError) -> Error {
+        let said = match (error, self.engine.get()) {
+            (ApiError::DockerResponseServerError { message, .. }, _) => message.trim().into(),
+            (_, Some((_, endpoint))) => return endpoint.unanswered(error),
+            (_, None) => causes(error),
         };
-        docker.map(|docker| self.docker.get_or_init(|| docker)).map_err(|error| failed("connect", &error))
+        Error::new(
+            format!("the engine could not {what}: {said}"),
+            "Check the engine, and [container] in skillcell.toml.",
+        )
     }
 
     fn definition(&self, order: &Order, is_podman: bool) -> serde_json::Result<models::ContainerCreateBody> {
@@ -79,7 +96,9 @@ impl Containers {
             "Memory": order.limits.memory_bytes, "MemorySwap": order.limits.memory_bytes, "PidsLimit": order.limits.processes,
         });
         if order.allows_namespaces {
-            let options = ["no-new-privileges", "seccomp=unconfined", "apparmor=unconfined"].into_iter();
+            // SELinux, as in Podman's machine, would refuse the launcher's mounts.
+            let options = ["no-new-privileges", "seccomp=unconfined", "apparmor=unconfined", "label=disable"]
+                .into_iter();
             // Podman passes over the two fields, and Docker refuses this option.
             host["SecurityOpt"] = options.chain(is_podman.then_some("unmask=ALL")).collect();
             (host["MaskedPaths"], host["ReadonlyPaths"]) = (json!([]), json!([]));
@@ -102,12 +121,15 @@ impl Engine for Containers {
     async fn image(&self) -> Result<String, Error> {
         let name = &self.settings.image;
         match self.docker()?.inspect_image(name).await {
-            Ok(image) => Ok(format!("{:?} {:?}", image.id, self.settings)),
+            // Another engine's kernel may allow another tier.
+            Ok(image) => {
+                Ok(format!("{:?}", (image.id, &self.settings, self.engine.get().map(|(_, at)| &at.address))))
+            }
             Err(error) if status(&error) == Some(404) => Err(Error::new(
                 format!("the engine has no image `{name}`"),
                 "Build it with `skillcell image build`, or pull it.",
             )),
-            Err(error) => Err(failed("look at the image", &error)),
+            Err(error) => Err(self.failed("look at the image", &error)),
         }
     }
 
@@ -128,7 +150,7 @@ impl Engine for Containers {
         if started.is_err() {
             _ = self.remove(&name).await;
         }
-        started.map_err(|error| match failed("start a container", &error) {
+        started.map_err(|error| match self.failed("start a container", &error) {
             error if error.cause.contains(PROGRAM) => Error { fix: REBUILD.into(), ..error },
             error => error,
         })
@@ -141,23 +163,18 @@ impl Engine for Containers {
             filters: Some(HashMap::from([("label".into(), labels)])),
             ..Default::default()
         };
-        let found = self
-            .docker()?
-            .list_containers(Some(options))
-            .await
-            .map_err(|error| failed("list containers", &error))?;
-        let listed = found.into_iter().filter_map(|container| {
-            let age = (UNIX_EPOCH + Duration::from_secs(container.created?.unsigned_abs()))
-                .elapsed()
-                .unwrap_or_default();
-            let state = match container.state? {
-                models::ContainerSummaryStateEnum::RUNNING => State::Running,
-                models::ContainerSummaryStateEnum::CREATED if age < START_WITHIN => State::Starting,
-                _ => State::Ended,
-            };
-            Some(Listed { id: container.id?, state })
-        });
-        Ok(listed.collect())
+        let listing = match self.docker()?.list_containers(Some(options)).await {
+            Ok(found) => serde_json::to_string(&found).unwrap_or_default(),
+            Err(ApiError::JsonDataError { contents, .. }) => contents,
+            Err(error) => return Err(self.failed("list containers", &error)),
+        };
+        let found: Vec<Summary> = serde_json::from_str(&listing).map_err(|cause| {
+            Error::new(
+                format!("the engine's list of containers cannot be read: {cause}"),
+                "Upgrade the engine.",
+            )
+        })?;
+        Ok(found.into_iter().map(Summary::listed).collect())
     }
 
     async fn attach(&self, id: &str) -> Result<Attached, Fault> {
@@ -176,7 +193,7 @@ impl Engine for Containers {
         let (mut frames, mut stdin) = match started.await {
             Ok(StartExecResults::Attached { output, input }) => (output, input),
             Err(error) if !matches!(status(&error), Some(404 | 409)) => {
-                return Err(failed("start the guest", &error).into());
+                return Err(self.failed("start the guest", &error).into());
             }
             _ => return Err(Fault::Gone),
         };
@@ -216,7 +233,7 @@ impl Engine for Containers {
         {
             // With 409, the engine is removing it already.
             Err(error) if !matches!(status(&error), Some(404 | 409)) => {
-                Err(failed("remove a container", &error))
+                Err(self.failed("remove a container", &error))
             }
             _ => Ok(()),
         }

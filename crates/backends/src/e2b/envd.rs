@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use skillcell_sandbox::Error;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt};
 
-use super::{PATIENCE, Sandbox, checked, unanswered};
+use super::{PATIENCE, Sandbox, checked, retry, unanswered};
 use crate::engine::PROGRAM;
-use crate::{Attached, Far, Fault, causes};
+use crate::{Attached, Far, Fault, causes, numbered};
 
 const PORT: &str = "49983";
 const MAX_FRAME_BYTES: usize = 16 << 20;
@@ -62,15 +62,15 @@ impl Envd {
     }
 
     async fn call(&self, method: &str, body: Value) -> Result<(), Fault> {
-        let sent =
-            self.request(method, "application/json", body.to_string().into()).timeout(PATIENCE).send().await;
-        _ = checked(sent.map_err(|error| unanswered(&error))?).await?.bytes().await;
+        let request = self.request(method, "application/json", body.to_string().into()).timeout(PATIENCE);
+        _ = checked(retry::send(request).await?).await?.bytes().await;
         Ok(())
     }
 
     pub async fn start(self) -> Result<Attached, Fault> {
-        let message =
-            json!({"process": {"cmd": PROGRAM, "args": ["guest"], "cwd": "/"}, "stdin": true}).to_string();
+        // With systemd, `/tmp` can be a part of the sandbox's memory.
+        let process = json!({"cmd": PROGRAM, "args": ["guest", "--numbered"], "cwd": "/", "envs": {"TMPDIR": "/var/tmp"}});
+        let message = json!({"process": process, "stdin": true}).to_string();
         let frame = [&[0][..], &(message.len() as u32).to_be_bytes(), message.as_bytes()].concat();
         let started = async {
             let response = self
@@ -111,13 +111,12 @@ impl Envd {
                 output.write_all(&bytes("stdout")).await.map_err(|_| String::new())?;
             }
         };
-        // One call at a time keeps the order. A call is not repeated, since it may have been carried out.
+        // One call at a time keeps the order.
         let write = async {
-            while let Ok(bytes @ [_, ..]) = input.fill_buf().await {
-                let (length, body) = (
-                    bytes.len(),
-                    json!({"process": process, "input": {"stdin": BASE64_STANDARD.encode(bytes)}}),
-                );
+            for number in 0.. {
+                let Ok(bytes @ [_, ..]) = input.fill_buf().await else { break };
+                let (length, piece) = (bytes.len(), BASE64_STANDARD.encode(numbered::piece(number, bytes)));
+                let body = json!({"process": process, "input": {"stdin": piece}});
                 match self.call("SendInput", body).await {
                     Ok(()) => input.consume(length),
                     Err(Fault::Passing(error)) => return Err(error.cause),
@@ -137,6 +136,13 @@ impl Envd {
         );
         self.call("CloseStdin", json!({ "process": process })).await
     }
+}
+
+fn broken(error: &reqwest::Error) -> String {
+    format!(
+        "{}; the service ends a sandbox at your plan's limit, which is an hour on the base tier",
+        causes(error)
+    )
 }
 
 /// The stream in which the daemon reports a process's output and its end. Each frame is a byte of flags, a length,
@@ -170,7 +176,7 @@ impl Events {
                 }
             }
             self.unread.extend(
-                self.response.chunk().await.map_err(|error| causes(&error))?.ok_or_else(String::new)?,
+                self.response.chunk().await.map_err(|error| broken(&error))?.ok_or_else(String::new)?,
             );
         }
     }

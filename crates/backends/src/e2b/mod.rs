@@ -1,6 +1,7 @@
 //! Any service that speaks E2B's API. The service keeps the lease, and pauses a reusable sandbox when that ends.
 
 mod envd;
+mod retry;
 
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -19,6 +20,8 @@ use crate::{Attached, E2bSettings, Engine, Fault, Labels, Listed, Order, State, 
 const DOMAIN: &str = "e2b.app";
 /// Until the first renewal.
 const FIRST_LEASE_SECONDS: u64 = 60;
+/// The service takes no shorter time for keeping a paused sandbox.
+const MIN_RETENTION_SECONDS: u32 = 3600;
 const PATIENCE: Duration = Duration::from_secs(90);
 
 /// The engine that gets each sandbox from an E2B service.
@@ -38,6 +41,7 @@ struct Sandbox {
     traffic_access_token: Option<String>,
     domain: Option<String>,
     state: Option<String>,
+    started_at: Option<String>,
     end_at: Option<String>,
     metadata: Option<Labels>,
 }
@@ -63,6 +67,9 @@ async fn refusal(response: Response) -> Error {
         StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => "Check E2B_API_KEY.",
         StatusCode::BAD_REQUEST | StatusCode::NOT_FOUND => {
             "Check [e2b] in skillcell.toml, and that its template exists."
+        }
+        StatusCode::TOO_MANY_REQUESTS => {
+            "Your plan's limit on sandboxes or calls is reached. Run fewer at once, or raise it."
         }
         _ => "Run it again later.",
     };
@@ -120,12 +127,14 @@ impl E2b {
             .timeout(PATIENCE))
     }
 
+    /// With a key by which the service knows a second try from a new request.
     async fn post(&self, path: &str, body: &Value) -> Result<Response, Error> {
         let request = self
             .request(Method::POST, path)?
             .header("Content-Type", "application/json")
+            .header("Idempotency-Key", uuid::Uuid::new_v4().to_string())
             .body(body.to_string());
-        request.send().await.map_err(|error| unanswered(&error))
+        retry::send(request).await
     }
 
     /// Older services lack these routes under `/v2`.
@@ -136,11 +145,16 @@ impl E2b {
     }
 
     fn state(&self, sandbox: &Sandbox) -> State {
-        let ended = sandbox.end_at.as_ref().and_then(|time| time.parse::<Timestamp>().ok());
-        let unused = ended.map_or(0, |ended| Timestamp::now().as_second() - ended.as_second());
+        let seconds_since = |time: &Option<String>| {
+            let time = time.as_ref().and_then(|time| time.parse::<Timestamp>().ok());
+            time.map_or(0, |time| Timestamp::now().as_second() - time.as_second())
+        };
+        let (age, unused) = (seconds_since(&sandbox.started_at), seconds_since(&sandbox.end_at));
         match sandbox.state.as_deref() {
             Some("paused") if unused > i64::from(self.settings.paused_seconds) => State::Ended,
             Some("paused") => State::Paused,
+            // So every run has at least half of the service's limit. A pause starts the count anew.
+            _ if age > i64::from(self.settings.lifetime_seconds / 2) => State::Retiring,
             _ => State::Running,
         }
     }
@@ -160,6 +174,7 @@ impl Engine for E2b {
         let body = json!({
             "templateID": self.settings.template, "metadata": order.labels, "timeout": FIRST_LEASE_SECONDS,
             "autoPause": order.is_reused && self.settings.paused_seconds > 0, "secure": true, "allow_internet_access": false,
+            "pausedRetentionSeconds": self.settings.paused_seconds.max(MIN_RETENTION_SECONDS),
         });
         let sandbox: Sandbox = parsed(self.post_to_either("/sandboxes", &body).await?).await?;
         Ok(sandbox.id)
@@ -173,7 +188,7 @@ impl Engine for E2b {
             let request = self
                 .request(Method::GET, "/v2/sandboxes")?
                 .query(&[("metadata", Some(&metadata)), ("nextToken", next.as_ref())]);
-            let response = request.send().await.map_err(|error| unanswered(&error))?;
+            let response = retry::send(request).await?;
             let token = response.headers().get("X-Next-Token").and_then(|token| token.to_str().ok());
             next =
                 token.filter(|token| !token.is_empty() && next.as_deref() != Some(token)).map(String::from);
@@ -195,6 +210,11 @@ impl Engine for E2b {
         let connected = self
             .post_to_either(&format!("/sandboxes/{id}/connect"), &json!({"timeout": FIRST_LEASE_SECONDS}))
             .await?;
+        // It is being removed, or cannot be resumed. Left in place, it would stop each of the session's runs.
+        if connected.status() == StatusCode::CONFLICT {
+            _ = self.remove(id).await;
+            return Err(Fault::Gone);
+        }
         let sandbox: Sandbox = parsed(checked(connected).await?).await?;
         Envd::new(self.client()?, &sandbox, self.domain(), self.settings.gateway_url.as_deref())?
             .start()
@@ -206,11 +226,7 @@ impl Engine for E2b {
     }
 
     async fn remove(&self, id: &str) -> Result<(), Error> {
-        let response = self
-            .request(Method::DELETE, &format!("/sandboxes/{id}"))?
-            .send()
-            .await
-            .map_err(|error| unanswered(&error))?;
+        let response = retry::send(self.request(Method::DELETE, &format!("/sandboxes/{id}"))?).await?;
         if let Err(Fault::Passing(error)) = checked(response).await { Err(error) } else { Ok(()) }
     }
 }

@@ -3,6 +3,7 @@
 mod plugin;
 mod pod;
 mod pool;
+mod proxy;
 
 use std::io;
 use std::process::Command;
@@ -52,9 +53,10 @@ fn failed(what: &str, error: &kube::Error) -> Error {
             "Check the namespace, its quota, and our role in it; see docs/operating.md.",
         ),
         Some(_) => Error::new(format!("Kubernetes could not {what}: {said}"), CHECK),
-        None => {
-            Error::new(format!("Kubernetes does not answer: {said}"), "Check the cluster, and KUBECONFIG.")
-        }
+        None => Error::new(
+            format!("Kubernetes does not answer: {said}"),
+            "Check the cluster and KUBECONFIG; behind a proxy, also HTTPS_PROXY and NO_PROXY.",
+        ),
     }
 }
 
@@ -77,6 +79,7 @@ impl Kubernetes {
             };
             let mut config = kube::Config::infer().await.map_err(|cause| unknown(&cause))?;
             plugin::resolve(&mut config.auth_info, &self.program)?;
+            proxy::heed_no_proxy(&mut config);
             config.default_namespace = self.settings.namespace.clone().unwrap_or(config.default_namespace);
             // The guest's stream is never silent for this long.
             (config.connect_timeout, config.read_timeout) = (Some(PATIENCE), Some(2 * PATIENCE));
@@ -93,6 +96,22 @@ impl Kubernetes {
         let selector = Vec::from_iter(labels.iter().map(|(name, value)| format!("{name}={value}"))).join(",");
         let found = self.pods().await?.list(&ListParams::default().labels(&selector)).await;
         found.map(|found| found.items).map_err(|error| failed("list pods", &error))
+    }
+
+    /// Tries again after a fault that passes, such as two pods that count against one ResourceQuota at the same moment.
+    async fn submit(&self, pod: &Pod) -> Result<(), Error> {
+        let (pods, mut pauses) = (self.pods().await?, (0..7).map(|tries| Duration::from_millis(50 << tries)));
+        loop {
+            let Err(error) = pods.create(&Default::default(), pod).await else { return Ok(()) };
+            // Its name is our own, so an earlier try has made it.
+            if matches!(&error, kube::Error::Api(status) if status.reason == "AlreadyExists") {
+                return Ok(());
+            }
+            match pauses.next() {
+                Some(pause) if matches!(status(&error), Some(409 | 429 | 503 | 504)) => sleep(pause).await,
+                _ => return Err(failed("make a pod", &error)),
+            }
+        }
     }
 
     async fn wait_for(&self, name: &str) -> Result<(), Error> {
@@ -162,10 +181,11 @@ impl Engine for Kubernetes {
         }
         // Its lease must not end before we have seen it start.
         let pod = pod::definition(&self.settings, order, PATIENCE)?;
-        let started = match self.pods().await?.create(&Default::default(), &pod).await {
-            Ok(_) => self.wait_for(&pod.name_any()).await,
-            Err(error) => Err(failed("make a pod", &error)),
-        };
+        let started = async {
+            self.submit(&pod).await?;
+            self.wait_for(&pod.name_any()).await
+        }
+        .await;
         if started.is_err() {
             _ = self.remove(&pod.name_any()).await;
         }

@@ -85,9 +85,7 @@ impl Kubernetes {
             });
         join_all(removals).await;
         for _ in kept.len()..wanted {
-            let made =
-                pods.create(&Default::default(), &pod::definition(&self.settings, &order, LIFETIME)?).await;
-            made.map_err(|error| super::failed("make a pod", &error))?;
+            self.submit(&pod::definition(&self.settings, &order, LIFETIME)?).await?;
         }
         Ok(())
     }

@@ -66,7 +66,9 @@ impl Remote {
         }
         let image = image.map_err(|refusal| {
             let fix = "The sandbox's kernel must allow user namespaces (Linux 5.12), or on x86-64 have Landlock (Linux 5.19) and allow ptrace. See docs/backends.md.";
-            Error::new(format!("inside the sandbox, the launcher {}", refusal.cause), fix)
+            // Of the launcher's advice, only a setting of the kernel is for the user; the rest has been tried.
+            let setting = refusal.fix.split_inclusive("`. ").next().filter(|advice| advice.contains("sysctl"));
+            Error::new(format!("inside the sandbox, the launcher {}", refusal.cause), setting.unwrap_or(fix).trim())
         })?;
         let draft = self.record_of(&format!(".{}", uuid::Uuid::new_v4()));
         // Without it, the next process only has to look again.

@@ -139,7 +139,7 @@ impl Remote {
                 {
                     return Ok(Some((Sandbox::new(&self.engine, found.id, order), connection)));
                 }
-                is_taken |= found.state != State::Ended;
+                is_taken |= !matches!(found.state, State::Ended | State::Retiring);
             }
             // It is our turn, so what holds the sandbox is left from a replica that died, and will let go.
             if !is_taken || !self.common.takes_turns {
@@ -222,7 +222,7 @@ impl Remote {
         let ours = timeout(Duration::from_secs(10), self.engine.list(&self.labels(session))).await;
         let ours = ours.ok().and_then(Result::ok).unwrap_or_default();
         let removals = ours.into_iter().filter(|found| found.state != State::Starting).map(async |found| {
-            let held = if found.state == State::Running {
+            let held = if matches!(found.state, State::Running | State::Retiring) {
                 Some(Connection::open(&*self.engine, &found.id).await)
             } else {
                 None

@@ -1,8 +1,11 @@
 """A fake E2B service on 127.0.0.1:3000, control plane and gateway in one. Each sandbox is a Docker container.
 
 It keeps the real one's awkward habits: zero values are left out, a signal reaches one process, a disconnect kills
-nothing, and a process is root's unless a user is named. Its sandboxes have this machine's network and may make
-namespaces. A key of `e2b_01d` gets an older service, and `POST /_faults` makes the next calls for a sandbox fail.
+nothing, a process is root's unless a user is named, `/tmp` is small, and a sandbox runs for an hour at most. Its
+sandboxes have this machine's network and may make namespaces. A key of `e2b_01d` gets an older service.
+
+`POST /_faults` makes the next calls fail: those for a sandbox, by its id; or, after they have been carried out, those
+of a kind, by `create OWNER` or `SendInput ID`. A status of 200 lets a call pass.
 """
 
 import base64
@@ -19,7 +22,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, parse_qsl, unquote, urlsplit
 
 KEY, OLD_KEY, PAGE = os.environ["E2B_API_KEY"], "e2b_01d", 2
-sandboxes, faults = {}, {}
+LIFETIME = 3600
+sandboxes, faults, made_by_key = {}, {}, {}
 
 
 class Refused(Exception):
@@ -38,6 +42,8 @@ class Sandbox:
     def __init__(self, body):
         if body["templateID"] != "skillcell":
             raise Refused(400, f"template '{body['templateID']}' not found")
+        if body.get("timeout", 15) > LIFETIME or (body.get("pausedRetentionSeconds") or LIFETIME) < 3600:
+            raise Refused(400, "the timeout is over an hour, or the retention under one")
         self.id, self.token, self.body = "i" + secrets.token_hex(8), secrets.token_hex(8), body
         self.metadata, self.state, self.processes, self.lock = (
             body.get("metadata") or {},
@@ -47,13 +53,13 @@ class Sandbox:
         )
         free = [f"--security-opt={what}=unconfined" for what in ("seccomp", "apparmor", "systempaths")]
         image = os.environ["SKILLCELL_TEST_IMAGE"]
-        docker("run", "-d", "--name", self.id, "--network=host", *free, image, "catatonit", "-P")
+        docker("run", "-d", "--name", self.id, "--network=host", "--tmpfs=/tmp:size=1m", *free, image, "catatonit", "-P")
         self.started, self.end = time.time(), time.time() + body.get("timeout", 15)
         sandboxes[self.id] = self
 
     def shown(self, with_token=True):
         token = {"envdAccessToken": self.token} if with_token else {}
-        sizes = {"pausedRetentionSeconds": 86400, "cpuCount": 2, "memoryMB": 512, "diskSizeMB": 1024}
+        sizes = {"pausedRetentionSeconds": self.body.get("pausedRetentionSeconds"), "cpuCount": 2, "memoryMB": 512, "diskSizeMB": 1024}
         times = {"startedAt": stamp(self.started), "endAt": stamp(self.end), "expiresAt": None}
         names = {"sandboxID": self.id, "templateID": "skillcell", "clientID": "c", "envdVersion": "0.6.13"}
         return {**names, **times, **sizes, **token, "state": self.state, "metadata": self.metadata}
@@ -63,6 +69,8 @@ class Sandbox:
             if self.state not in (state, "gone"):
                 docker(*{"running": ["unpause"], "paused": ["pause"], "gone": ["rm", "-f"]}[state], self.id)
                 self.state = state
+                if state == "running":
+                    self.started = time.time()
             if state == "gone":
                 sandboxes.pop(self.id, None)
 
@@ -71,16 +79,20 @@ def find(identifier):
     sandbox = sandboxes.get(identifier)
     if sandbox is None:
         raise Refused(404, f"sandbox {identifier} not found")
-    if waiting := faults.get(sandbox.id):
-        raise Refused(waiting.pop(0), "a fault that was asked for")
+    fail_if_asked(sandbox.id)
     return sandbox
+
+
+def fail_if_asked(key):
+    if (waiting := faults.get(key)) and (status := waiting.pop(0)) != 200:
+        raise Refused(status, "a fault that was asked for")
 
 
 def expire():
     while True:
         time.sleep(0.2)
         for sandbox in list(sandboxes.values()):
-            if sandbox.state == "running" and sandbox.end < time.time():
+            if sandbox.state == "running" and min(sandbox.end, sandbox.started + LIFETIME) < time.time():
                 sandbox.become("paused" if sandbox.body.get("autoPause") else "gone")
 
 
@@ -114,7 +126,8 @@ class Handler(BaseHTTPRequestHandler):
             else:
                 self.control(f"{self.command} {url.path}", parse_qs(url.query), json.loads(body or "{}"))
         except Refused as refusal:
-            self.reply(refusal.args[0], {"code": refusal.args[0], "message": refusal.args[1]})
+            status, message = refusal.args
+            self.reply(status, {"code": status, "message": message}, [("Retry-After", 1)] if status == 429 else [])
 
     do_GET = do_POST = do_DELETE = serve
 
@@ -134,7 +147,10 @@ class Handler(BaseHTTPRequestHandler):
         if key == KEY:
             route = route.replace("POST /v2/", "POST /")
         if route == "POST /sandboxes":
-            return self.reply(201, Sandbox(body).shown())
+            once = self.headers.get("Idempotency-Key") or secrets.token_hex()
+            sandbox = made_by_key[once] = made_by_key.get(once) or Sandbox(body)
+            fail_if_asked(f"create {sandbox.metadata.get('skillcell-owner')}")
+            return self.reply(201, sandbox.shown())
         if not (parts := re.fullmatch(r"(\w+) /sandboxes/(\w+)(/\w+)?", route)):
             raise Refused(404, "no such route")
         sandbox = find(parts[2])
@@ -181,6 +197,7 @@ class Handler(BaseHTTPRequestHandler):
                 docker("exec", "-u0", sandbox.id, "sh", "-c", f"kill -9 {body['process']['pid']}")
         except (OSError, ValueError):
             raise Refused(404, "no such process") from None
+        fail_if_asked(f"{method} {sandbox.id}")
         self.reply(200, {})
 
     def frame(self, message, flags=0):

@@ -79,6 +79,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
         with open(LOG, "a") as log:
             print(self.path, file=log)
         body = ROUTES.get(self.path) or APT.get(self.path.rsplit("/", 1)[1], b"")
+        if self.path.startswith("/private") and self.headers["Authorization"] == "Basic bWU6aHVudEAy":
+            body = ROUTES.get(self.path.removeprefix("/private"), b"")
         is_archive = self.path.endswith(".tar.bz2")
         if is_archive and os.path.exists(LOG + ".swap"):
             body = tool("typst", "6.6")[1]

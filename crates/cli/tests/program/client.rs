@@ -85,7 +85,7 @@ impl Client {
                 .recv_timeout(Duration::from_secs(120))
                 .unwrap_or_else(|_| panic!("{:?}", self.unread));
             let message: Value = serde_json::from_str(&line).unwrap();
-            assert_eq!(message["jsonrpc"], "2.0");
+            assert_eq!(message.get(0).unwrap_or(&message)["jsonrpc"], "2.0");
             self.unread.push(message);
         }
     }

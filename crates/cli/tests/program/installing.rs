@@ -20,12 +20,12 @@ pub fn project() -> Cell {
 }
 
 /// Into the repository `source`.
-fn commit(cell: &Cell, files: &[(&str, &str)]) -> String {
+pub fn commit(cell: &Cell, files: &[(&str, &str)]) -> String {
     files.iter().for_each(|(path, text)| cell.write(&format!("source/{path}"), text));
     cell.shell("cd source && git init -qb main && git config uploadpack.allowFilter true && git add -Af && git -c user.name=a -c user.email=a@a commit -qm a && git rev-parse HEAD")
 }
 
-fn with_demo() -> (Cell, String) {
+pub fn with_demo() -> (Cell, String) {
     let cell = project();
     commit(&cell, &[("skills/demo/SKILL.md", &manifest("demo", "")), ("skills/demo/v.txt", "one\n")]);
     let url = format!("file://{}", cell.shown("source"));
@@ -33,7 +33,7 @@ fn with_demo() -> (Cell, String) {
 }
 
 #[track_caller]
-fn expect(cell: &Cell, args: &[&str], statuses: &[&str], exit: i32) -> crate::cell::Reply {
+pub fn expect(cell: &Cell, args: &[&str], statuses: &[&str], exit: i32) -> crate::cell::Reply {
     let reply = cell.json(args);
     assert_eq!(
         (reply.each("skills", "status"), &reply["exit"]),

@@ -79,3 +79,18 @@ fn a_cell_overwrites_no_newer_edit_and_cannot_bring_back_what_was_set_aside() {
     assert_eq!(cell.shell("cd work; cat edited.from-cell .env"), "theirs\nmine");
     assert!(!cell.path("work/.mcp.json").exists());
 }
+
+#[test]
+#[ignore = "scripts/test-engines runs it"]
+fn the_engine_is_that_of_the_users_docker_context() {
+    let mut cell = Cell::with(&[]);
+    let docker = format!("env -u DOCKER_HOST docker --config {} context", cell.shown("client"));
+    cell.shell(&format!("{docker} create mine --docker host=$DOCKER_HOST && {docker} use mine"));
+    cell.shell(&format!("{docker} create away --docker host=unix://{}", cell.shown("away.sock")));
+    cell.variables.extend([("DOCKER_HOST", String::new()), ("DOCKER_CONFIG", cell.shown("client"))]);
+    assert_eq!(cell.exec("echo ran", &[]).stdout(), "ran");
+    for (context, words) in [("away", "from the Docker context `away`"), ("none", "docker context use")] {
+        cell.variables.insert("DOCKER_CONTEXT", context.into());
+        cell.exec("true", &[]).assert_says("error", words);
+    }
+}

@@ -31,8 +31,33 @@ fn only_a_sandbox_that_is_gone_is_replaced() {
     after("429, 503").stdout();
     after("500, 401, 401").assert_says("error", "E2B_API_KEY");
     assert_eq!(cell.sandbox(), sandbox);
-    after("410").stdout();
-    assert_eq!(cell.sandboxes().len(), 2);
+    after("409").stdout();
+    assert_ne!(cell.sandbox(), sandbox);
+}
+
+#[test]
+#[ignore = "scripts/test-engines runs it"]
+fn a_call_whose_answer_is_lost_is_made_again_and_counts_once() {
+    let cell = Cell::with(&[]);
+    let fail = |kind: String, faults: &str| ask(&format!("{E2B}/_faults -d '{{\"{kind}\": [{faults}]}}'"));
+    let session = ["--session", &cell.new_session()];
+    fail(format!("create {}", cell.owner()), "429, 502, 503, 504");
+    cell.exec("true", &session).stdout();
+    fail(format!("SendInput {}", cell.sandbox()), "502, 200, 200, 502, 502, 200, 503");
+    // It would not fit into the sandbox's own `/tmp`.
+    assert_eq!(cell.exec("head -c 3000000 /dev/zero >file; wc -c <file", &session).stdout(), "3000000");
+    let described = ask(&format!("{E2B}/sandboxes/{}", cell.sandbox()));
+    assert!(described.contains("\"pausedRetentionSeconds\": 86400"), "{described}");
+}
+
+#[test]
+#[ignore = "scripts/test-engines runs it"]
+fn a_sandbox_in_the_second_half_of_its_lifetime_gets_no_further_run() {
+    let cell = Cell::with(&[]);
+    cell.configure("e2b.lifetime_seconds = 2");
+    let session = ["--session", &cell.new_session()];
+    cell.exec("echo a >file; sleep 2", &session).stdout();
+    assert_eq!((cell.exec("cat file", &session).stdout(), cell.sandboxes().len()), ("a", 2));
 }
 
 #[test]

@@ -285,3 +285,24 @@ fn the_cache_keeps_to_its_bound_and_gc_frees_the_rest() {
     cell.json(&["gc", "--all"]);
     assert_eq!(cell.names_in(PROGRAMS), [""; 0]);
 }
+
+#[test]
+fn a_mirror_can_be_named_in_condas_own_folder_with_a_variable_and_have_its_login_in_netrc() {
+    let (mut cell, channel) = with_channel("typst");
+    // Whatever goes wrong, the public channel is not asked.
+    cell.write("root/.condarc", format!("channel_alias: {}/gone", channel.address));
+    cell.write("root/condarc.d/mirror.yml", "channel_alias: ${MIRROR}/private");
+    cell.write(
+        "netrc",
+        "machine other login a password b\r\nmachine 127.0.0.1\r\n  login me\r\n  password hunt@2\r\n",
+    );
+    cell.variables.extend([
+        ("CONDARC", String::new()),
+        ("CONDA_EXE", cell.shown("root/bin/conda")),
+        ("MIRROR", channel.address.clone()),
+        ("NETRC", cell.shown("netrc")),
+        ("HOME", cell.shown("root")),
+    ]);
+    assert_eq!(cell.run("a.sh", &[]).stdout(), PRINTS);
+    assert!(cell.read("requests").lines().all(|path| path.starts_with("/private")));
+}

@@ -140,6 +140,8 @@ def routes(port):
     for file, content in python_files(port).items():
         page = f"/simple/{file.split('-')[0].replace('_', '-')}/"
         link = f'<a href="/files/{file}#sha256={hashlib.sha256(content).hexdigest()}">{file}</a>'.encode()
+        if file.startswith("alpha"):
+            link = link.replace(b"<a ", b'<a data-upload-time="202%s-06-01T00:00:00Z" ' % file[6].encode())
         found[page] = found.get(page, b"") + link
         found[f"/files/{file}"] = content
         # A second index, with only some of the packages.
@@ -150,12 +152,16 @@ def routes(port):
         ("right", ["1.0.0", "1.1.0"], {"dependencies": {"left": "^1"}}),
         ("@corp/lib", ["1.0.0"], {"bin": {}}),
         ("needy", ["1.0.0"], {"dependencies": {"@corp/lib": "1"}}),
+        ("stored-apart", ["1.0.0"], {}),
+        ("by-address", ["1.0.0"], {"dependencies": {"left": f"http://127.0.0.1:{port}/blobs/stored-apart-1.0.0.tgz"}}),
         ("built", ["1.0.0"], {"scripts": {"install": "node i.js"}}),
     ]:
         listed = {}
         for version in versions:
             package = {"name": name, "version": version, "bin": {f"{name}-tool": "tool.js"}, **fields}
             path = f"/npm/{name}/-/{name}-{version}.tgz"
+            if name == "stored-apart":
+                path = f"/blobs/{name}-{version}.tgz"
             files = {
                 "package.json": json.dumps(package),
                 "index.js": f"module.exports = '{version}'",
@@ -177,6 +183,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         while self.path.startswith("/files") and os.path.exists(LOG + ".hold"):
             time.sleep(0.02)
         known = self.headers["Authorization"] in ("Basic " + base64.b64encode(b"me:hunter2").decode(), "Bearer hunter2")
+        known |= self.path.startswith("/blobs")
         body = ROUTES.get(self.path, b"") if known else b""
         self.send_response(200 if body else 404 if known else 401)
         self.send_header(

@@ -58,6 +58,11 @@ impl Cell {
     pub fn beside_guest(&self, line: &str) -> String {
         ask(&match &*backend().unwrap() {
             "kubernetes" => format!("kubectl exec {} -- sh -c '{line}'", self.sandbox()),
+            "e2b" => format!(
+                "docker exec -u 1000 {} sh -c '{}'",
+                self.sandbox(),
+                line.replace(" /tmp", " /var/tmp")
+            ),
             _ => format!("docker exec -u 1000 {} sh -c '{line}'", self.sandbox()),
         })
     }

@@ -63,18 +63,25 @@ fn machine_fix(errno: Option<i32>) -> String {
     let is = |name: &str, value: &str| {
         fs::read_to_string(format!("/proc/sys/{name}")).is_ok_and(|text| text.trim() == value)
     };
-    let in_container = ["/.dockerenv", "/run/.containerenv", "/run/secrets/kubernetes.io"];
+    let markers = ["/.dockerenv", "/run/.containerenv", "/run/secrets/kubernetes.io"];
+    let is_in_container = markers.iter().any(|marker| Path::new(marker).exists());
+    let is_restricted = is("kernel/apparmor_restrict_unprivileged_userns", "1");
     if errno == Some(libc::ENOSPC) || is("user/max_user_namespaces", "0") {
         "User namespaces are switched off or used up. Allow them: `sudo sysctl user.max_user_namespaces=16384`.".into()
     } else if is("kernel/unprivileged_userns_clone", "0") {
         "User namespaces are switched off. Allow them: `sudo sysctl kernel.unprivileged_userns_clone=1`."
             .into()
-    } else if in_container.iter().any(|marker| Path::new(marker).exists()) {
+    } else if is_in_container && is_restricted {
+        "AppArmor restricts user namespaces, as on Ubuntu 24.04. On the engine's machine, which for Colima is behind \
+         `colima ssh`, allow them: `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`. A container also needs \
+         `--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined`."
+            .into()
+    } else if is_in_container {
         "This container forbids user namespaces or a fresh /proc. With Docker, start it with `--security-opt \
          seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined`, which \
          weakens the container's own boundary."
             .into()
-    } else if is("kernel/apparmor_restrict_unprivileged_userns", "1") {
+    } else if is_restricted {
         let program = std::env::current_exe().unwrap_or_default();
         format!(
             "AppArmor restricts user namespaces. Allow them for this program alone: `echo '{}' | sudo tee \

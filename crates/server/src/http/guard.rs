@@ -21,7 +21,8 @@ use super::{App, Options, console, warning};
 
 pub(super) async fn guard(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
     let (started, method, mut token) = (Instant::now(), request.method().clone(), None);
-    let route = request.extensions().get::<MatchedPath>().map_or("other", MatchedPath::as_str).to_owned();
+    let route = request.extensions().get::<MatchedPath>().map_or("other", MatchedPath::as_str);
+    let route = if route == "/mcp/" { "/mcp" } else { route }.to_owned();
     let warning = warning::of(&request, &route);
     let mut outgoing = Outgoing { redactor: app.service.redactor(), admission: None };
     let mut response = admit(&app, &route, request, next, &mut token, &mut outgoing).await.into_response();

@@ -23,6 +23,7 @@ pub(super) fn router(app: Arc<App>) -> Router {
     Router::from(documented_routes())
         .merge(console::routes())
         .route("/mcp", any(mcp::mcp))
+        .route("/mcp/", any(mcp::mcp))
         .route("/openapi.json", get(async || ([(CONTENT_TYPE, "application/json")], DOCUMENT.as_str())))
         .layer(axum::middleware::from_fn_with_state(app.clone(), guard::guard))
         .with_state(app)

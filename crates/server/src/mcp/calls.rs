@@ -11,7 +11,7 @@ use rmcp::{ErrorData, RoleServer};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use skillcell::internal::{Next, REQUEST_SECONDS, ask_until_settled, brief_of, locked, question_after};
-use skillcell::{Answer, CallOptions, Question, ToolOutput, Toolbox};
+use skillcell::{Answer, CallOptions, ErrorCode, Question, ToolOutput, Toolbox};
 use tokio::sync::{mpsc, watch};
 
 use super::{Reply, wire};
@@ -257,7 +257,15 @@ fn answer(response: &Value) -> Answer {
 }
 
 /// Text only, since some clients show a model nothing else, and others would show it twice.
+/// An unknown tool is an error of the protocol. Any other fault is a result, which the model gets to read.
 fn complete(output: ToolOutput) -> Reply<CallToolResponse> {
+    if output.is_error {
+        let fault = serde_json::from_str::<Value>(&output.text).unwrap_or_default();
+        if fault["error"]["code"] == json!(ErrorCode::UnknownTool) {
+            let words = ["message", "hint"].map(|field| fault["error"][field].as_str().unwrap_or_default());
+            return Err(ErrorData::invalid_params(words.join(" "), Some(fault)));
+        }
+    }
     let image = output.image.map(|image| json!({"type": "image", "mimeType": image.media_type, "data": base64::prelude::BASE64_STANDARD.encode(image.data)}));
     let content: Vec<Value> =
         image.into_iter().chain([json!({"type": "text", "text": output.text})]).collect();

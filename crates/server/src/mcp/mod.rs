@@ -1,5 +1,6 @@
 //! The MCP methods, for every revision from 2024-11-05 to 2026-07-28.
 
+pub(crate) mod batch;
 mod calls;
 mod changes;
 mod skills;

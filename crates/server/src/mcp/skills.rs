@@ -17,6 +17,7 @@ const PAGE: usize = 100;
 /// A page ends early once it has this much.
 const PAGE_BYTES: usize = 1 << 20;
 const MAX_RESOURCE_BYTES: u64 = 16 << 20;
+const MAX_SKILL_FILES: usize = 512;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'/');
 
 /// The part of a URI before a file's path. It must end in a name that the standard allows, so the id comes
@@ -113,7 +114,8 @@ pub(super) fn resources(catalog: &Catalog, request: Option<PaginatedRequestParam
 
 pub(super) async fn resource(runtime: Runtime, uri: String) -> Reply<Value> {
     let catalog = runtime.catalog().await;
-    let not_found = |why: String| ErrorData::resource_not_found(format!("{uri}: {why}"), None);
+    let not_found =
+        |why: String| ErrorData::resource_not_found(format!("{uri}: {why}"), Some(json!({ "uri": uri })));
     let (skill, path) = locate(&catalog, &uri)
         .ok_or_else(|| not_found("no skill has this URI. An example: skill://NAME/SKILL.md".into()))?;
     let skill = skill.clone();
@@ -163,6 +165,12 @@ fn suits_json(text: &str) -> bool {
 
 fn entry(skill: &Skill) -> Result<Value, String> {
     let package = StandardSkill::of(skill).map_err(|error| explain(&error))?;
+    let bytes: u64 = package.files.iter().map(|file| file.size).sum();
+    if package.files.len() > MAX_SKILL_FILES || bytes > MAX_RESOURCE_BYTES {
+        return Err(format!(
+            "it has over {MAX_SKILL_FILES} files or 16 MiB, which is the extension's limit. The tools can still use it."
+        ));
+    }
     let files = package.files.iter().map(|file| json!({"uri": uri(skill, &file.path), "digest": format!("sha256:{}", file.sha256), "size": file.size}));
     let entry = json!({"uri": uri(skill, "SKILL.md"), "frontmatter": package.frontmatter, "resources": files.collect::<Vec<_>>()});
     // One entry that breaks the extension's rules would fail the whole listing.

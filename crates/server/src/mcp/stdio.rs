@@ -2,16 +2,21 @@
 //! cannot read, with an example of one that it can.
 
 use std::io::{self, BufRead, Read, Write};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
 use rmcp::RoleServer;
-use rmcp::model::{ClientJsonRpcMessage, ErrorCode, JsonRpcMessage, ServerJsonRpcMessage};
+use rmcp::model::{
+    ClientJsonRpcMessage, ClientNotification, ClientRequest, ErrorCode, JsonRpcMessage, JsonRpcNotification,
+    JsonRpcRequest, ServerJsonRpcMessage,
+};
 use rmcp::transport::Transport;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use skillcell::internal::count_json_values;
+use skillcell::internal::{count_json_values, locked};
 use tokio::sync::mpsc;
+
+use super::batch::{self, Unanswered};
 
 const MAX_LINE_BYTES: usize = 16 << 20;
 /// How far from either end of an unreadable line its id is looked for.
@@ -23,35 +28,118 @@ const EXAMPLE: &str = r#"{"jsonrpc":"2.0","id":1,"method":"tools/call","params":
 /// MCP's transport over standard input and output.
 pub(super) struct Stdio {
     incoming: mpsc::Receiver<ClientJsonRpcMessage>,
-    has_asked: Arc<AtomicBool>,
+    shared: Arc<Shared>,
+}
+
+/// What both the reading thread and the sender know.
+#[derive(Default)]
+struct Shared {
+    has_asked: AtomicBool,
+    takes_batches: AtomicBool,
+    batches: Mutex<Unanswered>,
 }
 
 impl Stdio {
     /// `closed` is called when the input ends.
     pub fn start(closed: impl FnOnce() + Send + 'static) -> Self {
-        let (sender, incoming) = mpsc::channel(4);
-        let has_asked = Arc::new(AtomicBool::new(false));
-        let asked = has_asked.clone();
+        let ((sender, incoming), shared) = (mpsc::channel(4), Arc::new(Shared::default()));
+        let own = shared.clone();
         std::thread::spawn(move || {
             while let Ok(Some(line)) = next_line() {
-                let delivered = match read(&line) {
-                    // `rmcp` gives up if an answer comes before it has asked anything.
-                    Ok(JsonRpcMessage::Response(_) | JsonRpcMessage::Error(_))
-                        if !asked.load(Ordering::SeqCst) =>
-                    {
-                        true
-                    }
-                    Ok(message) => sender.blocking_send(message).is_ok(),
-                    Err(complaint) => complaint.is_none_or(|complaint| write(&complaint).is_ok()),
-                };
-                if !delivered {
+                let Ok(messages) = own.take_in(&line) else { break };
+                if messages.into_iter().any(|message| sender.blocking_send(message).is_err()) {
                     break;
                 }
             }
             closed();
         });
-        Self { incoming, has_asked }
+        Self { incoming, shared }
     }
+}
+
+impl Shared {
+    /// The messages of a line that `rmcp` is to get. What cannot be read is answered here.
+    fn take_in(&self, line: &[u8]) -> io::Result<Vec<ClientJsonRpcMessage>> {
+        let is_batch = self.takes_batches.load(Ordering::SeqCst)
+            && line.trim_ascii_start().starts_with(b"[")
+            && line.len() <= MAX_LINE_BYTES
+            && count_json_values(line).is_ok();
+        let mut messages = match is_batch.then(|| batch::split(line)) {
+            Some(Ok(parts)) => self.open_batch(&parts),
+            Some(Err(problem)) => {
+                return write(&complaint(Value::Null, INVALID_REQUEST, problem)).map(|()| Vec::new());
+            }
+            None => match read(line) {
+                Ok(message) => vec![message],
+                Err(complaint) => return complaint.iter().try_for_each(write).map(|()| Vec::new()),
+            },
+        };
+        messages.retain(|message| self.note(message));
+        self.send_complete_batches().map(|()| messages)
+    }
+
+    fn open_batch(&self, parts: &[&str]) -> Vec<ClientJsonRpcMessage> {
+        let (mut messages, mut awaited, mut complaints) = (Vec::new(), Vec::new(), Vec::new());
+        for part in parts {
+            match read(part.as_bytes()) {
+                Ok(message) => {
+                    if let JsonRpcMessage::Request(request) = &message {
+                        awaited.push(json!(request.id));
+                    }
+                    messages.push(message);
+                }
+                Err(complaint) => complaints.extend(complaint),
+            }
+        }
+        locked(&self.batches).open(awaited, complaints);
+        messages
+    }
+
+    /// Keeps track of what a message means for later ones. False if it is to be dropped.
+    fn note(&self, message: &ClientJsonRpcMessage) -> bool {
+        match message {
+            JsonRpcMessage::Request(JsonRpcRequest {
+                request: ClientRequest::InitializeRequest(first),
+                ..
+            }) => {
+                self.takes_batches
+                    .store(first.params.protocol_version.as_str() == batch::REVISION, Ordering::SeqCst);
+            }
+            JsonRpcMessage::Notification(JsonRpcNotification {
+                notification: ClientNotification::CancelledNotification(cancelled),
+                ..
+            }) => locked(&self.batches).settle(&json!(cancelled.params.request_id), None),
+            // `rmcp` gives up if an answer comes before it has asked anything.
+            JsonRpcMessage::Response(_) | JsonRpcMessage::Error(_) => {
+                return self.has_asked.load(Ordering::SeqCst);
+            }
+            _ => {}
+        }
+        true
+    }
+
+    /// An answer to a part of a batch waits for the others.
+    fn send(&self, message: &ServerJsonRpcMessage) -> io::Result<()> {
+        let id = match message {
+            JsonRpcMessage::Response(answer) => json!(answer.id),
+            JsonRpcMessage::Error(answer) => json!(answer.id),
+            _ => Value::Null,
+        };
+        if !locked(&self.batches).awaits(&id) {
+            return write(message);
+        }
+        locked(&self.batches).settle(&id, Some(json!(message)));
+        self.send_complete_batches()
+    }
+
+    fn send_complete_batches(&self) -> io::Result<()> {
+        let complete = locked(&self.batches).take_complete();
+        complete.iter().try_for_each(write)
+    }
+}
+
+fn complaint(id: Value, code: i32, problem: String) -> Value {
+    json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": format!("{problem}. A valid request: {EXAMPLE}")}})
 }
 
 /// Of a line that is too long, only the start and the end are kept.
@@ -67,11 +155,7 @@ fn next_line() -> io::Result<Option<Vec<u8>>> {
 
 /// The error is the answer to send, if the line is owed one.
 fn read(line: &[u8]) -> Result<ClientJsonRpcMessage, Option<Value>> {
-    let complaint = |id: Value, code: i32, problem: String| {
-        Some(
-            json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": format!("{problem}. A valid request: {EXAMPLE}")}}),
-        )
-    };
+    let complaint = |id, code, problem| Some(complaint(id, code, problem));
     if line.len() > MAX_LINE_BYTES {
         return Err(complaint(
             outer_id(line),
@@ -146,8 +230,9 @@ impl Transport<RoleServer> for Stdio {
             answer.error.message =
                 format!("{problem}{:.200}. A valid request: {EXAMPLE}", answer.error.message).into();
         }
-        self.has_asked.fetch_or(matches!(message, JsonRpcMessage::Request(_)), Ordering::SeqCst);
-        async move { tokio::task::spawn_blocking(move || write(&message)).await? }
+        self.shared.has_asked.fetch_or(matches!(message, JsonRpcMessage::Request(_)), Ordering::SeqCst);
+        let shared = self.shared.clone();
+        async move { tokio::task::spawn_blocking(move || shared.send(&message)).await? }
     }
 
     async fn receive(&mut self) -> Option<ClientJsonRpcMessage> {

@@ -13,7 +13,7 @@ use skillcell_sandbox::{Ending, Mount, Network, Spec, Supervision, supervise};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::digests::Digests;
-use super::{Environments, Finder, how_to_define};
+use super::{Environments, Finder, advice, how_to_define};
 use crate::cache::{CacheKey, Shelf, Staged, read_record, write_record};
 use crate::disk::children;
 use crate::egress;
@@ -103,6 +103,7 @@ impl Record {
                 record.base.clone(),
                 record.wanted.pins.clone(),
                 record.wanted.npm_lock.clone(),
+                record.wanted.exclude_newer.clone(),
                 record.wanted.routes.clone(),
             )
         };
@@ -336,21 +337,20 @@ pub(super) fn last_words(text: &str) -> String {
 
 fn unresolved(wanted: &Wanted, reason: &str) -> Error {
     let is_refused = wanted.routes.refused.values().any(|refusal| reason.contains(refusal));
+    let usual = if wanted.locked.is_empty() {
+        "Correct the package's name or version, or override it with `--with` or under [skills.NAME] in skillcell.toml."
+    } else {
+        "The versions are held by skillcell.lock. Install the Python that it names, or delete the skill's `environments` there and prepare it again."
+    };
     let hint = match wanted.packages().next() {
-        Some(package) if is_refused => &how_to_define(package.ecosystem),
-        _ if wanted.locked.is_empty() => {
-            "Correct the package's name or version, or override it with `--with` or under [skills.NAME] in skillcell.toml."
-        }
-        _ => {
-            "The versions are held by skillcell.lock. Install the Python that it names, or delete the skill's `environments` there and prepare it again."
-        }
+        Some(package) if is_refused => how_to_define(package.ecosystem),
+        _ => advice::on_resolving(reason).unwrap_or_else(|| usual.into()),
     };
     Error::new(ErrorCode::EnvironmentFailed, format!("The packages cannot be installed:\n{reason}"), hint)
 }
 
 pub(super) fn failed(tool: &str, said: &str) -> Error {
-    let hint = "Check the network, and the index, proxy and certificate settings of pip, uv or npm; then run it again.";
-    Error::new(ErrorCode::EnvironmentFailed, format!("{tool} failed:\n{said}"), hint)
+    Error::new(ErrorCode::EnvironmentFailed, format!("{tool} failed:\n{said}"), advice::on_fetching(said))
 }
 
 pub(super) fn words<const N: usize>(words: [&str; N]) -> Vec<String> {

@@ -1,5 +1,6 @@
 //! Programs, interpreters and packages for a run: built once, cached, and read-only afterwards.
 
+mod advice;
 mod build;
 mod digests;
 mod fallback;

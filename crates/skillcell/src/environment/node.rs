@@ -197,11 +197,38 @@ struct Npm<'a> {
     wanted: &'a Wanted,
 }
 
+const RESOLVE_ONLY: &str = "--package-lock-only";
+
 impl Npm<'_> {
+    async fn run(&self, options: &[&str]) -> Result<Result<String, String>> {
+        let argv = ["npm", "install", "--ignore-scripts"].iter().chain(options).map(ToString::to_string);
+        self.builder.step(self.spec.clone(), argv.collect()).await
+    }
+
+    /// npm refuses an archive that a registry keeps outside its own path as it does one that a package names. Resolving
+    /// tells them apart, since only the second fails there.
+    async fn install(&self) -> Result<Result<String, String>> {
+        let refusal = match self.run(&[]).await? {
+            Err(said) if said.contains("EALLOWREMOTE") => said,
+            result => return Ok(result),
+        };
+        // A package's own lock file can name any address.
+        let has_own_lock = |package: &Value| package["hasShrinkwrap"] == true;
+        if self.run(&[RESOLVE_ONLY]).await?.is_err() || self.resolved().values().any(has_own_lock) {
+            return Ok(Err(refusal));
+        }
+        self.run(&["--allow-remote=all"]).await
+    }
+
+    /// The packages in npm's lock file, by their paths.
+    fn resolved(&self) -> Map<String, Value> {
+        let result: Value = read_record(&self.folder.join("package-lock.json")).unwrap_or_default();
+        result["packages"].as_object().cloned().unwrap_or_default()
+    }
+
     /// Fails if npm's result has a refused package, as another's dependency. None of its code has run yet.
     fn check_routes(&self) -> Result<(), String> {
-        let result: Value = read_record(&self.folder.join("package-lock.json")).unwrap_or_default();
-        for (path, package) in result["packages"].as_object().into_iter().flatten() {
+        for (path, package) in self.resolved() {
             let Some((_, folder)) = path.rsplit_once("node_modules/") else { continue };
             let name = package["name"].as_str().unwrap_or(folder);
             if let Some(reason) = self.wanted.routes.refusal(name) {
@@ -235,13 +262,8 @@ impl Installer for Npm<'_> {
         for (name, content) in [("package.json", project), ("package-lock.json", lock)] {
             fs::write(self.folder.join(name), content.to_string()).at(self.folder)?;
         }
-        let argv = words([
-            "npm",
-            "install",
-            "--ignore-scripts",
-            if install { "--no-package-lock-only" } else { "--package-lock-only" },
-        ]);
-        match self.builder.step(self.spec.clone(), argv).await? {
+        let result = if install { self.install().await? } else { self.run(&[RESOLVE_ONLY]).await? };
+        match result {
             Ok(_) => Ok(self.check_routes()),
             Err(said) if pattern!(r"code (E404|ETARGET|ERESOLVE|EBADPLATFORM|ENOVERSIONS|EALLOW\w+|EINVALID\w+|EUNSUPPORTED\w+)|/bin/false").is_match(&said) => Ok(Err(said)),
             Err(said) => Err(failed("npm", &said)),

@@ -51,12 +51,12 @@ pub(crate) struct OwnIndexes<'a> {
 }
 
 impl<'a> OwnIndexes<'a> {
-    pub fn read(finder: &'a Finder<'a>) -> Self {
+    pub fn read(finder: &'a Finder<'a>) -> Result<Self> {
         let host = finder.host;
-        let (spec, config) = index::for_python(host);
+        let (spec, config) = index::for_python(host)?;
         let node = finder.program("node");
         let node = index::registries(host, node.as_ref().map_or("/usr".as_ref(), |node| node.prefix()));
-        Self { finder, public: Default::default(), python: index::defined(&spec, &config), node }
+        Ok(Self { finder, public: Default::default(), python: index::defined(&spec, &config), node })
     }
 
     pub fn meet(&self, claim: &Claim) -> bool {
@@ -121,7 +121,11 @@ pub(super) fn route(
     for wanted in [&mut selection.python, &mut selection.node].into_iter().chain(selection.apart.values_mut())
     {
         for claim in &wanted.claims {
-            add_claim(&mut wanted.routes, claim, own.get_or_insert_with(|| OwnIndexes::read(finder)));
+            let own = match &own {
+                Some(own) => own,
+                None => own.insert(OwnIndexes::read(finder)?),
+            };
+            add_claim(&mut wanted.routes, claim, own);
         }
         left_out.extend(take_out_refused(wanted)?);
     }

@@ -13,7 +13,6 @@ use skillcell_sandbox::{Limits, Mount, SYSTEM_PATH, Spec};
 
 use super::build::{failed, words};
 use super::digests::differs;
-use super::index;
 use super::interpreter::Python;
 use super::python::{PYTHON_HOME, install_wheels};
 use super::uv::{PipCall, Uv};
@@ -165,7 +164,7 @@ impl<'a> Wheelhouse<'a> {
         let mut fetching = self.uv.spec.clone();
         fetching.mounts.extend(python.program.mounts(&builder.environments.host));
         builder.lend(&mut fetching, &work);
-        fetching.set("INDEX_ADDRESSES", index::addresses(&self.uv.config).join(" "));
+        fetching.set("INDEX_ADDRESSES", self.uv.addresses().join(" "));
         let (program, script) = (python.program.path.to_string_lossy(), include_str!("fetch_source.py"));
         let argv = words([
             &program,

@@ -1,9 +1,10 @@
 //! Gets hold of uv, and runs it in a fetching sandbox.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
+use semver::Version;
 use skillcell_sandbox::{Mount, Spec};
 use toml::Table;
 
@@ -19,8 +20,11 @@ use crate::error::{Error, ErrorCode, Result};
 use crate::lease::Lease;
 use crate::needs::{Requirement, Wanted};
 
-/// What is installed on a machine that has no uv.
+/// What is installed on a machine that has no uv, or one that is too old.
 pub(crate) const PINNED: &str = "uv==0.13.15";
+
+/// The first release that has every option and setting which is passed to it.
+const OLDEST: Version = Version::new(0, 8, 15);
 
 const INSIDE: &str = "/skillcell/uv";
 const PROJECT: &str = "/skillcell/pinned/pyproject.toml";
@@ -55,7 +59,10 @@ pub(crate) fn installed(config: &Config, finder: &Finder<'_>) -> Option<PathBuf>
 
 impl<'a> Uv<'a> {
     pub async fn get(builder: &'a Builder<'a>, pythons: &[Python], wanted: &Wanted) -> Result<Self> {
-        let (mut spec, mut config) = index::for_python(&builder.environments.host);
+        let (mut spec, mut config) = index::for_python(&builder.environments.host)?;
+        if let Some(date) = wanted.exclude_newer.as_deref().filter(|_| wanted.locked.is_empty()) {
+            config.entry("exclude-newer").or_insert(date.into());
+        }
         let steering = Steering::new(&wanted.routes, &mut spec, &mut config);
         let (cache, downloads) = builder.share_downloads(&mut spec, "uv")?;
         let (mut leases, mut provided) = (Vec::from_iter(downloads), None);
@@ -79,6 +86,13 @@ impl<'a> Uv<'a> {
         spec.set("UV_PYTHON_DOWNLOADS", "never");
         spec.set("UV_NO_WRAP", "1");
         Ok(Self { builder, spec, config, sha256: wanted.sha256.clone(), steering, _held: (leases, provided) })
+    }
+
+    /// The user's indexes, with their credentials.
+    pub fn addresses(&self) -> Vec<String> {
+        let logins =
+            index::logins(&self.builder.environments.host, &index::defined(&self.spec, &self.config));
+        index::addresses(&self.config).into_iter().map(String::from).chain(logins).collect()
     }
 
     /// Runs `uv pip` with wheels only, so that no package's code runs where the network and credentials are.
@@ -168,7 +182,18 @@ pub(super) struct PipCall<'a> {
 async fn find_or_install(builder: &Builder<'_>, pythons: &[Python]) -> Result<(PathBuf, Option<Lease>)> {
     let is_remote = builder.finder.machine.is_some();
     match installed(&builder.environments.config, &builder.finder) {
-        Some(program) if is_remote || program.is_file() => Ok((program, None)),
+        Some(program) if is_remote => Ok((program, None)),
+        Some(program) if program.is_file() => match version_if_too_old(builder, &program).await {
+            None => Ok((program, None)),
+            Some(version) => {
+                let too_old = Error::new(
+                    ErrorCode::EnvironmentFailed,
+                    format!("{} is uv {version}, and skillcell needs {OLDEST} or later.", program.display()),
+                    "Upgrade it, or name another with `uv = \"…\"` in skillcell.toml.",
+                );
+                install(builder, pythons).await.map_err(|error| both(too_old, &error))
+            }
+        },
         Some(program) => Err(Error::new(
             ErrorCode::InvalidConfig,
             format!("There is no uv at {}.", program.display()),
@@ -179,8 +204,15 @@ async fn find_or_install(builder: &Builder<'_>, pythons: &[Python]) -> Result<(P
             "Packages are installed with uv, and the sandbox's image has none.",
             "Build one that has: `skillcell image build`.",
         )),
-        None => install(builder, pythons).await.map(|lease| (lease.path().join("bin/uv"), Some(lease))),
+        None => install(builder, pythons).await,
     }
+}
+
+async fn version_if_too_old(builder: &Builder<'_>, program: &Path) -> Option<Version> {
+    let mut command = tokio::process::Command::from(builder.environments.host.program(program).ok()?);
+    let said = command.arg("--version").stdin(Stdio::null()).kill_on_drop(true).output().await.ok()?.stdout;
+    let version = String::from_utf8(said).ok()?.split_whitespace().nth(1)?.parse().ok()?;
+    (version < OLDEST).then_some(version)
 }
 
 fn both(first: Error, second: &Error) -> Error {
@@ -189,13 +221,14 @@ fn both(first: Error, second: &Error) -> Error {
 
 /// Installs the pinned uv into our cache. The user's pip runs outside a sandbox, with the user's settings;
 /// it unpacks one wheel of our choosing and runs nothing from it.
-async fn install(builder: &Builder<'_>, pythons: &[Python]) -> Result<Lease> {
+async fn install(builder: &Builder<'_>, pythons: &[Python]) -> Result<(PathBuf, Option<Lease>)> {
+    let with_path = |lease: Lease| (lease.path().join("bin/uv"), Some(lease));
     let (cache, host) = (&builder.environments.cache, &builder.environments.host);
     let key = PINNED.replace("==", "-");
     let _turn =
         cache.take_turn(&key, || (builder.progress)("Waiting for another run that is installing uv")).await?;
     if let Some(lease) = cache.get(Shelf::Tools, &key)? {
-        return Ok(lease);
+        return Ok(with_path(lease));
     }
     (builder.progress)("Installing uv with pip");
     let on_path = host.program_folders().flat_map(|folder| ["pip3", "pip"].map(|name| folder.join(name)));
@@ -225,7 +258,7 @@ async fn install(builder: &Builder<'_>, pythons: &[Python]) -> Result<Lease> {
             .output();
         let Ok(output) = output.await else { continue };
         if staged.path().join("bin/uv").is_file() {
-            return cache.publish(staged, Shelf::Tools, &key);
+            return cache.publish(staged, Shelf::Tools, &key).map(with_path);
         }
         said = last_words(&String::from_utf8_lossy(&output.stderr));
         // A pip that ran and could not get it speaks for the others too.

@@ -72,13 +72,20 @@ impl<'a> Downloader<'a> {
 
 fn failed(url: &str, cause: reqwest::Error) -> Error {
     let cause = cause.without_url();
+    let hint = match cause.status().map(|status| status.as_u16()) {
+        Some(401 | 403) => {
+            "The server wants credentials. Put them in the URL, or download the file and add that."
+        }
+        Some(404 | 410) => "The server answers, and has nothing there. Check the URL.",
+        Some(_) => "The server cannot give it now. Try again later.",
+        None if format!("{cause:?}").contains("Certificate") => {
+            "Name your company's authority in SSL_CERT_FILE."
+        }
+        None => "Check the host's name, the network, and HTTPS_PROXY.",
+    };
     let root = std::iter::successors(Some(&cause as &dyn std::error::Error), |cause| cause.source())
         .last()
         .unwrap_or(&cause);
     let message = without_credentials(&format!("Could not download {url}: {root}."));
-    Error::new(
-        ErrorCode::SourceUnavailable,
-        message,
-        "Check the URL, the network, and your proxy and certificate settings.",
-    )
+    Error::new(ErrorCode::SourceUnavailable, message, hint)
 }

@@ -14,12 +14,13 @@ use super::download::Downloader;
 use super::git::Repository;
 use super::index::Index;
 use super::listing::{Content, Listing, Node, invalid, is_within, path_of, too_large};
+use super::marketplace::{self, Plugin};
 use super::outside::Around;
 use super::source::{Kind, Source, is_safe_name};
 use crate::cache::{Cache, Staged};
 use crate::error::{At, Error, ErrorCode, Result};
 use crate::host::Host;
-use crate::text::{nearest, new_id, some_of, without_credentials};
+use crate::text::{nearest, new_id, pattern, some_of, without_credentials};
 
 /// A skill that a source offers.
 #[derive(Clone, Debug)]
@@ -96,24 +97,48 @@ impl<'a> Fetched<'a> {
             Kind::Folder => fetched.listing = Listing::of_folder(&local()?)?,
             Kind::Archive if fetched.source.is_web() => fetched.listing = download()?,
             Kind::Archive => fetched.listing = archive::read(&local()?, &area)?,
-            Kind::Index => {
-                let downloader = Downloader::new(progress)?;
-                fetched.index = Some((Index::get(&downloader, &location, &area)?, downloader));
-            }
+            Kind::Index => fetched.open_index(progress)?,
             Kind::Git => match fetched.clone_from(&installer.host, commit) {
-                // A link to a download need not say what it is.
+                // A link to a download or to a site need not say what it is.
                 Err(error)
                     if fetched.source.is_web()
                         && commit.is_none()
                         && fetched.source.reference.is_none()
                         && !location.contains("//github.com/") =>
                 {
-                    (fetched.listing, fetched.source.kind) = (download().or(Err(error))?, Kind::Archive);
+                    match download() {
+                        Ok(listing) => (fetched.listing, fetched.source.kind) = (listing, Kind::Archive),
+                        // An index at the site's top does not stand for a repository that could not be read.
+                        Err(_)
+                            if location.ends_with(".git")
+                                || !pattern!("not found|not valid").is_match(&error.message) =>
+                        {
+                            return Err(error);
+                        }
+                        Err(_) => fetched
+                            .open_index(progress)
+                            .map_err(|own| if own.message.contains("schema") { own } else { error })?,
+                    }
                 }
                 cloned => cloned?,
             },
         }
         Ok(fetched)
+    }
+
+    fn open_index(&mut self, progress: &'a dyn Fn(&str)) -> Result<()> {
+        let downloader = Downloader::new(progress)?;
+        let (index, address) = Index::find(&downloader, &self.source.location, self.area.path())?;
+        (self.index, self.source.kind, self.source.location) =
+            (Some((index, downloader)), Kind::Index, address);
+        Ok(())
+    }
+
+    /// The plugins that its marketplace has in other repositories.
+    pub fn plugins(&self) -> Result<Vec<Plugin>> {
+        let path = super::listing::join(&self.source.path, marketplace::FILE);
+        let Some(Node::File { content, .. }) = self.listing.0.get(&*path) else { return Ok(Vec::new()) };
+        self.files([content].into_iter())?.first().map_or(Ok(Vec::new()), |file| marketplace::read(file))
     }
 
     fn clone_from(&mut self, host: &Arc<Host>, commit: Option<&str>) -> Result<()> {

@@ -26,6 +26,8 @@ pub(super) struct Repository {
     url: String,
     /// False for a server of plain files, which can only send everything.
     is_partial: bool,
+    /// The hash that names its objects. It must be the server's.
+    object_format: &'static str,
 }
 
 fn not_started(cause: io::Error) -> Error {
@@ -34,6 +36,11 @@ fn not_started(cause: io::Error) -> Error {
         format!("git cannot be started: {cause}."),
         "Install git 2.31 or later, or add the skill from an archive.",
     )
+}
+
+/// Whether a failure's message says that the server has nothing by the name which was asked for.
+pub(super) fn is_unknown_ref(message: &str) -> bool {
+    pattern!("couldn't find remote ref|it has no commit").is_match(message)
 }
 
 impl Repository {
@@ -45,13 +52,15 @@ impl Repository {
             ));
         }
         fs::create_dir_all(area.join("objects")).at(area)?;
-        let repository = Self { host, area: area.into(), url: url.into(), is_partial: true };
+        let repository =
+            Self { host, area: area.into(), url: url.into(), is_partial: true, object_format: "sha1" };
         repository.start_anew().map(|()| repository)
     }
 
     fn start_anew(&self) -> Result<()> {
         remove_tree(&self.area.join("git")).at(&self.area)?;
-        self.run(&["init", "--quiet", "--bare", "--template="], "").map(drop)
+        self.run(&["init", "--quiet", "--bare", "--template=", "--object-format", self.object_format], "")
+            .map(drop)
     }
 
     fn pull(&self, words: &[&str], input: &str) -> Result<()> {
@@ -107,8 +116,16 @@ impl Repository {
 
     fn failed(&self, said: &str) -> Error {
         let message = without_credentials(&format!("git could not fetch {}:\n{said}", self.url));
-        let mut hint =
-            "Check the name and the ref. A private repository needs credentials with which `git clone` works.".to_owned();
+        let mut hint = if is_unknown_ref(&message) {
+            "The repository answers, and has no such branch, tag or commit. To choose a skill, use `--skill NAME`."
+        } else if pattern!("(?i)certificate").is_match(said) {
+            "Name your company's authority in git's `http.sslCAInfo`, so that `git clone` works."
+        } else if pattern!("Could not resolve|Failed to connect|Connection (refused|timed out)").is_match(said) {
+            "Check the host's name, the network, and git's `http.proxy` or HTTPS_PROXY."
+        } else {
+            "Check the name. A private repository needs credentials with which `git clone` works."
+        }
+        .to_owned();
         let mut withheld = self.host.withheld_variables();
         withheld.retain(|name| name.starts_with("GIT_") || name.starts_with("SSH_"));
         if !withheld.is_empty() {
@@ -133,6 +150,17 @@ impl Repository {
         Ok(())
     }
 
+    /// Whether the first fetch failed since the repository uses SHA-256. With a commit's id, git does not get as far as to say so.
+    fn has_sha256_ids(&self, reference: &str, fetched: &Result<()>) -> bool {
+        if pattern!("^[0-9a-f]{7,64}$").is_match(reference) {
+            let listed = self.run(&["ls-remote", "origin"], "").unwrap_or_default();
+            return listed.iter().position(|byte| *byte == b'\t') == Some(64);
+        }
+        fetched
+            .as_ref()
+            .is_err_and(|error| pattern!("mismatched (algorithms|object format)").is_match(&error.message))
+    }
+
     /// Returns the commit's whole id.
     pub fn fetch(&mut self, reference: &str) -> Result<String> {
         if !pattern!(r"^[^-+\s:~^*?\[\\][^\s:~^*?\[\\]*$").is_match(reference) {
@@ -142,6 +170,10 @@ impl Repository {
             ));
         }
         let mut fetched = self.pull(&["--depth=1", "origin", reference], "");
+        if fetched.is_err() && self.has_sha256_ids(reference, &fetched) {
+            self.object_format = "sha256";
+            fetched = self.start_anew().and_then(|()| self.pull(&["--depth=1", "origin", reference], ""));
+        }
         if fetched.as_ref().is_err_and(|error| error.message.contains("does not support shallow")) {
             // Left as a partial clone, it would ask such a server for missing objects without end.
             self.is_partial = false;

@@ -1,9 +1,10 @@
-//! A site's `/.well-known/agent-skills/index.json`. An entry names one file, which is a `SKILL.md` or an
-//! archive; in an earlier draft of the format, it lists the skill's files.
+//! A site's index of skills. In version 0.2 of the format an entry names one file with its digest, which is a `SKILL.md` or
+//! an archive. In version 0.1 it lists the skill's files, with no digests.
 
 use std::fs;
 use std::path::Path;
 
+use percent_encoding::{AsciiSet, CONTROLS};
 use reqwest::Url;
 use serde::Deserialize;
 use serde_json::Value;
@@ -13,8 +14,18 @@ use super::archive;
 use super::download::Downloader;
 use super::listing::{Content, Listing, Node, invalid, path_of, too_large};
 use crate::error::{At, Error, ErrorCode, Result};
+use crate::text::pattern;
 
 const MAX_INDEX_BYTES: u64 = 16 << 20;
+/// Where a site keeps the index of each version, the newer first.
+const USUAL_PLACES: [&str; 2] = [".well-known/agent-skills/index.json", ".well-known/skills/index.json"];
+
+const NOT_IN_A_PATH: &AsciiSet = &CONTROLS.add(b'#').add(b'?').add(b'%');
+const NO_INDEX: &str = "that is not an index of skills";
+
+fn is_known(schema: &str) -> bool {
+    pattern!(r"^https://([\w.]+\.)?agentskills\.io/.*\bv?0\.[12](\.\d+)?\b").is_match(schema)
+}
 
 /// One skill that a site's index offers.
 #[derive(Deserialize)]
@@ -35,12 +46,43 @@ pub(super) struct Index {
 }
 
 impl Index {
-    pub fn get(downloader: &Downloader<'_>, url: &str, area: &Path) -> Result<Self> {
+    /// `address` is an index, or a page of a site that has one under that page or at its top. Also returns the index's own.
+    pub fn find(downloader: &Downloader<'_>, address: &str, area: &Path) -> Result<(Self, String)> {
+        let page = address.split('?').next().unwrap_or_default().trim_end_matches('/');
+        if page.ends_with("/index.json") {
+            return Ok((Self::get(downloader, address, area)?, address.into()));
+        }
+        let mut bases = vec![page, pattern!("^[^/]*//[^/]*").find(page).map_or(page, |top| top.as_str())];
+        bases.dedup();
+        let mut first_failure = None;
+        for url in bases.iter().flat_map(|base| USUAL_PLACES.map(|place| format!("{base}/{place}"))) {
+            match Self::get(downloader, &url, area) {
+                Err(error)
+                    if error.code == ErrorCode::SourceUnavailable || error.message.contains(NO_INDEX) =>
+                {
+                    first_failure.get_or_insert(error);
+                }
+                found => return found.map(|index| (index, url)),
+            }
+        }
+        Err(first_failure.unwrap_or_else(|| invalid(NO_INDEX)))
+    }
+
+    fn get(downloader: &Downloader<'_>, url: &str, area: &Path) -> Result<Self> {
         let file = area.join("index.json");
         let url = downloader.get(url, &file, MAX_INDEX_BYTES)?.url;
         let index: Value =
             serde_json::from_str(&skillcell_format::decode(&fs::read(&file).at(&file)?)).unwrap_or_default();
-        let listed = index["skills"].as_array().ok_or_else(|| invalid("that is not an index of skills"))?;
+        let listed = index["skills"].as_array().ok_or_else(|| invalid(NO_INDEX))?;
+        if let Some(schema) = index["$schema"].as_str().filter(|schema| !is_known(schema)) {
+            return Err(Error::new(
+                ErrorCode::InvalidArchive,
+                format!(
+                    "Nothing was installed: the index has the schema `{schema:.200}`, and skillcell reads versions 0.1 and 0.2."
+                ),
+                "Upgrade skillcell, or add the skill from its archive or repository.",
+            ));
+        }
         // Later versions may add other types.
         let known = listed
             .iter()
@@ -59,12 +101,11 @@ impl Index {
                 .ok()
                 .filter(is_allowed)
                 .ok_or_else(|| invalid(format_args!("`{address}` is not an https URL")))?;
-            let digest = digest
-                .and_then(|digest| digest.strip_prefix("sha256:"))
-                .ok_or_else(|| invalid(format_args!("the index has no SHA-256 digest for `{address}`")))?;
             let downloaded = downloader.get(url.as_str(), to, room)?;
             room -= downloaded.bytes;
-            if !downloaded.sha256.eq_ignore_ascii_case(digest) {
+            if digest
+                .is_some_and(|digest| !format!("sha256:{}", downloaded.sha256).eq_ignore_ascii_case(digest))
+            {
                 let message = format!(
                     "Nothing was installed: `{address}` does not have the digest that the index gives."
                 );
@@ -77,7 +118,10 @@ impl Index {
             Ok(())
         };
         if let Some(address) = &entry.url {
-            get(address, entry.digest.as_deref(), &area.join("download"))?;
+            let digest = entry.digest.as_deref().filter(|digest| digest.starts_with("sha256:"));
+            let digest = digest
+                .ok_or_else(|| invalid(format_args!("the index has no SHA-256 digest for `{address}`")))?;
+            get(address, Some(digest), &area.join("download"))?;
             return archive::read(&area.join("download"), area);
         }
         if entry.files.len() > skillcell_format::MAX_SKILL_FILES {
@@ -89,7 +133,12 @@ impl Index {
                 continue;
             };
             let copy = area.join(number.to_string());
-            get(&format!("./{}/{path}", entry.name), file["digest"].as_str(), &copy)?;
+            let name = format!("./{}/{path}", entry.name);
+            get(
+                &percent_encoding::utf8_percent_encode(&name, NOT_IN_A_PATH).to_string(),
+                file["digest"].as_str(),
+                &copy,
+            )?;
             listing.insert(path, Node::File { content: Content::Local(copy), executable: false })?;
         }
         Ok(listing)

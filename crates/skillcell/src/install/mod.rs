@@ -1,12 +1,14 @@
 //! Gets skills, pins them in `skillcell.lock`, and keeps a folder as the lock has it. It runs nothing of theirs.
 
 mod archive;
+mod choice;
 mod download;
 mod fetch;
 mod git;
 mod index;
 mod listing;
 mod lock;
+mod marketplace;
 mod outside;
 mod place;
 mod report;
@@ -17,14 +19,13 @@ mod work;
 use std::path::Path;
 use std::sync::Arc;
 
-use skillcell_format::FileIndex;
+use skillcell_format::{FileIndex, fold};
 
 use self::fetch::Fetched;
 pub(crate) use self::listing::is_debris;
 use self::place::{Place, Presence, Site};
 pub use self::report::{AvailableSkill, InstallReport, InstallStatus, ListDiff, VersionDiff};
 pub(crate) use self::source::is_safe_name;
-use self::source::{Kind, Source};
 pub(crate) use self::versions::{Built, hold_to_lock, is_in_lock, record_in_lock};
 use self::work::Work;
 use crate::cache::Cache;
@@ -72,20 +73,6 @@ impl AddRequest {
     pub fn all(self) -> Self {
         Self { all: true, ..self }
     }
-
-    fn open<'a>(&self, installer: &Installer, progress: &'a dyn Fn(&str)) -> Result<Fetched<'a>> {
-        let mut source =
-            Source::parse(&self.source, &installer.host.expand(self.source.as_ref(), &installer.host.cwd))?;
-        source.path = listing::join(&source.path, &self.path);
-        source.reference = self.reference.clone().or(source.reference);
-        if source.reference.is_some() && source.kind != Kind::Git {
-            return Err(Error::arguments(
-                "Only a git repository has refs.",
-                "For a repository on this machine, give its file:// URL.",
-            ));
-        }
-        Fetched::open(installer, source, None, progress)
-    }
 }
 
 /// Changes the project's `.agents/skills` and its `skillcell.lock`, whatever roots the runtime has.
@@ -125,28 +112,28 @@ impl Installer {
         Self { progress: Arc::new(report), ..self }
     }
 
-    /// The skills that a source holds. Installs nothing.
+    /// The skills that a source holds, and the plugins that its marketplace has in other repositories. Installs nothing.
     pub async fn available(&self, request: AddRequest) -> Result<Vec<AvailableSkill>> {
         let installer = self.clone();
-        let offers = blocking(move || request.open(&installer, &*installer.progress)?.offers()).await?;
-        Ok(offers
-            .into_iter()
-            .map(|offer| AvailableSkill {
-                name: offer.name,
-                description: offer.description,
-                path: offer.path,
-            })
-            .collect())
+        blocking(move || request.available(&installer, &*installer.progress)).await
     }
 
     /// Installs and pins the chosen skills. If one of them is refused, none is installed.
     pub async fn add(&self, request: AddRequest) -> Result<Vec<InstallReport>> {
         self.with_work(move |work| {
-            let fetched = request.open(work.installer, work.progress)?;
-            let (source, mut all_ready) = (work.spelling(&fetched.source), Vec::new());
-            for offer in fetched.choose(&request.skills, request.all)? {
+            let (chosen, mut all_ready) = (request.choose(work.installer, work.progress)?, Vec::new());
+            for (fetched, offer) in
+                chosen.iter().flat_map(|(fetched, offers)| offers.iter().map(move |offer| (fetched, offer)))
+            {
+                let source = work.spelling(&fetched.source);
                 let name = work.place.key(&offer.name).unwrap_or(offer.name.clone());
-                let mut ready = work.stage(&fetched, &offer, &name, source.clone(), None)?;
+                let mut ready = work.stage(fetched, offer, &name, source.clone(), None)?;
+                if all_ready.iter().any(|earlier: &work::Ready| fold(&earlier.report.name) == fold(&name)) {
+                    return Err(Error::arguments(
+                        format!("Two of them have a skill `{name}`."),
+                        "Add one at a time.",
+                    ));
+                }
                 let other = work
                     .place
                     .lock

@@ -126,6 +126,6 @@ pub struct AvailableSkill {
     pub name: String,
     /// What it is for.
     pub description: String,
-    /// Its folder in the source.
+    /// Its folder in the source. For a marketplace's plugin, the URL of its repository.
     pub path: String,
 }

@@ -26,6 +26,8 @@ pub(super) struct Source {
     pub reference: Option<String>,
     /// The folder in it to look in; empty for all of it.
     pub path: String,
+    /// Whether the ref followed an `@`, where it can also be the name of a skill.
+    pub may_name_skill: bool,
     /// From a web page's URL, where a ref with slashes cannot be told from the path without asking.
     pub reference_and_path: Option<String>,
 }
@@ -37,6 +39,7 @@ impl Source {
             location: location.into(),
             reference: None,
             path: String::new(),
+            may_name_skill: false,
             reference_and_path: None,
         }
     }
@@ -60,6 +63,7 @@ impl Source {
             text.split_once('#').map_or((text, None), |(text, fragment)| (text, Some(fragment)));
         let git = |location: &str, reference: Option<&str>| Self {
             reference: reference.or(fragment).map(Into::into),
+            may_name_skill: reference.is_some(),
             ..Self::new(Kind::Git, location)
         };
         let bare = text.split('?').next().unwrap_or_default().trim_end_matches('/');
@@ -69,12 +73,7 @@ impl Source {
             )
             .captures(bare);
             match (&bare[web.end()..], page) {
-                ("" | "/.well-known/agent-skills", _) => {
-                    return Ok(Self::new(
-                        Kind::Index,
-                        format!("{}/.well-known/agent-skills/index.json", web.as_str()),
-                    ));
-                }
+                ("", _) => return Ok(Self::new(Kind::Index, bare)),
                 (_, Some(page)) => {
                     return Ok(Self {
                         reference_and_path: Some(decoded(&page[2])),
@@ -85,13 +84,18 @@ impl Source {
                 (path, _) if has_archive_name(path) => return Ok(Self::new(Kind::Archive, text)),
                 _ => {}
             }
+            if let Some(parts) =
+                pattern!(r"^(.+/\.well-known/(?:agent-)?skills)(?:/([^/]+))?$").captures(bare)
+            {
+                let path = parts.get(2).map(|skill| decoded(skill.as_str())).unwrap_or_default();
+                return Ok(Self { path, ..Self::new(Kind::Index, format!("{}/index.json", &parts[1])) });
+            }
         }
-        if is_git_url(text) {
-            // An `@` in the last part starts a ref; an earlier one ends a user's name.
-            let start = text.rfind(['/', ':']).unwrap_or_default();
-            let (location, reference) = text[start..]
-                .find('@')
-                .map_or((text, None), |at| (&text[..start + at], Some(&text[start + at + 1..])));
+        if is_git_url(text) && !text.starts_with("github:") {
+            // An `@` before the path ends a user's name, and one that starts a part of the path belongs to it.
+            let host = pattern!(r"^\w+://[^/]*|^[^:]*:").find(text).map_or(0, |host| host.end());
+            let at = pattern!("[^/]@").find(&text[host..]).map(|found| host + found.end() - 1);
+            let (location, reference) = at.map_or((text, None), |at| (&text[..at], Some(&text[at + 1..])));
             return Ok(git(location.trim_end_matches('/'), reference));
         }
         let short =
@@ -143,7 +147,7 @@ fn has_archive_name(path: &str) -> bool {
 
 /// Only transports that start no program of the URL's choosing. A lock is untrusted, and passes here too.
 pub(super) fn is_git_url(text: &str) -> bool {
-    pattern!(r"^((https?|ssh|git)://[^-/]|file:///|\w[\w.-]*@\w[\w.-]*:[^:-])").is_match(text)
+    pattern!(r"^((https?|ssh|git)://[^-/]|file:///|(\w[\w.-]*@)?\w[\w.-]*:/?[^:/\\-])").is_match(text)
         && !text.contains(char::is_control)
 }
 
@@ -185,13 +189,20 @@ mod tests {
             ("https://me@git.example/r.git@v1", "Git https://me@git.example/r.git v1"),
             ("git@git.example:o/r.git#v1", "Git git@git.example:o/r.git v1"),
             ("git@git.example:r", "Git git@git.example:r"),
+            ("git@git.example:o/r@release/1", "Git git@git.example:o/r release/1"),
+            ("work:o/r", "Git work:o/r"),
+            ("https://git.example/@me/r@a/b", "Git https://git.example/@me/r a/b"),
+            (
+                "https://a.example/docs/.well-known/skills/pdf/",
+                "Index https://a.example/docs/.well-known/skills/index.json pdf",
+            ),
             ("file:///srv/r", "Git file:///srv/r"),
             (
                 "https://github.com/o/r/archive/main.tar.gz",
                 "Archive https://github.com/o/r/archive/main.tar.gz",
             ),
             ("https://a.example/a.skill?v=1", "Archive https://a.example/a.skill?v=1"),
-            ("https://a.example", "Index https://a.example/.well-known/agent-skills/index.json"),
+            ("https://a.example", "Index https://a.example"),
         ] {
             assert_eq!(read(text), expected);
         }
@@ -201,6 +212,7 @@ mod tests {
             "./gone",
             "dist/gone.zip",
             "ext::sh -c id",
+            "host:-oProxyCommand=x",
             "--upload-pack=x",
             "ssh://-oProxyCommand=x/r",
             "ftp://a.example/r",

@@ -8,7 +8,7 @@ use aws_lc_rs::hmac;
 use base64::Engine;
 use futures_util::future::join_all;
 use reqwest::redirect::Policy;
-use reqwest::{Client, Url};
+use reqwest::{Client, Response, StatusCode, Url};
 use secrecy::ExposeSecret;
 
 use crate::error::{Error, ErrorCode, Result};
@@ -58,26 +58,39 @@ impl Notifier {
     }
 
     async fn deliver(&self, notice: Notice) -> Result<()> {
-        let Err(cause) = self.post(&notice).await else { return self.store.remove_notice(notice.id).await };
-        if let Some(seconds) = RETRIES.get(notice.attempts as usize - 1) {
+        let (cause, asked_for) = match self.post(&notice).await {
+            Ok(reply) if reply.status().is_success() => return self.store.remove_notice(notice.id).await,
+            Ok(reply) if reply.status() == StatusCode::GONE => {
+                tracing::error!(id = notice.id, "the webhook answered 410 Gone; correct or remove [notify]");
+                return self.store.remove_notice(notice.id).await;
+            }
+            Ok(reply) => (format!("it answered {}", reply.status()), retry_after(&reply)),
+            Err(cause) => (skillcell_backends::causes(&cause.without_url()), None),
+        };
+        if let Some(usual) = RETRIES.get(notice.attempts as usize - 1) {
+            let seconds =
+                asked_for.map_or(*usual, |seconds| seconds.clamp(*usual, RETRIES[RETRIES.len() - 1]));
             tracing::warn!(id = notice.id, "the webhook failed, and is tried again in {seconds} s: {cause}");
-            return self.store.postpone_notice(notice.id, *seconds).await;
+            return self.store.postpone_notice(notice.id, seconds).await;
         }
         tracing::error!(id = notice.id, "the webhook failed for the last time: {cause}");
         self.store.remove_notice(notice.id).await
     }
 
-    async fn post(&self, Notice { id, body, .. }: &Notice) -> Result<(), String> {
+    async fn post(&self, Notice { id, body, .. }: &Notice) -> reqwest::Result<Response> {
         let time = now();
         let request = self.client.post(self.url.clone()).header("content-type", "application/json");
         let request = request.header("webhook-id", id).header("webhook-timestamp", time);
-        let sent = request
+        request
             .header("webhook-signature", signature(&self.key, id, time, body))
             .body(body.clone())
-            .send();
-        let status = sent.await.map_err(|cause| skillcell_backends::causes(&cause.without_url()))?.status();
-        if status.is_success() { Ok(()) } else { Err(format!("it answered {status}")) }
+            .send()
+            .await
     }
+}
+
+fn retry_after(reply: &Response) -> Option<i64> {
+    reply.headers().get("retry-after")?.to_str().ok()?.trim().parse().ok()
 }
 
 fn signature(key: &hmac::Key, id: &str, time: i64, body: &str) -> String {

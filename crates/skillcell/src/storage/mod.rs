@@ -1,5 +1,7 @@
 //! A bucket that keeps sessions' files and uploaded skills. With one, the local disk only holds copies.
 
+#[cfg(feature = "s3")]
+mod aws;
 mod mirror;
 #[cfg(feature = "s3")]
 mod s3;
@@ -38,7 +40,20 @@ impl dyn Bucket {
     }
 
     pub fn failed(&self, cause: &io::Error) -> Error {
-        let hint = "Check the bucket, the AWS_* variables and the free space of the local disk.";
+        let says = |words: &[&str]| words.iter().any(|words| cause.to_string().contains(words));
+        let hint = if says(&["/latest/api/token"]) {
+            "No keys were found. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
+        } else if says(&["NoSuchBucket"]) {
+            "Make the bucket, or correct `storage` in skillcell.toml or SKILLCELL_STORAGE_URL."
+        } else if says(&["without LOCATION", "AuthorizationHeaderMalformed"]) {
+            "Set AWS_REGION to the bucket's region."
+        } else if cause.kind() == io::ErrorKind::PermissionDenied
+            || says(&["403 Forbidden", "401 Unauthorized"])
+        {
+            "Check the keys in the AWS_* variables or AWS_PROFILE, and that they may list, read, write and delete there."
+        } else {
+            "Check that the store at AWS_ENDPOINT_URL is up, its certificate's authority in AWS_CA_BUNDLE, and the free space of the local disk."
+        };
         Error::new(ErrorCode::StorageFailed, format!("Cannot copy files to or from {self}: {cause}."), hint)
     }
 }

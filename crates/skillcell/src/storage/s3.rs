@@ -9,7 +9,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::buffered::BufWriter;
 use object_store::prefix::PrefixStore;
-use object_store::{BackoffConfig, ClientOptions, ObjectStore, ObjectStoreExt, RetryConfig};
+use object_store::{BackoffConfig, Certificate, ClientOptions, ObjectStore, ObjectStoreExt, RetryConfig};
 use tokio::io::AsyncWriteExt;
 use tokio::runtime::Handle;
 
@@ -36,14 +36,22 @@ impl S3 {
         let place = place.ok_or_else(|| wrong(&"it does not name a bucket alone"))?;
         let (bucket, prefix) = place.split_once('/').unwrap_or((place, ""));
         // A large file may take any time, so long as it keeps coming.
-        let options = ClientOptions::new().with_timeout_disabled().with_read_timeout(3 * PATIENCE);
-        let mut builder = AmazonS3Builder::new().with_client_options(options.with_allow_http(true));
-        for (name, value) in
-            host.variables.iter().filter_map(|(name, value)| name.to_str().zip(value.to_str()))
-        {
-            if let (true, Ok(key)) =
-                (name.starts_with("AWS_"), name.to_ascii_lowercase().parse::<AmazonS3ConfigKey>())
-            {
+        let mut options = ClientOptions::new().with_timeout_disabled().with_read_timeout(3 * PATIENCE);
+        let settings = super::aws::settings(host)?;
+        if let Some(path) = settings.get("aws_ca_bundle") {
+            let unreadable =
+                |cause: &dyn fmt::Display| wrong(&format_args!("AWS_CA_BUNDLE cannot be read: {cause}"));
+            let bundle =
+                std::fs::read(host.expand(path.as_ref(), &host.cwd)).map_err(|cause| unreadable(&cause))?;
+            let authorities = Certificate::from_pem_bundle(&bundle).map_err(|cause| unreadable(&cause))?;
+            options = authorities.into_iter().fold(options, ClientOptions::with_root_certificate);
+        }
+        // Some stores can only remove one object in a call.
+        let mut builder = AmazonS3Builder::new()
+            .with_client_options(options.with_allow_http(true))
+            .with_disable_bulk_delete(true);
+        for (name, value) in &settings {
+            if let Ok(key) = name.parse::<AmazonS3ConfigKey>() {
                 builder = builder.with_config(key, value);
             }
         }
@@ -91,7 +99,11 @@ impl Bucket for S3 {
     fn remove(&self, names: &[String]) -> io::Result<()> {
         let names = Vec::from_iter(names.iter().map(|name| Ok(name.as_str().into())));
         let removed = self.objects.delete_stream(stream::iter(names).boxed());
-        Ok(Handle::current().block_on(removed.try_for_each(async |_| Ok(())))?)
+        let removed = removed.map(|result| match result {
+            Ok(_) | Err(object_store::Error::NotFound { .. }) => Ok(()),
+            Err(error) => Err(error),
+        });
+        Ok(Handle::current().block_on(removed.try_collect())?)
     }
 
     fn list(&self, folder: &str) -> io::Result<Vec<String>> {

@@ -65,9 +65,7 @@ impl Store {
         let database = match url {
             None => Database::Sqlite(sqlite::Sqlite::new(&host.state).into(), Turns::new(1).into()),
             #[cfg(feature = "postgres")]
-            Some(url) => {
-                Database::Postgres(postgres::Postgres::new(url, host.variable("PGPASSWORD"))?.into())
-            }
+            Some(url) => Database::Postgres(postgres::Postgres::new(url, host)?.into()),
             #[cfg(not(feature = "postgres"))]
             Some(_) => return Err(Error::not_built("PostgreSQL")),
         };

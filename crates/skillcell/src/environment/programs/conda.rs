@@ -8,26 +8,17 @@ pub(crate) use self::left_out::probe;
 #[cfg(feature = "conda")]
 mod built {
     use std::collections::BTreeMap;
-    use std::path::{Path, PathBuf};
+    use std::path::Path;
 
-    use skillcell_conda::{Order, Settings};
+    use skillcell_conda::Order;
 
     use crate::cache::Shelf;
     use crate::config::Config;
     use crate::environment::Builder;
+    use crate::environment::programs::condarc::settings;
     use crate::environment::programs::{Installed, Recipe};
-    use crate::error::{Error, ErrorCode, Result};
+    use crate::error::{Error, Result};
     use crate::host::Host;
-
-    /// From the least authority to the most.
-    const FILES: [&str; 6] = [
-        "/etc/conda/.condarc",
-        "/etc/conda/condarc",
-        "~/.config/conda/.condarc",
-        "~/.conda/.condarc",
-        "~/.condarc",
-        "~/.mambarc",
-    ];
 
     impl Builder<'_> {
         pub(in crate::environment::programs) async fn install_from_conda(
@@ -67,31 +58,6 @@ mod built {
     pub(crate) async fn probe(host: &Host, config: &Config) -> Result<(), String> {
         let settings = settings(host, config).map_err(|error| error.message)?;
         settings.probe().await.map_err(|cause| crate::text::without_credentials(&cause.to_string()))
-    }
-
-    /// A file that cannot be understood may name a mirror, so it is an error.
-    fn settings(host: &Host, config: &Config) -> Result<Settings> {
-        let mut settings = Settings::default();
-        for name in FILES.into_iter().chain(host.variable("CONDARC")) {
-            let path = host.expand(Path::new(name), Path::new("/"));
-            let Ok(bytes) = std::fs::read(&path) else { continue };
-            settings.read(&skillcell_format::decode(&bytes)).map_err(|cause| {
-                let cause = cause.lines().next().unwrap_or_default();
-                Error::new(
-                    ErrorCode::InvalidConfig,
-                    format!("{} is not valid: {cause}.", path.display()),
-                    "Correct the file.",
-                )
-            })?;
-        }
-        if let Some(server) = host.variable("CONDA_CHANNEL_ALIAS").or(host.variable("MAMBA_CHANNEL_ALIAS")) {
-            settings.use_server(server);
-        }
-        let bundle =
-            host.variable("CONDA_SSL_VERIFY").or(host.variable("REQUESTS_CA_BUNDLE")).map(PathBuf::from);
-        settings.certificates = bundle.filter(|path| path.is_file()).or(settings.certificates);
-        settings.mirror = config.programs.conda_mirror.clone().or(settings.mirror);
-        Ok(settings)
     }
 }
 

@@ -1,6 +1,8 @@
 //! Programs that skillcell provides. Each is installed once into a folder of its own, which all skills share.
 
 mod conda;
+#[cfg(feature = "conda")]
+mod condarc;
 mod debian;
 mod launchers;
 mod providers;

@@ -1,6 +1,7 @@
 //! The state in PostgreSQL, which replicas share. It uses nothing that outlasts a transaction.
 
 mod connect;
+mod tls;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -13,6 +14,7 @@ use tokio_postgres::types::{ToSql, Type};
 use super::sql::{Db, Fault, Outcome, Param, Row, Value};
 use super::turns::Turns;
 use crate::error::{Error, ErrorCode, Result};
+use crate::host::Host;
 use crate::task::blocking;
 
 /// The database's version is the number of these that it has had. Append only.
@@ -33,8 +35,8 @@ pub(super) struct Postgres {
 }
 
 impl Postgres {
-    pub fn new(url: &str, password: Option<&str>) -> Result<Self> {
-        let (pool, name) = connect::pool(url, password).map_err(|fault| {
+    pub fn new(url: &str, host: &Host) -> Result<Self> {
+        let (pool, name) = connect::pool(url, host).map_err(|fault| {
             let hint = "It looks like postgres://USER:PASSWORD@HOST:5432/DATABASE?sslmode=require.";
             Error::new(
                 ErrorCode::InvalidConfig,
@@ -116,7 +118,17 @@ impl Postgres {
     }
 
     fn failed(&self, fault: Fault) -> Error {
-        let hint = if fault.cause.contains("certificate") {
+        let hint = if fault.cause.contains("client certificate")
+            || fault.cause.contains("CertificateRequired")
+        {
+            "Name your certificate and its key with `sslcert=FILE&sslkey=FILE` in the URL."
+        } else if fault.cause.contains("not valid for name") {
+            "Use the name in PostgreSQL's certificate; or give `sslmode=verify-ca` with `sslrootcert=FILE` in the URL."
+        } else if fault.cause.contains("UnsupportedCertVersion") {
+            "PostgreSQL's certificate is of X.509's version 1. Issue it anew with a `subjectAltName`."
+        } else if fault.cause.contains("password") {
+            "Check the user and the password, which can be in the URL or in PGPASSWORD."
+        } else if fault.cause.contains("certificate") {
             "Name the authority of PostgreSQL's certificate with `sslrootcert=FILE` in its URL."
         } else {
             "Check that PostgreSQL is up, and `database` in skillcell.toml or SKILLCELL_DATABASE_URL."

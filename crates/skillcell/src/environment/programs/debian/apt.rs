@@ -162,7 +162,8 @@ impl<'a> Apt<'a> {
 async fn own_settings(host: &Host, architecture: &str) -> io::Result<String> {
     let dump = Command::from(host.program("apt-config")?).arg("dump").stdin(Stdio::null()).output().await?;
     let dump = String::from_utf8_lossy(&dump.stdout);
-    let network = dump.lines().filter(|line| pattern!(r"(?i)^Acquire::(https?::|Force)").is_match(line));
+    let network =
+        dump.lines().filter(|line| pattern!(r"(?i)^Acquire::(https?::|Force|Retries)").is_match(line));
     let architecture = if architecture == "aarch64" { "arm64" } else { "amd64" };
     Ok(format!(
         r#"{}

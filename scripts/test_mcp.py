@@ -64,7 +64,7 @@ def main(area: Path) -> bool:
     subprocess.run(["npm", "install", "--silent", "--prefix", area, SUITE], check=True)
     command = [str(PROGRAM), "--json", "--skills", str(ROOT / "examples/skills")]
     os.environ["SKILLCELL_HOME"] = str(area / "home")
-    token = json.loads(subprocess.check_output([*command, "token", "create", "--tenant", "a"]))["token"]
+    token = json.loads(subprocess.check_output([*command, "token", "create", "--tenant", "a", "--role", "run"]))["token"]
     serve = [*command, "serve", "--listen", "127.0.0.1:0"]
     with subprocess.Popen(serve, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
         assert server.stdout

@@ -9,7 +9,7 @@ use skillcell_format::{Lookup, RelPath, Tool, is_outside};
 
 use crate::bundle::Bundle;
 use crate::cache::Cache;
-use crate::catalog::{Catalog, Index, Memory, Root, Saved, Skill, roots};
+use crate::catalog::{Catalog, Index, Kept, Memory, Root, Saved, Skill, roots};
 use crate::config::Config;
 use crate::error::{ErrorCode, Result};
 use crate::foundation::Foundation;
@@ -32,6 +32,8 @@ pub(crate) struct Skills {
     /// If there are any, the names or ids of the only skills that can be seen.
     only: Vec<String>,
     memory: Mutex<Memory>,
+    /// What the last search found in the roots.
+    kept: Mutex<Option<Kept>>,
     /// By tenant.
     uploads: Mutex<HashMap<String, Arc<[Skill]>>>,
 }
@@ -39,7 +41,8 @@ pub(crate) struct Skills {
 impl Skills {
     pub fn new(foundation: &Foundation, roots: Vec<Root>, only: Vec<String>) -> Self {
         let Foundation { host, config, cache, .. } = foundation.clone();
-        Self { host, config, cache, roots, only, memory: Mutex::default(), uploads: Mutex::default() }
+        let (memory, kept, uploads) = Default::default();
+        Self { host, config, cache, roots, only, memory, kept, uploads }
     }
 
     pub async fn catalog(self: &Arc<Self>, who: &Principal) -> Catalog {
@@ -140,6 +143,19 @@ impl Skills {
 
     pub fn scan(&self, who: &Principal) -> Catalog {
         self.narrow(who, self.scan_roots(false))
+    }
+
+    /// The same without its trail, for a process that searches often. It scans only if something has changed.
+    pub fn scan_to_search(&self, who: &Principal) -> Arc<Catalog> {
+        let catalog = {
+            let mut kept = locked(&self.kept);
+            kept.take_if(|kept| !kept.is_current());
+            kept.get_or_insert_with(|| Kept::new(&self.roots, || self.scan_roots(false))).catalog.clone()
+        };
+        if who.is_member() || !self.only.is_empty() {
+            return Arc::new(self.narrow(who, Catalog::clone(&catalog)));
+        }
+        catalog
     }
 
     /// The skills that match, the best first, for a process that searches once. It indexes only the manifests that

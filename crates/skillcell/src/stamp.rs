@@ -19,13 +19,24 @@ impl Stamp {
         Self { size: file.len(), inode: file.ino(), changed: change_time(file) }
     }
 
+    #[allow(clippy::unnecessary_cast, reason = "the fields' types differ between systems")]
+    pub fn of_stat(file: &rustix::fs::Stat) -> Self {
+        let changed = i128::from(file.st_ctime) * 1_000_000_000 + i128::from(file.st_ctime_nsec);
+        Self { size: file.st_size as u64, inode: file.st_ino as u64, changed }
+    }
+
     pub fn of_status(file: &skillcell_tree::Status) -> Self {
         Self { size: file.size, inode: file.inode, changed: file.changed }
     }
 
     /// Whether any later change is sure to give another.
     pub fn has_settled(&self) -> bool {
-        has_settled(self.changed, UNIX_EPOCH.elapsed().unwrap_or_default())
+        self.had_settled(UNIX_EPOCH.elapsed().unwrap_or_default())
+    }
+
+    /// The same at an earlier time, since 1970.
+    pub fn had_settled(&self, then: Duration) -> bool {
+        has_settled(self.changed, then)
     }
 }
 

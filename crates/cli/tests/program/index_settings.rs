@@ -99,6 +99,7 @@ fn an_extra_index_that_is_behind_or_away_is_named() {
 #[test]
 fn a_uv_that_is_too_old_is_passed_over_for_the_pinned_one() {
     let mut cell = Cell::with(&[("a.py", "import six\nprint(six.__name__)"), ("requirements.txt", "six")]);
+    cell.configure("programs.source = 'host'");
     cell.shell("python3 -m pip install --quiet --target old uv==0.5.31");
     cell.variables.insert("PATH", format!("{}:{}", cell.shown("old/bin"), std::env::var("PATH").unwrap()));
     cell.variables.extend([("PIP_NO_INDEX", "1".into()), ("PIP_FIND_LINKS", cell.shown("work"))]);

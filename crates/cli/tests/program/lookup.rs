@@ -149,3 +149,37 @@ fn a_search_keeps_its_index_for_the_next_and_notices_every_edit() {
     cell.write(&format!("state/cache/v1/catalogs/{}", index()[0]), "damaged");
     assert_eq!(found(), "s8");
 }
+
+#[test]
+fn a_servers_next_search_notices_each_kind_of_change() {
+    let cell = Cell::new();
+    let describe = |folder: &str, words: &str| {
+        let name = folder.rsplit('/').next().unwrap();
+        cell.write(&format!("{folder}/SKILL.md"), manifest(name, "") + words);
+    };
+    // So many that two threads share them.
+    (0..600).for_each(|number| describe(&format!("skills/shelf/s{number}"), "horses"));
+    cell.write("skills/shelf/s1/scripts/a.sh", "");
+    cell.write("skills/mended/SKILL.md", "---\n[");
+    cell.link("skills/linked", cell.path("far/away"));
+    let mut client = Client::plain(&cell, &[]);
+    let mut found_after = |change: &dyn Fn()| {
+        let mut search = || {
+            let found = client.call("search_skills", json!({"query": "zebra"}));
+            let mut names = found.each("skills", "name");
+            names.sort_unstable();
+            names.join(" ")
+        };
+        // What has only just changed is not kept.
+        std::thread::sleep(std::time::Duration::from_millis(100));
+        search();
+        change();
+        search()
+    };
+    assert_eq!(found_after(&|| describe("skills/shelf/s99", "zebras")), "s99");
+    assert_eq!(found_after(&|| drop(cell.shell("rm -r skills/shelf/s99"))), "");
+    assert_eq!(found_after(&|| describe("skills/shelf/s1/scripts/inner", "zebras")), "inner");
+    assert_eq!(found_after(&|| describe("skills/mended", "zebras")), "inner mended");
+    assert_eq!(found_after(&|| describe("far/away", "zebras")), "away inner mended");
+    assert_eq!(found_after(&|| drop(cell.shell("mv far gone"))), "inner mended");
+}

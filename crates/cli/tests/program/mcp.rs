@@ -62,7 +62,9 @@ fn the_operator_can_select_skills_and_switch_running_off() {
     );
     assert_eq!(client.call("search_skills", json!({})).each("skills", "name"), ["demo"]);
     assert_eq!(client.call("load_skill", json!({"skill_name": "other"})).code(), "skill_not_found");
-    assert_eq!(client.call("shell_exec", json!({"command": "true"})).code(), "unknown_tool");
+    let refused =
+        client.request("tools/call", json!({"name": "shell_exec", "arguments": {"command": "true"}}));
+    assert_eq!(refused["error"]["data"]["error"]["code"], "unknown_tool");
     let mistyped = cell.raw(&["--json", "mcp", "--skill", "dmeo"]);
     assert_eq!((mistyped.status.code(), mistyped.stdout.len()), (Some(1), 0));
 }
@@ -282,7 +284,6 @@ fn every_kind_of_bad_input_gets_an_example_and_the_server_goes_on() {
         assert!(answer["error"]["message"].as_str().unwrap().contains(r#""method":"tools/call""#));
     }
     for (tool, arguments) in [
-        ("approve", json!({})),
         ("load_skill", json!({})),
         ("load_skill", json!({"skill_name": ["demo"]})),
         ("shell_exec", json!({"command": "true", "yes": true})),

@@ -1,4 +1,4 @@
-//! A Python that is started ahead of its run gives the same results, and has nothing of the run's until it comes.
+//! A Python or Node that is started ahead of its run gives the same results, and has nothing of the run's until it comes.
 
 use std::net::TcpListener;
 use std::time::Duration;
@@ -72,15 +72,29 @@ fn telling(script: &str) -> String {
     format!("{leading}{TELL}{}", &script[leading.len()..])
 }
 
+/// The same for Node. A new one that a spare has started does not count.
+fn telling_in_node(script: &str) -> String {
+    let tell = "(fs) => fs.writeFileSync('how.txt', fs.readFileSync('/proc/self/cmd' + 'line').includes('preloaded') ? 'True' : '')";
+    let is_leading =
+        |line: &&str| ["#!", "\"use", "const ", "import "].iter().any(|start| line.starts_with(start));
+    let leading = Vec::from_iter(script.lines().take_while(is_leading)).join("\n");
+    let call = if script.starts_with("import") { "await import('fs')" } else { "require('fs')" };
+    let only_first = "if (!process.send && !process.env.TOLD && (process.env.TOLD = 1))";
+    format!("{leading}\n{only_first} ({tell})({call});\n{}", &script[leading.len()..])
+}
+
 fn compare_awkward_scripts(cell: Cell, keeps: bool) {
-    let cases =
-        Vec::from_iter(include_str!("awkward.txt").split("\n== ").map(|case| case.split_once('\n').unwrap()));
-    for (number, (_, script)) in cases.iter().enumerate() {
-        // In a cell, each run has another process id.
-        cell.write(
-            &format!("skills/demo/s{number}.py"),
-            telling(&script.replace(" os.getpid(),", if keeps { "" } else { " os.getpid()," })),
-        );
+    let split = |cases: &'static str| cases.split("\n== ").map(|case| case.split_once('\n').unwrap());
+    // In a cell, each run has another process id.
+    let own_id = if keeps { "" } else { " os.getpid()," };
+    let python = split(include_str!("awkward.txt"))
+        .map(|(name, code)| (name, "py", telling(&code.replace(" os.getpid(),", own_id))));
+    let node = split(include_str!("awkward_node.txt")).map(|(name, code)| {
+        (name, if code.starts_with("import") { "mjs" } else { "js" }, telling_in_node(code))
+    });
+    let cases = Vec::from_iter(python.chain(node));
+    for (number, (_, ending, code)) in cases.iter().enumerate() {
+        cell.write(&format!("skills/demo/s{number}.{ending}"), code);
     }
     let Some(mut agent) = Agent::of(cell, keeps) else { return };
     let outcome = |agent: &Agent, reply: Reply| {
@@ -88,8 +102,8 @@ fn compare_awkward_scripts(cell: Cell, keeps: bool) {
         _ = std::fs::remove_file(agent.cell.path("work/unflushed.txt"));
         (["status", "exit_code", "stdout", "stderr"].map(|field| reply[field].clone()), unflushed)
     };
-    for (number, (name, _)) in cases.iter().enumerate() {
-        let script = format!("s{number}.py");
+    for (number, (name, ending, _)) in cases.iter().enumerate() {
+        let script = format!("s{number}.{ending}");
         // A new server has no spare.
         agent.client = Client::plain(&agent.cell, &[]);
         let cold = agent.warm_up(&script);
@@ -135,6 +149,36 @@ fn it_serves_a_models_script_only_if_that_would_load_the_same() {
                 .is_string()
         });
         assert_eq!(agent.was_preloaded(), is_served, "{script}");
+    }
+}
+
+#[test]
+fn a_node_package_is_loaded_ahead_unless_it_reads_arguments_or_the_script_would_find_another() {
+    let mut cell = Cell::with(&[("package.json", r#"{"dependencies": {"left": "1", "eager": "1"}}"#)]);
+    let _registry = Registry::serving(&mut cell);
+    let Some(mut agent) = Agent::of(cell, false) else { return };
+    for (package, change, stdout, is_served) in [
+        ("left", "", "1.1.0", true),
+        ("eager", "", "é", false),
+        (
+            "left",
+            "mkdir -p node_modules/left && echo 'module.exports = 7' >node_modules/left/index.js",
+            "7",
+            false,
+        ),
+    ] {
+        agent.client = Client::plain(&agent.cell, &[]);
+        agent.cell.write(
+            "work/mine.js",
+            telling_in_node(&format!("const own = require('{package}');\nconsole.log(own)")),
+        );
+        agent.warm_up("/workspace/mine.js");
+        agent.cell.shell(&format!("cd work; {change}"));
+        assert_eq!(
+            (agent.run("/workspace/mine.js").stdout(), agent.was_preloaded()),
+            (stdout, is_served),
+            "{package}"
+        );
     }
 }
 

@@ -301,7 +301,7 @@ fn a_mirror_can_be_named_in_condas_own_folder_with_a_variable_and_have_its_login
         ("CONDA_EXE", cell.shown("root/bin/conda")),
         ("MIRROR", channel.address.clone()),
         ("NETRC", cell.shown("netrc")),
-        ("HOME", cell.shown("root")),
+        ("HOME", cell.shown("home")),
     ]);
     assert_eq!(cell.run("a.sh", &[]).stdout(), PRINTS);
     assert!(cell.read("requests").lines().all(|path| path.starts_with("/private")));

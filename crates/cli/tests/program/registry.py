@@ -152,6 +152,7 @@ def routes(port):
         ("right", ["1.0.0", "1.1.0"], {"dependencies": {"left": "^1"}}),
         ("@corp/lib", ["1.0.0"], {"bin": {}}),
         ("needy", ["1.0.0"], {"dependencies": {"@corp/lib": "1"}}),
+        ("eager", ["1.0.0"], {}),
         ("stored-apart", ["1.0.0"], {}),
         ("by-address", ["1.0.0"], {"dependencies": {"left": f"http://127.0.0.1:{port}/blobs/stored-apart-1.0.0.tgz"}}),
         ("built", ["1.0.0"], {"scripts": {"install": "node i.js"}}),
@@ -164,7 +165,7 @@ def routes(port):
                 path = f"/blobs/{name}-{version}.tgz"
             files = {
                 "package.json": json.dumps(package),
-                "index.js": f"module.exports = '{version}'",
+                "index.js": "module.exports = process.argv[2]" if name == "eager" else f"module.exports = '{version}'",
                 "tool.js": "#!/usr/bin/env node\nconsole.log('tool', process.argv[2])",
                 "i.js": INSTALL_SCRIPT.replace("PORT", str(port)),
             }

@@ -1,7 +1,9 @@
 //! Every skill that the roots hold, and every file that was skipped.
 
 mod index;
+mod kept;
 mod memory;
+mod paths;
 mod plugins;
 mod prompt;
 pub(crate) mod roots;
@@ -18,6 +20,7 @@ use serde::{Serialize, Serializer};
 use skillcell_format::{Digest, FileIndex, Manifest, fold};
 
 pub(crate) use self::index::Index;
+pub(crate) use self::kept::Kept;
 pub(crate) use self::memory::Memory;
 pub use self::prompt::Prompt;
 pub(crate) use self::roots::Root;

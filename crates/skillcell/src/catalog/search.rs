@@ -149,6 +149,18 @@ fn read_ahead(skills: &[&Skill]) {
     });
 }
 
+/// For each wanted term, the place of each skill that has it, and its frequency there.
+fn holders(known: &[&Terms], wanted: &[(u32, f32)]) -> Vec<Vec<(usize, f32)>> {
+    let mut holders = vec![Vec::new(); wanted.len()];
+    // A skill at a time, so that its terms are fetched from memory once.
+    for (place, terms) in known.iter().enumerate() {
+        for ((term, _), holders) in wanted.iter().zip(&mut holders) {
+            holders.extend(terms.frequency(*term).map(|frequency| (place, frequency)));
+        }
+    }
+    holders
+}
+
 impl Catalog {
     /// The skills that match `query`, the best first; for a blank query, all of them by name. Skills that
     /// are hidden from models are left out. The first search reads every manifest, and blocks meanwhile.
@@ -170,12 +182,7 @@ impl Catalog {
             .iter()
             .map(|skill| if fold(&skill.name) == whole || skill.id == whole { 1000.0 } else { 0.0 })
             .collect();
-        for (term, weight) in wanted {
-            let holders: Vec<(usize, f32)> = known
-                .iter()
-                .enumerate()
-                .filter_map(|(place, terms)| Some((place, terms.frequency(term)?)))
-                .collect();
+        for ((_, weight), holders) in wanted.iter().zip(holders(&known, &wanted)) {
             let rarity = ((skills.len() as f32 + 1.0) / (holders.len() as f32 + 0.5)).ln();
             for (place, frequency) in &holders {
                 scores[*place] += weight * rarity * frequency / (frequency + SATURATION)

@@ -8,6 +8,8 @@ use std::{fs, io};
 
 use skillcell_format::is_manifest_name;
 
+use super::paths::Paths;
+
 const MAX_DEPTH: usize = 8;
 /// How many folders below the depth bound are looked at, in all, for a skill to tell of.
 const MAX_BEYOND: usize = 500;
@@ -45,15 +47,17 @@ pub(crate) struct Trail {
     pub skills: Vec<(PathBuf, String)>,
     /// The folders that are in no skill, where a new one would show.
     pub(super) shelves: Vec<PathBuf>,
+    /// Every folder and manifest, by the way it was reached, for each root.
+    pub(super) read: Vec<Paths>,
 }
 
 /// The manifests in order of precedence, and the folders that could not be searched.
 pub(super) fn walk(
     root: &Path,
-    Trail { links, shelves, .. }: &mut Trail,
+    Trail { links, shelves, read: all_read, .. }: &mut Trail,
 ) -> (Vec<Found>, Vec<(PathBuf, io::Error)>) {
     let (mut found, mut failed, mut beyond) = (Vec::new(), Vec::new(), MAX_BEYOND);
-    let real = crate::disk::follow(root).end;
+    let (real, mut read) = (crate::disk::follow(root).end, Paths::under(root));
     let top =
         Folder { hidden: false, linked: false, depth: 0, path: root.to_owned(), real, inside_skill: false };
     let mut queue = BinaryHeap::from([Reverse(top)]);
@@ -64,6 +68,7 @@ pub(super) fn walk(
             continue;
         }
         searched.insert(folder.real.clone().into(), folder.depth);
+        read.push(&folder.path);
         let items: Vec<_> = match fs::read_dir(&folder.real) {
             Ok(listing) => listing
                 .flatten()
@@ -84,6 +89,7 @@ pub(super) fn walk(
             items.iter().filter(|(name, kind)| !kind.is_dir() && name.to_str().is_some_and(is_manifest_name));
         let manifest = manifests.min_by_key(|(name, _)| name);
         if let Some((name, kind)) = manifest {
+            read.push(&folder.path.join(name));
             let mut real = folder.real.join(name);
             if kind.is_symlink() {
                 links.push(real.clone());
@@ -136,6 +142,7 @@ pub(super) fn walk(
             }));
         }
     }
+    all_read.push(read);
     found.sort_by_key(|(rank, _)| *rank);
     (found.into_iter().map(|(_, found)| found).collect(), failed)
 }

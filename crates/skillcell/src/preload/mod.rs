@@ -1,7 +1,7 @@
-//! A Python that is started ahead of its run, with the imports that lead a script already made. It serves one run.
+//! A Python or Node that is started ahead of its run, with the imports that lead a script already made. It serves one run.
 //!
-//! This side decides whether its sandbox is still the one that the run would get. `preloaded.py` decides whether its
-//! imports are the ones that the script would make.
+//! This side decides whether its sandbox is still the one that the run would get. `preloaded.py` or `preloaded.cjs`
+//! decides whether its imports are the ones that the script would make.
 
 mod pool;
 
@@ -12,9 +12,11 @@ use skillcell_sandbox::{Cell, Mount, Mounted, Outcome, Proxy, Spare, Spec, Super
 
 pub(crate) use self::pool::{Spares, Wish};
 use crate::error::Result;
+use crate::runner::Runner;
 
 const MAIN: &str = "/skillcell/lib/preloaded/main.py";
 const CODE: &str = "/skillcell/lib/preloaded/code";
+const NODE_MAIN: &str = "/skillcell/lib/preloaded/main.cjs";
 /// Its `__main__` stays as Python has made it, since our code has a namespace of its own.
 const START: &str = r#"(lambda own, file: (exec(file.read(), own), file.close(), own["serve"](globals())))({}, open(__file__[:-7] + "code"))"#;
 /// How long the imports may take.
@@ -22,30 +24,46 @@ const PATIENCE: Duration = Duration::from_secs(15);
 /// A spare starts only after this long with no call, so that calls which come back to back pay nothing for it.
 pub(crate) const PAUSE: Duration = Duration::from_millis(15);
 
-/// Every Python script's sandbox has these, so that a spare's is no different.
-pub(crate) fn mounts() -> [Mount; 2] {
-    [Mount::file(MAIN, START), Mount::file(CODE, include_str!("preloaded.py"))]
+/// Every sandbox of such a script has these, so that a spare's is no different. There are none if the caller sets one of
+/// the interpreter's own variables, which can change where it looks for modules and how it starts.
+pub(crate) fn mounts<'a>(runner: &Runner, mut variables: impl Iterator<Item = &'a String>) -> Vec<Mount> {
+    match runner {
+        Runner::Python if !variables.any(|name| name.starts_with("PYTHON")) => {
+            vec![Mount::file(MAIN, START), Mount::file(CODE, include_str!("preloaded.py"))]
+        }
+        Runner::Node if !variables.any(|name| name.starts_with("NODE_")) => {
+            vec![Mount::file(NODE_MAIN, include_str!("preloaded.cjs"))]
+        }
+        _ => Vec::new(),
+    }
 }
 
-/// The run of a Python script, which a spare could serve.
+/// The run of a script, which a spare could serve.
 #[derive(Clone, PartialEq)]
 pub(crate) struct Template {
     /// With only the interpreter for its arguments.
     spec: Spec,
     script: String,
+    /// What follows the interpreter in a spare's arguments.
+    start: &'static [&'static str],
 }
 
 impl Template {
     /// `None` unless the spec has [`mounts`], and so starts a script.
     pub fn of(spec: &Spec) -> Option<Self> {
-        let has_mounts = spec
-            .mounts
-            .iter()
-            .any(|mount| matches!(mount, Mount::File { target, .. } if target == std::path::Path::new(MAIN)));
-        let [python, script, ..] = &spec.argv[..] else { return None };
-        has_mounts.then(|| Self {
-            spec: Spec { argv: vec![python.clone()], ..spec.clone() },
+        let start = spec.mounts.iter().find_map(|mount| match mount {
+            Mount::File { target, .. } if target == MAIN => Some(&[MAIN][..]),
+            // No file has that name, so a Node that does not take up the run's script fails.
+            Mount::File { target, .. } if target == NODE_MAIN => {
+                Some(&["--require", NODE_MAIN, "/var/empty/script"][..])
+            }
+            _ => None,
+        })?;
+        let [interpreter, script, ..] = &spec.argv[..] else { return None };
+        Some(Self {
+            spec: Spec { argv: vec![interpreter.clone()], ..spec.clone() },
             script: script.clone(),
+            start,
         })
     }
 
@@ -68,12 +86,12 @@ impl Template {
     /// `modules` is `standard` or `any`.
     fn waiting(&self, modules: &str) -> Spec {
         let mut spec = self.spec.clone();
-        spec.argv.extend([MAIN, &self.script, modules].map(String::from));
+        spec.argv.extend(self.start.iter().chain(&[&*self.script, modules]).map(ToString::to_string));
         spec
     }
 }
 
-/// A Python that waits for its script.
+/// An interpreter that waits for its script.
 pub(crate) struct Preloaded {
     spare: Spare,
     mounted: Mounted,
@@ -115,7 +133,7 @@ impl Preloaded {
     }
 }
 
-/// A preloaded Python that has been given to a run.
+/// A preloaded interpreter that has been given to a run.
 pub(crate) struct Released(Spare);
 
 impl Released {

@@ -1,4 +1,4 @@
-//! Starts a preloaded Python for a run that is likely to come.
+//! Starts a preloaded interpreter for a run that is likely to come.
 
 use super::Executor;
 use super::credentials::Credentials;

@@ -37,11 +37,8 @@ pub(super) fn spec(
     spec.mounts.extend(folders.home.as_ref().map(|home| Mount::writable(home, HOME)));
     add_workspace(&mut spec, plan, folders);
     spec.mounts.extend(toolchain.mounts.iter().cloned());
-    // A caller's variables can change where Python looks for modules, and how it starts.
-    if plan.action.runner() == Some(&Runner::Python)
-        && !plan.job.variables.keys().any(|name| name.starts_with("PYTHON"))
-    {
-        spec.mounts.extend(crate::preload::mounts());
+    if let Some(runner) = plan.action.runner() {
+        spec.mounts.extend(crate::preload::mounts(runner, plan.job.variables.keys()));
     }
     add_shims(&mut spec, finder, plan, toolchain, holds_secret_value);
     skill::add(&mut spec, authorized, folders.skill_copy.as_ref().map(|copy| copy.path.as_path()));

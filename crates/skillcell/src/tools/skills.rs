@@ -23,7 +23,7 @@ pub(super) fn search(tools: &Tools, who: &Principal, arguments: &Arguments) -> R
         10
     });
     let offset = arguments.count("offset").unwrap_or_default() as usize;
-    let catalog = tools.skills.scan(who);
+    let catalog = tools.skills.scan_to_search(who);
     let found = catalog.search(query);
     let hint =
         found.is_empty().then_some("Nothing matches. Try other words, or no query to list every skill.");
@@ -40,7 +40,7 @@ pub(super) fn search(tools: &Tools, who: &Principal, arguments: &Arguments) -> R
     })
 }
 
-/// Also returns the first Python script that the instructions name.
+/// Also returns the first Python or JavaScript script that the instructions name.
 pub(super) fn load(
     tools: &Tools,
     who: &Principal,
@@ -84,7 +84,7 @@ pub(super) fn load(
     let scripts = tree
         .files()
         .map(|(path, _)| path)
-        .filter(|path| offset == 0 && path.extension() == "py")
+        .filter(|path| offset == 0 && matches!(&*path.extension(), "py" | "js" | "cjs" | "mjs"))
         .take(MAX_FILES);
     let first =
         scripts.filter_map(|path| Some((manifest.body.find(path.file_name())?, path.to_string()))).min();

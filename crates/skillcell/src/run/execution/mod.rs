@@ -1,7 +1,8 @@
 //! Executes an authorized plan: waits for a turn, builds the environment, runs the sandbox, and collects the files.
 
+mod spare;
+
 use std::path::PathBuf;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use serde_json::json;
@@ -23,7 +24,7 @@ use crate::environment::Toolchain;
 use crate::error::{Error, ErrorCode, Result};
 use crate::needs::Selection;
 use crate::plan::{Action, Plan};
-use crate::preload::{Preloaded, Template, Wish};
+use crate::preload::Preloaded;
 use crate::records::{AuditEventKind, Port, RunResult, RunStatus};
 use crate::runner::Runner;
 use crate::session::Session;
@@ -39,7 +40,7 @@ pub(super) struct Execution<'a> {
     credentials: Credentials,
     control: &'a Control,
     result: RunResult,
-    /// The preloaded Python that has served it.
+    /// The spare that has served it.
     spare_id: Option<String>,
 }
 
@@ -70,21 +71,6 @@ impl<'a> Execution<'a> {
         let executed = self.execute_while_authorized(streams).await;
         self.record_end(executed.as_ref().err()).await;
         executed.map(|()| self.result)
-    }
-
-    /// Starts a spare for a run that nobody has asked for yet, with the sandbox that it would get.
-    pub async fn expect(mut self) -> Result<()> {
-        let toolchain = self.build_environment().await?;
-        let folders = self.set_up_folders(false).await?;
-        let (spec, _) = self.lay_out_sandbox(&toolchain, &folders, false).await?;
-        self.start_spare(self.template(&spec));
-        Ok(())
-    }
-
-    fn start_spare(&self, template: Option<Template>) {
-        if let Some(wish) = template.and_then(|template| Wish::after(self.authorized, template)) {
-            self.executor.start_spare(wish);
-        }
     }
 
     /// Cancels the run if its authorization is withdrawn while it waits or goes.
@@ -301,29 +287,6 @@ impl<'a> Execution<'a> {
         };
         outcome::withdraw(&mut self.result, reason);
         Ok(false)
-    }
-
-    /// `None` unless a later run could have the same sandbox, in a process that is likely to see one.
-    fn template(&self, spec: &Spec) -> Option<Template> {
-        let is_served = self.control.is_ahead
-            || self.control.so_far.is_some()
-            || self.executor.has_run.load(Ordering::Relaxed);
-        let is_private = !self.authorized.access().local.publish;
-        if is_served
-            && is_private
-            && self.plan.workspace.is_some()
-            && self.executor.spares.are_possible(&self.plan.who)
-        {
-            Template::of(spec)
-        } else {
-            None
-        }
-    }
-
-    /// It waits for one that is still importing.
-    async fn take_spare(&self, template: Option<&Template>) -> Result<Option<(String, Preloaded)>> {
-        let Some(template) = template else { return Ok(None) };
-        Ok(self.executor.spares.take(&self.plan.who, template, || self.plan.code()).await)
     }
 
     async fn run_sandbox(

@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-PROGRAM = str(Path(os.environ.get("PROGRAM", "target/release/skillcell")).resolve())
+PROGRAM = str(Path(os.environ.get("PROGRAM", "target/dist/skillcell")).resolve())
 SCRIPTS = {
     "trivial.py": "print('ok')",
     "echo.py": "import sys\nprint(sys.argv[1])",

@@ -8,7 +8,7 @@ FROM ${RUST} AS program
 COPY Cargo.toml Cargo.lock /source/
 COPY crates /source/crates
 COPY deploy /source/deploy
-RUN cd /source && cargo build --release --locked --features cluster && cp target/release/skillcell /skillcell
+RUN cd /source && cargo build --profile dist --locked --features cluster && cp target/dist/skillcell /skillcell
 
 FROM ${BASE}
 USER root

@@ -1,10 +1,10 @@
-//! The commands for a skill's author, `new`, `validate` and `pack`, and also `completions`.
+//! The commands for a skill's author, `new`, `validate` and `pack`, and also `completions` and `manual`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use serde_json::json;
-use skillcell::{Result, Runtime, Severity, ValidationProblem};
+use skillcell::{Error, ErrorCode, Result, Runtime, Severity, ValidationProblem};
 use skillcell_format::printable_line;
 
 use crate::args::Cli;
@@ -79,4 +79,11 @@ pub fn completions(shell: clap_complete::Shell, display: Display) -> Result<()> 
     clap_complete::generate(shell, &mut Cli::grammar(), "skillcell", &mut script);
     let script = String::from_utf8_lossy(&script);
     display.show(&json!({ "script": script }), || script.to_string())
+}
+
+pub fn manual(folder: &Path) -> Result<()> {
+    clap_mangen::generate_to(Cli::grammar(), folder).map_err(|cause| {
+        let message = format!("Cannot write to {}: {cause}.", folder.display());
+        Error::new(ErrorCode::StorageFailed, message, "Name a folder that exists.")
+    })
 }

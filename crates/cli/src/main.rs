@@ -199,6 +199,7 @@ async fn dispatch(runtime: &Runtime, Cli { global, command }: Cli, display: Disp
         Command::New { folder } => author::new(runtime, folder, display),
         Command::Pack { skill, output } => author::pack(runtime, &skill, output, display).await,
         Command::Completions { shell } => author::completions(shell, display),
+        Command::Manual { folder } => author::manual(&folder),
         Command::Serve(options) => serve::serve(runtime, options, display).await,
         Command::Token(command) => tokens::manage(runtime, command, display).await,
         Command::Image(command) => image::manage(runtime, command, display).await,

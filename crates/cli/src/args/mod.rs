@@ -276,6 +276,9 @@ pub enum Command {
         /// The shell that will load it
         shell: clap_complete::Shell,
     },
+    /// Write the manual pages into a folder.
+    #[command(hide = true)]
+    Manual { folder: PathBuf },
     /// Add skillcell to a coding agent: its MCP server, a hook on the agent's shell, and rules
     Connect(Connection),
     /// Take out of a coding agent what `connect` added

@@ -54,6 +54,11 @@ pub(crate) struct Audit {
 }
 
 impl Audit {
+    /// For a process that is about to record its first event.
+    pub fn open_ahead(&self) {
+        self.store.open_ahead();
+    }
+
     pub fn new(foundation: &Foundation) -> Self {
         Self { store: foundation.store.clone() }
     }

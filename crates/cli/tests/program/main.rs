@@ -33,6 +33,7 @@ mod limits;
 mod loading;
 mod logging;
 mod lookup;
+mod manual;
 mod mcp;
 mod mcp_approval;
 mod mcp_skills;

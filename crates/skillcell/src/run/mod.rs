@@ -134,6 +134,9 @@ impl Executor {
         let (executor, who, span) = (self.clone(), who.clone(), debug_span!("run", id = run_id));
         let task = async move {
             let is_plain = !request.job.keep;
+            if is_plain && !executor.has_run.load(Ordering::Relaxed) {
+                executor.audit.open_ahead();
+            }
             if is_plain {
                 executor.start_sandbox_ahead();
             }

@@ -108,6 +108,18 @@ impl Store {
         self.shared_as().is_some()
     }
 
+    /// Starts to open a local database that exists, so that the first query need not wait for that.
+    pub fn open_ahead(&self) {
+        match &self.database {
+            Database::Sqlite(database, _) => {
+                let database = database.clone();
+                tokio::task::spawn_blocking(move || database.open_if_there());
+            }
+            #[cfg(feature = "postgres")]
+            Database::Postgres(_) => {}
+        }
+    }
+
     /// Whether it answers.
     pub async fn ping(&self) -> Result<()> {
         self.read(|db, _| db.number("SELECT count(*) FROM tokens WHERE id = ''", &[]).map(drop)).await

@@ -71,7 +71,9 @@ impl Workspace {
             return None;
         }
         let mut above = self.root.ancestors().skip(1).take_while(|above| !host.is_too_wide(above));
-        above.find(|above| above.join(".git/HEAD").exists() || entry_of(&above.join(".git"), None).is_some())
+        let is_repository =
+            |git: PathBuf| git.exists() && (git.join("HEAD").exists() || entry_of(&git, None).is_some());
+        above.find(|above| is_repository(above.join(".git")))
     }
 }
 

@@ -43,6 +43,14 @@ impl Sqlite {
         Self { path: folder.join("state.db"), connection: Mutex::default(), is_hurried: false.into() }
     }
 
+    /// A failure is left for the first query to report. Blocks.
+    pub fn open_if_there(&self) {
+        let mut slot = locked(&self.connection);
+        if slot.is_none() && self.path.exists() {
+            *slot = open(&self.path).ok();
+        }
+    }
+
     /// For a write, `flushes` says whether it waits for the disk. Blocks.
     pub fn run<T>(&self, flushes: Option<bool>, work: impl Fn(&dyn Db) -> Outcome<T>) -> Result<T> {
         let mut slot = locked(&self.connection);

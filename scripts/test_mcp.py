@@ -36,13 +36,17 @@ async def run_suite(port: int, token: str, area: Path) -> None:
 
     async def connect(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         answers, requests = await asyncio.open_connection("127.0.0.1", port)
-        await asyncio.gather(relay(reader, requests, f"Authorization: Bearer {token}\r\n".encode()), relay(answers, writer))
+        await asyncio.gather(
+            relay(reader, requests, f"Authorization: Bearer {token}\r\n".encode()), relay(answers, writer)
+        )
 
     listener = await asyncio.start_server(connect, "127.0.0.1", 0)
     url = f"http://127.0.0.1:{listener.sockets[0].getsockname()[1]}/mcp"
     for scenario in SCENARIOS:
         words = ["server", "--url", url, "--scenario", scenario, "--output-dir", area / "results" / scenario]
-        suite = await asyncio.create_subprocess_exec(area / "node_modules/.bin/conformance", *words, stdout=subprocess.DEVNULL)
+        suite = await asyncio.create_subprocess_exec(
+            area / "node_modules/.bin/conformance", *words, stdout=subprocess.DEVNULL
+        )
         await suite.wait()
 
 
@@ -64,7 +68,9 @@ def main(area: Path) -> bool:
     subprocess.run(["npm", "install", "--silent", "--prefix", area, SUITE], check=True)
     command = [str(PROGRAM), "--json", "--skills", str(ROOT / "examples/skills")]
     os.environ["SKILLCELL_HOME"] = str(area / "home")
-    token = json.loads(subprocess.check_output([*command, "token", "create", "--tenant", "a", "--role", "run"]))["token"]
+    token = json.loads(subprocess.check_output([*command, "token", "create", "--tenant", "a", "--role", "run"]))[
+        "token"
+    ]
     serve = [*command, "serve", "--listen", "127.0.0.1:0"]
     with subprocess.Popen(serve, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
         assert server.stdout

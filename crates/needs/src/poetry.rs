@@ -1,6 +1,7 @@
 //! Turns Poetry's way of writing a dependency into the standard one.
 
 use serde_json::Value;
+use skillcell_format::pattern;
 
 /// `wanted` is a range of versions, or a table with one.
 pub(crate) fn requirement(name: &str, wanted: &Value) -> String {
@@ -8,7 +9,7 @@ pub(crate) fn requirement(name: &str, wanted: &Value) -> String {
     let extras = if extras.is_empty() { String::new() } else { format!("[{}]", extras.join(",")) };
     let versions = versions(wanted.as_str().or(wanted["version"].as_str()).unwrap_or("*"));
     let conditions = [
-        wanted["platform"].as_str().map(|platform| format!("sys_platform == '{platform}'")),
+        wanted["platform"].as_str().map(platform_marker),
         wanted["python"].as_str().and_then(python_marker),
         wanted["markers"].as_str().map(String::from),
     ];
@@ -21,10 +22,17 @@ pub(crate) fn requirement(name: &str, wanted: &Value) -> String {
 
 /// As `requires-python` would have it. `None` if it allows any, or has alternatives.
 pub(crate) fn python_range(text: &str) -> Option<String> {
-    let is_minor =
-        text.starts_with(char::is_numeric) && text.matches('.').count() == 1 && !text.ends_with('*');
+    let is_minor = pattern!(r"^\d+(\.\d+)?$").is_match(text);
     let range = if is_minor { format!("=={text}.*") } else { versions(text) };
     (!range.is_empty() && range.parse::<pep440_rs::VersionSpecifiers>().is_ok()).then_some(range)
+}
+
+fn platform_marker(text: &str) -> String {
+    let one = |text: &str| match text.trim().strip_prefix("!=") {
+        Some(other) => format!("sys_platform != '{}'", other.trim()),
+        None => format!("sys_platform == '{}'", text.trim()),
+    };
+    Vec::from_iter(text.split("||").map(one)).join(" or ")
 }
 
 fn python_marker(text: &str) -> Option<String> {
@@ -50,7 +58,8 @@ fn versions(text: &str) -> String {
             format!(">={version},=={}.*", version.split('.').take(2).collect::<Vec<_>>().join("."))
         }
         (first, _) if first.starts_with(char::is_numeric) => format!("=={text}"),
-        _ => text.to_owned(),
+        // A space between two bounds means both.
+        _ => pattern!(r"([\d*])\s+([<>!=])").replace_all(text, "$1,$2").into_owned(),
     }
 }
 
@@ -58,6 +67,10 @@ fn versions(text: &str) -> String {
 fn conditions_become_one_marker() {
     use serde_json::json;
     for (wanted, expected) in [
+        (
+            json!({"version": ">=1 <2", "python": "3", "platform": "linux || darwin"}),
+            "a>=1,<2; (sys_platform == 'linux' or sys_platform == 'darwin') and (python_full_version == '3.*')",
+        ),
         (json!("^1.2"), "a>=1.2,==1.*"),
         (json!({"version": "2.0", "platform": "darwin"}), "a==2.0; sys_platform == 'darwin'"),
         (

@@ -202,6 +202,14 @@ impl Scope<'_> {
             !overridden.contains(&pin.key()) && !pin.detail.starts_with('[') && !pin.detail.is_empty()
         });
         selection.python.pins.extend(pins.cloned());
+        // A block's constraints hold for its own packages too, unless the caller or the configuration names those.
+        let is_replaced = |pin: &Requirement| {
+            let others = self.explicit.iter().filter(|group| !is_among(group, self.own_block.as_slice()));
+            others.flat_map(|group| &group.packages).any(|package| package.key() == pin.key())
+        };
+        selection.python.pins.extend(
+            self.own_block.iter().flat_map(|block| &block.pins).filter(|pin| !is_replaced(pin)).cloned(),
+        );
     }
 
     fn add_refusals(&self, selection: &mut Selection) {

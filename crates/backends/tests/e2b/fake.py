@@ -53,13 +53,20 @@ class Sandbox:
         )
         free = [f"--security-opt={what}=unconfined" for what in ("seccomp", "apparmor", "systempaths")]
         image = os.environ["SKILLCELL_TEST_IMAGE"]
-        docker("run", "-d", "--name", self.id, "--network=host", "--tmpfs=/tmp:size=1m", *free, image, "catatonit", "-P")
+        docker(
+            "run", "-d", "--name", self.id, "--network=host", "--tmpfs=/tmp:size=1m", *free, image, "catatonit", "-P"
+        )
         self.started, self.end = time.time(), time.time() + body.get("timeout", 15)
         sandboxes[self.id] = self
 
     def shown(self, with_token=True):
         token = {"envdAccessToken": self.token} if with_token else {}
-        sizes = {"pausedRetentionSeconds": self.body.get("pausedRetentionSeconds"), "cpuCount": 2, "memoryMB": 512, "diskSizeMB": 1024}
+        sizes = {
+            "pausedRetentionSeconds": self.body.get("pausedRetentionSeconds"),
+            "cpuCount": 2,
+            "memoryMB": 512,
+            "diskSizeMB": 1024,
+        }
         times = {"startedAt": stamp(self.started), "endAt": stamp(self.end), "expiresAt": None}
         names = {"sandboxID": self.id, "templateID": "skillcell", "clientID": "c", "envdVersion": "0.6.13"}
         return {**names, **times, **sizes, **token, "state": self.state, "metadata": self.metadata}

@@ -140,6 +140,11 @@ fn what_a_manifest_says_about_versions_holds() {
     assert_eq!(run.stdout(), "1.0");
     run.assert_says("notes", "`override-dependencies` is not followed");
 
+    let block =
+        "# /// script\n# dependencies = ['alpha']\n# tool.uv.constraint-dependencies = ['alpha<2']\n# ///\n";
+    cell.write("skills/demo/c.py", format!("{block}{SHOW}"));
+    assert_eq!(cell.run("c.py", &[]).stdout(), "1.0");
+
     // This package's releases have no dates.
     let block =
         "# /// script\n# dependencies = ['beta']\n# tool.uv.exclude-newer = '2030-01-01'\n# ///\nimport beta";
@@ -165,6 +170,9 @@ fn npm_takes_a_token_from_a_variable_and_an_archive_from_wherever_the_registry_s
     assert_eq!(require("stored-apart", "hunter2").stdout(), "1.0.0");
     // An older npm has no such setting.
     if cell.shell("npm config get allow-remote") != "undefined" {
+        assert_eq!(require("hopeful", "hunter2").stdout(), "1.0.0");
+        assert_eq!(cell.shell("ls -d state/cache/v1/*/*/files/node_modules/stored-apart | wc -l"), "2");
+        assert!(!cell.read("requests").contains("/x.tgz"));
         require("by-address", "hunter2").assert_says("error", "EALLOWREMOTE");
     }
 }

@@ -76,6 +76,14 @@ fn over_http_a_client_can_add_a_slash_accept_anything_and_send_a_batch() {
         events.lines().filter_map(|line| serde_json::from_str(line.strip_prefix("data:")?).ok()),
     );
     assert_eq!(ids_with_results(&answers), [11, 12, 13], "{events}");
+    // Each of these may take 40 MiB of the tenant's 96.
+    let reads =
+        [21, 21, 22, 23].map(|id| request(id, "resources/read", json!({"uri": "skill://demo/SKILL.md"})));
+    assert_eq!(
+        String::from_utf8(post(&session, json!(reads)).body).unwrap().matches("Do the thing").count(),
+        4
+    );
+    assert_eq!(post(&session, json!([request(1, "ping", json!({})), 7])).status, 400);
     assert_eq!(post("Mcp-Session-Id: gone\r\n", batch()).status, 404);
     assert!(post(&format!("{session}MCP-Protocol-Version: 2025-11-25\r\n"), batch()).status >= 400);
 }

@@ -155,6 +155,11 @@ def routes(port):
         ("eager", ["1.0.0"], {}),
         ("stored-apart", ["1.0.0"], {}),
         ("by-address", ["1.0.0"], {"dependencies": {"left": f"http://127.0.0.1:{port}/blobs/stored-apart-1.0.0.tgz"}}),
+        (
+            "hopeful",
+            ["1.0.0"],
+            {"optionalDependencies": {"stored-apart": "1", "left": f"http://127.0.0.1:{port}/x.tgz"}},
+        ),
         ("built", ["1.0.0"], {"scripts": {"install": "node i.js"}}),
     ]:
         listed = {}

@@ -18,7 +18,13 @@ class Handler(http.server.BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         with open(sys.argv[1], "a") as log:
             print(self.command, self.path, self.headers.get("Authorization", ""), file=log)
-        kind = self.cluster if self.path.startswith("/api/") else self.engine if "/containers" in self.path else self.bucket
+        kind = (
+            self.cluster
+            if self.path.startswith("/api/")
+            else self.engine
+            if "/containers" in self.path
+            else self.bucket
+        )
         status, reply = kind(body)
         reply = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
         self.send_response(status)

@@ -7,11 +7,12 @@ use std::time::{Duration, Instant};
 use axum::Extension;
 use axum::body::{Body, Bytes};
 use axum::extract::{Request, State};
-use axum::http::header::{ACCEPT, CONTENT_TYPE};
+use axum::http::header::ACCEPT;
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
-use futures_util::stream::select_all;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use rmcp::model::ClientJsonRpcMessage;
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
 use skillcell::internal::{Caller, WAIT};
@@ -46,39 +47,57 @@ pub(super) struct Conversation {
 }
 
 impl Conversation {
-    /// Takes what the message needs of its tenant's share, and hands it on.
-    async fn post(&self, admission: &Admission, mut head: Parts, message: Bytes) -> Reply<Response> {
-        let demand = off_the_async_threads(message.len(), || demand(&message))?;
-        let may_be = |kind| demand.is_none_or(|demand| demand == kind);
-        if may_be(Demand::Files) {
-            admission.reserve(FILES_BYTES).await?;
-        }
+    /// Takes a turn of the tenant's if the message needs one, and hands it on.
+    async fn post(
+        &self,
+        admission: &Admission,
+        mut head: Parts,
+        Message { text, demand }: Message,
+    ) -> Reply<Response> {
         if demand != Some(Demand::Waiting) {
             // `rmcp` keeps a request's extensions until its handler has returned.
             head.extensions.insert(Arc::new(admission.share.turn().await));
         }
-        if may_be(Demand::Session) && !head.headers.contains_key("mcp-session-id") {
+        if demand.is_none_or(|demand| demand == Demand::Session)
+            && !head.headers.contains_key("mcp-session-id")
+        {
             self.require_room().await?;
         }
-        Ok(self.mcp.handle(Request::from_parts(head, Body::from(message))).await.map(Body::new))
+        Ok(self.mcp.handle(Request::from_parts(head, Body::from(text))).await.map(Body::new))
     }
 
-    /// The answers share one stream of events. A message that is refused ends the batch, with that refusal as the reply.
-    async fn post_batch(&self, admission: &Admission, head: &Parts, messages: Vec<&str>) -> Reply<Response> {
-        let mut answers = Vec::new();
-        for message in messages {
-            let reply =
-                self.post(admission, head.clone(), Bytes::copy_from_slice(message.as_bytes())).await?;
-            match reply.status() {
-                StatusCode::ACCEPTED => {}
-                StatusCode::OK => answers.push(reply.into_body().into_data_stream()),
-                _ => return Ok(reply),
+    /// The answers share one stream of events. A message waits until the answer before it has been sent, so a batch takes no
+    /// more memory than one message does.
+    async fn post_all(
+        self: Arc<Self>,
+        admission: Arc<Admission>,
+        head: Parts,
+        messages: Vec<Message>,
+    ) -> Reply<Response> {
+        if messages.iter().any(|message| message.demand.is_none_or(|demand| demand == Demand::Files)) {
+            admission.reserve(FILES_BYTES).await?;
+        }
+        let mut rest = messages.into_iter();
+        let first = loop {
+            let Some(message) = rest.next() else { return Ok(StatusCode::ACCEPTED.into_response()) };
+            let reply = self.post(&admission, head.clone(), message).await?;
+            if reply.status() != StatusCode::ACCEPTED {
+                break reply;
             }
+        };
+        if first.status() != StatusCode::OK || rest.len() == 0 {
+            return Ok(first);
         }
-        if answers.is_empty() {
-            return Ok(StatusCode::ACCEPTED.into_response());
-        }
-        Ok(([(CONTENT_TYPE, "text/event-stream")], Body::from_stream(select_all(answers))).into_response())
+        let later = stream::iter(rest).then(move |message| {
+            let (conversation, admission, head) = (self.clone(), admission.clone(), head.clone());
+            async move {
+                match conversation.post(&admission, head, message).await {
+                    Ok(reply) if reply.status().is_success() => Ok(reply.into_body().into_data_stream()),
+                    _ => Err(axum::Error::new("the session has ended in the middle of a batch")),
+                }
+            }
+        });
+        Ok(first.map(|body| Body::from_stream(body.into_data_stream().chain(later.try_flatten()))))
     }
 
     async fn require_room(&self) -> skillcell::Result<()> {
@@ -155,18 +174,37 @@ pub(super) async fn mcp(
     let message = checked(body).await?;
     // The revision with batches is also the last whose clients do not name theirs in a header.
     let revision = head.headers.get("mcp-protocol-version");
-    if message.trim_ascii_start().starts_with(b"[")
-        && revision.is_none_or(|revision| revision == batch::REVISION)
-    {
-        let messages = off_the_async_threads(message.len(), || batch::split(&message)).map_err(wrong)?;
-        return conversation.post_batch(&admission, &head, messages).await;
+    let is_batch = message.trim_ascii_start().starts_with(b"[")
+        && revision.is_none_or(|revision| revision == batch::REVISION);
+    let read = || if is_batch { Message::all_in(&message) } else { Ok(vec![Message::of(message.clone())?]) };
+    let messages = off_the_async_threads(message.len(), read)?;
+    conversation.post_all(admission, head, messages).await
+}
+
+/// A message from a client, and what it will take of its tenant's share.
+struct Message {
+    text: Bytes,
+    demand: Option<Demand>,
+}
+
+impl Message {
+    fn of(text: Bytes) -> Reply<Self> {
+        Ok(Self { demand: demand(&text)?, text })
     }
-    conversation.post(&admission, head, message).await
+
+    /// If one of a batch cannot be read, none is carried out.
+    fn all_in(batch: &Bytes) -> Reply<Vec<Self>> {
+        let read = |(place, text): (usize, &str)| match serde_json::from_str::<ClientJsonRpcMessage>(text) {
+            Ok(_) => Self::of(batch.slice_ref(text.as_bytes())),
+            Err(_) => Err(wrong(format!("Message {} of the batch is not one of JSON-RPC 2.0.", place + 1))),
+        };
+        batch::split(batch).map_err(wrong)?.into_iter().enumerate().map(read).collect()
+    }
 }
 
 /// `rmcp` wants both types by name, where HTTP lets a client accept anything with `*/*` or with no header.
 fn spell_out_accept(headers: &mut HeaderMap) {
-    let is_wild = |value: &HeaderValue| value.to_str().is_ok_and(|text| text.contains("*/*"));
+    let is_wild = |value: &HeaderValue| value.to_str().is_ok_and(|text| text.contains("/*"));
     if !headers.contains_key(ACCEPT) || headers.get_all(ACCEPT).iter().any(is_wild) {
         headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
     }

@@ -42,8 +42,8 @@ pub(super) fn on_fetching(said: &str) -> String {
         )
     } else if said.contains("Failed to fetch") {
         format!(
-            "{server} does not answer. Check the network and your proxy, or take that index out of your uv or pip settings. \
-             pip would pass over it; uv does not, whatever its `index-strategy`, since another index could have a stranger's package."
+            "{server} does not answer. Check the network and your proxy. If it is an extra index, you can take it out of your uv or pip \
+             settings: pip would pass over it, and uv does not, whatever its `index-strategy`, since another index could have a stranger's package."
         )
     } else if pattern!("code (ECONN[A-Z]+|ENOTFOUND|EAI_AGAIN|ETIMEDOUT|ENETUNREACH)").is_match(said) {
         format!(

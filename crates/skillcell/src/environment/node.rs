@@ -197,27 +197,10 @@ struct Npm<'a> {
     wanted: &'a Wanted,
 }
 
-const RESOLVE_ONLY: &str = "--package-lock-only";
-
 impl Npm<'_> {
-    async fn run(&self, options: &[&str]) -> Result<Result<String, String>> {
-        let argv = ["npm", "install", "--ignore-scripts"].iter().chain(options).map(ToString::to_string);
-        self.builder.step(self.spec.clone(), argv.collect()).await
-    }
-
-    /// npm refuses an archive that a registry keeps outside its own path as it does one that a package names. Resolving
-    /// tells them apart, since only the second fails there.
-    async fn install(&self) -> Result<Result<String, String>> {
-        let refusal = match self.run(&[]).await? {
-            Err(said) if said.contains("EALLOWREMOTE") => said,
-            result => return Ok(result),
-        };
-        // A package's own lock file can name any address.
-        let has_own_lock = |package: &Value| package["hasShrinkwrap"] == true;
-        if self.run(&[RESOLVE_ONLY]).await?.is_err() || self.resolved().values().any(has_own_lock) {
-            return Ok(Err(refusal));
-        }
-        self.run(&["--allow-remote=all"]).await
+    async fn run(&self, option: &str) -> Result<Result<String, String>> {
+        let argv = words(["npm", "install", "--ignore-scripts", "--omit-lockfile-registry-resolved", option]);
+        self.builder.step(self.spec.clone(), argv).await
     }
 
     /// The packages in npm's lock file, by their paths.
@@ -262,7 +245,12 @@ impl Installer for Npm<'_> {
         for (name, content) in [("package.json", project), ("package-lock.json", lock)] {
             fs::write(self.folder.join(name), content.to_string()).at(self.folder)?;
         }
-        let result = if install { self.install().await? } else { self.run(&[RESOLVE_ONLY]).await? };
+        // By its address, npm would refuse an archive that a registry keeps outside its own path, as it does one that a package
+        // names. From a lock file with no addresses, it asks the registry for each by name.
+        let mut result = self.run("--package-lock-only").await?;
+        if install && result.is_ok() {
+            result = self.run("--prefer-offline").await?;
+        }
         match result {
             Ok(_) => Ok(self.check_routes()),
             Err(said) if pattern!(r"code (E404|ETARGET|ERESOLVE|EBADPLATFORM|ENOVERSIONS|EALLOW\w+|EINVALID\w+|EUNSUPPORTED\w+)|/bin/false").is_match(&said) => Ok(Err(said)),

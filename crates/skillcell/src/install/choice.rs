@@ -9,7 +9,7 @@ use super::report::AvailableSkill;
 use super::source::{Kind, Source};
 use super::{AddRequest, Installer, listing};
 use crate::error::{Error, ErrorCode, Result};
-use crate::text::some_of;
+use crate::text::{nearest, some_of};
 
 type Progress<'a> = &'a dyn Fn(&str);
 
@@ -34,6 +34,15 @@ impl AddRequest {
         match (Fetched::open(installer, source, None, progress), word) {
             (Err(error), Some(word)) if is_unknown_ref(&error.message) && self.reference.is_none() => {
                 let fetched = Fetched::open(installer, unmarked, None, progress)?;
+                let (offers, plugins) = contents(&fetched)?;
+                let names = || {
+                    offers.iter().map(|offer| &*offer.name).chain(plugins.iter().map(|plugin| &*plugin.name))
+                };
+                if names().all(|name| fold(name) != fold(&word)) {
+                    let hint =
+                        format!("It has no ref and no skill `{word}`. {}", nearest(&word, names(), ""));
+                    return Err(Error { hint: Some(hint), ..error });
+                }
                 Ok((fetched, self.skills.iter().cloned().chain([word]).collect()))
             }
             (fetched, _) => Ok((fetched?, self.skills.clone())),
@@ -77,7 +86,8 @@ impl AddRequest {
             if offers.is_empty() {
                 return Err(choose_a_plugin(&plugins, own_names.first()));
             }
-            let offers = fetched.choose(&own_names, self.all)?;
+            let offers =
+                fetched.choose(&own_names, self.all).map_err(|error| mention_plugins(error, &plugins))?;
             chosen.push((fetched, offers));
         }
         Ok(chosen)
@@ -108,13 +118,22 @@ fn skills_of<'a>(plugin: &Plugin, installer: &Installer, progress: Progress<'a>)
     Ok((fetched, offers))
 }
 
+fn mention_plugins(error: Error, plugins: &[Plugin]) -> Error {
+    if plugins.is_empty() {
+        return error;
+    }
+    let more =
+        format!("It also lists {} plugins of other git repositories, which `--list` shows.", plugins.len());
+    Error { hint: Some(format!("{} {more}", error.hint.as_deref().unwrap_or_default())), ..error }
+}
+
 fn choose_a_plugin(plugins: &[Plugin], unknown: Option<&String>) -> Error {
     let names = Vec::from_iter(plugins.iter().map(|plugin| &*plugin.name));
     match unknown {
         Some(name) => Error::new(
             ErrorCode::SkillNotFound,
-            format!("The marketplace has no plugin `{name}`."),
-            crate::text::nearest(name, names.into_iter(), ""),
+            format!("The marketplace has no plugin `{name}` in a git repository."),
+            nearest(name, names.into_iter(), ""),
         ),
         None => Error::arguments(
             format!(

@@ -42,8 +42,10 @@ impl Plugin {
         };
         let location =
             if address.contains(':') { address.into() } else { format!("https://github.com/{address}") };
+        let is_pinned_right =
+            text("sha").is_none_or(|id| id.len() >= 7 && id.bytes().all(|byte| byte.is_ascii_hexdigit()));
         // A stranger's file does not choose a folder of this machine.
-        if !is_git_url(&location) || location.starts_with("file:") {
+        if !is_git_url(&location) || location.starts_with("file:") || !is_pinned_right {
             return None;
         }
         let plain =

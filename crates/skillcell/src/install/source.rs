@@ -92,9 +92,11 @@ impl Source {
             }
         }
         if is_git_url(text) && !text.starts_with("github:") {
-            // An `@` before the path ends a user's name, and one that starts a part of the path belongs to it.
+            // An `@` before the path ends a user's name, and one that starts a part of the path belongs to it. So does
+            // one in a folder that is named as a mail address is.
             let host = pattern!(r"^\w+://[^/]*|^[^:]*:").find(text).map_or(0, |host| host.end());
-            let at = pattern!("[^/]@").find(&text[host..]).map(|found| host + found.end() - 1);
+            let mut signs = pattern!("[^/]@").find_iter(&text[host..]).map(|found| host + found.end() - 1);
+            let at = signs.find(|at| !pattern!(r"^@[\w.-]+\.[A-Za-z]{2,}/").is_match(&text[*at..]));
             let (location, reference) = at.map_or((text, None), |at| (&text[..at], Some(&text[at + 1..])));
             return Ok(git(location.trim_end_matches('/'), reference));
         }
@@ -190,6 +192,7 @@ mod tests {
             ("git@git.example:o/r.git#v1", "Git git@git.example:o/r.git v1"),
             ("git@git.example:r", "Git git@git.example:r"),
             ("git@git.example:o/r@release/1", "Git git@git.example:o/r release/1"),
+            ("file:///home/me@corp.example/r@v1", "Git file:///home/me@corp.example/r v1"),
             ("work:o/r", "Git work:o/r"),
             ("https://git.example/@me/r@a/b", "Git https://git.example/@me/r a/b"),
             (

@@ -9,9 +9,13 @@ const PACKAGES = "/node_modules/";
 const MAX_SCRIPT_BYTES = 2 << 20;
 const MAX_ENTRIES = 2000;
 // A script with one of these looks at its own process or age, where it would see this file.
-const LOOKS_AT_ITSELF = /cmdline|moduleLoadList|require\.cache|timeOrigin|uptime/;
+const LOOKS_AT_ITSELF = /cmdline|moduleLoadList|performance\.now|require\.cache|timeOrigin|uptime/;
 // A package that is loaded ahead has no `require.main`. Comparing it with the package's own module still gives the same.
 const USES_MAIN = /require\.main\s*[^\s=!)]|process\.mainModule/;
+// Loading one of these changes nothing for a script that does not use it.
+const HARMLESS =
+  /^(node:)?(assert|buffer|child_process|crypto|events|fs|https?|module|net|os|path|process|readline|stream|url|util|worker_threads|zlib)(\/\w+)?$/;
+const SIGNALS = ["SIGALRM", "SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2"];
 const BLANK = /(?:^#!.*|[\s;]|\/\/.*|\/\*[^]*?\*\/|(["'])use strict\1)*/y;
 const REQUIRE = /(?:(?:const|let|var)\b[\w$\s{},:]+=\s*)?require\(\s*(["'])([\w@][\w@./:-]*)\1\s*\)(?:\.[\w$]+)*/y;
 
@@ -26,7 +30,7 @@ function leadingModules(script, resolve, isStandardOnly) {
     REQUIRE.lastIndex = BLANK.lastIndex;
     const name = REQUIRE.exec(source)?.[2];
     const file = name && attempt(() => resolve(name));
-    if (!file || !(Module.isBuiltin(name) || (!isStandardOnly && file.startsWith(PACKAGES)))) return found;
+    if (!file || !(HARMLESS.test(name) || (!isStandardOnly && file.startsWith(PACKAGES)))) return found;
     found.push({ name, file });
   }
 }
@@ -79,6 +83,8 @@ function receive(count) {
 }
 
 function runInNewNode(words, env) {
+  // The script may signal its whole group.
+  for (const signal of SIGNALS) process.on(signal, () => {});
   const { status, signal } = require("child_process").spawnSync(process.execPath, words, { stdio: "inherit", env });
   process.removeAllListeners();
   if (signal) process.kill(process.pid, signal);
@@ -89,8 +95,6 @@ function runInNewNode(words, env) {
 function runAsMain(words) {
   const { runMain } = Module;
   process.argv.splice(1, Infinity, ...words);
-  process.execArgv.length = 0;
-  delete require.cache[__filename];
   const restore = () => Object.defineProperty(Module, "runMain", { value: runMain, writable: true });
   Object.defineProperty(Module, "runMain", { get: () => (restore(), runMain.bind(Module, words[0])) });
 }
@@ -119,4 +123,7 @@ function serve() {
 }
 
 // A worker thread gets the options of its process, and so loads this file too.
-if (require("worker_threads").isMainThread) serve();
+process.execArgv.length = 0;
+process._preload_modules?.pop();
+delete require.cache[__filename];
+if (require("worker_threads").isMainThread && process.argv[1] === "/var/empty/script") serve();

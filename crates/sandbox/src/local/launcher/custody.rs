@@ -47,7 +47,10 @@ struct Watched {
 /// What the rules on names say of a path.
 enum Named {
     Free,
-    Shielded(Shield),
+    Shielded(
+        #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "only the tracer reads it"))]
+        Shield,
+    ),
     /// It would be shielded if this much of it existed.
     Missing(PathBuf),
 }

@@ -10,34 +10,61 @@ use crate::host::Host;
 /// What holds for `pip install`, by each option's name.
 pub(super) type Settings = BTreeMap<String, String>;
 
-/// A variable wins over any file, and any file's `install` section over every `global` one.
+/// One file's values, by their section and name.
+type File = BTreeMap<(String, String), String>;
+
+/// A variable wins over any file, and any file's `install` section over every `global` one. An empty value counts as none.
 pub(super) fn settings(host: &Host) -> Result<Settings> {
-    let files = files(host, cfg!(target_os = "macos")).into_iter().map(|path| parse(&path));
-    let files = files.collect::<Result<Vec<_>>>()?;
-    let sections = ["global", "install"]
-        .into_iter()
-        .flat_map(|name| files.iter().filter_map(move |file| file.section(Some(name))));
+    let mut merged = File::new();
+    for path in files(host, cfg!(target_os = "macos")) {
+        merged.extend(parse(&read(&path)?.unwrap_or_default()).map_err(|cause| unreadable(&path, cause))?);
+    }
     let variables = host
         .variables
         .iter()
-        .filter_map(|(name, value)| name.to_str()?.strip_prefix("PIP_").zip(value.to_str()));
-    let all = sections.flat_map(ini::Properties::iter).chain(variables);
-    let normal = |key: &str| key.to_lowercase().replace('_', "-").trim_start_matches("--").to_owned();
+        .filter_map(|(name, value)| Some((normal(name.to_str()?.strip_prefix("PIP_")?), value.to_str()?)));
+    let in_files = merged.iter().filter(|((section, _), _)| section == "global" || section == "install");
+    let all = in_files.map(|((_, name), value)| (name.clone(), &**value)).chain(variables);
     Ok(all
-        .map(|(key, value)| (normal(key), value.trim().to_owned()))
+        .map(|(name, value)| (name, value.trim().to_owned()))
         .filter(|(_, value)| !value.is_empty())
         .collect())
 }
 
-fn parse(path: &Path) -> Result<ini::Ini> {
-    let as_python = ini::ParseOption {
-        enabled_quote: false,
-        enabled_escape: false,
-        enabled_indented_mutiline_value: true,
-        ..Default::default()
-    };
-    let text = read(path)?.unwrap_or_default().replace("\r\n", "\n");
-    ini::Ini::load_from_str_opt(&text, as_python).map_err(|cause| unreadable(path, cause))
+fn normal(name: &str) -> String {
+    name.trim().to_lowercase().replace('_', "-").trim_start_matches("--").into()
+}
+
+/// By the rules of Python's `configparser`. The crates for INI files differ from it on indentation and on comments in a list,
+/// and so would choose another index.
+fn parse(text: &str) -> Result<File, String> {
+    let (mut file, mut sections) = (File::new(), Vec::new());
+    let mut last: Option<(usize, (String, String))> = None;
+    for (number, line) in text.lines().enumerate() {
+        let (indent, line) = (line.len() - line.trim_start().len(), line.trim());
+        if line.is_empty() || line.starts_with(['#', ';']) {
+            continue;
+        }
+        if let Some((_, key)) = last.as_ref().filter(|(own, _)| indent > *own) {
+            file.entry(key.clone()).or_default().extend(["\n", line]);
+        } else if let Some((section, _)) = line.strip_prefix('[').and_then(|rest| rest.rsplit_once(']')) {
+            sections.push(section.to_owned());
+            last = None;
+        } else {
+            let (section, (name, value)) = sections
+                .last()
+                .zip(line.split_once(['=', ':']))
+                .ok_or_else(|| format!("line {} is not a setting in a section", number + 1))?;
+            file.insert((section.clone(), normal(name)), value.into());
+            last = Some((indent, (section.clone(), normal(name))));
+        }
+    }
+    for ((_, name), value) in file.clone().into_iter().filter(|((section, _), _)| section == "DEFAULT") {
+        for section in &sections {
+            file.entry((section.clone(), name.clone())).or_insert(value.clone());
+        }
+    }
+    Ok(file)
 }
 
 /// A later one wins.
@@ -86,4 +113,18 @@ fn on_a_mac_the_native_folder_takes_the_place_of_the_other_if_it_exists() {
         personal(&host),
         [".pip/pip.conf", "Library/Application Support/pip/pip.conf"].map(PathBuf::from)
     );
+}
+
+#[test]
+fn indentation_comments_and_defaults_mean_what_they_do_to_python() {
+    let file = parse("[DEFAULT]\nproxy: p\n[global]\n  timeout = 60\n  Index_Url = a\n  find-links =\n    # old\n\n    new").unwrap();
+    let global = file
+        .iter()
+        .filter(|((section, _), _)| section == "global")
+        .map(|((_, name), value)| (&**name, value.trim()));
+    assert_eq!(
+        Vec::from_iter(global),
+        [("find-links", "new"), ("index-url", "a"), ("proxy", "p"), ("timeout", "60")]
+    );
+    assert!(parse("index-url = a").is_err());
 }

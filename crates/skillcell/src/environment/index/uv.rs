@@ -48,6 +48,9 @@ pub(super) const LOCATIONS: [&str; 4] = ["index", "index-url", "extra-index-url"
 pub(super) fn settings(host: &Host) -> Result<Table> {
     let mut merged = Table::new();
     for path in files(host) {
+        if host.variable("UV_CONFIG_FILE").is_some() && !path.exists() {
+            return Err(unreadable(&path, "UV_CONFIG_FILE names it, and it does not exist"));
+        }
         for (key, value) in read_file(host, &path)? {
             match (merged.get_mut(&key), value) {
                 (Some(Value::Array(first)), Value::Array(more)) => first.extend(more),

@@ -37,7 +37,8 @@ pub(super) struct Postgres {
 impl Postgres {
     pub fn new(url: &str, host: &Host) -> Result<Self> {
         let (pool, name) = connect::pool(url, host).map_err(|fault| {
-            let hint = "It looks like postgres://USER:PASSWORD@HOST:5432/DATABASE?sslmode=require.";
+            let hint = "It looks like postgres://USER:PASSWORD@HOST:5432/DATABASE?sslmode=require. Files for TLS also come from \
+                        the PGSSL… variables and ~/.postgresql.";
             Error::new(
                 ErrorCode::InvalidConfig,
                 format!("The database's URL cannot be used: {}.", fault.cause),

@@ -37,6 +37,7 @@ impl Tls {
             options.get(name).map(String::as_str).or(host.variable(&format!("PG{}", name.to_uppercase())))
         };
         let file = |name: &str, usual: &str| match given(name) {
+            _ if given("sslmode") == Some("disable") => None,
             Some("system") => None,
             Some(path) => Some(host.expand(path.as_ref(), &host.cwd)),
             None => Some(host.home.as_ref()?.join(".postgresql").join(usual)).filter(|path| path.is_file()),

@@ -15,10 +15,14 @@ from stdio_server import StdioServer
 PACKAGES = ["matplotlib", "openpyxl", "pandas", "pillow", "pypdf", "python-docx"]
 # Each with the seconds of its pause, and the most that it should take of the bare interpreter's time.
 TIMED = {"trivial.py": (0.2, 0.75), "uses_pandas.py": (1.5, 0.2), "uses_docx.py": (0.6, None)}
+TIMED |= {"trivial.js": (0.2, None), "uses_docx.js": (0.6, None)}
 SCRIPTS = {
     "trivial.py": "print('ok')",
     "uses_pandas.py": "import pandas\nprint('ok')",
     "uses_docx.py": "import docx\nprint('ok')",
+    "trivial.js": "console.log('ok')",
+    "uses_docx.js": "const docx = require('docx');\nconsole.log('ok')",
+    "package.json": '{"dependencies": {"docx": "*"}}',
     "table.py": "import sys\nimport numpy as np\nimport pandas as pd\nnp.random.seed(1)\n"
     "pd.DataFrame(np.random.rand(9, 3)).to_excel('/tmp/a.xlsx')\npd.read_excel('/tmp/a.xlsx').to_csv('out')",
     "chart.py": "import matplotlib.pyplot as plt\nplt.plot([1, 3, 2])\nplt.savefig('out', format='png')",
@@ -40,7 +44,7 @@ def check_results(server: StdioServer, without: StdioServer) -> None:
             Path("out").read_bytes()
         ).digest()
 
-    for script in [name for name in SCRIPTS if name not in TIMED]:
+    for script in [name for name in SCRIPTS if name.endswith(".py") and name not in TIMED]:
         cold, _, warm = (result(each, script) for each in (without, server, server))
         is_served = '"spare_id":"' in output([PROGRAM, "--json", "log", "--kind=run_ended", "--limit=1"])
         if cold != warm:
@@ -59,10 +63,12 @@ def main() -> None:
         output([PROGRAM, "approve", "timed"])
         output([output([PROGRAM, "run", "timed", "which.py"]).strip(), "-m", "venv", root / "venv"])
         output([root / "venv/bin/pip", "install", "--quiet", *PACKAGES])
+        output(["npm", "install", "--silent", "--prefix", root, "docx"])
         with StdioServer([root / "skills"]) as server, StdioServer([root / "skills"], root / "off.toml") as without:
             check_results(server, without)
             for script, (pause, most) in TIMED.items():
-                bare = partial(output, [root / "venv/bin/python", root / "skills/timed" / script])
+                interpreter = root / "venv/bin/python" if script.endswith(".py") else "node"
+                bare = partial(output, [interpreter, root / "skills/timed" / script])
                 works = {"bare": bare, "with": partial(run, server, script), "without": partial(run, without, script)}
                 times = in_turns(works, rounds * (4 if pause < 0.5 else 1), pause)
                 compare(f"{script}, with a pause", times["with"], "the bare interpreter", times["bare"], most)

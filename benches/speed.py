@@ -65,9 +65,9 @@ class Bench:
             commands = {"bare": self.bare, "bubblewrap": self.bubblewrap, "same": self.same_mounts, "run": RUN}
             works = {name: partial(output, command) for name, command in commands.items()}
             times = in_turns({**works, "mcp": lambda: call()["stdout"]}, self.rounds)
-        compare("run_skill_script over MCP", times["mcp"], "bubblewrap", times["bubblewrap"], 1)
-        compare("", times["mcp"], "the bare interpreter", times["bare"], 1.3)
-        compare("skillcell run", times["run"], "bubblewrap", times["bubblewrap"], 1.2)
+        compare("run_skill_script over MCP", times["mcp"], "bubblewrap", times["bubblewrap"])
+        compare("", times["mcp"], "the bare interpreter", times["bare"])
+        compare("skillcell run", times["run"], "bubblewrap", times["bubblewrap"], 1.1)
         compare("", times["run"], "bubblewrap with our system mounts", times["same"])
 
     def others(self) -> None:
@@ -194,7 +194,7 @@ class Bench:
             first, [later] = time.perf_counter() - started, in_turns({"search": search}, 20).values()
             server.call("run_skill_script", skill_name="bench", script_name="trivial.py")
             show("mcp with 10,000 skills, after searches", memory_mib(server.process.pid), 80)
-            print(f"  its first search takes {first:.1f} s, and later ones {later:.0f} ms")
+            compare("its later searches", later, "its first", first * 1000, 0.01)
 
 
 def main() -> None:

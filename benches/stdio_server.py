@@ -11,10 +11,10 @@ from rig import PROGRAM
 
 
 class StdioServer:
-    def __init__(self, folders: list[Path], config: Path | None = None) -> None:
+    def __init__(self, folders: list[Path], config: Path | None = None, program: str = PROGRAM) -> None:
         self.process = subprocess.Popen(
             [
-                PROGRAM,
+                program,
                 "mcp",
                 *(f"--skills={folder}" for folder in folders),
                 *([f"--config={config}"] if config else []),

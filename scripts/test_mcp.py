@@ -43,7 +43,7 @@ async def run_suite(port: int, token: str, area: Path) -> None:
     listener = await asyncio.start_server(connect, "127.0.0.1", 0)
     url = f"http://127.0.0.1:{listener.sockets[0].getsockname()[1]}/mcp"
     for scenario in SCENARIOS:
-        words = ["server", "--url", url, "--scenario", scenario, "--output-dir", area / "results" / scenario]
+        words = ["server", "--url", url, "--scenario", scenario, "--output-dir", f"{area}/results/{scenario}"]
         suite = await asyncio.create_subprocess_exec(
             area / "node_modules/.bin/conformance", *words, stdout=subprocess.DEVNULL
         )

@@ -1,6 +1,6 @@
 //! Compares what a skill needs with what this machine and the vault have.
 
-use std::cell::LazyCell;
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 use tokio::runtime::Handle;
@@ -52,7 +52,7 @@ impl Checker {
             unset.retain(|name| !stored.contains_key(name));
         }
         let with_hint = |name: String| (name.clone(), hints::set_secret(&self.host, who, skill, &name));
-        let indexes = LazyCell::new(|| OwnIndexes::read(&finder));
+        let indexes = OnceCell::new();
         let (providers, every_run) = (self.environments.providers(&finder), bundle.needs.all_programs());
         let supply = |name: &str| {
             let program = ProgramSpec::parse(name).unwrap_or_else(|_| ProgramSpec::command(name));
@@ -63,8 +63,10 @@ impl Checker {
             &bundle.outside.listing(&bundle.snapshot.tree),
             supply,
             unset.into_iter().map(with_hint).collect(),
-            |claim| indexes.as_ref().is_ok_and(|indexes| indexes.meet(claim)),
+            |claim| indexes.get_or_init(|| OwnIndexes::read(&finder)).as_ref().is_ok_and(|indexes| indexes.meet(claim)),
         );
+        // Settings that cannot be read are the cause, and not the index that they would have defined.
+        indexes.into_inner().transpose()?;
         Ok(report.with_client_commands(&bundle.manifest))
     }
 }

@@ -39,6 +39,8 @@ fn uvs_files_are_found_and_joined_and_a_broken_one_stops_the_install() {
     let refused = cell.run("a.py", &["--with", "plugin"]);
     refused.assert_says("error", "uv/uv.toml cannot be read");
     assert!(!refused.to_string().contains("hunter2"));
+    cell.write("skills/demo/requirements.txt", format!("-i http://{server}/corp\nalpha"));
+    cell.json(&["check", "demo"]).assert_says("error", "uv/uv.toml cannot be read");
 }
 
 #[test]

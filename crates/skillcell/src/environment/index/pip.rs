@@ -40,7 +40,7 @@ fn normal(name: &str) -> String {
 fn parse(text: &str) -> Result<File, String> {
     let (mut file, mut sections) = (File::new(), Vec::new());
     let mut last: Option<(usize, (String, String))> = None;
-    for (number, line) in text.lines().enumerate() {
+    for (number, line) in text.replace("\r\n", "\n").split(['\r', '\n']).enumerate() {
         let (indent, line) = (line.len() - line.trim_start().len(), line.trim());
         if line.is_empty() || line.starts_with(['#', ';']) {
             continue;
@@ -117,7 +117,7 @@ fn on_a_mac_the_native_folder_takes_the_place_of_the_other_if_it_exists() {
 
 #[test]
 fn indentation_comments_and_defaults_mean_what_they_do_to_python() {
-    let file = parse("[DEFAULT]\nproxy: p\n[global]\n  timeout = 60\n  Index_Url = a\n  find-links =\n    # old\n\n    new").unwrap();
+    let file = parse("[DEFAULT]\nproxy: p\n[global]\r  timeout = 60\r\n  Index_Url = a\n  find-links =\n    # old\n\n    new").unwrap();
     let global = file
         .iter()
         .filter(|((section, _), _)| section == "global")

@@ -5,6 +5,7 @@ It installs real packages from this machine's index.
 
 import argparse
 import hashlib
+import os
 import time
 from functools import partial
 from pathlib import Path
@@ -64,6 +65,8 @@ def main() -> None:
         output([output([PROGRAM, "run", "timed", "which.py"]).strip(), "-m", "venv", root / "venv"])
         output([root / "venv/bin/pip", "install", "--quiet", *PACKAGES])
         output(["npm", "install", "--silent", "--prefix", root, "docx"])
+        # The bare Node would spend its start on reading those certificates.
+        os.environ.pop("NODE_EXTRA_CA_CERTS", None)
         with StdioServer([root / "skills"]) as server, StdioServer([root / "skills"], root / "off.toml") as without:
             check_results(server, without)
             for script, (pause, most) in TIMED.items():

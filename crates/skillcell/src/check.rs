@@ -63,7 +63,12 @@ impl Checker {
             &bundle.outside.listing(&bundle.snapshot.tree),
             supply,
             unset.into_iter().map(with_hint).collect(),
-            |claim| indexes.get_or_init(|| OwnIndexes::read(&finder)).as_ref().is_ok_and(|indexes| indexes.meet(claim)),
+            |claim| {
+                indexes
+                    .get_or_init(|| OwnIndexes::read(&finder))
+                    .as_ref()
+                    .is_ok_and(|indexes| indexes.meet(claim))
+            },
         );
         // Settings that cannot be read are the cause, and not the index that they would have defined.
         indexes.into_inner().transpose()?;

@@ -1,6 +1,6 @@
 """A Pydantic AI agent with skillcell's tools. It runs offline, on that framework's scripted test model.
 
-pip install '.[pydantic-ai]' && python examples/agent.py [MODEL]
+With skillcell's package installed: pip install pydantic-ai-slim && python agent.py [MODEL]
 """
 
 from __future__ import annotations

@@ -219,6 +219,8 @@ fn a_session_from_before_there_was_a_bucket_moves_into_it() {
 #[ignore = "scripts/test-engines runs it"]
 fn wrong_settings_are_named_without_their_passwords_and_nothing_is_acknowledged() {
     let mut cell = Cell::local().shared();
+    // Else the variable that psql is given would name the authority that a URL leaves out.
+    cell.variables.insert("PGSSLROOTCERT", "system".into());
     let (session, right) = (cell.new_session(), cell.variables.clone());
     cell.write("work/file", "x");
     let [database, storage] = ["SKILLCELL_DATABASE_URL", "SKILLCELL_STORAGE_URL"];

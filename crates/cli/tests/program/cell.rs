@@ -232,6 +232,19 @@ impl Cell {
         );
     }
 
+    /// How many rows of the state database `SELECT … FROM {rows}` finds.
+    pub fn count(&self, rows: &str) -> usize {
+        let query = format!("SELECT count(*) FROM {rows}");
+        if let Some(url) = self.variables.get("SKILLCELL_DATABASE_URL") {
+            return crate::stores::psql(url, &query).parse().unwrap();
+        }
+        let script =
+            "import sqlite3, sys; print(*sqlite3.connect(sys.argv[1]).execute(sys.argv[2]).fetchone())";
+        self.shell(&format!("python3 -c '{script}' {} '{query}'", self.shown("state/state/state.db")))
+            .parse()
+            .unwrap()
+    }
+
     pub fn new_session(&self) -> String {
         self.json(&["session", "new"]).text("session_id").to_owned()
     }

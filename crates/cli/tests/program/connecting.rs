@@ -110,6 +110,18 @@ fn the_users_own_server_entry_and_later_edits_stay() {
 }
 
 #[test]
+fn codex_is_told_to_pass_on_the_settings_of_other_tools_by_name_and_no_other_variable() {
+    let mut cell = user_with(&[]);
+    cell.variables.extend(["MAMBA_ROOT_PREFIX", "BANK_TOKEN"].map(|name| (name, "private-value".into())));
+    cell.json(&["connect", "codex", "--yes"]);
+    let written = cell.read("home/.codex/config.toml");
+    for name in ["DOCKER_CONTEXT", "HTTPS_PROXY", "MAMBA_ROOT_PREFIX", "NETRC", "XDG_CONFIG_DIRS"] {
+        assert!(written.contains(&format!("\"{name}\"")), "{name} is not in {written}");
+    }
+    assert!(!written.contains("BANK_TOKEN") && !written.contains("private-value"));
+}
+
+#[test]
 fn connecting_again_with_other_options_replaces_the_hook() {
     let cell = user_with(&[]);
     let before = files(&cell);

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::time::UNIX_EPOCH;
 
 use serde_json::{Value, json};
 
@@ -39,8 +40,12 @@ impl Delivery {
         Self { stream: reader.into_inner(), headers, body }
     }
 
-    fn reply(mut self, status: u16) -> Value {
-        write!(self.stream, "HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: 0\r\n\r\n").unwrap();
+    fn reply(self, status: u16) -> Value {
+        self.reply_with(status, "Connection: close")
+    }
+
+    fn reply_with(mut self, status: u16, header: &str) -> Value {
+        write!(self.stream, "HTTP/1.1 {status} X\r\n{header}\r\nContent-Length: 0\r\n\r\n").unwrap();
         serde_json::from_str(&self.body).unwrap()
     }
 
@@ -91,6 +96,18 @@ fn it_is_told_again_until_it_takes_a_signed_notice_that_holds_nothing_of_the_wor
     team.post(&request, json!({"approve": false, "reason": "Not now"}));
     let told = Delivery::next(&receiver).reply(200);
     assert_eq!([&told["type"], &told["data"]["reason"]], ["request.declined", "Not now"]);
+}
+
+#[test]
+fn a_receiver_can_put_a_notice_off_or_refuse_it_for_good() {
+    let (team, receiver) = team();
+    let in_an_hour = UNIX_EPOCH.elapsed().unwrap().as_secs() + 3600;
+    team.ask(0, &[]);
+    Delivery::next(&receiver).reply_with(429, "Retry-After: 5000");
+    wait_until(|| team.cell.count(&format!("notices WHERE due_at > {in_an_hour}")) == 1);
+    team.cell.sql("UPDATE notices SET due_at = 0");
+    Delivery::next(&receiver).reply(410);
+    wait_until(|| team.cell.count("notices") == 0);
 }
 
 #[test]

@@ -1,37 +1,19 @@
 //! How engines, clusters and buckets are found and reached. The services are stand-ins.
 
-use std::io::{BufRead, BufReader};
-use std::process::{Child, Command, Stdio};
-
 use crate::cell::Cell;
+use crate::stand_in::StandIn;
 
-/// The server and its port. It stops when dropped, and its log is the file `requests`.
-struct StandIn(Child, String);
-
-impl StandIn {
-    fn serving(cell: &Cell) -> Self {
-        cell.write("requests", "");
-        let mut server = Command::new("python3");
-        server.args(["-c", include_str!("stand_in.py")]).arg(cell.path("requests"));
-        let mut server =
-            server.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-        let port = BufReader::new(server.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-        Self(server, port)
-    }
-}
-
-impl Drop for StandIn {
-    fn drop(&mut self) {
-        // Waiting closes its input first.
-        self.0.wait().unwrap();
-    }
+/// Its log is the file `requests`.
+fn serving(cell: &Cell) -> StandIn {
+    cell.write("requests", "");
+    StandIn::start(include_str!("endpoints.py"), &cell.path("requests"))
 }
 
 #[test]
 fn a_container_in_a_state_of_podmans_own_is_listed_and_removed() {
     let cell = Cell::with(&[]);
-    let engine = StandIn::serving(&cell);
-    cell.configure(&format!("backend = 'container'\ncontainer.host = 'tcp://127.0.0.1:{}'", engine.1));
+    let engine = serving(&cell);
+    cell.configure(&format!("backend = 'container'\ncontainer.host = 'tcp://127.0.0.1:{}'", engine.port));
     cell.json(&["gc"]);
     assert!(cell.read("requests").contains("DELETE /containers/old"), "{}", cell.read("requests"));
     cell.configure("backend = 'container'\ncontainer.host = 'ssh://me@engine.invalid'");
@@ -43,12 +25,12 @@ fn a_container_in_a_state_of_podmans_own_is_listed_and_removed() {
 fn a_cluster_is_reached_through_the_proxy_unless_it_is_exempt_and_a_conflict_is_tried_again() {
     for (host, exempt, proxied) in [("cluster.invalid", "other.invalid", true), ("127.0.0.1", "", false)] {
         let mut cell = Cell::with(&[]);
-        let (web, cluster) = (crate::web::Web::serving(&mut cell), StandIn::serving(&cell));
+        let (web, cluster) = (crate::web::Web::serving(&mut cell), serving(&cell));
         cell.write(
             "kubeconfig",
             format!(
                 "current-context: a\ncontexts: [{{name: a, context: {{cluster: a}}}}]\nclusters: [{{name: a, cluster: {{server: 'http://{host}:{}'}}}}]",
-                cluster.1
+                cluster.port
             ),
         );
         cell.configure("backend = 'kubernetes'");
@@ -74,8 +56,8 @@ fn a_cluster_is_reached_through_the_proxy_unless_it_is_exempt_and_a_conflict_is_
 #[test]
 fn a_bucket_needs_no_bulk_delete_and_takes_its_keys_from_a_profile() {
     let mut cell = Cell::with(&[]);
-    let bucket = StandIn::serving(&cell);
-    let endpoint = format!("endpoint_url = http://127.0.0.1:{}", bucket.1);
+    let bucket = serving(&cell);
+    let endpoint = format!("endpoint_url = http://127.0.0.1:{}", bucket.port);
     cell.write(
         "config",
         format!("[profile team]\r\nregion = north\r\n{endpoint}\r\n[profile other]\nsso_session = a"),

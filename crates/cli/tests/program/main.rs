@@ -64,6 +64,7 @@ mod server;
 mod serving;
 mod sessions;
 mod sources;
+mod stand_in;
 mod store_settings;
 mod stores;
 mod stress;

@@ -1,18 +1,16 @@
 //! How programs are approved, installed, locked and freed. The channel is a stand-in, whose packages are shell scripts.
 
-use std::io::{BufRead, BufReader};
-use std::process::{Child, Command, Stdio};
-
 use serde_json::json;
 
 use crate::cell::{Cell, Reply, wait_until};
+use crate::stand_in::StandIn;
 
 const PRINTS: &str = "typst 2.0 baked helped active";
 const PROGRAMS: &str = "state/cache/v1/programs";
 
 /// Stops when dropped.
 struct Channel {
-    server: Child,
+    _server: StandIn,
     address: String,
 }
 
@@ -20,22 +18,12 @@ impl Channel {
     /// The cell takes every program from it.
     fn serving(cell: &mut Cell) -> Self {
         cell.write("requests", "");
-        let mut server = Command::new("python3");
-        server.args(["-c", include_str!("channel.py")]).arg(cell.path("requests"));
-        let mut server =
-            server.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-        let port = BufReader::new(server.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-        let address = format!("http://127.0.0.1:{port}");
+        let server = StandIn::start(include_str!("channel.py"), &cell.path("requests"));
+        let address = format!("http://127.0.0.1:{}", server.port);
         cell.write("condarc", format!("\u{feff}channel_alias: {address}\r\n"));
         cell.variables.extend([("CONDARC", cell.shown("condarc")), ("NO_PROXY", "127.0.0.1".into())]);
         cell.configure("programs.source = 'managed'");
-        Self { server, address }
-    }
-}
-
-impl Drop for Channel {
-    fn drop(&mut self) {
-        self.server.wait().unwrap();
+        Self { _server: server, address }
     }
 }
 

@@ -1,11 +1,11 @@
 //! A private package index for one test, set up as a company's would be: in pip's and npm's own files.
 
-use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 use std::sync::LazyLock;
 
 use crate::cell::{Cell, backend};
+use crate::stand_in::StandIn;
 
 /// Installed once, since the private index has no uv.
 static UV: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -25,16 +25,15 @@ static UV: LazyLock<PathBuf> = LazyLock::new(|| {
 });
 
 /// Stops when dropped.
-pub struct Registry(Child);
+pub struct Registry {
+    _server: StandIn,
+}
 
 impl Registry {
     pub fn serving(cell: &mut Cell) -> Self {
         cell.write("requests", "");
-        let mut server = Command::new("python3");
-        server.args(["-c", include_str!("registry.py")]).arg(cell.path("requests"));
-        let mut server =
-            server.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-        let port = BufReader::new(server.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        let server = StandIn::start(include_str!("registry.py"), &cell.path("requests"));
+        let port = &server.port;
         cell.write("pip.conf", format!("[global]\nindex-url = http://me:hunter2@127.0.0.1:{port}/simple\n"));
         cell.write(
             "npmrc",
@@ -61,13 +60,6 @@ impl Registry {
             "NPM_CONFIG_REGISTRY",
         ];
         cell.variables.extend(inherited.map(|name| (name, String::new())));
-        Self(server)
-    }
-}
-
-impl Drop for Registry {
-    fn drop(&mut self) {
-        // Waiting closes its input first.
-        self.0.wait().unwrap();
+        Self { _server: server }
     }
 }

@@ -34,6 +34,11 @@ fn a_word_after_an_at_sign_is_a_ref_if_there_is_one_and_else_a_skill() {
         expect(&cell, &["update"], &["unchanged"], 0);
         expect(&cell, &["remove", name], &["removed"], 0);
     }
+    for (source, name) in [("owner/repo@third", "third"), ("owner/repo@other", "other")] {
+        let added = expect(&cell, &["add", source, "--ref", "main"], &["installed"], 0);
+        assert_eq!(added.each("skills", "name"), [name]);
+    }
+    cell.json(&["add", "owner/repo@thrid", "--ref", "main"]).assert_says("error", "`third`");
     cell.json(&["add", "owner/repo@thrid"]).assert_says("error", "`third`");
     cell.json(&["add", "owner/repo#third"]).assert_says("error", "no such branch, tag or commit");
 }

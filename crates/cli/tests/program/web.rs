@@ -1,12 +1,11 @@
 //! Web servers for one test, on loopback, with a certificate authority of their own.
 
-use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
 
 use serde_json::Value;
 
 use crate::cell::Cell;
+use crate::stand_in::StandIn;
 
 /// Prints what a URL answers, sending `$API_KEY` as a bearer token.
 pub const FETCH: &str = "import os, sys, urllib.request as u
@@ -20,24 +19,16 @@ pub struct Web {
     pub secure: String,
     pub company: String,
     folder: PathBuf,
-    server: Child,
+    _server: StandIn,
 }
 
 impl Web {
     /// The cell's user trusts the authority, and has no proxy. What is in `web/files` is served as `/files`.
     pub fn serving(cell: &mut Cell) -> Self {
         cell.write("web/log", "");
-        let mut server = Command::new("python3");
-        server.args(["-c", include_str!("web.py")]).arg(cell.path("web"));
-        let mut server =
-            server.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-        let ports = BufReader::new(server.stdout.take().unwrap())
-            .lines()
-            .next()
-            .expect("openssl and python3")
-            .unwrap();
+        let server = StandIn::start(include_str!("web.py"), &cell.path("web"));
         let [plain, secure, company] =
-            [0, 1, 2].map(|at| format!("127.0.0.1:{}", ports.split(' ').nth(at).unwrap()));
+            [0, 1, 2].map(|at| format!("127.0.0.1:{}", server.port.split(' ').nth(at).unwrap()));
         let proxies = [
             "HTTP_PROXY",
             "HTTPS_PROXY",
@@ -50,7 +41,7 @@ impl Web {
         ];
         cell.variables.extend(proxies.map(|name| (name, String::new())));
         cell.variables.insert("SSL_CERT_FILE", cell.shown("web/ca.pem"));
-        Self { plain, secure, company, folder: cell.path("web"), server }
+        Self { plain, secure, company, folder: cell.path("web"), _server: server }
     }
 
     /// The requests since the last call.
@@ -63,12 +54,5 @@ impl Web {
     /// One field of each of them that has it.
     pub fn saw(&self, field: &str) -> Vec<String> {
         self.requests().iter().filter_map(|request| request[field].as_str()).map(Into::into).collect()
-    }
-}
-
-impl Drop for Web {
-    fn drop(&mut self) {
-        // Waiting closes its input first.
-        self.server.wait().unwrap();
     }
 }

@@ -17,35 +17,43 @@ type Progress<'a> = &'a dyn Fn(&str);
 pub(super) type Chosen<'a> = (Fetched<'a>, Vec<Offer>);
 
 impl AddRequest {
-    /// Also returns the names that are asked for. The word after an `@` is one, if the repository has no such ref.
+    /// Also returns the names that are asked for. The word after an `@` is one if the repository has no such ref, or if
+    /// the ref is given apart.
     fn open<'a>(&self, installer: &Installer, progress: Progress<'a>) -> Result<(Fetched<'a>, Vec<String>)> {
         let mut source =
             Source::parse(&self.source, &installer.host.expand(self.source.as_ref(), &installer.host.cwd))?;
         source.path = listing::join(&source.path, &self.path);
-        let word = if source.may_name_skill { source.reference.clone() } else { None };
-        let unmarked = Source { reference: self.reference.clone(), ..source.clone() };
-        source.reference = self.reference.clone().or(source.reference);
-        if source.reference.is_some() && source.kind != Kind::Git {
+        if self.reference.is_some() && source.kind != Kind::Git {
             return Err(Error::arguments(
                 "Only a git repository has refs.",
                 "For a repository on this machine, give its file:// URL.",
             ));
         }
-        match (Fetched::open(installer, source, None, progress), word) {
-            (Err(error), Some(word)) if is_unknown_ref(&error.message) && self.reference.is_none() => {
-                let fetched = Fetched::open(installer, unmarked, None, progress)?;
-                let (offers, plugins) = contents(&fetched)?;
-                let names = || {
-                    offers.iter().map(|offer| &*offer.name).chain(plugins.iter().map(|plugin| &*plugin.name))
-                };
-                if names().all(|name| fold(name) != fold(&word)) {
-                    let hint =
-                        format!("It has no ref and no skill `{word}`. {}", nearest(&word, names(), ""));
-                    return Err(Error { hint: Some(hint), ..error });
-                }
-                Ok((fetched, self.skills.iter().cloned().chain([word]).collect()))
+        let open = |reference: Option<String>| {
+            Fetched::open(installer, Source { reference, ..source.clone() }, None, progress)
+        };
+        let (true, Some(word)) = (source.may_name_skill, &source.reference) else {
+            return Ok((open(self.reference.clone().or(source.reference.clone()))?, self.skills.clone()));
+        };
+        let no_ref = match open(Some(word.clone())) {
+            Ok(fetched) if self.reference.is_none() => return Ok((fetched, self.skills.clone())),
+            Ok(_) => None,
+            Err(error) if is_unknown_ref(&error.message) => Some(error),
+            Err(error) => return Err(error),
+        };
+        let fetched = open(self.reference.clone())?;
+        let (offers, plugins) = contents(&fetched)?;
+        let names =
+            || offers.iter().map(|offer| &*offer.name).chain(plugins.iter().map(|plugin| &*plugin.name));
+        if names().any(|name| fold(name) == fold(word)) {
+            return Ok((fetched, self.skills.iter().chain([word]).cloned().collect()));
+        }
+        match no_ref {
+            Some(error) => {
+                let hint = format!("It has no ref and no skill `{word}`. {}", nearest(word, names(), ""));
+                Err(Error { hint: Some(hint), ..error })
             }
-            (fetched, _) => Ok((fetched?, self.skills.clone())),
+            None => Ok((fetched, self.skills.clone())),
         }
     }
 

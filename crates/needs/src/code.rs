@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use crate::claim::{ANY, Claim, Search};
+use crate::project::ProjectUse;
 use crate::runner::{Runner, program_name};
 use crate::shell::{self, Command};
 use crate::starts::{Starts, has_cjk};
-use crate::{Ecosystem, Requirement, installs, sources, syntax, tables};
+use crate::{Ecosystem, Requirement, installs, operands, sources, syntax, tables};
 use skillcell_format::pattern;
 
 /// How far code inside a command inside code is followed.
@@ -20,6 +21,11 @@ pub(crate) struct Code {
     pub imports: Vec<Import>,
     /// One list for each install line.
     pub installs: Vec<Vec<Requirement>>,
+    /// The packages that it names for one command, as `uvx` takes them, or adds to a project with uv.
+    pub fetched: Vec<Requirement>,
+    /// The first of each list of packages that it tries to load in turn.
+    pub loads_one_of: Vec<Requirement>,
+    pub project: ProjectUse,
     /// Every word that it starts as a program.
     pub started: BTreeSet<String>,
     pub starts: Starts,
@@ -143,6 +149,8 @@ impl Code {
         self.imports.len()
             + self.starts.size()
             + self.requirement_files.len()
+            + self.fetched.len()
+            + self.loads_one_of.len()
             + self.installs.iter().map(Vec::len).sum::<usize>()
             + sets.map(BTreeSet::len).iter().sum::<usize>()
             + claims.map(Claim::size).sum::<usize>()
@@ -175,10 +183,12 @@ impl Code {
         let installer = command.words.first().map_or("", |word| program_name(word));
         self.uses_python |= matches!(installer, "pip" | "pip3" | "uv" | "uvx");
         self.uses_node |= matches!(installer, "npm" | "npx");
+        self.project.note(&command.words);
         let words = installs::read(&command.words, self);
         let Some((first, arguments)) = words.split_first() else { return };
         let program = program_name(first);
         self.started.insert(program.to_owned());
+        self.started.insert(program_name(&words[operands::start_after_wrappers(words)]).to_owned());
         self.starts.note_command(words);
         for word in words {
             self.note_addresses(word);
@@ -220,7 +230,10 @@ impl Code {
         };
         match Vec::from_iter(arguments.iter().skip_while(is_other_option))[..] {
             [flag, module, ..] if flag == "-m" && *runner == Runner::Python => {
-                self.import(Ecosystem::Python, module.clone(), false)
+                self.import(Ecosystem::Python, module.clone(), false);
+                self.project.is_built |= module == "build";
+                let command = if module == "build" { "pyproject-build" } else { module };
+                self.starts.note_sought(command);
             }
             [flag, inline, ..] if flag.starts_with('-') && (*runner != Runner::Bash || flag == "-c") => {
                 self.read(runner, inline)

@@ -33,7 +33,7 @@ pub(crate) struct Group {
     pub local: BTreeMap<String, RelPath>,
     /// npm's own lock file, which holds the whole tree of versions.
     pub npm_lock: Option<RelPath>,
-    /// Whether only an import points to it.
+    /// Whether nobody has listed it for the skill: only an import, a command or the user's project points to it.
     pub is_inferred: bool,
     /// Whether it names more than [`MAX_PACKAGES`]. A skill with such a group is refused.
     #[serde(skip)]
@@ -63,7 +63,7 @@ impl Group {
         Ok(self)
     }
 
-    fn lines(&self) -> usize {
+    pub fn lines(&self) -> usize {
         self.packages.len() + self.pins.len() + self.refused.len()
     }
 
@@ -268,6 +268,19 @@ pub(crate) fn inline(source: &str, text: &str) -> Option<Group> {
         }
         Err(cause) => Some(group.unreadable(cause)),
     }
+}
+
+/// What a project needs besides its dependencies: uv's default group, and with `is_built` the tools that build it.
+pub(crate) fn for_development(path: &RelPath, read: Read<'_>, is_built: bool) -> Vec<Requirement> {
+    let (table, mut group) =
+        (parse_toml(&read(path).unwrap_or_default()).unwrap_or_default(), Group::default());
+    group.add_python(&table["dependency-groups"]["dev"]);
+    group.add_python(&table["tool"]["uv"]["dev-dependencies"]);
+    if is_built {
+        group.add_python(table["build-system"].get("requires").unwrap_or(&serde_json::json!(["setuptools"])));
+    }
+    group.heed_sources(&table);
+    group.packages
 }
 
 fn pyproject(path: &RelPath, read: Read<'_>) -> Vec<Group> {

@@ -4,23 +4,24 @@ use std::collections::BTreeSet;
 
 use skillcell_format::RelPath;
 
+use crate::claim::Claim;
 use crate::code::{Code, Import};
 use crate::declared::{self, Group};
-use crate::resolve::Unit;
+use crate::resolve::{Unit, lookalikes};
 use crate::runner::Runner;
-use crate::{Context, Ecosystem, Needs};
+use crate::{Context, Ecosystem, Needs, Requirement, project, tables};
 
 /// How many files of the workspace are read for one run, and how many paths are tried.
 const MAX_FILES: usize = 64;
 const MAX_PATHS: usize = 6400;
+const COMMAND: &str = "the command";
 const SOURCE: &str = "the script";
 
 /// Gives a file of the workspace by its path from the code's own folder.
 pub(crate) type Read<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 impl Needs {
-    /// What the code uses of the skill. It never adds a package that the skill does not name, except by
-    /// its own PEP 723 block.
+    /// What the code uses of the skill. Any other package is in its own PEP 723 block, or only [implied](crate::Implied).
     pub(crate) fn foreign(
         &self,
         context: Option<Context<'_>>,
@@ -29,13 +30,75 @@ impl Needs {
         read: Read<'_>,
     ) -> Unit {
         let (code, inline) = with_own_files(runner, text, read);
-        let Some(context) = context else {
-            return Unit { inline, ..Unit::running(&code) };
+        let mut unit = match context {
+            Some(context) => self.use_of_skill(context, &code),
+            None => Unit::running(&code),
         };
+        unit.tools.retain(|tool| {
+            let is_it = |command: &&String| tables::package_of_command(command).as_ref() == Some(tool);
+            !code.started.iter().filter(is_it).any(|command| code.project.has_command(command, read))
+        });
+        // A bundled script keeps its own environment, whatever project it is started in.
+        if inline.is_none()
+            && unit
+                .files
+                .keys()
+                .all(|file| code.mentions.iter().all(|word| !word.ends_with(file.file_name())))
+        {
+            unit.project = project::manifests(&code, &self.lacking(&code), read);
+        }
+        unit.fetched = self.fetched(&code, read);
+        if !unit.project.is_empty() || !unit.fetched.packages.is_empty() {
+            let of_line = code.claims.iter().chain(code.file_claims.iter().map(|(_, claim)| claim));
+            unit.fetched
+                .claims
+                .extend(of_line.map(|claim| Claim { source: COMMAND.into(), ..claim.clone() }));
+            unit.fetched
+                .claims
+                .extend(project::settings(&code, read).into_iter().flat_map(|group| group.claims));
+        }
+        Unit { inline, ..unit }
+    }
+
+    /// The keys of the packages that may have a Python module which the code imports, and which the skill lacks.
+    fn lacking(&self, code: &Code) -> BTreeSet<String> {
+        let named =
+            BTreeSet::from_iter(self.all_groups().flat_map(|group| &group.packages).map(Requirement::key));
+        let is_package = |import: &&Import| {
+            let top = import.module.split('.').next().unwrap_or_default();
+            import.ecosystem == Ecosystem::Python && !tables::is_standard(Ecosystem::Python, top)
+        };
+        let choices = code.imports.iter().filter(is_package).map(|import| {
+            let known = tables::providers(Ecosystem::Python, &import.module);
+            Vec::from_iter(
+                known.iter().map(Requirement::key).chain(lookalikes(Ecosystem::Python, &import.module)),
+            )
+        });
+        choices.filter(|keys| keys.iter().all(|key| !named.contains(key))).flatten().collect()
+    }
+
+    fn names(&self, package: &Requirement) -> bool {
+        let is_it =
+            |own: &Requirement| own == package || own.key() == package.key() && package.detail.is_empty();
+        self.all_groups().any(|group| group.packages.iter().any(is_it))
+    }
+
+    /// The packages that the code names for one command, apart from the skill's and the project's own.
+    fn fetched(&self, code: &Code, read: Read<'_>) -> Group {
+        let is_there = |package: &Requirement| {
+            self.names(package)
+                || package.ecosystem == Ecosystem::Node && code.project.has_command(&package.name, read)
+        };
+        let packages =
+            Vec::from_iter(code.fetched.iter().filter(|package| !is_there(package)).take(MAX_FILES).cloned());
+        Group { is_inferred: true, ..Group::named(COMMAND, packages) }
+    }
+
+    fn use_of_skill(&self, context: Context<'_>, code: &Code) -> Unit {
         let scripts = self.scripts.keys().cloned().collect();
         let resolver = self.resolver(context, &scripts);
         let mut others = Vec::new();
-        let mut unit = Unit { inline, ..resolver.unit(&code, None, &mut others) };
+        let mut unit = resolver.unit(code, None, &mut others);
         for package in code.installs.iter().flatten() {
             unit.packages.entry(package.key()).or_default();
         }
@@ -48,7 +111,7 @@ impl Needs {
             || lists_packages
             || !others.is_empty()
             || !unit.unknown.is_empty()
-            || unit.starts_unknown;
+            || !unit.other_commands.is_empty();
         unit
     }
 }

@@ -3,7 +3,7 @@
 use crate::claim::{ANY, Binding, Claim, Index, Search};
 use crate::code::Code;
 use crate::runner::{Runner, program_name};
-use crate::{Ecosystem, Requirement, sources};
+use crate::{Ecosystem, Requirement, sources, tables};
 
 /// Options whose value is the next word.
 const TAKE_A_VALUE: &[&str] = &[
@@ -26,6 +26,7 @@ const TAKE_A_VALUE: &[&str] = &[
     "--index-url",
     "--no-binary",
     "--only-binary",
+    "--optional",
     "--prefix",
     "--project",
     "--proxy",
@@ -91,10 +92,23 @@ pub(crate) fn read<'a>(words: &'a [String], code: &mut Code) -> &'a [String] {
     if runs != Runs::Nothing {
         code.started.extend(packages.iter().map(|package| package.name.clone()));
     }
+    // Without `--yes`, npx may mean a command of the project's, whose name is a stranger's package.
+    let is_meant = ecosystem == Ecosystem::Python
+        || words.iter().any(|word| ["-y", "--yes", "-p", "--package"].contains(&&**word));
+    if runs != Runs::Nothing && is_meant || names.starts_with(&["uv", "add"]) {
+        code.fetched.extend(packages.iter().map(|package| with_command(package, rest)));
+    }
     if !packages.is_empty() {
         code.installs.push(packages);
     }
     rest
+}
+
+/// The package, or for a well-known command that is started by its name, the package that has it.
+fn with_command(package: &Requirement, command: &[String]) -> Requirement {
+    let known =
+        tables::package_of_command(&package.name).filter(|known| known.ecosystem == package.ecosystem);
+    known.filter(|_| command.first() == Some(&package.name)).unwrap_or_else(|| package.clone())
 }
 
 /// Knows an installer by a command's first words. The number says how many of them come before its arguments.

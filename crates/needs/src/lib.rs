@@ -23,6 +23,7 @@ pub mod outside;
 mod poetry;
 mod program_needs;
 mod programs;
+mod project;
 pub mod references;
 mod report;
 mod requirement;
@@ -30,6 +31,7 @@ mod resolve;
 mod routes;
 pub mod runner;
 mod select;
+mod selection;
 pub mod shell;
 mod sources;
 mod starts;
@@ -56,7 +58,8 @@ pub use self::report::{Missing, MissingKind, Need, NeedsReport, Supply};
 pub use self::requirement::{Ecosystem, Requirement, normal_python_name};
 use self::resolve::{Resolver, Unit};
 pub use self::routes::{Routes, how_to_define};
-pub use self::select::{Entry, Selection, Wanted};
+pub use self::select::{Entry, Implied};
+pub use self::selection::{Selection, Wanted};
 pub use self::syntax::javascript_fault;
 
 /// Changes with this crate's version, source and tables. It belongs in the key of any cached [`Needs`].
@@ -130,6 +133,11 @@ impl Needs {
         });
         let mut seen = BTreeSet::new();
         known.chain(unknown).filter(|(_, key, _)| seen.insert(key.clone())).collect()
+    }
+
+    /// The programs that it starts or looks for, whether or not our table has them.
+    pub fn programs_named(&self) -> impl Iterator<Item = &str> {
+        self.programs.named.keys().chain(self.programs.unlisted.keys()).map(String::as_str)
     }
 
     /// The names of its secrets, declared or not. Not validated.

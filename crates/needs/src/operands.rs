@@ -8,6 +8,7 @@ use std::ops::Range;
 use skillcell_format::pattern;
 use tree_sitter::Node;
 
+use crate::code::has_script_extension;
 use crate::runner::{Runner, program_name};
 use crate::syntax;
 
@@ -167,7 +168,8 @@ fn add_command(command: Node<'_>, line: &str, operands: &mut Vec<Operand>) {
     let words = Vec::from_iter(words.iter().map(String::as_str));
     operands.extend(operand(name, line, Use::Start, 0));
     let start = start_after_wrappers(&words);
-    if start > 0 {
+    // A bare word there is a program, even if the skill or one of its folders has that name.
+    if start > 0 && (words[start].contains('/') || has_script_extension(words[start])) {
         operands.extend(operand(nodes[start], line, Use::Read, 0));
     }
     for (node, used) in nodes[start + 1..].iter().zip(uses(words[start], &words[start + 1..])) {
@@ -176,11 +178,15 @@ fn add_command(command: Node<'_>, line: &str, operands: &mut Vec<Operand>) {
 }
 
 /// Where the real program stands in a command such as `timeout 5 cat FILE`.
-fn start_after_wrappers(words: &[&str]) -> usize {
+pub fn start_after_wrappers(words: &[impl AsRef<str>]) -> usize {
     let is_wrapper =
         |word: &str| is_among("command env exec nice nohup setsid sudo time timeout xargs", word);
     let is_its_own = |word: &str| is_wrapper(word) || pattern!(r"^(-|\d|\w+=)").is_match(word);
-    if is_wrapper(words[0]) { words.iter().position(|word| !is_its_own(word)).unwrap_or(0) } else { 0 }
+    if is_wrapper(words[0].as_ref()) {
+        words.iter().position(|word| !is_its_own(word.as_ref())).unwrap_or(0)
+    } else {
+        0
+    }
 }
 
 fn unquoted(source: &str) -> String {
@@ -210,16 +216,7 @@ mod tests {
         let line =
             "cp -r 'a' b c; x=\"$(timeout 5 head -c 9 d)\"; true <e; grep -i f g | python3 h --in=i j k";
         let expected = [
-            "'a' Read",
-            "b Read",
-            "head Read",
-            "9 Read",
-            "d Read",
-            "e Read",
-            "g Read",
-            "h Read",
-            "i Likely",
-            "j Likely",
+            "'a' Read", "b Read", "9 Read", "d Read", "e Read", "g Read", "h Read", "i Likely", "j Likely",
             "k Last",
         ];
         assert_eq!(read_in(line), expected);

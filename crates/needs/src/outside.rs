@@ -2,9 +2,10 @@
 //!
 //! Paths here start at the highest folder that the skill may reach, which the caller chooses. It has no name.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use skillcell_format::{RelPath, is_manifest_name};
+use skillcell_format::{RelPath, is_manifest_name, pattern};
 
 use crate::code::has_script_extension;
 use crate::references::{self, Base, Reference, is_script};
@@ -14,6 +15,8 @@ pub const MAX_OUTSIDE_FILES: usize = 2000;
 /// How many scripts out there are read for what they refer to in turn, and how many folders are listed.
 const MAX_READS: usize = 300;
 const MAX_FOLDERS: usize = 2000;
+/// How many skills of a plugin are searched for a script.
+const MAX_SIBLINGS: usize = 64;
 /// A plugin's top has one of these.
 pub const PLUGIN_MARKS: [&str; 2] = [".claude-plugin/plugin.json", ".claude-plugin/marketplace.json"];
 const SHARED_FOLDERS: [&str; 6] = ["_shared", "shared", "_common", "common", "references", "scripts"];
@@ -75,9 +78,9 @@ pub fn gather(
 ) -> Gathered {
     let is_plugin =
         |folder: &&str| PLUGIN_MARKS.iter().any(|mark| around.kind(&join(folder, mark)).is_some());
-    let (gathered, scripts, taken) = Default::default();
+    let (gathered, scripts, taken, siblings) = Default::default();
     let mut gatherer =
-        Gatherer { skill, plugin: above(skill).find(is_plugin), around, gathered, scripts, taken };
+        Gatherer { skill, plugin: above(skill).find(is_plugin), around, gathered, scripts, taken, siblings };
     for reference in references {
         let file = join(skill, &reference.source);
         let is_sure =
@@ -88,6 +91,9 @@ pub fn gather(
         {
             gatherer.gathered.missed.push((reference.path.clone(), reference.source.clone()));
         }
+    }
+    if pattern!(r#"[ =]"?\$\{?\w*PLUGIN_ROOT\}?"?\s"#).is_match(instructions) {
+        gatherer.add_plugins_folders(instructions);
     }
     gatherer.add_plugins_programs(instructions);
     gatherer.follow_scripts();
@@ -104,6 +110,8 @@ struct Gatherer<'a> {
     scripts: VecDeque<String>,
     /// The folders that have been listed.
     taken: BTreeSet<String>,
+    /// The names beside the skill's own.
+    siblings: OnceCell<Vec<String>>,
 }
 
 impl Gatherer<'_> {
@@ -123,7 +131,8 @@ impl Gatherer<'_> {
             Base::Unsaid => {
                 let is_shared = SHARED_FOLDERS.iter().any(|shared| below(path, shared).is_some());
                 let folders = [parent(self.skill)].into_iter().chain(self.plugin).filter(|_| is_shared);
-                self.in_neighbour(path).into_iter().chain(folders.filter_map(within)).collect()
+                let near = self.in_neighbour(path).into_iter().chain(folders.filter_map(within));
+                near.chain(is_shared.then(|| self.in_one_sibling(path)).flatten()).collect()
             }
         };
         // A module is named without its ending.
@@ -149,6 +158,35 @@ impl Gatherer<'_> {
             let folder = join(parent(self.skill), name);
             self.manifest_in(&folder).map(|_| join(&folder, rest))
         })
+    }
+
+    /// For a script that the skill lacks, where it is if exactly one other skill of its plugin has it.
+    fn in_one_sibling(&self, path: &str) -> Option<String> {
+        if !self.is_own_plugin() || !has_script_extension(path) {
+            return None;
+        }
+        let folders = self.siblings.get_or_init(|| self.around.children(parent(self.skill)));
+        let paths = folders.iter().take(MAX_SIBLINGS).map(|name| join(&join(parent(self.skill), name), path));
+        let mut found = paths.filter(|path| self.around.kind(path) == Some(Kind::File));
+        found.next().filter(|_| found.next().is_none())
+    }
+
+    /// A marketplace's top holds skills that have nothing to do with each other.
+    fn is_own_plugin(&self) -> bool {
+        self.plugin.is_some_and(|plugin| self.around.kind(&join(plugin, PLUGIN_MARKS[0])).is_some())
+    }
+
+    /// A script that is handed the plugin's root can read any of the folders there that the instructions speak of.
+    fn add_plugins_folders(&mut self, instructions: &str) {
+        let Some(plugin) = self.plugin.filter(|_| self.is_own_plugin()) else { return };
+        for name in self.around.children(plugin) {
+            let folder = join(plugin, &name);
+            if instructions.contains(&format!("PLUGIN_ROOT}}/{name}/"))
+                && self.around.kind(&folder) == Some(Kind::Folder)
+            {
+                self.add(&folder, Kind::Folder, "SKILL.md");
+            }
+        }
     }
 
     fn manifest_in(&self, folder: &str) -> Option<String> {

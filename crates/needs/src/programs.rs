@@ -131,10 +131,7 @@ impl KnownProgram {
         let package = package.split(['=', '@']).next()?;
         let package =
             OTHER_NAMES.iter().find(|(other, _)| *other == package).map_or(package, |(_, ours)| ours);
-        let is_it = |row: &&Self| {
-            row.debian_package == package
-                || matches!(&row.source, Some(Source::Conda(packages)) if packages[0] == package)
-        };
+        let is_it = |row: &&Self| row.debian_package == package || row.conda_package() == Some(package);
         Self::named(package).or_else(|| TABLE.iter().find(is_it)).filter(|row| !row.is_interpreter())
     }
 
@@ -160,6 +157,12 @@ impl KnownProgram {
 
     pub fn name(&self) -> &'static str {
         self.commands[0]
+    }
+
+    /// The first of its packages of conda-forge, without any bound on the version.
+    fn conda_package(&self) -> Option<&'static str> {
+        let Some(Source::Conda(packages)) = &self.source else { return None };
+        packages[0].split('<').next()
     }
 
     pub fn has_command(&self) -> bool {
@@ -269,8 +272,8 @@ impl ProgramSpec {
 
     /// Whether it is a command of our table, and `package` names the package of conda-forge that has it.
     pub(crate) fn is_in(&self, package: &Self) -> bool {
-        let source = self.known().filter(|row| !row.is_interpreter()).and_then(|row| row.source.as_ref());
-        matches!(source, Some(Source::Conda(packages)) if package.key() == format!("conda:{}", packages[0]))
+        let own = self.known().filter(|row| !row.is_interpreter()).and_then(KnownProgram::conda_package);
+        own.is_some_and(|own| package.key() == format!("conda:{own}"))
     }
 
     /// Whether approving `other` approves this too.

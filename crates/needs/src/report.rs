@@ -9,7 +9,7 @@ use crate::claim::Claim;
 use crate::program_needs::Mention;
 use crate::routes::how_to_define;
 use crate::runner::Runner;
-use crate::{Ecosystem, Entry, KnownProgram, Needs, Provider, Requirement, tables};
+use crate::{Ecosystem, Entry, Implied, KnownProgram, Needs, Provider, Requirement, tables};
 
 /// What a skill needs, and what of it this machine lacks.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -150,6 +150,14 @@ impl Needs {
                     .or_insert_with(|| need(&package.name, &group.source, package.text()));
             }
         }
+        for (path, unit) in self.scripts.iter().chain(&self.samples) {
+            for package in &unit.tools {
+                let known = if package.ecosystem == Ecosystem::Python { &mut python } else { &mut node };
+                known
+                    .entry(&*package.name)
+                    .or_insert_with(|| need(&package.name, path.as_str(), package.text()));
+            }
+        }
         if let Some((path, _)) = self.scripts.iter().find(|(_, unit)| unit.bun) {
             node.entry("bun").or_insert_with(|| need("bun", path.as_str(), "bun".into()));
         }
@@ -201,6 +209,7 @@ impl Needs {
                 programs.remove(name);
             }
         }
+        programs.retain(|name, _| tables::package_of_command(name).is_none());
         programs.into_iter().map(|(name, mention)| (name.clone(), (mention, supply(&name)))).collect()
     }
 
@@ -256,7 +265,8 @@ impl Needs {
         if unmet.is_empty() {
             return Vec::new();
         }
-        let selections = self.scripts().map(|script| self.select(None, Entry::Bundled(script), &[]));
+        let selections =
+            self.scripts().map(|script| self.select(None, Entry::Bundled(script), &[], Implied::Included));
         let mut stoppers = BTreeSet::new();
         for wanted in selections.flat_map(|selection| [selection.python, selection.node]) {
             let stops = |claim: &&Claim| wanted.required.iter().any(|package| claim.covers(&package.name));

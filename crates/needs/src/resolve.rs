@@ -25,12 +25,22 @@ pub(crate) struct Unit {
     pub inline: Option<Group>,
     /// The packages that it starts with extras, as `uvx --from 'a[b]' a` does.
     pub with_extras: BTreeSet<Requirement>,
+    /// The packages of the well-known commands that it starts, where the skill does not name them.
+    pub tools: BTreeSet<Requirement>,
+    /// Versions without which one of its imports fails.
+    pub bounds: BTreeSet<Requirement>,
+    /// For code from outside the skill: what it would fetch, and the manifests of the project that it works on.
+    #[serde(skip)]
+    pub fetched: Group,
+    #[serde(skip)]
+    pub project: Vec<Group>,
     pub bun: bool,
+    pub uv: bool,
     pub programs: UnitPrograms,
     /// The first minor version of Python 3 that lacks a standard module that it must have.
     pub python_below: Option<u32>,
-    /// Whether it starts a program that neither the system nor a package of that name has.
-    pub starts_unknown: bool,
+    /// The programs that it starts, and that neither the system nor a package of that name has.
+    pub other_commands: BTreeSet<String>,
     /// Whether it loads or starts code by a name that it computes.
     pub opaque: bool,
 }
@@ -38,7 +48,12 @@ pub(crate) struct Unit {
 impl Unit {
     /// With only what can be told without looking anything up.
     pub fn running(code: &Code) -> Self {
-        Self { bun: code.needs_bun(), programs: UnitPrograms::of(code), ..Self::default() }
+        Self {
+            bun: code.needs_bun(),
+            uv: code.project.starts_uv,
+            programs: UnitPrograms::of(code),
+            ..Self::default()
+        }
     }
 
     pub fn starting(script: &RelPath) -> Self {
@@ -66,9 +81,10 @@ impl Resolver<'_> {
         let opaque = code.opaque || code.mentions.iter().any(|word| program_name(word).contains(['$', '*']));
         let must_have =
             code.imports.iter().filter(|import| import.required && import.ecosystem == Ecosystem::Python);
+        let bounds = must_have.clone().filter_map(|import| tables::bound_for(&import.module)).collect();
         let python_below =
             must_have.filter_map(|import| tables::removed_in(import.module.split('.').next()?)).min();
-        let mut unit = Unit { python_below, opaque, ..Unit::running(code) };
+        let mut unit = Unit { python_below, bounds, opaque, ..Unit::running(code) };
         let has_extras =
             |package: &&Requirement| package.detail.starts_with('[') && code.started.contains(&package.name);
         unit.with_extras.extend(code.installs.iter().flatten().filter(has_extras).cloned());
@@ -82,11 +98,12 @@ impl Resolver<'_> {
             }
             let module = if import.ecosystem == Ecosystem::Python { &import.module } else { top };
             let known = tables::providers(import.ecosystem, module);
-            let named = known
-                .iter()
-                .map(Requirement::key)
-                .chain(lookalikes(import.ecosystem, module))
-                .find(|key| self.named.contains(key));
+            // A part of a namespace can be a package of its own, as `a.b` is in `maker-a-b`.
+            let part =
+                known.first().zip(module.split('.').nth(1).filter(|_| import.ecosystem == Ecosystem::Python));
+            let of_part = part.map(|(whole, part)| format!("{}-{part}", whole.key()));
+            let usual = known.iter().map(Requirement::key).chain(lookalikes(import.ecosystem, module));
+            let named = of_part.into_iter().chain(usual).find(|key| self.named.contains(key));
             let key = named.or_else(|| {
                 inferred.extend(known.first().cloned());
                 known.first().map(Requirement::key)
@@ -99,9 +116,25 @@ impl Resolver<'_> {
                 }
             }
         }
-        for program in &code.started {
-            let package = [normal_python_name(program), format!("npm:{program}")]
+        self.add_started(&mut unit, code, path);
+        unit.tools
+            .extend(code.loads_one_of.iter().filter(|package| !self.named.contains(&package.key())).cloned());
+        for file in
+            code.mentions.iter().flat_map(|word| self.mentioned(word)).filter(|file| Some(*file) != path)
+        {
+            unit.files.entry(file.clone()).or_default();
+        }
+        unit
+    }
+
+    /// Looks up each program that the code starts: it is a package's, a file of the skill, the system's, or unknown.
+    fn add_started(&self, unit: &mut Unit, code: &Code, path: Option<&RelPath>) {
+        for program in code.started.iter().chain(&code.starts.started).chain(&code.starts.sought) {
+            let tool = tables::package_of_command(program);
+            let keys = [normal_python_name(program), format!("npm:{program}")];
+            let package = keys
                 .into_iter()
+                .chain(tool.as_ref().map(Requirement::key))
                 .find(|key| self.named.contains(key));
             let own = self
                 .by_name
@@ -110,18 +143,24 @@ impl Resolver<'_> {
                 .flatten()
                 .find(|script| script.folder().ends_with("bin"));
             unit.files.extend(own.filter(|own| Some(**own) != path).map(|own| ((*own).clone(), false)));
-            unit.starts_unknown |=
-                package.is_none() && own.is_none() && is_unaccounted(program, self.context);
-            if let Some(key) = package {
-                unit.packages.entry(key).or_default();
+            match package {
+                Some(key) if code.started.contains(program) || tool.is_some() => {
+                    // Instructions write `npx tsc`, though the package of that name is not the one that has the command.
+                    unit.tools.extend(tool.filter(|tool| {
+                        key.starts_with("npm:") && tool.ecosystem == Ecosystem::Node && tool.key() != key
+                    }));
+                    unit.packages.entry(key).or_default();
+                }
+                None if own.is_none()
+                    && !code.functions.contains(program)
+                    && is_unaccounted(program, self.context) =>
+                {
+                    unit.tools.extend(tool);
+                    unit.other_commands.extend(code.started.get(program).cloned());
+                }
+                _ => {}
             }
         }
-        for file in
-            code.mentions.iter().flat_map(|word| self.mentioned(word)).filter(|file| Some(*file) != path)
-        {
-            unit.files.entry(file.clone()).or_default();
-        }
-        unit
     }
 
     /// The scripts that a word may mean: those whose paths share the longest ending with it.
@@ -243,13 +282,12 @@ fn is_identifier(word: &str) -> bool {
 }
 
 /// The keys that a package which provides this module usually has.
-fn lookalikes(ecosystem: Ecosystem, module: &str) -> Vec<String> {
+pub(crate) fn lookalikes(ecosystem: Ecosystem, module: &str) -> Vec<String> {
     if ecosystem == Ecosystem::Node {
         return vec![format!("npm:{module}")];
     }
-    let prefixes = std::iter::successors(Some(module), |module| Some(module.rsplit_once('.')?.0))
-        .map(normal_python_name);
-    prefixes
+    tables::dotted_prefixes(module)
+        .map(normal_python_name)
         .flat_map(|name| {
             [
                 name.clone(),

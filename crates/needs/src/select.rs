@@ -2,15 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
 use skillcell_format::{RelPath, is_manifest_name, is_outside};
 
 use crate::claim::{ANY, Claim};
 use crate::declared::Group;
 use crate::resolve::Unit;
-use crate::routes::Routes;
 use crate::runner::Runner;
-use crate::{Context, Demand, Ecosystem, Needs, ProgramSpec, Requirement, WantedPrograms, tables};
+use crate::{Context, Demand, Ecosystem, Needs, ProgramSpec, Requirement, Selection, Wanted, tables};
 
 /// The code that a run starts with.
 #[derive(Clone, Copy)]
@@ -26,139 +24,19 @@ pub enum Entry<'a> {
     Anything,
 }
 
-/// The packages and programs that one run gets.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Selection {
-    pub python: Wanted,
-    pub node: Wanted,
-    pub bun: bool,
-    pub programs: WantedPrograms,
-    /// Bundled scripts that the run may start, and whose versions conflict with its own.
-    pub apart: BTreeMap<RelPath, Wanted>,
-    /// What the script's own block asks for and cannot have.
-    pub refused: Vec<String>,
-    /// The same for the manifests in force, each line with its file.
-    pub ignored: Vec<(String, String)>,
-    /// Whether it holds packages that are not the skill's.
-    pub has_extras: bool,
+/// Whether a run gets the packages that neither its skill nor its caller lists: that of a well-known command, those that a
+/// command line would fetch, and those of the user's project. A run whose grant lacks them goes without.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Implied {
+    Included,
+    LeftOut,
 }
 
-/// The packages and versions that one environment is built from.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Wanted {
-    pub required: BTreeSet<Requirement>,
-    /// Left out if they cannot be installed.
-    pub optional: BTreeSet<Requirement>,
-    /// Versions that hold if something needs the package.
-    pub pins: BTreeSet<Requirement>,
-    /// Specifiers that the interpreter must meet.
-    pub python: BTreeSet<String>,
-    pub npm_lock: Option<RelPath>,
-    /// The date after which no release of a Python package counts.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub exclude_newer: Option<String>,
-    /// Every version that `skillcell.lock` holds it to, and the Python that they were resolved for.
-    pub locked: BTreeSet<Requirement>,
-    pub locked_python: Option<String>,
-    /// For each locked version, the SHA-256 of every archive that may stand for it.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub sha256: BTreeMap<String, BTreeSet<String>>,
-    /// What the skill says about indexes, and what the user's settings make of that.
-    #[serde(skip)]
-    pub claims: Vec<Claim>,
-    #[serde(default, skip_serializing_if = "Routes::is_empty")]
-    pub routes: Routes,
-    /// The required and the optional packages to try if these cannot be had together.
-    #[serde(skip)]
-    pub fallback: Option<(BTreeSet<Requirement>, BTreeSet<Requirement>)>,
-}
-
-impl Wanted {
-    pub fn packages(&self) -> impl Iterator<Item = &Requirement> {
-        self.required.union(&self.optional)
-    }
-
-    /// With its fallback in place of its packages. What a lock holds has none.
-    pub fn falling_back(&self) -> Option<Self> {
-        let (required, mut optional) = self.fallback.clone().filter(|_| self.locked.is_empty())?;
-        optional.retain(|package| self.routes.refusal(&package.name).is_none());
-        Some(Self {
-            required,
-            optional,
-            pins: BTreeSet::new(),
-            npm_lock: None,
-            exclude_newer: None,
-            fallback: None,
-            ..self.clone()
-        })
-    }
-
-    /// The versions that hold for Python's packages, from manifests and from the lock.
-    pub fn python_pins(&self) -> Vec<Requirement> {
-        self.pins.union(&self.locked).filter(|pin| pin.ecosystem == Ecosystem::Python).cloned().collect()
-    }
-}
-
-impl Selection {
-    /// As a person is shown them, and a grant holds them.
-    pub fn packages(&self) -> BTreeSet<String> {
-        let all = || self.python.packages().chain(self.node.packages());
-        // A bare name beside a versioned one is only its fallback.
-        let is_fallback = |bare: &Requirement| all().any(|other| other != bare && other.bare() == *bare);
-        let apart = self
-            .apart
-            .values()
-            .flat_map(|wanted| &wanted.required)
-            .filter(|package| !package.detail.is_empty());
-        let listed = all().filter(|package| !is_fallback(package)).chain(apart).map(ToString::to_string);
-        let bun_is_a_package = self.bun && self.programs.provides("bun").is_none();
-        listed.chain(bun_is_a_package.then(|| "npm:bun".to_owned())).collect()
-    }
-
-    /// Adds programs that the caller or the configuration names.
-    pub fn ask_for(&mut self, programs: &[ProgramSpec]) {
-        for program in programs {
-            match program.interpreter_version() {
-                Some(("python", version)) => self.python.python = [format!("=={version}.*")].into(),
-                Some((_, major)) => self.programs.node_versions = vec![major.into()],
-                None => {}
-            }
-            self.programs.all.retain(|found, demand| *demand == Demand::Asked || !found.is_in(program));
-            let interpreter = program.known().filter(|row| row.is_interpreter());
-            self.bun |= interpreter.is_some_and(|row| row.name() == "bun");
-            self.programs.add(
-                interpreter.map_or(program.clone(), |row| ProgramSpec::command(row.name())),
-                Demand::Asked,
-            );
-        }
-        if !programs.is_empty() {
-            self.programs.add_companions(false);
-        }
-    }
-
-    /// A package cannot be installed or used without its interpreter.
-    fn add_interpreters(&mut self) {
-        for (name, wanted) in [("python", &self.python), ("node", &self.node)] {
-            if !wanted.required.is_empty() {
-                self.programs.add(ProgramSpec::command(name), Demand::Required);
-            } else if !wanted.optional.is_empty() {
-                self.programs.add(ProgramSpec::command(name), Demand::Possible);
-            }
-        }
-        if self.bun {
-            self.programs.add(ProgramSpec::command("bun"), Demand::Required);
-        }
-    }
-
-    fn add(&mut self, package: &Requirement, required: bool) {
-        let wanted = if package.ecosystem == Ecosystem::Python { &mut self.python } else { &mut self.node };
-        if required {
-            wanted.optional.remove(package);
-            wanted.required.insert(package.clone());
-        } else if !wanted.required.contains(package) {
-            wanted.optional.insert(package.clone());
-        }
-    }
+/// What a caller adds to the skill's own packages.
+#[derive(Clone, Copy)]
+struct Additions<'a> {
+    extras: &'a [Requirement],
+    implied: Implied,
 }
 
 /// Files of the skill, each with whether it is always loaded.
@@ -167,10 +45,12 @@ type Reached<'a> = BTreeMap<&'a RelPath, (&'a Unit, bool)>;
 /// The code that one run can reach, and the declarations that hold for it.
 struct Scope<'a> {
     units: Vec<&'a Unit>,
-    /// What the caller, the configuration and the script's own block ask for, in that order.
+    /// What the caller, the command line, the configuration and the script's own block ask for, in that order.
     explicit: Vec<&'a Group>,
-    /// The nearest first. A script with a block of its own has none.
+    /// The nearest first, and those of the user's project before the skill's. A script with a block of its own has none.
     manifests: Vec<&'a Group>,
+    /// The packages of well-known commands that the code starts.
+    tools: &'a Group,
     own_block: Option<&'a Group>,
     is_bundled: bool,
 }
@@ -179,6 +59,13 @@ impl Scope<'_> {
     /// The PEP 723 blocks of all the code.
     fn blocks(&self) -> impl Iterator<Item = &Group> {
         self.units.iter().filter_map(|unit| unit.inline.as_ref())
+    }
+
+    /// The packages that the run gets whatever it imports, each with whether it fails without it.
+    fn named_keys(&self) -> impl Iterator<Item = (String, bool)> {
+        let of_project = self.manifests.iter().filter(|group| group.is_inferred);
+        let groups = self.explicit.iter().chain(of_project).chain([&self.tools]);
+        groups.flat_map(|group| group.packages.iter().map(|package| (package.key(), !group.is_inferred)))
     }
 
     /// Adds the versions of Python, npm's lock, and the versions that hold for indirect packages.
@@ -212,6 +99,13 @@ impl Scope<'_> {
         );
     }
 
+    /// Holds a package below the release that dropped something which the code must import, unless the caller names it.
+    fn add_bounds(&self, selection: &mut Selection, bounds: impl Iterator<Item = Requirement>) {
+        let of_caller = self.explicit.iter().filter(|group| !is_among(group, self.own_block.as_slice()));
+        let named = BTreeSet::from_iter(of_caller.flat_map(|group| &group.packages).map(Requirement::key));
+        selection.python.pins.extend(bounds.filter(|bound| !named.contains(&bound.key())));
+    }
+
     fn add_refusals(&self, selection: &mut Selection) {
         if let Some(block) = self.own_block {
             selection.refused.extend(block.refused.clone());
@@ -237,12 +131,17 @@ impl Needs {
         context: Option<Context<'_>>,
         entry: Entry<'_>,
         extras: &[Requirement],
+        implied: Implied,
     ) -> Selection {
-        let start = match entry {
+        let added = Additions { extras, implied };
+        let mut start = match entry {
             Entry::Bundled(path) => Unit::starting(path),
             Entry::Foreign { runner, text, read } => self.foreign(context, runner, text, read),
             Entry::Anything => Unit { opaque: true, ..Unit::default() },
         };
+        if implied == Implied::LeftOut {
+            (start.fetched, start.project) = Default::default();
+        }
         let script = match entry {
             Entry::Bundled(path) => Some(path),
             // A command that starts one bundled script is as good as running that script.
@@ -258,16 +157,12 @@ impl Needs {
         };
         let mut selection = match script {
             Some(script) => {
-                let (programs, with_extras) = (start.programs.clone(), start.with_extras.clone());
-                self.choose(
-                    &Unit { bun: start.bun, programs, with_extras, ..Unit::starting(script) },
-                    Some(script),
-                    extras,
-                )
+                let start = Unit { files: Unit::starting(script).files, ..start.clone() };
+                self.choose(&start, Some(script), added)
             }
-            None => self.choose(&start, None, extras),
+            None => self.choose(&start, None, added),
         };
-        self.set_apart(&mut selection, &start, script, extras);
+        self.set_apart(&mut selection, &start, script, added);
         if matches!(entry, Entry::Anything) {
             self.programs.add_named(&mut selection.programs);
         }
@@ -282,7 +177,7 @@ impl Needs {
         selection: &mut Selection,
         start: &Unit,
         script: Option<&RelPath>,
-        extras: &[Requirement],
+        added: Additions<'_>,
     ) {
         let declares = |path: &RelPath, unit: &Unit| {
             unit.inline.is_some()
@@ -294,7 +189,7 @@ impl Needs {
         for (path, _) in self.reach(start).1.into_iter().filter(|(path, (unit, _))| {
             Some(*path) != script && path.extension() == "py" && declares(path, unit)
         }) {
-            let own = self.choose(&Unit::starting(path), Some(path), extras).python;
+            let own = self.choose(&Unit::starting(path), Some(path), added).python;
             let differs = |package: &Requirement| {
                 !package.detail.is_empty() && !selection.python.packages().any(|other| other == package)
             };
@@ -305,37 +200,55 @@ impl Needs {
     }
 
     /// `script` is the bundled script that `start` starts, if it is one.
-    fn choose(&self, start: &Unit, script: Option<&RelPath>, extras: &[Requirement]) -> Selection {
+    fn choose(&self, start: &Unit, script: Option<&RelPath>, added: Additions<'_>) -> Selection {
         let (mut keys, reached) = self.reach(start);
+        let units = Vec::from_iter([(start, true)].into_iter().chain(reached.into_values()));
         let own_unit = script.map_or(Some(start), |script| self.scripts.get(script));
         let own_block = own_unit.and_then(|unit| unit.inline.as_ref());
-        let (folder, extras) = (script.map(RelPath::folder), Group::named("", extras.to_vec()));
+        let (folder, extras) = (script.map(RelPath::folder), Group::named("", added.extras.to_vec()));
+        let mut tools = Group { is_inferred: true, ..Group::default() };
+        if added.implied == Implied::Included {
+            tools.packages.extend(units.iter().flat_map(|(unit, _)| &unit.tools).cloned());
+        }
         let scope = Scope {
-            units: [start].into_iter().chain(reached.values().map(|(unit, _)| *unit)).collect(),
-            explicit: [&extras].into_iter().chain(self.groups.first()).chain(own_block).collect(),
-            manifests: if own_block.is_some() { Vec::new() } else { self.manifests(folder) },
+            units: units.iter().map(|(unit, _)| *unit).collect(),
+            explicit: [&extras, &start.fetched]
+                .into_iter()
+                .chain(self.groups.first())
+                .chain(own_block)
+                .collect(),
+            manifests: match own_block {
+                Some(_) => Vec::new(),
+                None => start.project.iter().chain(self.manifests(folder)).collect(),
+            },
+            tools: &tools,
             own_block,
             is_bundled: script.is_some(),
         };
-        keys.extend(
-            scope.explicit.iter().flat_map(|group| &group.packages).map(|package| (package.key(), true)),
-        );
-        let units = [(start, true)].into_iter().chain(reached.into_values());
-        let programs = self.programs.select(units.map(|(unit, always)| (&unit.programs, always)), &keys);
+        for (key, is_required) in scope.named_keys() {
+            *keys.entry(key).or_default() |= is_required;
+        }
+        let programs =
+            self.programs.select(units.iter().map(|(unit, always)| (&unit.programs, *always)), &keys);
         for key in self.likely_packages(&scope, &keys) {
             keys.entry(key).or_default();
         }
-
         keys.retain(|key, _| !self.is_overruled_guess(key, &extras.packages));
 
+        let is_added_to = !start.fetched.packages.is_empty() || !start.project.is_empty();
         let mut selection = Selection {
             bun: keys.remove("npm:bun").is_some() || scope.units.iter().any(|unit| unit.bun),
             programs,
-            has_extras: !extras.packages.is_empty() || start.inline.is_some(),
+            has_extras: !extras.packages.is_empty() || start.inline.is_some() || is_added_to,
+            has_implied: is_added_to || !tools.packages.is_empty(),
+            uv: scope.units.iter().any(|unit| unit.uv),
+            other_commands: scope.units.iter().flat_map(|unit| &unit.other_commands).cloned().collect(),
             ..Selection::default()
         };
         self.add_with_versions(&mut selection, &scope, &keys);
         scope.add_constraints(&mut selection);
+        let certain = units.iter().filter(|(_, always)| *always);
+        scope.add_bounds(&mut selection, certain.flat_map(|(unit, _)| &unit.bounds).cloned());
         scope.add_refusals(&mut selection);
         for wanted in [&mut selection.python, &mut selection.node] {
             wanted.fallback = self.fallback(wanted, &scope);
@@ -343,7 +256,8 @@ impl Needs {
         if let Some(minor) = own_unit.and_then(|unit| unit.python_below) {
             selection.python.python.insert(format!("<3.{minor}"));
         }
-        let in_force = Vec::from_iter(scope.blocks().chain(scope.manifests.iter().copied()));
+        let in_force =
+            Vec::from_iter(scope.blocks().chain(scope.manifests.iter().copied()).chain([&start.fetched]));
         let above = self.manifests(folder);
         selection.python.claims = self.claims_for(&selection.python, &in_force, &above);
         selection.node.claims = self.claims_for(&selection.node, &in_force, &above);
@@ -383,7 +297,7 @@ impl Needs {
                 .explicit
                 .iter()
                 .take(if is_mended { 1 } else { usize::MAX })
-                .any(|group| named_by(group, package))
+                .any(|group| !group.is_inferred && named_by(group, package))
             {
                 required.insert(package.clone());
                 continue;
@@ -402,7 +316,8 @@ impl Needs {
 
     /// The keys of packages that the run may need besides those that it is known to use.
     fn likely_packages(&self, scope: &Scope<'_>, used: &BTreeMap<String, bool>) -> Vec<String> {
-        let unexplained = scope.units.iter().any(|unit| !unit.unknown.is_empty() || unit.starts_unknown);
+        let unexplained =
+            scope.units.iter().any(|unit| !unit.unknown.is_empty() || !unit.other_commands.is_empty());
         // Where the code cannot be followed, it could reach any script.
         let lend = scope.own_block.is_none() && scope.units.iter().any(|unit| unit.opaque);
         let all_units = self.scripts.values().chain(self.samples.values());
@@ -435,7 +350,7 @@ impl Needs {
     fn add_with_versions(&self, selection: &mut Selection, scope: &Scope<'_>, keys: &BTreeMap<String, bool>) {
         let in_force =
             scope.explicit.iter().copied().chain(scope.blocks()).chain(scope.manifests.iter().copied());
-        let authority: Vec<&Group> = in_force.chain(self.all_groups()).collect();
+        let authority: Vec<&Group> = in_force.chain(self.all_groups()).chain([scope.tools]).collect();
         for (key, required) in keys {
             let is_it = |package: &Requirement| package.key() == *key;
             let Some(group) = authority.iter().find(|group| group.packages.iter().any(is_it)) else {
@@ -468,7 +383,8 @@ impl Needs {
             return Vec::new();
         };
         if self.use_own_index {
-            return Vec::new();
+            let of_caller = in_force.iter().filter(|group| group.is_inferred).flat_map(|group| &group.claims);
+            return of_caller.filter(|claim| claim.ecosystem == ecosystem).cloned().collect();
         }
         let names = |group: &Group, package: &Requirement| {
             group.packages.iter().any(|own| own.key() == package.key())
@@ -545,15 +461,17 @@ impl Needs {
 
     /// Stands for every run of the skill without extras, as far as programs and interpreters are concerned.
     pub fn all_programs(&self) -> Selection {
-        let mut selection = self.select(None, Entry::Anything, &[]);
+        let mut selection = self.select(None, Entry::Anything, &[], Implied::Included);
         for name in &self.programs.in_references {
             selection.programs.add(ProgramSpec::command(name), Demand::Possible);
         }
         for unit in self.scripts.values().chain(self.samples.values()) {
             let used = [("python", unit.programs.python), ("node", unit.programs.node), ("bun", unit.bun)];
             let interpreters = used.into_iter().filter(|(_, is_used)| *is_used).map(|(name, _)| name);
-            for name in interpreters
-                .chain(unit.packages.keys().flat_map(|package| crate::programs::needed_by(package)))
+            let packages =
+                Vec::from_iter(unit.packages.keys().cloned().chain(unit.tools.iter().map(Requirement::key)));
+            for name in
+                interpreters.chain(packages.iter().flat_map(|package| crate::programs::needed_by(package)))
             {
                 selection.programs.add(ProgramSpec::command(name), Demand::Possible);
             }
@@ -573,7 +491,9 @@ impl Needs {
     /// Every package that any run of the skill can install without extras, as a grant holds them.
     pub fn all_packages(&self) -> BTreeSet<String> {
         let all = self.all_groups().flat_map(|group| group.packages.iter().map(ToString::to_string));
-        let bun = self.scripts.values().chain(self.samples.values()).any(|unit| unit.bun);
-        all.chain(bun.then(|| "npm:bun".to_owned())).collect()
+        let units = || self.scripts.values().chain(self.samples.values());
+        let tools = units().flat_map(|unit| &unit.tools).map(ToString::to_string);
+        let bun = units().any(|unit| unit.bun);
+        all.chain(tools).chain(bun.then(|| "npm:bun".to_owned())).collect()
     }
 }

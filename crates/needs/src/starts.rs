@@ -6,6 +6,7 @@ use skillcell_format::pattern;
 
 use crate::programs::KnownProgram;
 use crate::runner::{Runner, program_name};
+use crate::tables;
 
 /// Commands whose arguments are another command.
 const WRAPPERS: &[&str] =
@@ -31,13 +32,19 @@ pub(crate) struct Starts {
     pub has_cjk: bool,
     /// The first word of each variable's value, if it is only ever given one, and that is to be seen.
     values: BTreeMap<String, Option<String>>,
+    /// Each variable with each well-known command that it is given.
+    defaults: BTreeSet<(String, String)>,
     /// The variables whose value it starts.
     started_variables: BTreeSet<String>,
 }
 
 impl Starts {
     pub fn size(&self) -> usize {
-        self.started.len() + self.sought.len() + self.values.len() + self.started_variables.len()
+        self.started.len()
+            + self.sought.len()
+            + self.values.len()
+            + self.defaults.len()
+            + self.started_variables.len()
     }
 
     /// For a simple command of a shell.
@@ -63,7 +70,7 @@ impl Starts {
             }
             wrapper if WRAPPERS.contains(&wrapper) => {
                 let start = arguments.iter().position(|word| word.starts_with("-exec")).unwrap_or_default();
-                let is_program = |word: &String| KnownProgram::started_by(program_name(word)).is_some();
+                let is_program = |word: &String| is_known(program_name(word));
                 if let Some(at) = arguments[start..].iter().position(is_program) {
                     self.note_start(&arguments[start + at]);
                 }
@@ -87,8 +94,14 @@ impl Starts {
     }
 
     /// Counts the value of each started variable as started, unless the code tests for it or it is one of its `functions`.
+    /// Where a variable has several, the well-known commands among them may be started.
     pub fn follow_variables(&mut self, probes: &BTreeSet<String>, functions: &BTreeSet<String>) {
         let probed = BTreeSet::from_iter(probes.iter().filter_map(|word| shell_variable(word)));
+        for (variable, word) in std::mem::take(&mut self.defaults) {
+            if self.started_variables.contains(&variable) && self.values.get(&variable) == Some(&None) {
+                self.note_sought(&word);
+            }
+        }
         let mut values = std::mem::take(&mut self.values);
         for variable in std::mem::take(&mut self.started_variables) {
             if let Some(Some(word)) = values.remove(&variable)
@@ -162,6 +175,9 @@ impl Starts {
         let word = value.split_whitespace().next().unwrap_or_default();
         let only = self.values.entry(variable.into()).or_insert_with(|| Some(word.into()));
         only.take_if(|only| only != word);
+        if is_known(word) {
+            self.defaults.insert((variable.into(), word.into()));
+        }
         let holds_program =
             pattern!(r"(?i)(^|_)(bin|binary|exe|executable|prog|program)$|_(cmd|command|path)$");
         let is_constant = variable == word.to_uppercase() || variable == "CMD";
@@ -191,12 +207,19 @@ impl Starts {
     /// The command of our table that a word names, by itself or by an absolute path.
     fn known_command<'a>(&mut self, word: &'a str) -> Option<&'a str> {
         let (folder, command) = word.rsplit_once('/').unwrap_or(("", word));
-        KnownProgram::started_by(command)?;
+        if !is_known(command) {
+            return None;
+        }
         if USUAL_FOLDERS.contains(&folder) {
             self.paths.insert(word.into());
         }
         (folder.is_empty() || folder.starts_with('/')).then_some(command)
     }
+}
+
+/// Whether one of our tables has the command.
+fn is_known(command: &str) -> bool {
+    KnownProgram::started_by(command).is_some() || tables::package_of_command(command).is_some()
 }
 
 /// The name in `$A` or `${A}`.

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 
 use tree_sitter::{Language, Node, ParseOptions, Parser, Tree};
 
-use crate::Ecosystem;
 use crate::code::{Code, has_script_extension};
 use crate::runner::{Runner, program_name};
 use crate::shell::Command;
+use crate::{Ecosystem, Requirement, tables};
 use skillcell_format::pattern;
 
 /// Error recovery can be very slow on text that is not the language at all.
@@ -89,6 +89,8 @@ pub(crate) fn javascript(text: &str, code: &mut Code) {
             .is_match(function)
             || promised.contains(function)
     };
+    let computes_names =
+        text.contains("createRequire(") || pattern!(r"\b(require|import)\(\w").is_match(text);
     let has_markup = text.contains("/>") || text.contains("</");
     let language = if has_markup {
         tree_sitter_typescript::LANGUAGE_TSX
@@ -118,6 +120,10 @@ pub(crate) fn javascript(text: &str, code: &mut Code) {
                 (function, _) if starts_programs && is_starter(function) => note_start(node, at, code),
                 _ => {}
             },
+            "array" if computes_names => {
+                code.loads_one_of.extend(first_of_packages(node, at));
+                note_text(node, at, starts_programs, code);
+            }
             "member_expression" if at.field(node, "object").ends_with(".env") => {
                 code.note_variable(at.field(node, "property"))
             }
@@ -125,6 +131,18 @@ pub(crate) fn javascript(text: &str, code: &mut Code) {
         }
         true
     });
+}
+
+/// For a list of nothing but well-known packages. One of the names must be no plain word.
+fn first_of_packages(list: Node<'_>, at: Place<'_>) -> Option<Requirement> {
+    let package = |item| tables::providers(Ecosystem::Node, at.literal(item)?).into_iter().next();
+    let packages: Vec<Requirement> =
+        list.named_children(&mut list.walk()).map(package).collect::<Option<_>>()?;
+    if packages.iter().any(|package| package.name.contains(['-', '@'])) {
+        packages.into_iter().next()
+    } else {
+        None
+    }
 }
 
 /// The line of the first fault in JavaScript or TypeScript, if it has one with markup and without.

@@ -28,6 +28,8 @@ pub(crate) const IMPLIED_MODULES: &[(&str, &str, &str)] = &[
 
 /// A set of names that is read from a table when it is first used.
 type Words = LazyLock<HashSet<&'static str>>;
+/// The same for the words of each line, by its first.
+type Rows = LazyLock<HashMap<&'static str, Vec<&'static str>>>;
 
 static PYTHON_STANDARD: Words =
     LazyLock::new(|| lines(include_str!("tables/python-standard.txt")).flatten().collect());
@@ -36,11 +38,13 @@ static NODE_STANDARD: Words =
 static NODE_PACKAGES: Words =
     LazyLock::new(|| lines(include_str!("tables/node-packages.txt")).flatten().collect());
 static HEAVY: Words = LazyLock::new(|| lines(include_str!("tables/heavy.txt")).flatten().collect());
-static PYTHON_MODULES: LazyLock<HashMap<&str, Vec<&str>>> = LazyLock::new(|| {
-    lines(include_str!("tables/python-modules.txt"))
-        .filter_map(|mut words| Some((words.next()?, words.collect())))
-        .collect()
-});
+static PYTHON_MODULES: Rows = LazyLock::new(|| rows(include_str!("tables/python-modules.txt")));
+static PYTHON_BOUNDS: Rows = LazyLock::new(|| rows(include_str!("tables/python-bounds.txt")));
+static COMMANDS: Rows = LazyLock::new(|| rows(include_str!("tables/package-commands.txt")));
+
+fn rows(table: &'static str) -> HashMap<&'static str, Vec<&'static str>> {
+    lines(table).filter_map(|mut words| Some((words.next()?, words.collect()))).collect()
+}
 
 fn lines(table: &'static str) -> impl Iterator<Item = std::str::SplitWhitespace<'static>> {
     table.lines().filter(|line| !line.starts_with('#')).map(str::split_whitespace)
@@ -77,16 +81,31 @@ pub fn are_rivals(one: &str, other: &str) -> bool {
             .any(|providers| providers.len() > 1 && has(providers, one) && has(providers, other))
 }
 
+/// `a.b.c`, `a.b` and `a`.
+pub(crate) fn dotted_prefixes(module: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(Some(module), |module| Some(module.rsplit_once('.')?.0))
+}
+
+/// The package that has a well-known command.
+pub fn package_of_command(command: &str) -> Option<Requirement> {
+    Requirement::prefixed(COMMANDS.get(command)?.first().unwrap_or(&command)).ok()
+}
+
+/// The releases that have this module or name, if later ones have dropped it.
+pub(crate) fn bound_for(module: &str) -> Option<Requirement> {
+    let row = dotted_prefixes(module).find_map(|prefix| PYTHON_BOUNDS.get(prefix))?;
+    Requirement::parse(Ecosystem::Python, row.first()?).ok()
+}
+
 /// The packages known to provide a module, the usual one first. The longest dotted prefix decides.
 pub fn providers(ecosystem: Ecosystem, module: &str) -> Vec<Requirement> {
     let names = match ecosystem {
         Ecosystem::Node => NODE_PACKAGES.get(module).map(|name| vec![*name]),
-        Ecosystem::Python => std::iter::successors(Some(module), |module| Some(module.rsplit_once('.')?.0))
-            .find_map(|prefix| {
-                PYTHON_MODULES
-                    .get(prefix)
-                    .map(|names| if names.is_empty() { vec![prefix] } else { names.clone() })
-            }),
+        Ecosystem::Python => dotted_prefixes(module).find_map(|prefix| {
+            PYTHON_MODULES
+                .get(prefix)
+                .map(|names| if names.is_empty() { vec![prefix] } else { names.clone() })
+        }),
     };
     names.into_iter().flatten().filter_map(|name| Requirement::parse(ecosystem, name).ok()).collect()
 }
@@ -105,6 +124,13 @@ mod tests {
         {
             assert_eq!(providers(ecosystem, module).len(), count, "{module}");
             assert!(!is_standard(ecosystem, module), "{module}");
+        }
+        assert!(PYTHON_BOUNDS.keys().all(|module| bound_for(module).is_some()));
+        for command in COMMANDS.keys() {
+            assert!(
+                package_of_command(command).is_some() && crate::KnownProgram::named(command).is_none(),
+                "{command}"
+            );
         }
     }
 }

@@ -33,7 +33,7 @@ proptest! {
         let needs = Needs::find(context, &read, &Manifest::parse(front.as_bytes(), "s").unwrap(), &Settings::default()).unwrap();
         prop_assert!(needs.all_packages().contains("pyyaml"));
         for script in needs.scripts() {
-            for package in needs.select(Some(context), Entry::Bundled(script), &[]).packages() {
+            for package in needs.select(Some(context), Entry::Bundled(script), &[], Implied::Included).packages() {
                 let is_plain = !package.starts_with(['-', '.', '/']) && !package.contains("://") && !package.contains(['\n', '\r', '\0']);
                 prop_assert!(is_plain && needs.all_packages().contains(&package), "{package:?}");
             }
@@ -41,8 +41,8 @@ proptest! {
     }
 }
 
-/// The programs that a run of `script` gets, with `?` after those that it may do without, and what `check` finds missing.
-fn programs_of(script: &str, text: &str, instructions: &str) -> (String, String) {
+/// The needs of a skill with one script, and what a run of that gets.
+fn read_skill(script: &str, text: &str, instructions: &str) -> (Needs, Selection) {
     let folder = tempfile::tempdir().unwrap();
     let manifest = format!("---\ndescription: d\n{instructions}");
     std::fs::write(folder.path().join("SKILL.md"), &manifest).unwrap();
@@ -50,15 +50,17 @@ fn programs_of(script: &str, text: &str, instructions: &str) -> (String, String)
     let tree = Tree::scan(folder.path()).unwrap();
     let context = Context { tree: &tree, has_program: |name| name == "ls" };
     let read = |path: &RelPath, _| std::fs::read(folder.path().join(path)).ok();
-    let needs = Needs::find(
-        context,
-        &read,
-        &Manifest::parse(manifest.as_bytes(), "s").unwrap(),
-        &Settings::default(),
-    )
-    .unwrap();
-    let programs =
-        needs.select(Some(context), Entry::Bundled(&RelPath::new(script).unwrap()), &[]).programs.all;
+    let manifest = Manifest::parse(manifest.as_bytes(), "s").unwrap();
+    let needs = Needs::find(context, &read, &manifest, &Settings::default()).unwrap();
+    let selection =
+        needs.select(Some(context), Entry::Bundled(&RelPath::new(script).unwrap()), &[], Implied::Included);
+    (needs, selection)
+}
+
+/// The programs that a run of `script` gets, with `?` after those that it may do without, and what `check` finds missing.
+fn programs_of(script: &str, text: &str, instructions: &str) -> (String, String) {
+    let (needs, selection) = read_skill(script, text, instructions);
+    let programs = selection.programs.all;
     let programs = programs.iter().filter(|(program, _)| !program.known().unwrap().is_interpreter());
     let shown =
         programs.map(|(program, demand)| program.name() + if *demand < Demand::Required { "?" } else { "" });
@@ -86,6 +88,7 @@ fn programs_are_found_however_code_names_them() {
         ),
         ("a.sh", "command -v gh || exit\ngh pr list; echo 'run ffmpeg' # sox", "gh?"),
         ("a.sh", "tidy() { ls; }\njq() { command jq -r; }\ntidy | jq", "jq"),
+        ("a.sh", "TOOL=make\n[ -z \"$1\" ] || TOOL=$1\n$TOOL; mode=file; mode=$2", "make?"),
         ("a.sh", "pandoc a.md -o a.pdf", "fonts? pandoc pdflatex?"),
         ("a.py", "import subprocess\ncmd = ['convert', src, '-resize', '5']\nsubprocess.run(cmd)", "convert"),
         ("a.py", "import os\nos.system(f'ffmpeg -i {a}')\nmode = 'file'\nprint('make zip')", "ffmpeg"),
@@ -103,6 +106,8 @@ fn programs_are_found_however_code_names_them() {
             "import { spawn } from 'node:child_process'; const at = ['/snap/bin/chromium']; spawn(at[0])",
             "chromium? fonts?",
         ),
+        ("a.js", "for (const name of ['playwright-core', 'playwright']) require(name)", "chromium? fonts?"),
+        ("a.js", "const words = ['playwright', 'debug']; require(name)", ""),
         ("a.mjs", "import puppeteer from 'puppeteer'", "chromium fonts?"),
         (
             "a.js",
@@ -157,4 +162,11 @@ fn a_variable_that_is_started_counts_as_its_one_value() {
     ] {
         assert_eq!(programs_of(script, text, "---\n").1, missing, "{text}");
     }
+}
+
+#[test]
+fn a_part_of_a_namespace_is_the_package_that_the_skill_names_after_it() {
+    let (instructions, script) = ("---\n`pip install pyyaml-extra`", "from yaml.extra import a");
+    let (needs, ..) = read_skill("a.py", script, instructions);
+    assert_eq!(Vec::from_iter(needs.all_packages()), ["pyyaml-extra"]);
 }

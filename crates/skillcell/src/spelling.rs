@@ -3,6 +3,7 @@
 use skillcell_format::{Lookup, OUTSIDE, RelPath, Tree};
 
 use crate::needs::outside::{PLUGIN_MARKS, above};
+use crate::runner::Runner;
 use crate::text::pattern;
 
 /// How a word names a part of a skill.
@@ -52,6 +53,8 @@ pub(crate) fn find(tree: &Tree, names: [&str; 2], word: &str) -> Option<(String,
     if let Some(own) = at("", word).filter(|own| !own.is_empty() && !word.starts_with('/')) {
         return Some((own, Spelling::Relative));
     }
+    let in_neighbour =
+        |rest: &str| only(tree.neighbours().filter_map(|manifest| at(manifest.folder(), rest)));
     let mut before = "";
     for (start, part) in
         word.split('/').scan(0, |at, part| Some((std::mem::replace(at, *at + part.len() + 1), part)))
@@ -67,7 +70,9 @@ pub(crate) fn find(tree: &Tree, names: [&str; 2], word: &str) -> Option<(String,
                 .or_else(|| at("", rest))
                 .zip(Some(Spelling::Placeholder))
         } else if is_placeholder(part) || before == "to" && part == "skill" {
-            at("", rest).zip(Some(Spelling::Placeholder))
+            at("", rest).or_else(|| in_neighbour(rest)).zip(Some(Spelling::Placeholder))
+        } else if part == "path-to" || before == "path" && part == "to" {
+            by_ending(tree, rest).zip(Some(Spelling::Placeholder))
         } else {
             neighbour().and_then(|folder| at(folder, rest)).zip(Some(Spelling::Named))
         };
@@ -77,5 +82,20 @@ pub(crate) fn find(tree: &Tree, names: [&str; 2], word: &str) -> Option<(String,
         before = part;
     }
     let mut folders = tree.place().into_iter().flat_map(above).filter(|folder| folder.starts_with(OUTSIDE));
-    folders.find_map(|folder| at(folder, word).filter(|path| path != folder)).zip(Some(Spelling::Relative))
+    let shared = folders.find_map(|folder| at(folder, word).filter(|path| path != folder));
+    shared.or_else(|| is_script(word).then(|| in_neighbour(word)).flatten()).zip(Some(Spelling::Relative))
+}
+
+fn is_script(path: &str) -> bool {
+    path.rsplit_once('.').is_some_and(|(_, end)| Runner::for_extension(end).is_some())
+}
+
+/// The one script whose path ends in this way.
+fn by_ending(tree: &Tree, ending: &str) -> Option<String> {
+    let ending = is_script(ending).then(|| format!("/{ending}"))?;
+    only(tree.files().map(|(path, _)| path.as_str()).filter(|path| path.ends_with(&ending)).map(String::from))
+}
+
+fn only(mut paths: impl Iterator<Item = String>) -> Option<String> {
+    paths.next().filter(|_| paths.next().is_none())
 }

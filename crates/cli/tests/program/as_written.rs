@@ -193,3 +193,23 @@ fn a_clients_own_field_is_ignored_with_a_note_and_a_misspelling_is_not() {
         );
     }
 }
+
+#[test]
+fn a_program_behind_a_wrapper_is_not_the_skill_of_its_name_and_its_absence_is_told() {
+    let cell = Cell::with(&[("tools/a.py", "print('own')")]);
+    let hidden = cell.exec("timeout 5 demo up >log 2>&1; true", &[]);
+    hidden.assert_says("hint", "starts `demo`, which the sandbox does not have");
+    assert!(!cell.read("work/log").contains("/skills"));
+    assert_eq!(
+        cell.exec("timeout 5 python3 <path-to>/a.py; python3 /path/to/a.py", &[]).stdout(),
+        "own\nown"
+    );
+    assert!(cell.exec("frob 2>/dev/null || true", &[])["hint"].is_null());
+}
+
+#[test]
+fn a_program_that_a_script_misses_in_its_own_words_is_named() {
+    let cell =
+        Cell::with(&[("a.sh", "command -v frob >/dev/null || { echo 'frob is required' >&2; exit 1; }")]);
+    cell.run("a.sh", &[]).assert_says("hint", "cannot provide `frob`");
+}

@@ -159,10 +159,19 @@ fn extras_in_a_block_or_in_the_command_are_not_lost_to_a_shorter_mention() {
 }
 
 #[test]
-fn uv_add_says_that_it_has_not_changed_the_project() {
-    let (cell, _registry) = with(&[("requirements.txt", "alpha")]);
-    cell.write("work/pyproject.toml", "");
-    cell.exec("uv add alpha", &[]).assert_says("stderr", "pyproject.toml was not changed");
+fn a_release_that_does_not_parse_gives_way_to_a_later_one_that_has_only_source() {
+    let (cell, _registry) =
+        with(&[("a.py", "import dated; print(dated.VERSION)"), ("requirements.txt", "dated")]);
+    assert_eq!(cell.run("a.py", &[]).stdout(), "2.0");
+}
+
+#[test]
+fn an_import_that_a_later_release_has_dropped_holds_the_package_back() {
+    let prints = "import moviepy; print(moviepy.VERSION)";
+    let (cell, _registry) =
+        with(&[("old.py", &format!("import moviepy.editor\n{prints}")), ("new.py", prints)]);
+    assert_eq!([cell.run("old.py", &[]).stdout(), cell.run("new.py", &[]).stdout()], ["1.0", "2.0"]);
+    cell.run("old.py", &["--with", "moviepy==2.0"]).assert_says("stderr", "moviepy.editor");
 }
 
 #[test]
@@ -317,6 +326,6 @@ fn a_script_that_computes_what_it_starts_gets_what_any_script_uses() {
         assert_eq!(cell.run(script, &["one"]).stdout(), "alpha 1.0", "{script}");
         cell.json(&["gc", "--all"]);
     }
-    cell.exec("uv run --with alpha==2.0 imports.py one", &[]).assert_says("hint", "--with alpha==2.0");
+    assert_eq!(cell.exec("uv run --with alpha==2.0 imports.py one", &[]).stdout(), "alpha 2.0");
     assert!(!cell.read("requests").contains("torch"));
 }

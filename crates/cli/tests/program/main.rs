@@ -22,6 +22,7 @@ mod git;
 mod hook;
 mod host_programs;
 mod hosts;
+mod implied;
 mod index_settings;
 mod indexes;
 mod installing;

@@ -150,3 +150,38 @@ fn a_grant_from_a_release_that_saw_only_the_folder_still_holds_for_that() {
     cell.follow(run["notes"][0].as_str().unwrap());
     assert_eq!(cell.json(&["run", "demo", "a.sh"]).stdout(), "shared");
 }
+
+#[test]
+fn a_plugin_lends_a_script_that_one_other_skill_has_and_the_folders_behind_its_root() {
+    let mut cell = Cell::new();
+    cell.names_root = false;
+    let lines = [
+        ("python3 {skill_path}/scripts/one.py && python3 scripts/one.py", Some("one\none")),
+        ("bash ${CLAUDE_PLUGIN_ROOT}/tools/show.sh \"${CLAUDE_PLUGIN_ROOT}\" b", Some("second")),
+        ("python3 {skill_path}/scripts/both.py", None),
+    ];
+    let commands = lines.map(|(line, _)| line).join("\n");
+    let instructions = format!("See ${{CLAUDE_PLUGIN_ROOT}}/texts/a.md.\n```bash\n{commands}\n```");
+    for (path, text) in [
+        (".claude-plugin/plugin.json", r#"{"name": "kit"}"#),
+        ("skills/demo/SKILL.md", &(manifest("demo", "") + &instructions)),
+        ("skills/first/SKILL.md", &manifest("first", "")),
+        ("skills/first/scripts/one.py", "print('one')"),
+        ("skills/second/SKILL.md", &manifest("second", "")),
+        ("skills/second/scripts/both.py", ""),
+        ("skills/third/SKILL.md", &manifest("third", "")),
+        ("skills/third/scripts/both.py", ""),
+        ("tools/show.sh", "cat \"$1\"/tex*/\"$2\".md"),
+        ("texts/a.md", "first"),
+        ("texts/b.md", "second"),
+    ] {
+        cell.write(&format!("kit/{path}"), text);
+    }
+    for (line, expected) in lines {
+        let run = cell.exec(line, &["--skills", &cell.shown("kit")]);
+        match expected {
+            Some(expected) => assert_eq!(run.stdout(), expected),
+            None => run.assert_says("hint", "There is no"),
+        }
+    }
+}

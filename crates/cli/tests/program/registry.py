@@ -113,6 +113,7 @@ def python_files(port):
         ("startup", "startup", "1.0"),
         ("forgetful", "forgetful", "1.0"),
         ("eager", "eager", "1.0"),
+        ("yamllint", "yamllint", "1.0"),
     ]:
         content = {f"{module}.py": f"VERSION = '{version}'\ndef main():\n    print('{name}', VERSION)\n{reach}"}
         if name == "forgetful":
@@ -132,6 +133,13 @@ def python_files(port):
     files["mixed-2.0-py3-none-any.whl"] = wheel("mixed", "2.0", {"mixed.py": ""}, ["source-only"])
     files["mixed-2.0.tar.gz"] = files["mixed-1.0.tar.gz"] = files["broken-1.0.tar.gz"]
     files["modular-1.0-py3-none-any.whl"] = wheel("modular", "1.0", {"modular.py": ""}, ["beta; extra == 'more'"])
+    files["moviepy-2.0-py3-none-any.whl"] = wheel("moviepy", "2.0", {"moviepy/__init__.py": "VERSION = '2.0'"})
+    older = {"moviepy/__init__.py": "VERSION = '1.0'", "moviepy/editor.py": ""}
+    files["moviepy-1.0-py3-none-any.whl"] = wheel("moviepy", "1.0", older)
+    files["dated-1.0-py3-none-any.whl"] = wheel("dated", "1.0", {"dated.py": "print 'Python 2'"})
+    backend = reach + BACKEND.replace("source_only-1.0", "dated-2.0")
+    template = wheel("dated", "2.0", {"dated.py": "VERSION = '2.0'"})
+    files["dated-2.0.tar.gz"] = tarball("dated-2.0", {**source, "backend.py": backend, "template.zip": template})
     return files
 
 

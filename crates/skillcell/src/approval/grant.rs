@@ -41,18 +41,16 @@ pub(super) fn lookup_of(plan: &Plan) -> (String, Option<GrantScope>) {
     (digest.unwrap_or_default(), scope)
 }
 
-/// Whether there is a grant, and one for every package that the run installs and every program that was asked for by name.
+/// Whether there is a grant, and one for every package that is listed and every program that was asked for by name.
 ///
-/// A program that was only found never raises a question where there is a grant. The run goes without it.
+/// A package that is only implied, or a program that was only found, never raises a question where there is a grant. The
+/// run goes without it.
 pub(super) fn cover(grants: &[GrantRow], plan: &Plan) -> bool {
-    let in_session: BTreeSet<String> = plan.session_packages.iter().map(ToString::to_string).collect();
-    let is_approved = |package: &String| {
-        in_session.contains(package) || grants.iter().any(|grant| grant.packages.contains(package))
-    };
-    let programs = programs_held(grants, plan);
+    let held = packages_held(grants, plan);
+    let programs = programs_among(&held);
     let is_held = |program: &ProgramSpec| programs.iter().any(|held| program.is_covered_by(held));
     !grants.is_empty()
-        && plan.packages().iter().all(is_approved)
+        && plan.listed_packages().is_subset(&held)
         && plan.programs(Demand::Asked).iter().all(is_held)
 }
 
@@ -65,9 +63,12 @@ pub(super) fn only_limited(grants: &[GrantRow]) -> Access {
     given_by(grants).without(&given_by(grants.iter().filter(|grant| !grant.is_limited())))
 }
 
-/// The programs that these grants and the plan's session have been given.
-pub(super) fn programs_held(grants: &[GrantRow], plan: &Plan) -> Vec<ProgramSpec> {
-    [programs_among(grants.iter().flat_map(|grant| &grant.packages)), plan.session_programs.clone()].concat()
+/// The packages and programs that these grants and the plan's session have been given.
+pub(super) fn packages_held(grants: &[GrantRow], plan: &Plan) -> BTreeSet<String> {
+    let mut held = BTreeSet::from_iter(grants.iter().flat_map(|grant| &grant.packages).cloned());
+    held.extend(plan.session_packages.iter().map(ToString::to_string));
+    held.extend(plan.session_programs.iter().map(ToString::to_string));
+    held
 }
 
 /// The grant that `who` gives for a request.

@@ -10,7 +10,7 @@ mod rules;
 mod subject;
 mod watch;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde_json::json;
@@ -60,8 +60,8 @@ pub(crate) struct Authorized<'a> {
     access: Access,
     /// The part of that which only a grant for one user or for a time gives.
     limited: Access,
-    /// The programs that have been approved; `None` if all that the plan has are.
-    programs: Option<Vec<ProgramSpec>>,
+    /// The packages and programs that have been approved; `None` if all that the plan has are.
+    packages: Option<BTreeSet<String>>,
     footing: Footing,
     /// The neighbours that it goes without, each with why.
     pub barred: Vec<(&'a Neighbour, String)>,
@@ -85,9 +85,18 @@ impl<'a> Authorized<'a> {
         self.footing.clone()
     }
 
+    /// What the run gets, and the implied packages that have not been approved. With any such, it gets none that is implied.
+    pub fn selections(&self) -> (&'a [Selection], Vec<String>) {
+        let Some(approved) = self.packages.as_ref().filter(|_| !self.plan.without_implied.is_empty()) else {
+            return (&self.plan.selections, Vec::new());
+        };
+        let withheld = Vec::from_iter(&(&self.plan.packages() - &self.plan.listed_packages()) - approved);
+        (if withheld.is_empty() { &self.plan.selections } else { &self.plan.without_implied }, withheld)
+    }
+
     /// Takes the programs that have not been approved out of a selection, and returns those that the run may miss.
     pub fn withhold_programs(&self, selection: &mut Selection) -> Vec<ProgramSpec> {
-        let Some(approved) = &self.programs else { return Vec::new() };
+        let Some(approved) = self.packages.as_ref().map(programs_among) else { return Vec::new() };
         let is_approved = |program: &ProgramSpec| approved.iter().any(|other| program.is_covered_by(other));
         let (kept, withheld): (BTreeMap<_, _>, _) = std::mem::take(&mut selection.programs.provided)
             .into_iter()
@@ -138,20 +147,20 @@ struct Held<'a> {
     limited: Access,
     /// Whether a grant covers the run and all of its packages.
     is_covered: bool,
-    programs: Vec<ProgramSpec>,
+    packages: BTreeSet<String>,
     footing: Footing,
     barred: Vec<(&'a Neighbour, String)>,
 }
 
 impl<'a> Held<'a> {
-    /// Lets the run go ahead, with `more` than is held and with all of its programs.
+    /// Lets the run go ahead, with `more` than is held and with all of its packages and programs.
     fn authorize(self, more: &Access, basis: String) -> Decision<'a> {
         self.authorize_with(more, None, basis)
     }
 
-    /// The same, with only the programs that are held and those that a person has `seen`.
-    fn authorize_with(self, more: &Access, seen: Option<Vec<ProgramSpec>>, basis: String) -> Decision<'a> {
-        let Self { plan, access, limited, footing, programs, barred, .. } = self;
+    /// The same, with only those that are held and those that a person has `seen`.
+    fn authorize_with(self, more: &Access, seen: Option<BTreeSet<String>>, basis: String) -> Decision<'a> {
+        let Self { plan, access, limited, footing, packages, barred, .. } = self;
         let is_standing =
             (footing.basis.by_rule || footing.basis.had_grant) && more.without(&access) == Access::default();
         let mut access = access.union(more);
@@ -163,7 +172,7 @@ impl<'a> Held<'a> {
             plan,
             access: access.union(&plan.configured_access()),
             limited,
-            programs: seen.map(|seen| [seen, programs].concat()),
+            packages: seen.map(|seen| &seen | &packages),
             footing,
             barred,
             is_standing,
@@ -202,17 +211,15 @@ impl Authorizer {
         }
         let (held, nothing) = (Held { barred, ..self.held(plan, mode).await? }, Access::default());
         if let Some(once) = self.store.of(&plan.who).take_approval(plan.fingerprint()).await? {
-            let (seen, basis) = (
-                programs_among(&once.request.all_packages()),
-                format!("The request {} was approved once.", once.id),
-            );
+            let (seen, basis) =
+                (once.request.all_packages(), format!("The request {} was approved once.", once.id));
             return Ok(held.authorize_with(&once.request.access(), Some(seen), basis));
         }
         Ok(match asked {
             _ if mode == Mode::Allow => held.authorize(&nothing, format!("The rule `{rule}` allows it.")),
             Asked::Yes if held.is_covered => held.authorize(&nothing, "A grant covers it.".into()),
             _ if held.is_covered => {
-                held.authorize_with(&nothing, Some(Vec::new()), "A grant covers it.".into())
+                held.authorize_with(&nothing, Some(BTreeSet::new()), "A grant covers it.".into())
             }
             Asked::Yes => held.authorize(&nothing, "The caller said yes beforehand.".into()),
             Asked::Approver(approver) => self.ask(held, approver).await?,
@@ -234,7 +241,7 @@ impl Authorizer {
         if is_denied || !held.is_covered && mode != Mode::Allow {
             return Ok(None);
         }
-        let seen = (mode != Mode::Allow).then(Vec::new);
+        let seen = (mode != Mode::Allow).then(BTreeSet::new);
         let Decision::Authorized(authorized) = held.authorize_with(&Access::default(), seen, String::new())
         else {
             return Ok(None);
@@ -274,7 +281,7 @@ impl Authorizer {
             access: grants.iter().fold(plan.configured_access(), |access, grant| access.union(&grant.access)),
             limited: grant::only_limited(&grants),
             is_covered,
-            programs: grant::programs_held(&grants, plan),
+            packages: grant::packages_held(&grants, plan),
             footing: Footing::new(plan, mode == Mode::Allow && !is_covered, &grants, last_event),
             barred: Vec::new(),
         })

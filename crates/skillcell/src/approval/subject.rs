@@ -141,9 +141,13 @@ impl Plan {
         };
         // In a user's own folder, a client that restarts has a new session, and still the same request.
         let session = if self.own_folder().is_some() { None } else { self.job.session.as_ref() };
-        // Programs that are found depend on the machine. A stored request must match as it did before there were any.
-        let mut request =
-            serde_json::json!(self.request_without_programs().with_programs(&self.new_programs));
+        // Programs that are found, and packages that are implied, depend on the machine. A stored request must match as it
+        // did before there were any.
+        let listed = ApprovalRequest {
+            packages: Vec::from_iter(self.listed_packages()),
+            ..self.request_without_programs()
+        };
+        let mut request = serde_json::json!(listed.with_programs(&self.new_programs));
         if let Some(fields) = request.as_object_mut() {
             fields.retain(|name, _| {
                 !name.starts_with("programs") && !["local_access", "offer", "outside"].contains(&&**name)

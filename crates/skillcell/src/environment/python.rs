@@ -17,8 +17,8 @@ use super::uv::{PipCall, Uv};
 use crate::cache::Staged;
 use crate::disk::children;
 use crate::error::{At, Error, ErrorCode, Result};
-use crate::needs::{ProgramSpec, Requirement, Wanted};
-use crate::text::run_again_with;
+use crate::needs::{ProgramSpec, Requirement, Wanted, tables};
+use crate::text::{pattern, run_again_with};
 
 /// Where a sandbox sees the environment.
 pub(crate) const PYTHON_HOME: &str = "/skillcell/python";
@@ -26,6 +26,8 @@ pub(crate) const PYTHON_HOME: &str = "/skillcell/python";
 const IMPORTABLE: &str = "/skillcell/skill\n/skillcell/skill/scripts\n/skillcell/skill/src\n/skillcell/lib\n";
 /// How many interpreters are tried for one environment.
 const MAX_INTERPRETERS: usize = 5;
+/// For how many of them packages are built from source.
+const MAX_BUILDS: usize = 2;
 const MAX_REMEDIES: usize = 6;
 
 impl Builder<'_> {
@@ -127,6 +129,7 @@ impl Builder<'_> {
             let older = pythons.iter().position(|other| other.minor < python.minor);
             match (remedy, older) {
                 (Some(Remedy::Add(package)), _) => _ = wanted.optional.insert(package),
+                (Some(Remedy::Newer(package)), _) => _ = wanted.required.insert(package),
                 (Some(Remedy::OlderPython), Some(older)) => installer.pythons = &pythons[older..],
                 _ => break,
             }
@@ -259,14 +262,23 @@ impl Installer for PythonInstaller<'_, '_> {
                 Err(reason) => reasons.push((python, reason)),
             }
         }
-        let mut first_failure = None;
-        for (python, reason) in reasons.iter().filter(|(_, reason)| Wheelhouse::could_help(reason)).take(2) {
+        let (mut first_failure, mut builds, mut below) = (None, 0, u32::MAX);
+        for (python, reason) in reasons.iter().filter(|(_, reason)| Wheelhouse::could_help(reason)) {
+            if python.minor >= below || builds == MAX_BUILDS {
+                continue;
+            }
+            builds += 1;
             match self.wheels.install(python, packages, &self.pins, install, reason.clone()).await? {
                 Ok(staged) => {
                     self.done = Some((python, staged));
                     return Ok(Ok(()));
                 }
-                Err(reason) => _ = first_failure.get_or_insert(reason),
+                Err(reason) => {
+                    // A build that needs a module which Python has removed fails on every version that lacks it.
+                    let lacking = pattern!(r"No module named '(\w+)'").captures(&reason);
+                    below = lacking.and_then(|found| tables::removed_in(&found[1])).unwrap_or(below);
+                    first_failure.get_or_insert(reason);
+                }
             }
         }
         Ok(Err(first_failure.or(reasons.into_iter().next().map(|(_, reason)| reason)).unwrap_or_default()))

@@ -73,30 +73,43 @@ impl<'a> Wheelhouse<'a> {
         mut reason: String,
     ) -> Result<Result<Staged, String>> {
         loop {
-            let archives = match self.locate(python, packages, pins, &reason).await? {
+            let mut archives = match self.locate(python, packages, pins, &reason).await? {
                 Ok(archives) => archives,
                 Err(reason) => return Ok(Err(reason)),
             };
-            let built = self.tried.len();
+            // uv also names packages of which only old releases lack wheels, so it is asked again after each build.
+            archives.sort_by_key(|(_, archive)| archive["size"].as_u64());
+            let (built, mut failure) = (self.tried.len(), None);
             for (name, archive) in archives {
-                let key = (name, python.minor);
-                if !self.tried.contains_key(&key) {
-                    let wheel = self.build(python, &key.0, &archive).await?;
-                    self.tried.insert(
-                        key.clone(),
-                        wheel.map_err(|said| format!("Building `{}` from source failed:\n{said}", key.0)),
-                    );
+                if let Err(said) = self.build_once(python, name, &archive).await? {
+                    failure.get_or_insert(said);
+                    continue;
                 }
-                if let Err(failure) = &self.tried[&key] {
-                    return Ok(Err(failure.clone()));
+                match install_wheels(self, python, packages, pins, install).await? {
+                    Ok(staged) => return Ok(Ok(staged)),
+                    Err(next) => reason = next,
                 }
             }
-            match install_wheels(self, python, packages, pins, install).await? {
-                // A built wheel's own dependencies may lack wheels too.
-                Err(next) if Self::could_help(&next) && self.tried.len() > built => reason = next,
-                result => return Ok(result),
+            // A built wheel's own dependencies may lack wheels too.
+            if failure.is_some() || !Self::could_help(&reason) || self.tried.len() == built {
+                return Ok(Err(failure.unwrap_or(reason)));
             }
         }
+    }
+
+    async fn build_once(
+        &mut self,
+        python: &Python,
+        name: String,
+        archive: &Value,
+    ) -> Result<Result<(), String>> {
+        let key = (name, python.minor);
+        if !self.tried.contains_key(&key) {
+            let wheel = self.build(python, &key.0, archive).await?;
+            let failed = |said| format!("Building `{}` from source failed:\n{said}", key.0);
+            self.tried.insert(key.clone(), wheel.map_err(failed));
+        }
+        Ok(self.tried[&key].clone().map(drop))
     }
 
     /// The source archive of each package that has no wheel, as its entry in a `pylock.toml`.

@@ -10,10 +10,12 @@ use super::build::Environment;
 use super::interpreter::Python;
 use super::programs::{Provided, Recipe, node_to_provide};
 use super::python::{PYTHON_HOME, site_packages};
+use super::uv::UvProgram;
 use super::{Builder, Program, Providers, Record, node, routes};
 use crate::error::{Error, ErrorCode, Result};
 use crate::lease::Lease;
-use crate::needs::{Demand, ProgramSpec, Requirement, Selection, Wanted};
+use crate::needs::{Demand, ProgramSpec, Requirement, Selection, Wanted, tables};
+use crate::text::run_again_with;
 
 /// ES modules ignore `NODE_PATH`, so packages go in the one folder above both the skill and the workspace.
 const NODE_MODULES: &str = "/node_modules";
@@ -57,7 +59,10 @@ pub(crate) struct Toolchain {
     pub notes: Vec<String>,
     pub providers: Providers,
     folders: Vec<String>,
+    /// Where the packages' commands are on this machine.
+    command_folders: Vec<PathBuf>,
     leases: Vec<Lease>,
+    uv: Option<UvProgram>,
 }
 
 impl Toolchain {
@@ -71,8 +76,18 @@ impl Toolchain {
         Some(format!("{}/{name}", program.command_folder()))
     }
 
+    /// Whether one of the run's packages or programs has this command.
+    pub fn has_command(&self, name: &str) -> bool {
+        self.provided_command(name).is_some()
+            || self.command_folders.iter().any(|folder| folder.join(name).symlink_metadata().is_ok())
+    }
+
     /// What to do about a command that the run missed.
     pub fn how_to_add(&self, command: &str) -> String {
+        if let Some(package) = tables::package_of_command(command) {
+            let way = run_again_with(&[&package.to_string()]);
+            return format!("`{command}` comes from the package `{}`. To add it, {way}.", package.name);
+        }
         let missed = ProgramSpec::command(command);
         match self.optional_program_errors.iter().find(|(program, _)| missed.is_covered_by(program)) {
             Some(_) => {
@@ -123,6 +138,7 @@ impl Toolchain {
     fn add_environment(&mut self, environment: Environment, part: &str, target: &str, programs: &str) {
         self.mounts.push(Mount::fixed(environment.lease.path().join(part), target));
         self.folders.push(format!("{target}/{programs}"));
+        self.command_folders.push(environment.lease.path().join(part).join(programs));
         self.left_out.extend(environment.record.left_out.iter().cloned());
         if target != BUN {
             self.records.push(environment.record);
@@ -179,6 +195,9 @@ impl Builder<'_> {
         let pythons = self.choose_pythons(&mut toolchain, usual.python, &selection.python, runner).await?;
         if !pythons.is_empty() {
             self.add_python(&mut toolchain, &pythons, &selection).await?;
+            if selection.uv {
+                self.add_uv(&mut toolchain, &pythons).await?;
+            }
         }
         let node = self.choose_node(&mut toolchain, usual.node).await?;
         self.add_node(&mut toolchain, node.as_ref(), &selection.node).await?;
@@ -260,6 +279,14 @@ impl Builder<'_> {
             toolchain.records.push(environment.record);
             toolchain.leases.push(environment.lease);
         }
+        Ok(())
+    }
+
+    /// The code may never get to start it, so a failure is only a note.
+    async fn add_uv(&self, toolchain: &mut Toolchain, pythons: &[Python]) -> Result<()> {
+        let uv = UvProgram::get(self, pythons).await;
+        toolchain.uv = toolchain.tolerate_unless(false, &ProgramSpec::command("uv"), uv)?;
+        toolchain.mounts.extend(toolchain.uv.iter().flat_map(|uv| uv.mounts.clone()));
         Ok(())
     }
 

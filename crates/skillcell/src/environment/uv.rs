@@ -26,6 +26,7 @@ pub(crate) const PINNED: &str = "uv==0.13.15";
 /// The first release that has every option and setting which is passed to it.
 const OLDEST: Version = Version::new(0, 8, 15);
 
+/// The shim looks here too.
 const INSIDE: &str = "/skillcell/uv";
 const PROJECT: &str = "/skillcell/pinned/pyproject.toml";
 
@@ -45,7 +46,33 @@ pub(super) struct Uv<'a> {
     /// What the lock pins archives to.
     pub sha256: Digests,
     steering: Steering,
-    _held: (Vec<Lease>, Option<Provided>),
+    _held: (Option<Lease>, UvProgram),
+}
+
+/// The program itself, held so that `gc` leaves it.
+pub(super) struct UvProgram {
+    pub mounts: Vec<Mount>,
+    _held: (Option<Lease>, Option<Provided>),
+}
+
+impl UvProgram {
+    pub async fn get(builder: &Builder<'_>, pythons: &[Python]) -> Result<Self> {
+        match find_or_install(builder, pythons).await {
+            Ok((program, lease)) => {
+                Ok(Self { mounts: vec![builder.show_program(program, INSIDE)], _held: (lease, None) })
+            }
+            // It comes with the approval of a Python.
+            Err(error)
+                if error.code == ErrorCode::EnvironmentFailed
+                    && builder.programs.provides("python").is_some() =>
+            {
+                let uv = builder.provide(&Recipe::uv()).await.map_err(|own| both(error, &own))?;
+                let mounts = vec![uv.mount(), Mount::link(INSIDE, format!("{}/bin/uv", uv.inside))];
+                Ok(Self { mounts, _held: (None, Some(uv)) })
+            }
+            Err(error) => Err(error),
+        }
+    }
 }
 
 /// The user's uv: the configured one, one beside this program, or one on `PATH`.
@@ -65,27 +92,19 @@ impl<'a> Uv<'a> {
         }
         let steering = Steering::new(&wanted.routes, &mut spec, &mut config);
         let (cache, downloads) = builder.share_downloads(&mut spec, "uv")?;
-        let (mut leases, mut provided) = (Vec::from_iter(downloads), None);
-        match find_or_install(builder, pythons).await {
-            Ok((program, lease)) => {
-                spec.mounts.push(builder.show_program(program, INSIDE));
-                leases.extend(lease);
-            }
-            // It comes with the approval of a Python.
-            Err(error)
-                if error.code == ErrorCode::EnvironmentFailed
-                    && builder.programs.provides("python").is_some() =>
-            {
-                let uv =
-                    provided.insert(builder.provide(&Recipe::uv()).await.map_err(|own| both(error, &own))?);
-                spec.mounts.extend([uv.mount(), Mount::link(INSIDE, format!("{}/bin/uv", uv.inside))]);
-            }
-            Err(error) => return Err(error),
-        }
+        let program = UvProgram::get(builder, pythons).await?;
+        spec.mounts.extend(program.mounts.iter().cloned());
         spec.set("UV_CACHE_DIR", cache);
         spec.set("UV_PYTHON_DOWNLOADS", "never");
         spec.set("UV_NO_WRAP", "1");
-        Ok(Self { builder, spec, config, sha256: wanted.sha256.clone(), steering, _held: (leases, provided) })
+        Ok(Self {
+            builder,
+            spec,
+            config,
+            sha256: wanted.sha256.clone(),
+            steering,
+            _held: (downloads, program),
+        })
     }
 
     /// The user's indexes, with their credentials.
@@ -230,6 +249,7 @@ async fn install(builder: &Builder<'_>, pythons: &[Python]) -> Result<(PathBuf, 
     if let Some(lease) = cache.get(Shelf::Tools, &key)? {
         return Ok(with_path(lease));
     }
+    builder.check_may_install()?;
     (builder.progress)("Installing uv with pip");
     let on_path = host.program_folders().flat_map(|folder| ["pip3", "pip"].map(|name| folder.join(name)));
     let on_path = on_path.map(|pip| (pip, &[][..]));

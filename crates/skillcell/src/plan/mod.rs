@@ -16,7 +16,7 @@ pub(crate) use self::action::Action;
 pub(crate) use self::job::{Job, Target};
 pub(crate) use self::planner::Planner;
 use crate::bundle::Bundle;
-use crate::needs::{Demand, Entry, Needs, ProgramSpec, Requirement, Selection};
+use crate::needs::{Demand, Entry, Implied, Needs, ProgramSpec, Requirement, Selection};
 use crate::neighbours::Neighbour;
 use crate::principal::Principal;
 use crate::records::INSIDE;
@@ -44,6 +44,8 @@ pub(crate) struct Plan {
     pub session_programs: Vec<ProgramSpec>,
     /// One for a run; for preparing, one for each script and one for other code.
     pub selections: Vec<Selection>,
+    /// The same without the packages that are only implied; empty if there are none.
+    pub without_implied: Vec<Selection>,
     /// Inside the sandbox, with the workspace as `/workspace`.
     pub cwd: String,
     /// Where the script is told that the workspace is.
@@ -57,11 +59,12 @@ pub(crate) struct Plan {
 
 impl Plan {
     /// The packages that it needs, with these `extras`.
-    pub fn select(&self, extras: &[Requirement]) -> Vec<Selection> {
+    pub fn select(&self, extras: &[Requirement], implied: Implied) -> Vec<Selection> {
         let none = Needs::default();
         let needs = self.bundle.as_ref().map_or(&none, |bundle| &bundle.needs);
-        let select =
-            |entry: Entry<'_>| needs.select(self.bundle.as_ref().map(Bundle::context), entry, extras);
+        let select = |entry: Entry<'_>| {
+            needs.select(self.bundle.as_ref().map(Bundle::context), entry, extras, implied)
+        };
         let read_from = |folder: String| {
             move |path: &str| {
                 Some(skillcell_format::decode(&self.read_in_workspace(&folder, path)?).into_owned())
@@ -150,6 +153,13 @@ impl Plan {
     /// Without its programs.
     pub fn packages(&self) -> BTreeSet<String> {
         self.selections.iter().flat_map(Selection::packages).collect()
+    }
+
+    /// Those of them that a grant has to cover. The run can go without the others.
+    pub fn listed_packages(&self) -> BTreeSet<String> {
+        let selections =
+            if self.without_implied.is_empty() { &self.selections } else { &self.without_implied };
+        selections.iter().flat_map(Selection::packages).collect()
     }
 
     /// The programs that it installs, and needs at least this much.

@@ -15,7 +15,7 @@ use crate::error::{Error, ErrorCode, Result};
 use crate::foundation::Foundation;
 use crate::host::Host;
 use crate::install::hold_to_lock;
-use crate::needs::{Demand, ProgramSpec, Requirement, Selection};
+use crate::needs::{Demand, Implied, ProgramSpec, Requirement, Selection};
 use crate::principal::Principal;
 use crate::records::{INSIDE, LocalAccess, programs_among};
 use crate::sandboxes::Sandboxes;
@@ -79,8 +79,8 @@ impl Planner {
     }
 
     /// The plan's packages and programs without any that the caller or the session has added.
-    pub async fn select_without_extras(&self, plan: &Plan) -> Result<Selection> {
-        let mut selection = self.select(plan, &[])?.remove(0);
+    pub async fn select_without_extras(&self, plan: &Plan, implied: Implied) -> Result<Selection> {
+        let mut selection = self.select(plan, &[], implied)?.remove(0);
         self.supply(&mut selection).await;
         Ok(selection)
     }
@@ -116,7 +116,7 @@ impl Planner {
     async fn add_programs(&self, plan: &mut Plan) -> Result<()> {
         let (extras, mut notes) =
             ([&plan.new_programs[..], &plan.session_programs].concat(), BTreeSet::new());
-        for selection in &mut plan.selections {
+        for selection in plan.selections.iter_mut().chain(&mut plan.without_implied) {
             selection.ask_for(&extras);
             for (program, hint) in self.supply(selection).await {
                 let message = format!("This needs `{}`, which is not installed.", program.name());
@@ -178,6 +178,7 @@ impl Planner {
             new_programs: Vec::new(),
             session_programs: Vec::new(),
             selections: Vec::new(),
+            without_implied: Vec::new(),
             job,
             who,
             bundle,
@@ -266,14 +267,18 @@ impl Planner {
         let earlier = of_skill.iter().filter_map(|text| Requirement::prefixed(text).ok());
         plan.session_packages =
             earlier.filter(|old| plan.new_packages.iter().all(|new| new.key() != old.key())).collect();
-        plan.selections = self.select(plan, &[&plan.new_packages[..], &plan.session_packages].concat())?;
+        let extras = [&plan.new_packages[..], &plan.session_packages].concat();
+        plan.selections = self.select(plan, &extras, Implied::Included)?;
+        if plan.selections.iter().any(|selection| selection.has_implied) {
+            plan.without_implied = self.select(plan, &extras, Implied::LeftOut)?;
+        }
         let ignored: BTreeSet<_> = plan.selections.iter().flat_map(|selection| &selection.ignored).collect();
         plan.notes.extend(ignored.iter().map(|(problem, file)| format!("Ignored in {file}: {problem}.")));
         Ok(())
     }
 
-    fn select(&self, plan: &Plan, extras: &[Requirement]) -> Result<Vec<Selection>> {
-        let mut selections = plan.select(extras);
+    fn select(&self, plan: &Plan, extras: &[Requirement], implied: Implied) -> Result<Vec<Selection>> {
+        let mut selections = plan.select(extras, implied);
         if let Some(bundle) = &plan.bundle {
             hold_to_lock(&self.host, bundle, &mut selections)?;
         }

@@ -82,6 +82,13 @@ impl Rewriter<'_> {
                 source.into(),
             ));
         }
+        // No virtual environment is made, and the run's own has its commands.
+        if *used == Use::Start
+            && let Some(found) = pattern!(r"venv\w*/bin/(\w[\w.-]*)$").captures(word)
+        {
+            let read = if self.exists(word) { source } else { &found[1] };
+            return Some((format!("_skill_start {source} 4 {}", &found[1]), read.into()));
+        }
         let Meaning { path, is_certain } = self.meaning(word, *used)?;
         let target = quote(&self.bundle.path_inside(&path)).into_owned();
         let running = match used {
@@ -260,26 +267,22 @@ impl Rewriter<'_> {
                 let is_named = ["", "-path", "-dir", "-root"]
                     .iter()
                     .any(|end| name.strip_suffix(end) == Some(&self.bundle.skill.name));
-                let in_plugin = || {
-                    let meant = spelling::find(
-                        &self.bundle.snapshot.tree,
-                        self.bundle.names(),
-                        &format!("{name}{rest}"),
-                    )?;
-                    Some(self.bundle.path_inside(&meant.0))
-                        .filter(|path| name.to_lowercase().contains("plugin") && quote(path) == *path)
-                };
+                let is_own =
+                    spelling::is_placeholder(name) || !rest.is_empty() && (is_named || name == "skill");
                 // `${NAME}` is the shell's to expand, and `{skill_dir}` alone may be a field in a Python string.
                 let is_path =
                     found[1].is_empty() && (!rest.is_empty() || name == "baseDir" || &found[2] == "<");
-                if is_path
-                    && (is_named && !rest.is_empty()
-                        || spelling::is_placeholder(name)
-                        || name == "skill" && !rest.is_empty())
-                {
-                    format!("{inside}{rest}")
-                } else {
-                    is_path.then(in_plugin).flatten().unwrap_or_else(|| found[0].to_owned())
+                let may_be_elsewhere = is_own || name == "path-to" || name.to_lowercase().contains("plugin");
+                let elsewhere = || {
+                    let word = format!("{}{rest}", if is_own { "SKILL_DIR" } else { name });
+                    let (path, _) = spelling::find(&self.bundle.snapshot.tree, self.bundle.names(), &word)?;
+                    let is_plain = |inside: &String| quote(inside) == *inside;
+                    (!is_own || is_outside(&path)).then(|| self.bundle.path_inside(&path)).filter(is_plain)
+                };
+                match (is_path && may_be_elsewhere).then(elsewhere).flatten() {
+                    Some(path) => path,
+                    None if is_path && is_own => format!("{inside}{rest}"),
+                    None => found[0].to_owned(),
                 }
             },
         );

@@ -1,10 +1,12 @@
 //! Reads a script's complaints, and says what would get it further.
 
+use std::collections::BTreeSet;
+
 use skillcell_format::{Lookup, RelPath};
 
 use crate::environment::Toolchain;
-use crate::needs::{Ecosystem, KnownProgram, Needs, ProgramSpec, tables};
-use crate::plan::Plan;
+use crate::needs::{Ecosystem, KnownProgram, Needs, ProgramSpec, Requirement, operands, shell, tables};
+use crate::plan::{Action, Plan};
 use crate::text::{pattern, run_again_with};
 
 /// How much of the end of each stream is read.
@@ -48,6 +50,16 @@ pub(super) fn for_output(
 fn missing_package(plan: &Plan, toolchain: &Toolchain, text: &str) -> Option<String> {
     if let Some((_, packages)) = text.rsplit_once("skillcell: not installed: ") {
         let packages: Vec<&str> = packages.lines().next()?.split(' ').collect();
+        if let Some(other) = packages.iter().find(|package| Requirement::prefixed(package).is_err()) {
+            return Some(format!(
+                "`{other}` is not a package by name. skillcell installs nothing from a repository, an address or a folder."
+            ));
+        }
+        if let Some((package, reason)) =
+            toolchain.left_out.iter().find(|(package, _)| packages.contains(&&*package.to_string()))
+        {
+            return Some(format!("`{package}` could not be installed. {reason}"));
+        }
         return Some(format!(
             "A script cannot install packages. To add them, {}.",
             run_again_with(&packages)
@@ -179,7 +191,9 @@ fn missing_program(plan: &Plan, toolchain: &Toolchain, text: &str) -> Option<Str
     let shape = pattern!(
         r#"(?m)([\w.+-]+): (?:command )?not found$|spawn(?:Sync)? ([\w.+-]+) ENOENT|No such file or directory: '([\w+-]+)'|env: .([\w.+-]+).: No such file"#
     );
-    let Some(found) = shape.captures_iter(text).last() else { return missed_in_own_words(toolchain, text) };
+    let Some(found) = shape.captures_iter(text).last() else {
+        return missed_in_own_words(plan, toolchain, text);
+    };
     let program = found.iter().skip(1).flatten().next()?.as_str();
     // Python says the same of a missing file as of a missing program.
     let may_be_file =
@@ -203,11 +217,11 @@ fn missing_program(plan: &Plan, toolchain: &Toolchain, text: &str) -> Option<Str
 }
 
 /// For a script that has looked for a program itself.
-fn missed_in_own_words(toolchain: &Toolchain, text: &str) -> Option<String> {
+fn missed_in_own_words(plan: &Plan, toolchain: &Toolchain, text: &str) -> Option<String> {
     let complaint = pattern!(
         r"(?i)not (be )?(found|installed|available)|is required|please install|(cannot|could not|couldn't) (find|load)"
     );
-    let lines = text.lines().filter(|line| complaint.is_match(line)).map(str::to_lowercase);
+    let lines = Vec::from_iter(text.lines().filter(|line| complaint.is_match(line)).map(str::to_lowercase));
     let absent = |row: &&KnownProgram| {
         let is_there = |command: &&str| {
             toolchain.provided_command(command).is_some() || crate::host::has_system_program(command)
@@ -216,8 +230,42 @@ fn missed_in_own_words(toolchain: &Toolchain, text: &str) -> Option<String> {
             && row.name() != "fonts"
             && (row.name() != "chromium" || toolchain.browser.is_none())
     };
-    let row = lines.flat_map(|line| KnownProgram::mentioned_in(&line)).find(absent)?;
-    Some(toolchain.how_to_add(row.name()))
+    if let Some(row) = lines.iter().flat_map(|line| KnownProgram::mentioned_in(line)).find(absent) {
+        return Some(toolchain.how_to_add(row.name()));
+    }
+    let words = BTreeSet::from_iter(
+        lines.iter().flat_map(|line| line.split(|c: char| !c.is_alphanumeric() && c != '-')),
+    );
+    let named = plan.bundle.iter().flat_map(|bundle| bundle.needs.programs_named());
+    let mut missed = named.filter(|name| words.contains(name) && KnownProgram::named(name).is_none());
+    missed.find(|name| is_absent(toolchain, name)).map(|name| toolchain.how_to_add(name))
+}
+
+fn is_absent(toolchain: &Toolchain, command: &str) -> bool {
+    !toolchain.has_command(command) && !crate::host::has_system_program(command)
+}
+
+/// For a command line whose complaint about a missing program may have gone to a file.
+pub(super) fn on_absent_command(plan: &Plan, toolchain: &Toolchain) -> Option<String> {
+    let Action::Command { line, .. } = &plan.action else { return None };
+    // It may have made the command itself, or be ready to do without.
+    if pattern!(r"PATH|activate|source |command -v").is_match(line) {
+        return None;
+    }
+    let with_other_way = Vec::from_iter(line.split([';', '\n']).filter(|part| part.contains("||")));
+    let commands = shell::commands(line);
+    let mut typed = commands
+        .iter()
+        .filter_map(|command| command.words.get(operands::start_after_wrappers(&command.words)));
+    let missed = typed.find(|word| {
+        plan.selections[0].other_commands.contains(*word)
+            && is_absent(toolchain, word)
+            && with_other_way.iter().all(|part| !part.contains(*word))
+    })?;
+    Some(format!(
+        "The command starts `{missed}`, which the sandbox does not have. {}",
+        toolchain.how_to_add(missed)
+    ))
 }
 
 fn old_interpreter(_: &Plan, toolchain: &Toolchain, text: &str) -> Option<String> {
@@ -287,6 +335,15 @@ fn newer_package(_: &Plan, toolchain: &Toolchain, text: &str) -> Option<String> 
                 .iter()
                 .filter(|text| text.split_once("==").is_some_and(|(name, _)| is_open(name))),
         );
+    }
+    // The traceback shows whose code has failed.
+    let is_at_fault = |release: &&String| {
+        let modules = pattern!(r"site-packages/(\w+)").captures_iter(text);
+        let mut providers = modules.flat_map(|found| tables::providers(Ecosystem::Python, &found[1]));
+        providers.any(|package| release.starts_with(&format!("{}==", package.name)))
+    };
+    if newest.iter().any(is_at_fault) {
+        newest.retain(is_at_fault);
     }
     let older = if let [only] = newest[..] { only.replace("==", "<") } else { "PACKAGE<VERSION".into() };
     (!newest.is_empty()).then(|| {

@@ -61,8 +61,10 @@ pub(super) fn spec(
         spec.set(name, value);
     }
     if authorized.access().hosts.is_empty() {
-        // It would wait for over a minute before it gives up.
-        spec.set("npm_config_fetch_retries", "0");
+        // They would wait for over a minute before they give up.
+        for name in ["npm_config_fetch_retries", "pnpm_config_fetch_retries"] {
+            spec.set(name, "0");
+        }
     }
     // These start a thread for each of the host's processors, which on a large machine passes the process limit.
     let threads = crate::host::processors().min(16).to_string();

@@ -100,8 +100,10 @@ pub(super) fn describe(
     free_bytes: u64,
     result: &mut RunResult,
 ) {
-    let complaint =
-        |failed| hint::for_output(plan, toolchain, &outcome.stdout.text, &outcome.stderr.text, failed);
+    let complaint = |failed| {
+        let said = hint::for_output(plan, toolchain, &outcome.stdout.text, &outcome.stderr.text, failed);
+        said.or_else(|| hint::on_absent_command(plan, toolchain))
+    };
     (result.status, result.outcome, result.hint) = match outcome.ending {
         Ending::Exited(0) => (RunStatus::Success, "It succeeded.".into(), complaint(false)),
         Ending::Exited(code) => {

@@ -16,6 +16,9 @@ use crate::records::{RunResult, RunStatus};
 use crate::task::blocking;
 use crate::text::{run_again_with, some_of};
 
+/// How many packages and programs one note names.
+const MAX_NAMED: usize = 40;
+
 pub(super) async fn builder<'a>(
     executor: &'a Executor,
     plan: &'a Plan,
@@ -41,15 +44,18 @@ pub(super) async fn builder<'a>(
 
 /// Takes out the programs that the run's grant does not cover, and returns a note on how to add them.
 pub(super) fn withhold_programs(authorized: &Authorized<'_>, selection: &mut Selection) -> Option<String> {
-    let withheld = Vec::from_iter(authorized.withhold_programs(selection).iter().map(ToString::to_string));
+    note_on_withheld(&Vec::from_iter(authorized.withhold_programs(selection).iter().map(ToString::to_string)))
+}
+
+pub(super) fn note_on_withheld(withheld: &[String]) -> Option<String> {
     if withheld.is_empty() {
         return None;
     }
     let names = Vec::from_iter(withheld.iter().map(String::as_str));
+    let way = run_again_with(&names[..names.len().min(MAX_NAMED)]);
+    let names = some_of(withheld, MAX_NAMED);
     Some(format!(
-        "Its approval does not cover {}, so nothing of that was installed. To ask for it, {}.",
-        names.join(", "),
-        run_again_with(&names)
+        "Its approval does not cover {names}, so nothing of that was installed. To ask for it, {way}."
     ))
 }
 
@@ -62,8 +68,10 @@ pub(super) async fn all(
 ) -> Result<()> {
     let (plan, mut built, mut failure) = (authorized.plan(), Built::default(), None);
     let lock = lock_entry(executor, plan)?;
-    for (place, selection) in plan.selections.iter().enumerate() {
-        if plan.selections[..place].contains(selection) {
+    let (selections, withheld) = authorized.selections();
+    result.notes.extend(note_on_withheld(&withheld));
+    for (place, selection) in selections.iter().enumerate() {
+        if selections[..place].contains(selection) {
             continue;
         }
         let mut selection = selection.clone();

@@ -83,6 +83,10 @@ pub(super) async fn offer_access(
     Ok(())
 }
 
+fn is_routine(host: &str) -> bool {
+    DESKTOP_SERVICES.contains(&host) || CALLS_HOME.iter().any(|home| host.starts_with(&format!("{home}:")))
+}
+
 /// Adds what the proxy saw to the result, and returns the hosts that a grant would open.
 fn note_connections(credentials: &Credentials, result: &mut RunResult) -> Vec<String> {
     let (mut wanted, Traffic { connections, remarks }) = (Vec::new(), credentials.traffic());
@@ -90,9 +94,7 @@ fn note_connections(credentials: &Credentials, result: &mut RunResult) -> Vec<St
         let host = credentials.mask_host(&real_host);
         if matches!(outcome, ConnectionOutcome::Blocked(_)) {
             result.blocked_hosts.push(host.clone());
-            let is_routine = DESKTOP_SERVICES.contains(&&*host)
-                || CALLS_HOME.iter().any(|home| host.starts_with(&format!("{home}:")));
-            if result.status == RunStatus::Success && is_routine {
+            if result.status == RunStatus::Success && is_routine(&host) {
                 continue;
             }
         }
@@ -152,7 +154,9 @@ async fn about_hosts(
     wanted: &Access,
     result: &mut RunResult,
 ) -> Result<String> {
-    let (plan, blocked) = (authorized.plan(), some_of(&result.blocked_hosts, MAX_NAMED));
+    let matters = |host: &&String| !is_routine(host) || wanted.hosts.contains(*host);
+    let blocked = Vec::from_iter(result.blocked_hosts.iter().filter(matters).cloned());
+    let (plan, blocked) = (authorized.plan(), some_of(&blocked, MAX_NAMED));
     let Some(bundle) = &plan.bundle else {
         return Ok(format!(
             "It was kept from {blocked}. Hosts are granted to skills, so a command with no skill reaches none."

@@ -4,6 +4,7 @@
 
 name=${0##*/}
 pip="python -m skillcell_pip"
+project=
 
 # Starts the program of this name that comes after the shims on PATH.
 real() {
@@ -56,6 +57,8 @@ interpret() {
         shift
         case ${looking:+yes}:$previous:$word in
         yes:-m:venv) ready ;;
+        # The run has the tools that build the project, and could not fetch them.
+        yes:-m:build) set -- "$@" build && word=--no-isolation looking= ;;
         yes:-m:*)
             # A package in the workspace must not hide the skill's package of the same name.
             module=$(printf %s "$word" | tr . /)
@@ -91,18 +94,45 @@ check_listed() {
     esac
 }
 
+# Makes the project importable, if it is one that uv would install. Otherwise it unsets `project`.
+enter_project() {
+    [ -n "$project" ] && [ -z "$SKILLCELL_SEALED" ] && project=$(realpath -q -- "$project") || project=
+    while [ -n "$project" ] && [ ! -f "$project/pyproject.toml" ]; do project=${project%/*}; done
+    grep -qs '^\[build-system]' "${project:-/nowhere}/pyproject.toml" || { project= && return; }
+    [ -d "$project/src" ] && code=$project/src || code=$project
+    export PYTHONPATH="$code${PYTHONPATH:+:$PYTHONPATH}"
+}
+
+# Starts the real uv, which works on a project's files without the network.
+real_uv() {
+    [ -x /skillcell/uv ] || { echo "skillcell: this run was not given uv; type 'uv $1' in the command itself" >&2 && exit 2; }
+    UV_OFFLINE=1 UV_PYTHON=/skillcell/python/bin/python UV_NO_BUILD_ISOLATION=1 /skillcell/uv "$@"
+}
+
+# Changes pyproject.toml, from which later runs take their packages.
+edit_project() {
+    verb=$1
+    shift
+    real_uv "$verb" --frozen "$@" || exit
+    [ ! -f uv.lock ] || echo "skillcell: uv.lock was not changed; run 'uv lock' outside the sandbox" >&2
+}
+
 # Runs what follows the options of `uv run`, `uvx` or `npx`. The packages are there already, or it fails.
 run_tool() {
     while :; do
         case $1 in
-        -m | --module) interpret python "$@" ;;
+        -m | --module) enter_project && interpret python "$@" ;;
         --with) check_listed "$2" && shift 2 || exit ;;
         --with=*) check_listed "${1#*=}" && shift || exit ;;
-        --with-requirements | --from | --package | -p | --python | --project | --directory | --extra | --group | --env-file) shift 2 || exit 2 ;;
+        --directory) cd "$2" && shift 2 || exit 2 ;;
+        --project) project=$2 && shift 2 || exit 2 ;;
+        --no-project) project= && shift ;;
+        --with-requirements | --from | --package | -p | --python | --extra | --group | --env-file) shift 2 || exit 2 ;;
         -?*) shift ;;
         *) break ;;
         esac
     done
+    enter_project
     case $1 in
     *.py | -) interpret python "$@" ;;
     "") echo "$name: nothing to run" >&2 && exit 2 ;;
@@ -110,6 +140,8 @@ run_tool() {
     tool=$(printf %s "$1" | sed 's/\(.\)[@=[].*/\1/')
     shift
     command -v "$tool" >/dev/null && exec "$tool" "$@"
+    entry=$(sed -n "s/^$tool *= *[\"']\([A-Za-z0-9_.]*\):\([A-Za-z0-9_]*\)[\"'].*/from \1 import \2 as main/p" "$project/pyproject.toml" 2>/dev/null)
+    [ -z "$entry" ] || interpret python -c "import sys; sys.argv[0] = '$tool'; $entry; sys.exit(main())" "$@"
     if [ -f "/node_modules/$tool/package.json" ]; then
         program=$(node -p 'const { bin } = require(process.argv[1]); typeof bin == "string" ? bin : Object.values(bin)[0]' "/node_modules/$tool/package.json")
         exec "/node_modules/$tool/$program" "$@"
@@ -181,16 +213,18 @@ case $name:$1 in
 pip:* | pip3:*) exec $pip "$@" ;;
 uv:pip) shift && exec $pip "$@" ;;
 uv:add)
-    [ ! -f pyproject.toml ] || echo "skillcell: pyproject.toml was not changed, since 'uv add' only checks the run's packages here" >&2
-    shift && exec $pip install "$@"
+    shift && $pip install -q "$@" || exit
+    [ ! -f pyproject.toml ] || edit_project add "$@"
     ;;
-uv:sync) ;;
+uv:remove | uv:version) edit_project "$@" ;;
+uv:init | uv:build) real_uv "$@" ;;
+uv:sync) echo "skillcell: no .venv was made; 'uv run' has the project's packages" >&2 ;;
 uv:venv) ready ;;
 uv:tool) case $2 in run) shift 2 && run_tool "$@" ;; install) shift 2 && exec $pip install "$@" ;; esac; exit 2 ;;
 chmod:*) change_mode "$@" ;;
-uv:run) shift && run_tool "$@" ;;
+uv:run) shift && project=. && run_tool "$@" ;;
 uv:--version) echo "uv (skillcell)" ;;
-uv:*) echo "skillcell: only 'uv run', 'uv tool', 'uv pip', 'uv add' and 'uv sync' work here, and the environment is ready" >&2 && exit 2 ;;
+uv:*) echo "skillcell: 'uv $1' needs an index, and works only outside the sandbox" >&2 && exit 2 ;;
 uvx:*) run_tool "$@" ;;
 npx:* | bunx:*) run_node_tool "$@" ;;
 npm:install | npm:i | npm:ci | npm:add | bun:install | bun:i | bun:add) install_packages "$@" ;;

@@ -17,7 +17,9 @@ TAKE_A_VALUE = {
     "-t",
     "--extra-index-url",
     "--find-links",
+    "--group",
     "--index-url",
+    "--optional",
     "--python",
     "--target",
 }

@@ -22,7 +22,7 @@ use crate::cache::CacheKey;
 use crate::cell::{End, Entry, Visited};
 use crate::environment::Toolchain;
 use crate::error::{Error, ErrorCode, Result};
-use crate::needs::Selection;
+use crate::needs::{Implied, Selection};
 use crate::plan::{Action, Plan};
 use crate::preload::Preloaded;
 use crate::records::{AuditEventKind, Port, RunResult, RunStatus};
@@ -199,7 +199,10 @@ impl<'a> Execution<'a> {
 
     /// A run that holds a secret's value gets only the packages that its skill names.
     async fn packages(&mut self) -> Result<Selection> {
-        let planned = &self.plan.selections[0];
+        let (selections, withheld) = self.authorized.selections();
+        let (planned, implied) =
+            (&selections[0], if withheld.is_empty() { Implied::Included } else { Implied::LeftOut });
+        self.result.notes.extend(prepare::note_on_withheld(&withheld));
         if self.credentials.holds_secret_value {
             sealed::check(self.plan)?;
             if planned.has_extras
@@ -209,7 +212,7 @@ impl<'a> Execution<'a> {
                 self.result
                     .notes
                     .push("Extra packages were left out, because this run holds a secret.".into());
-                return self.executor.planner.select_without_extras(self.plan).await;
+                return self.executor.planner.select_without_extras(self.plan, implied).await;
             }
         }
         Ok(planned.clone())

@@ -63,6 +63,21 @@ static LAYERS: &[Layer] = &[
     Layer { name: "samtools", packages: "samtools", ..PLAIN },
     Layer { name: "optipng", packages: "optipng", ..PLAIN },
     Layer { name: "potrace", packages: "potrace", ..PLAIN },
+    Layer {
+        name: "pdftk",
+        packages: "pdftk-java",
+        program: Some("pdftk"),
+        set_up: include_str!("pdftk.sh"),
+        ..PLAIN
+    },
+    Layer { name: "unar", packages: "unar", ..PLAIN },
+    Layer { name: "yara", packages: "yara", ..PLAIN },
+    Layer {
+        name: "zbar",
+        packages: "zbar-tools",
+        variables: "MAGICK_CODER_MODULE_PATH=\"$(echo @/usr/lib/*/ImageMagick-*/modules-*/coders)\" MAGICK_CONFIGURE_PATH=\"$(echo @/etc/ImageMagick-*)\"",
+        ..PLAIN
+    },
 ];
 
 impl Layer {

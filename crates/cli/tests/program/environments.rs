@@ -159,6 +159,14 @@ fn extras_in_a_block_or_in_the_command_are_not_lost_to_a_shorter_mention() {
 }
 
 #[test]
+fn only_the_package_that_has_no_wheel_is_built_however_deep_it_lies() {
+    let (cell, _registry) =
+        with(&[("a.py", "import outer, mixed, source_only"), ("requirements.txt", "outer")]);
+    assert_eq!(cell.run("a.py", &[]).status(), "success");
+    assert!(!cell.read("requests").contains("mixed-2.0.tar.gz"));
+}
+
+#[test]
 fn a_release_that_does_not_parse_gives_way_to_a_later_one_that_has_only_source() {
     let (cell, _registry) =
         with(&[("a.py", "import dated; print(dated.VERSION)"), ("requirements.txt", "dated")]);

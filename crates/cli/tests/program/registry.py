@@ -132,6 +132,7 @@ def python_files(port):
     # Its newest release has a wheel, and a dependency that has none.
     files["mixed-2.0-py3-none-any.whl"] = wheel("mixed", "2.0", {"mixed.py": ""}, ["source-only"])
     files["mixed-2.0.tar.gz"] = files["mixed-1.0.tar.gz"] = files["broken-1.0.tar.gz"]
+    files["outer-1.0-py3-none-any.whl"] = wheel("outer", "1.0", {"outer.py": ""}, ["mixed"])
     files["modular-1.0-py3-none-any.whl"] = wheel("modular", "1.0", {"modular.py": ""}, ["beta; extra == 'more'"])
     files["moviepy-2.0-py3-none-any.whl"] = wheel("moviepy", "2.0", {"moviepy/__init__.py": "VERSION = '2.0'"})
     older = {"moviepy/__init__.py": "VERSION = '1.0'", "moviepy/editor.py": ""}

@@ -73,43 +73,30 @@ impl<'a> Wheelhouse<'a> {
         mut reason: String,
     ) -> Result<Result<Staged, String>> {
         loop {
-            let mut archives = match self.locate(python, packages, pins, &reason).await? {
+            let archives = match self.locate(python, packages, pins, &reason).await? {
                 Ok(archives) => archives,
                 Err(reason) => return Ok(Err(reason)),
             };
-            // uv also names packages of which only old releases lack wheels, so it is asked again after each build.
-            archives.sort_by_key(|(_, archive)| archive["size"].as_u64());
-            let (built, mut failure) = (self.tried.len(), None);
+            let built = self.tried.len();
             for (name, archive) in archives {
-                if let Err(said) = self.build_once(python, name, &archive).await? {
-                    failure.get_or_insert(said);
-                    continue;
+                let key = (name, python.minor);
+                if !self.tried.contains_key(&key) {
+                    let wheel = self.build(python, &key.0, &archive).await?;
+                    self.tried.insert(
+                        key.clone(),
+                        wheel.map_err(|said| format!("Building `{}` from source failed:\n{said}", key.0)),
+                    );
                 }
-                match install_wheels(self, python, packages, pins, install).await? {
-                    Ok(staged) => return Ok(Ok(staged)),
-                    Err(next) => reason = next,
+                if let Err(failure) = &self.tried[&key] {
+                    return Ok(Err(failure.clone()));
                 }
             }
-            // A built wheel's own dependencies may lack wheels too.
-            if failure.is_some() || !Self::could_help(&reason) || self.tried.len() == built {
-                return Ok(Err(failure.unwrap_or(reason)));
+            match install_wheels(self, python, packages, pins, install).await? {
+                // A built wheel's own dependencies may lack wheels too.
+                Err(next) if Self::could_help(&next) && self.tried.len() > built => reason = next,
+                result => return Ok(result),
             }
         }
-    }
-
-    async fn build_once(
-        &mut self,
-        python: &Python,
-        name: String,
-        archive: &Value,
-    ) -> Result<Result<(), String>> {
-        let key = (name, python.minor);
-        if !self.tried.contains_key(&key) {
-            let wheel = self.build(python, &key.0, archive).await?;
-            let failed = |said| format!("Building `{}` from source failed:\n{said}", key.0);
-            self.tried.insert(key.clone(), wheel.map_err(failed));
-        }
-        Ok(self.tried[&key].clone().map(drop))
     }
 
     /// The source archive of each package that has no wheel, as its entry in a `pylock.toml`.
@@ -120,12 +107,13 @@ impl<'a> Wheelhouse<'a> {
         pins: &[Requirement],
         reason: &str,
     ) -> Result<Result<Vec<(String, Value)>, String>> {
-        let mut names: BTreeSet<String> = lacking_wheels(reason).collect();
         // Where a dependency has no wheel, uv also complains of the old releases that it tried in order to do without it.
+        // So packages are taken as source one at a time, the deepest first.
         let is_asked_for = |name: &String| packages.iter().any(|package| package.name == *name);
-        if !names.iter().all(is_asked_for) {
-            names.retain(|name| !is_asked_for(name));
-        }
+        let deepest = |reason: &str, taken: &BTreeSet<String>| {
+            lacking_wheels(reason).filter(|name| !taken.contains(name)).max_by_key(|name| !is_asked_for(name))
+        };
+        let mut names = BTreeSet::from_iter(deepest(reason, &BTreeSet::new()));
         let lock = loop {
             let mut command = words([
                 "compile",
@@ -154,10 +142,10 @@ impl<'a> Wheelhouse<'a> {
                 .await?
             {
                 Ok(lock) => break lock,
-                Err(reason) if lacking_wheels(&reason).any(|name| !names.contains(&name)) => {
-                    names.extend(lacking_wheels(&reason))
-                }
-                Err(reason) => return Ok(Err(reason)),
+                Err(reason) => match deepest(&reason, &names) {
+                    Some(name) => _ = names.insert(name),
+                    None => return Ok(Err(reason)),
+                },
             }
         };
         let lock: Value = toml::from_str(&lock).map_err(|cause| failed("uv", cause.message()))?;

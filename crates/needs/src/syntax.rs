@@ -201,7 +201,10 @@ fn note_assignment(node: Node<'_>, at: Place<'_>, code: &mut Code) {
     let holder = value.child_by_field_name("arguments").unwrap_or(value);
     let last = holder.named_children(&mut holder.walk()).last();
     let default = last.filter(|_| at.text(value).get(..40).unwrap_or(at.text(value)).contains("env"));
-    let text = at.literal(default.unwrap_or(value)).map(String::from).or_else(|| at.template(value));
+    let head = value
+        .named_child(0)
+        .filter(|_| matches!(value.kind(), "list" | "array") && value.named_child_count() == 1);
+    let text = at.literal(head.or(default).unwrap_or(value)).map(String::from).or_else(|| at.template(value));
     match text.filter(|text| text.len() < 1000) {
         Some(text) => code.starts.note_value(at.text(variable), &text),
         None if variable.kind() == "identifier" => code.starts.note_unknown_value(at.text(variable)),

@@ -91,6 +91,7 @@ fn programs_are_found_however_code_names_them() {
         ("a.sh", "TOOL=make\n[ -z \"$1\" ] || TOOL=$1\n$TOOL; mode=file; mode=$2", "make?"),
         ("a.sh", "pandoc a.md -o a.pdf", "fonts? pandoc pdflatex?"),
         ("a.py", "import subprocess\ncmd = ['convert', src, '-resize', '5']\nsubprocess.run(cmd)", "convert"),
+        ("a.py", "import subprocess\ncmd = ['tidy']\ncmd += options\nsubprocess.run(cmd)", "tidy"),
         ("a.py", "import os\nos.system(f'ffmpeg -i {a}')\nmode = 'file'\nprint('make zip')", "ffmpeg"),
         (
             "a.py",

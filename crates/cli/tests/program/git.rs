@@ -101,10 +101,15 @@ fn a_new_worktree_works_outside_unless_it_has_settings_of_its_own() {
 }
 
 #[test]
-fn a_worktree_that_a_script_cannot_remove_is_left_for_the_user() {
+fn a_script_removes_a_worktree_but_for_its_protected_file() {
     for cell in with_repository("work", &[("a", "1")]) {
-        cell.exec("git worktree add -q one", &[]).stdout();
-        cell.exec("git worktree remove one", &[]).assert_says("hint", "git worktree prune");
+        cell.exec("git worktree add -q one && touch one/new", &[]).stdout();
+        cell.exec("git worktree remove one", &[]).assert_says("stderr", "untracked files");
+        let line =
+            "git -C . worktree remove -f one && git branch -qd one && git worktree list | wc -l && ls -A one";
+        let removed = cell.exec(&format!("{line} && ! echo x >one/.git"), &[]);
+        assert_eq!(removed.stdout(), "1\n.git");
+        removed.assert_says("notes", "git worktree prune");
         assert_eq!(
             cell.shell("cd work; rm -r one; git worktree prune; ls . .git | grep -e one -e worktrees; ls"),
             "a"

@@ -16,6 +16,8 @@ use crate::task::blocking;
 use crate::text::new_id;
 use crate::workspace::{Aftermath, Blame, GrantedPaths, Purpose, Survey, Workspace, unreadable_in};
 
+const WORKTREE_LEFT_OVER: &str = "It removed a worktree, whose folder stays because its `.git` file is protected. The user can delete that folder, and then run `git worktree prune`.";
+
 /// A run's workspace as it was just before the start, with its session, home and private copy of the skill.
 pub(super) struct Folders<'a> {
     pub workspace: Workspace,
@@ -23,6 +25,7 @@ pub(super) struct Folders<'a> {
     /// For each input of a run in a user's own folder, the paths in it that no script may read.
     pub hidden_in_inputs: Vec<Vec<PathBuf>>,
     pub granted: Arc<GrantedPaths>,
+    pub worktree_marks: Vec<PathBuf>,
     /// Those of the inputs that are mounted folders.
     input_folders: Vec<Workspace>,
     /// `None` for a home that ends with the run.
@@ -82,6 +85,7 @@ impl<'a> Folders<'a> {
         let (hidden_in_inputs, survey) = blocking(move || fill_and_survey(&surveyed, &inputs)).await?;
         let (survey, named_session) = (survey.into(), plan.session.as_ref());
         Ok(Self {
+            worktree_marks: workspace.worktree_marks(),
             workspace,
             survey,
             hidden_in_inputs,
@@ -109,8 +113,11 @@ impl<'a> Folders<'a> {
     pub async fn aftermath(&self, keep: PathBuf, blame: Blame) -> Aftermath {
         let (workspace, before, granted) =
             (self.workspace.clone(), self.survey.clone(), self.granted.clone());
+        let is_left_over = |mark: &PathBuf| !mark.exists() && mark.with_file_name("commondir").exists();
+        let left_over = self.worktree_marks.iter().any(is_left_over).then(|| WORKTREE_LEFT_OVER.to_owned());
         blocking(move || {
             let mut aftermath = Aftermath::of(&workspace, &before, &keep, &blame);
+            aftermath.notes.extend(left_over);
             for place in &granted.places {
                 if let Some(there) = place.aftermath(&keep, &blame) {
                     aftermath.add_granted(&place.path, there);

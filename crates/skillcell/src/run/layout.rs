@@ -41,6 +41,10 @@ pub(super) fn spec(
         spec.mounts.extend(crate::preload::mounts(runner, plan.job.variables.keys()));
     }
     add_shims(&mut spec, finder, plan, toolchain, holds_secret_value);
+    let has_git = || finder.has_system_program("git") || toolchain.provided_command("git").is_some();
+    if !folders.worktree_marks.is_empty() && has_git() {
+        spec.mounts.push(Mount::link(format!("{SHIMS}/git"), ".shim"));
+    }
     skill::add(&mut spec, authorized, folders.skill_copy.as_ref().map(|copy| copy.path.as_path()));
     browser::add(&mut spec, toolchain, &folders.workspace, SHIMS);
     add_usual_paths(&mut spec, toolchain);

@@ -17,8 +17,9 @@ const MAX_NAME_BYTES: usize = 300;
 const HOUSEKEEPING: &str = "
     .npm .bun .deno .yarn .node-gyp .cargo .conda .dbus .dotnet .fontconfig .gradle .ipython .java .jupyter .keras .m2 .nuget
     .pki .rnd .texlive .lesshst .wget-hsts .viminfo .python_history .bash_history .sqlite_history .ssh/known_hosts
-    .config/astro .config/chromium .config/configstore .config/dconf .config/fontconfig .config/go .config/google-chrome
-    .config/inkscape .config/libreoffice .config/matplotlib .config/nextjs .config/OpenSCAD .config/pulse .config/uv
+    .config/asciinema .config/astro .config/chromium .config/configstore .config/dconf .config/fontconfig .config/go .config/google-chrome
+    .config/inkscape .config/libreoffice .config/matplotlib .config/nextjs .config/OpenSCAD .config/pdfcpu
+    .config/pulse .config/uv
     .local/share/NuGet .local/share/pki .local/share/pnpm .local/share/powershell .local/share/recently-used
     .local/share/uv .local/state/gh .local/state/pnpm";
 /// Helpers that a program starts for itself and does not wait for. The kernel keeps 15 bytes of a name.

@@ -209,7 +209,21 @@ check_installed() {
     exit 1
 }
 
+# Git gives up at a worktree's `.git` file, which is protected. This removes the rest, after which git has forgotten it.
+remove_worktree() {
+    said=$(LC_ALL=C real git "$@" 2>&1) && exit 0
+    status=$?
+    folder=$(printf '%s\n' "$said" | sed -n "1s/^error: failed to delete '\(\/.*\)': .*/\1/p")
+    if [ -f "$folder/.git" ] && entry=$(cd "$folder" && realpath -e -- "$(sed -n 's/^gitdir: //p' .git)") && [ -f "$entry/commondir" ]; then
+        find "$folder" "$entry" -mindepth 1 -delete 2>/dev/null
+        [ "$(ls -A "$folder")" = .git ] && [ ! -e "$entry/gitdir" ] && exit 0
+    fi
+    printf '%s\n' "$said" >&2
+    exit $status
+}
+
 case $name:$1 in
+git:*) case " $* " in *" worktree remove "*) [ "$1" = worktree ] || [ "$3" = worktree ] && remove_worktree "$@" ;; esac; real git "$@" ;;
 pip:* | pip3:*) exec $pip "$@" ;;
 uv:pip) shift && exec $pip "$@" ;;
 uv:add)

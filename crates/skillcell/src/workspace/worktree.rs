@@ -51,6 +51,13 @@ impl Workspace {
         (!common.starts_with(&self.root)).then_some(common)
     }
 
+    /// The file in each entry of its own repository by which git knows a worktree.
+    pub fn worktree_marks(&self) -> Vec<PathBuf> {
+        let entries = std::fs::read_dir(self.root.join(".git/worktrees")).into_iter().flatten().flatten();
+        let marks = entries.take(MAX_WORKTREES).map(|entry| entry.path().join("gitdir"));
+        if self.is_managed() { Vec::new() } else { marks.filter(|mark| mark.is_file()).collect() }
+    }
+
     /// For a path in it, the top of its repository and that one's git directory, if a script can read that.
     pub fn repository_of<'a>(&self, path: &'a Path) -> Option<(&'a Path, PathBuf)> {
         let (top, entry) = path

@@ -23,8 +23,8 @@ pub(crate) struct Code {
     pub installs: Vec<Vec<Requirement>>,
     /// The packages that it names for one command, as `uvx` takes them, or adds to a project with uv.
     pub fetched: Vec<Requirement>,
-    /// The first of each list of packages that it tries to load in turn.
-    pub loads_one_of: Vec<Requirement>,
+    /// Packages that it may load without an import: the first of a list that it tries in turn, or a module's library.
+    pub may_load: Vec<Requirement>,
     pub project: ProjectUse,
     /// Every word that it starts as a program.
     pub started: BTreeSet<String>,
@@ -150,7 +150,7 @@ impl Code {
             + self.starts.size()
             + self.requirement_files.len()
             + self.fetched.len()
-            + self.loads_one_of.len()
+            + self.may_load.len()
             + self.installs.iter().map(Vec::len).sum::<usize>()
             + sets.map(BTreeSet::len).iter().sum::<usize>()
             + claims.map(Claim::size).sum::<usize>()
@@ -172,6 +172,9 @@ impl Code {
             .iter()
             .filter_map(|import| Some(import.module.split('.').next()?.to_owned()))
             .collect();
+        let libraries = tables::LIBRARIES.iter().filter(|(module, _)| modules.contains(*module));
+        self.may_load
+            .extend(libraries.flat_map(|(_, package)| Requirement::parse(Ecosystem::Python, package)));
         for (library, evidence, implied) in tables::IMPLIED_MODULES {
             if modules.contains(*library) && text.contains(evidence) {
                 self.import(Ecosystem::Python, (*implied).into(), false);

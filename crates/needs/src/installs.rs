@@ -87,7 +87,7 @@ pub(crate) fn read<'a>(words: &'a [String], code: &mut Code) -> &'a [String] {
     }
     let Some((ecosystem, skip, runs)) = installer(&names) else { return words };
     let files = code.requirement_files.len();
-    let (packages, rest) = read_arguments(&words[skip..], ecosystem, runs, &mut code.requirement_files);
+    let (mut packages, rest) = read_arguments(&words[skip..], ecosystem, runs, &mut code.requirement_files);
     note_indexes(&words[skip..words.len() - rest.len()], ecosystem, &packages, files, code);
     if runs != Runs::Nothing {
         code.started.extend(packages.iter().map(|package| package.name.clone()));
@@ -98,6 +98,11 @@ pub(crate) fn read<'a>(words: &'a [String], code: &mut Code) -> &'a [String] {
     if runs != Runs::Nothing && is_meant || names.starts_with(&["uv", "add"]) {
         code.fetched.extend(packages.iter().map(|package| with_command(package, rest)));
     }
+    // The package that has the name of a well-known command, such as `tsc`, can be a stranger's.
+    packages.retain(|package| {
+        with_command(package, rest).name == package.name
+            || !tables::providers(ecosystem, &package.name).is_empty()
+    });
     if !packages.is_empty() {
         code.installs.push(packages);
     }

@@ -130,7 +130,9 @@ impl Gatherer<'_> {
             Base::Above => above(home).filter_map(within).chain(self.in_neighbour(path)).collect(),
             Base::Unsaid => {
                 let is_shared = SHARED_FOLDERS.iter().any(|shared| below(path, shared).is_some());
-                let folders = [parent(self.skill)].into_iter().chain(self.plugin).filter(|_| is_shared);
+                let plugin =
+                    self.plugin.filter(|_| is_shared || has_script_extension(path) && self.is_own_plugin());
+                let folders = is_shared.then(|| parent(self.skill)).into_iter().chain(plugin);
                 let near = self.in_neighbour(path).into_iter().chain(folders.filter_map(within));
                 near.chain(is_shared.then(|| self.in_one_sibling(path)).flatten()).collect()
             }

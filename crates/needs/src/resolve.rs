@@ -25,7 +25,7 @@ pub(crate) struct Unit {
     pub inline: Option<Group>,
     /// The packages that it starts with extras, as `uvx --from 'a[b]' a` does.
     pub with_extras: BTreeSet<Requirement>,
-    /// The packages of the well-known commands that it starts, where the skill does not name them.
+    /// The packages of the well-known commands that it starts and those that it may load, where the skill does not name them.
     pub tools: BTreeSet<Requirement>,
     /// Versions without which one of its imports fails.
     pub bounds: BTreeSet<Requirement>,
@@ -118,7 +118,7 @@ impl Resolver<'_> {
         }
         self.add_started(&mut unit, code, path);
         unit.tools
-            .extend(code.loads_one_of.iter().filter(|package| !self.named.contains(&package.key())).cloned());
+            .extend(code.may_load.iter().filter(|package| !self.named.contains(&package.key())).cloned());
         for file in
             code.mentions.iter().flat_map(|word| self.mentioned(word)).filter(|file| Some(*file) != path)
         {

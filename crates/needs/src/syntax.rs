@@ -121,7 +121,7 @@ pub(crate) fn javascript(text: &str, code: &mut Code) {
                 _ => {}
             },
             "array" if computes_names => {
-                code.loads_one_of.extend(first_of_packages(node, at));
+                code.may_load.extend(first_of_packages(node, at));
                 note_text(node, at, starts_programs, code);
             }
             "member_expression" if at.field(node, "object").ends_with(".env") => {

@@ -26,6 +26,10 @@ pub(crate) const IMPLIED_MODULES: &[(&str, &str, &str)] = &[
     ("transformers", "Model", "torch"),
 ];
 
+/// A module, and the package with a library that it loads and does not declare.
+pub(crate) const LIBRARIES: &[(&str, &str)] =
+    &[("histolab", "openslide-bin"), ("openslide", "openslide-bin")];
+
 /// A set of names that is read from a table when it is first used.
 type Words = LazyLock<HashSet<&'static str>>;
 /// The same for the words of each line, by its first.

@@ -171,3 +171,9 @@ fn a_part_of_a_namespace_is_the_package_that_the_skill_names_after_it() {
     let (needs, ..) = read_skill("a.py", script, instructions);
     assert_eq!(Vec::from_iter(needs.all_packages()), ["pyyaml-extra"]);
 }
+
+#[test]
+fn a_command_for_npx_means_the_package_that_is_known_to_have_it() {
+    let (needs, selection) = read_skill("a.sh", "npx tsc --noEmit", "---\n");
+    assert_eq!([needs.all_packages(), selection.packages()].map(Vec::from_iter), [["npm:typescript"]; 2]);
+}

@@ -55,6 +55,7 @@ pub(crate) fn find(tree: &Tree, names: [&str; 2], word: &str) -> Option<(String,
     }
     let in_neighbour =
         |rest: &str| only(tree.neighbours().filter_map(|manifest| at(manifest.folder(), rest)));
+    let in_plugin = |rest: &str| at(plugin_in(tree).filter(|_| is_script(rest))?, rest);
     let mut before = "";
     for (start, part) in
         word.split('/').scan(0, |at, part| Some((std::mem::replace(at, *at + part.len() + 1), part)))
@@ -70,7 +71,10 @@ pub(crate) fn find(tree: &Tree, names: [&str; 2], word: &str) -> Option<(String,
                 .or_else(|| at("", rest))
                 .zip(Some(Spelling::Placeholder))
         } else if is_placeholder(part) || before == "to" && part == "skill" {
-            at("", rest).or_else(|| in_neighbour(rest)).zip(Some(Spelling::Placeholder))
+            at("", rest)
+                .or_else(|| in_plugin(rest))
+                .or_else(|| in_neighbour(rest))
+                .zip(Some(Spelling::Placeholder))
         } else if part == "path-to" || before == "path" && part == "to" {
             by_ending(tree, rest).zip(Some(Spelling::Placeholder))
         } else {

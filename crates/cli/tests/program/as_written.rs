@@ -212,4 +212,6 @@ fn a_program_that_a_script_misses_in_its_own_words_is_named() {
     let cell =
         Cell::with(&[("a.sh", "command -v frob >/dev/null || { echo 'frob is required' >&2; exit 1; }")]);
     cell.run("a.sh", &[]).assert_says("hint", "cannot provide `frob`");
+    cell.exec("python3 -c 'raise ImportError(\"Try `pip install a-bin`.\")'", &[])
+        .assert_says("hint", "--with a-bin");
 }

@@ -167,6 +167,15 @@ fn only_the_package_that_has_no_wheel_is_built_however_deep_it_lies() {
 }
 
 #[test]
+fn an_old_release_is_taken_to_avoid_a_source_package_only_if_that_fails_or_needs_compiling() {
+    for (name, version) in [("growing", "2.0"), ("stuck", "1.0"), ("native", "1.0")] {
+        let script = format!("import {name}; print({name}.VERSION)");
+        let (cell, _registry) = with(&[("a.py", &script), ("requirements.txt", name)]);
+        assert_eq!(cell.run("a.py", &[]).stdout(), version);
+    }
+}
+
+#[test]
 fn a_release_that_does_not_parse_gives_way_to_a_later_one_that_has_only_source() {
     let (cell, _registry) =
         with(&[("a.py", "import dated; print(dated.VERSION)"), ("requirements.txt", "dated")]);
@@ -217,7 +226,11 @@ fn concurrent_first_runs_build_once_and_a_killed_build_leaves_nothing() {
     let runs: Vec<_> = (0..4).map(|_| cell.start(&run)).collect();
     std::fs::remove_file(cell.path("requests.hold")).unwrap();
     runs.into_iter().for_each(|child| assert_eq!(Reply::of(child).stdout(), "beta=1.0"));
-    assert_eq!(cell.read("requests").matches("/simple/beta").count(), 1);
+    assert_eq!(
+        cell.read("requests").matches("/simple/beta").count(),
+        2,
+        "one to install, one to look for a later release"
+    );
     assert_eq!(cell.names_in("state/cache/v1/build/staging").len(), 0);
 }
 

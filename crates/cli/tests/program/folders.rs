@@ -56,6 +56,7 @@ fn a_granted_path_is_there_under_both_names_with_its_rights_and_no_other() {
         assert_eq!((cell.read("home/notes/out/copy"), &wrote["files"]), ("notes/a".into(), &json!([])));
         assert_eq!(wrote["set_aside"], json!([cell.shown("home/notes/out/.vscode")]));
         wrote.assert_says("notes", "it changed copy");
+        cell.exec("ln -s ~/notes/a ~/notes/out/link", &[]).assert_says("notes", "Outside it is broken");
         let appended = cell.exec("echo more >>~/log", &[]);
         assert_eq!(appended["notes"], json!([format!("It changed {}.", cell.shown("home/log"))]));
         cell.json(&["approvals", "revoke", "demo"]);

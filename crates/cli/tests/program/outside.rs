@@ -158,6 +158,7 @@ fn a_plugin_lends_a_script_that_one_other_skill_has_and_the_folders_behind_its_r
     let lines = [
         ("python3 {skill_path}/scripts/one.py && python3 scripts/one.py", Some("one\none")),
         ("bash ${CLAUDE_PLUGIN_ROOT}/tools/show.sh \"${CLAUDE_PLUGIN_ROOT}\" b", Some("second")),
+        ("python3 {baseDir}/engine/top.py", Some("top")),
         ("python3 {skill_path}/scripts/both.py", None),
     ];
     let commands = lines.map(|(line, _)| line).join("\n");
@@ -172,6 +173,7 @@ fn a_plugin_lends_a_script_that_one_other_skill_has_and_the_folders_behind_its_r
         ("skills/third/SKILL.md", &manifest("third", "")),
         ("skills/third/scripts/both.py", ""),
         ("tools/show.sh", "cat \"$1\"/tex*/\"$2\".md"),
+        ("engine/top.py", "print('top')"),
         ("texts/a.md", "first"),
         ("texts/b.md", "second"),
     ] {

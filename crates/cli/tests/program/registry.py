@@ -133,6 +133,16 @@ def python_files(port):
     files["mixed-2.0-py3-none-any.whl"] = wheel("mixed", "2.0", {"mixed.py": ""}, ["source-only"])
     files["mixed-2.0.tar.gz"] = files["mixed-1.0.tar.gz"] = files["broken-1.0.tar.gz"]
     files["outer-1.0-py3-none-any.whl"] = wheel("outer", "1.0", {"outer.py": ""}, ["mixed"])
+    files["growing-1.0-py3-none-any.whl"] = wheel("growing", "1.0", {"growing.py": "VERSION = '1.0'"})
+    files["growing-2.0-py3-none-any.whl"] = wheel("growing", "2.0", {"growing.py": "VERSION = '2.0'"}, ["source-only"])
+    files["stuck-1.0-py3-none-any.whl"] = wheel("stuck", "1.0", {"stuck.py": "VERSION = '1.0'"})
+    files["stuck-2.0-py3-none-any.whl"] = wheel("stuck", "2.0", {"stuck.py": "VERSION = '2.0'"}, ["broken"])
+    files["native-1.0-py3-none-any.whl"] = wheel("native", "1.0", {"native.py": "VERSION = '1.0'"})
+    files["native-2.0-py3-none-any.whl"] = wheel("native", "2.0", {"native.py": "VERSION = '2.0'"}, ["compiled"])
+    template = wheel("compiled", "1.0", {"compiled.py": ""})
+    compiles = "assert os.system(os.environ.get('CC', 'true')) == 0"
+    backend = reach + compiles + BACKEND.replace("source_only", "compiled")
+    files["compiled-1.0.tar.gz"] = tarball("compiled-1.0", {**source, "backend.py": backend, "template.zip": template})
     files["modular-1.0-py3-none-any.whl"] = wheel("modular", "1.0", {"modular.py": ""}, ["beta; extra == 'more'"])
     files["moviepy-2.0-py3-none-any.whl"] = wheel("moviepy", "2.0", {"moviepy/__init__.py": "VERSION = '2.0'"})
     older = {"moviepy/__init__.py": "VERSION = '1.0'", "moviepy/editor.py": ""}

@@ -1,6 +1,7 @@
 //! Programs, interpreters and packages for a run: built once, cached, and read-only afterwards.
 
 mod advice;
+mod behind;
 mod build;
 mod digests;
 mod fallback;

@@ -1,5 +1,6 @@
 //! Python environments: a virtual environment on the newest interpreter that the packages resolve for.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -94,17 +95,16 @@ impl Builder<'_> {
         let mut wheels = Wheelhouse::new(&uv)?;
         let (python, staged, left_out) = self.install(&mut wheels, pythons, wanted).await?;
         let built_from_source = wheels.built_for(python).into_keys().collect();
-        let installed = children(&site_packages(python, staged.path())).into_iter().filter_map(|path| {
-            let (name, version) = path.file_name()?.to_str()?.strip_suffix(".dist-info")?.rsplit_once('-')?;
-            Some(format!("{}=={version}", crate::needs::normal_python_name(name)))
-        });
+        let installed = releases_in(python, staged.path())
+            .into_iter()
+            .map(|(name, version)| format!("{name}=={version}"));
         let mut record =
             Record { installed: installed.collect(), left_out, built_from_source, ..recipe(python) };
         record.installed.sort();
         self.publish(staged, record).map(with_interpreter)
     }
 
-    /// Installs, and does so again with a remedy for as long as a trial import suggests one.
+    /// Installs, and does so again with a remedy for as long as an old release or a trial import suggests one.
     async fn install<'a>(
         &self,
         wheels: &mut Wheelhouse<'a>,
@@ -120,7 +120,16 @@ impl Builder<'_> {
                 left_out => left_out?,
             };
             let Some((python, staged)) = installer.done.take() else { break };
-            self.compile(python, staged.path()).await?;
+            let (compiled, bounds) = tokio::join!(
+                self.compile(python, staged.path()),
+                installer.behind(python, staged.path(), &wanted)
+            );
+            compiled?;
+            if best.is_none() && installer.can_have(&wanted, &left_out, &bounds).await {
+                wanted.required.extend(bounds);
+                best = Some((python, staged, left_out));
+                continue;
+            }
             let remedy = self.trial(python, staged.path(), &wanted).await?;
             // An older interpreter that fails in the same way is no better.
             if best.is_none() || !matches!(remedy, Some(Remedy::OlderPython)) {
@@ -186,6 +195,15 @@ impl Builder<'_> {
     }
 }
 
+/// The version of each package in an environment.
+fn releases_in(python: &Python, environment: &Path) -> BTreeMap<String, String> {
+    let release = |path: PathBuf| {
+        let (name, version) = path.file_name()?.to_str()?.strip_suffix(".dist-info")?.rsplit_once('-')?;
+        Some((crate::needs::normal_python_name(name), version.to_owned()))
+    };
+    children(&site_packages(python, environment)).into_iter().filter_map(release).collect()
+}
+
 pub(super) fn site_packages(python: &Python, environment: &Path) -> PathBuf {
     environment.join(format!("files/lib/python{}/site-packages", python.version()))
 }
@@ -244,6 +262,35 @@ struct PythonInstaller<'a, 'w> {
     pins: Vec<Requirement>,
     wheels: &'w mut Wheelhouse<'a>,
     done: Option<(&'a Python, Staged)>,
+}
+
+impl PythonInstaller<'_, '_> {
+    async fn behind(&self, python: &Python, environment: &Path, wanted: &Wanted) -> Vec<Requirement> {
+        let installed = releases_in(python, environment);
+        let present = Vec::from_iter(
+            wanted.packages().filter(|package| installed.contains_key(&package.name)).cloned(),
+        );
+        if wanted.locked.is_empty() {
+            self.wheels.behind(python, &present, &self.pins, &installed).await
+        } else {
+            Vec::new()
+        }
+    }
+
+    /// Whether there are any `bounds`, and they can be met without compiling or leaving out more.
+    async fn can_have(
+        &mut self,
+        wanted: &Wanted,
+        left_out: &[(Requirement, String)],
+        bounds: &[Requirement],
+    ) -> bool {
+        let kept = wanted.packages().filter(|package| left_out.iter().all(|(other, _)| other != *package));
+        let all = Vec::from_iter(kept.chain(bounds).cloned());
+        self.wheels.may_compile = false;
+        let is_possible = !bounds.is_empty() && matches!(self.attempt(&all, false).await, Ok(Ok(())));
+        self.wheels.may_compile = !is_possible;
+        is_possible
+    }
 }
 
 #[async_trait]

@@ -30,6 +30,8 @@ pub(super) const BUILD_LIMITS: Limits =
 pub(super) struct Wheelhouse<'a> {
     pub uv: &'a Uv<'a>,
     pub folder: Staged,
+    /// Compiling can take an hour, which only a package that cannot be had otherwise is worth.
+    pub may_compile: bool,
     /// By package and minor version of Python: the wheel, or why it could not be built.
     tried: BTreeMap<(String, u32), Result<PathBuf, String>>,
 }
@@ -42,7 +44,12 @@ fn lacking_wheels(reason: &str) -> impl Iterator<Item = String> {
 
 impl<'a> Wheelhouse<'a> {
     pub fn new(uv: &'a Uv<'a>) -> Result<Self> {
-        Ok(Self { uv, folder: uv.builder.environments.cache.stage()?, tried: BTreeMap::new() })
+        Ok(Self {
+            uv,
+            folder: uv.builder.environments.cache.stage()?,
+            may_compile: true,
+            tried: BTreeMap::new(),
+        })
     }
 
     /// Tells uv of these wheels.
@@ -189,6 +196,9 @@ impl<'a> Wheelhouse<'a> {
             fs::create_dir(&output).at(&output)?;
             let mut spec = Spec { limits: BUILD_LIMITS, cwd: "/output".into(), ..Spec::new([""; 0]) };
             spec.set("PATH", format!("{PYTHON_HOME}/bin:{SYSTEM_PATH}"));
+            if !self.may_compile {
+                spec.env.extend(["CARGO", "CC", "CXX", "FC"].map(|name| (name.into(), "false".into())));
+            }
             spec.mounts = python.program.mounts(&builder.environments.host);
             spec.mounts.extend([
                 Mount::read_only(environment.path().join("files"), PYTHON_HOME),

@@ -40,8 +40,10 @@ pub(super) fn for_output(
         old_interpreter,
         worktree_stays,
         refused_write,
+        no_engine,
         no_network,
         lost_tmp,
+        asked_for_package,
         newer_package,
     ];
     super::part::hint(plan, &text).or_else(|| checks.iter().find_map(|check| check(plan, toolchain, &text)))
@@ -381,6 +383,19 @@ fn refused_write(plan: &Plan, _: &Toolchain, text: &str) -> Option<String> {
         ),
         None => "That path is protected or read-only. A script can write to the workspace, $HOME and /tmp, but not to inputs, git hooks, skills or the settings of agents and editors, and it cannot read .env files. A granted folder needs `--write`, and a granted file cannot be replaced.".into(),
     })
+}
+
+fn no_engine(_: &Plan, _: &Toolchain, text: &str) -> Option<String> {
+    pattern!(r"(?i)connect to the docker (daemon|API)").is_match(text).then(|| {
+        "A sandbox never reaches Docker's daemon, since that would give a script the whole machine. Ask the user to run that command.".into()
+    })
+}
+
+/// For a package that fails to load, and names another that would mend it.
+fn asked_for_package(_: &Plan, _: &Toolchain, text: &str) -> Option<String> {
+    let found = pattern!(r"(?m)^(?:ModuleNotFound|Import)Error: .*pip install ['\x22]?(\w[\w.\[\]-]*[\w\]])")
+        .captures(text)?;
+    Some(format!("It asks for the package `{}`. To add it, {}.", &found[1], run_again_with(&[&found[1]])))
 }
 
 fn no_network(_: &Plan, _: &Toolchain, text: &str) -> Option<String> {

@@ -182,11 +182,16 @@ fn add_shims(
 fn add_usual_paths(spec: &mut Spec, toolchain: &Toolchain) {
     for path in &toolchain.usual_paths {
         let command = path.rsplit('/').next().unwrap_or_default();
-        let Some(provided) = toolchain.provided_command(command) else { continue };
-        let content = if command.contains("chrom") {
-            browser::launcher(Path::new(&provided))
-        } else {
-            format!("#!/bin/sh\nexec {provided} \"$@\"\n")
+        let provided = toolchain.provided_command(command);
+        let content = match (&toolchain.browser, provided) {
+            // The machine's own browser may have another name than the script expects.
+            (Some(browser), provided)
+                if command.contains("chrom") && (provided.is_some() || !Path::new(path).exists()) =>
+            {
+                browser::launcher(browser)
+            }
+            (_, Some(provided)) => format!("#!/bin/sh\nexec {provided} \"$@\"\n"),
+            _ => continue,
         };
         spec.mounts.push(Mount::Graft { target: path.into(), content: content.into() });
     }

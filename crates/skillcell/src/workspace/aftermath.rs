@@ -9,7 +9,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use skillcell_sandbox::Shield;
+use skillcell_sandbox::{HOME, Shield};
 use skillcell_tree::{Budget, Entry, Folder, Kind, Trail, Walk, is_gone, walk_in_parallel};
 
 use super::names::{Names, open_up};
@@ -92,6 +92,15 @@ impl Aftermath {
     /// Adds what became of a granted folder. `files` stays the workspace's own, so its changes are a note.
     pub fn add_granted(&mut self, folder: &Path, there: Self) {
         let changed = Vec::from_iter(there.files.into_iter().map(|file| file.path));
+        let leads_to_sandbox =
+            |path: &&String| folder.join(path).read_link().is_ok_and(|to| to.starts_with(HOME));
+        if let Some(link) = changed.iter().find(leads_to_sandbox) {
+            let link = folder.join(link);
+            self.notes.push(format!(
+                "The link {} leads to {HOME}, which is the home only in a sandbox. Outside it is broken.",
+                link.display()
+            ));
+        }
         if !changed.is_empty() {
             self.notes.push(format!(
                 "In {}, it changed {}.",

@@ -70,6 +70,14 @@ static LAYERS: &[Layer] = &[
         set_up: include_str!("pdftk.sh"),
         ..PLAIN
     },
+    Layer { name: "bcftools", packages: "bcftools", ..PLAIN },
+    Layer { name: "bedtools", packages: "bedtools", ..PLAIN },
+    Layer { name: "bwa", packages: "bwa", ..PLAIN },
+    Layer { name: "fasttree", packages: "fasttree", ..PLAIN },
+    Layer { name: "hmmer", packages: "hmmer", ..PLAIN },
+    Layer { name: "iqtree", packages: "iqtree", ..PLAIN },
+    Layer { name: "minimap2", packages: "minimap2", ..PLAIN },
+    Layer { name: "xmlstar", packages: "xmlstarlet", ..PLAIN },
     Layer { name: "unar", packages: "unar", ..PLAIN },
     Layer { name: "yara", packages: "yara", ..PLAIN },
     Layer {

@@ -1,0 +1,61 @@
+//! Notices when uv has gone back to old releases in order to find a solution.
+//!
+//! It does so without a word, by years if need be: to avoid a dependency that has no wheel, or to keep the newest NumPy.
+
+use std::collections::BTreeMap;
+
+use super::build::words;
+use super::interpreter::Python;
+use super::source::Wheelhouse;
+use super::uv::PipCall;
+use crate::needs::{Ecosystem, Requirement};
+
+/// Other packages hold these back for good reasons.
+const FOUNDATIONS: [&str; 6] = ["numpy", "pandas", "protobuf", "scikit-learn", "scipy", "setuptools"];
+/// Its old releases claim to work with any NumPy, so it is checked even where only another package needs it.
+const NUMBA: &str = "numba";
+
+impl Wheelhouse<'_> {
+    /// A least version for each of the `packages` that is `installed` in an older series than it could be by itself.
+    pub async fn behind(
+        &self,
+        python: &Python,
+        packages: &[Requirement],
+        pins: &[Requirement],
+        installed: &BTreeMap<String, String>,
+    ) -> Vec<Requirement> {
+        let numba =
+            Requirement::parse(Ecosystem::Python, NUMBA).ok().filter(|_| installed.contains_key(NUMBA));
+        let is_open = |package: &Requirement| {
+            !package.detail.starts_with("==") && !FOUNDATIONS.contains(&&*package.name)
+        };
+        let all = Vec::from_iter(packages.iter().cloned().chain(numba));
+        if !all.iter().any(is_open) {
+            return Vec::new();
+        }
+        let program = python.program.path.to_string_lossy();
+        let call = PipCall {
+            command: words(["compile", "--no-deps", "--no-annotate", "--python", &program, &self.option()]),
+            python,
+            packages: &all,
+            pins,
+            built: self.built_for(python),
+            config: Default::default(),
+            folders: &[&self.folder],
+        };
+        // What is installed may well work, so it stays if this cannot be asked.
+        let Ok(Ok(newest)) = self.uv.pip(call).await else { return Vec::new() };
+        let releases = newest.lines().filter_map(|line| line.split_once("=="));
+        let later = releases
+            .filter(|(name, version)| installed.get(*name).is_some_and(|own| series(own) != series(version)));
+        let bounds = later.map(|(name, version)| {
+            Requirement::parse(Ecosystem::Python, &format!("{name}>={}", series(version)))
+        });
+        bounds.flatten().filter(|bound| is_open(bound)).collect()
+    }
+}
+
+/// The first two numbers of a version.
+fn series(version: &str) -> &str {
+    version.match_indices('.').nth(1).map_or(version, |(at, _)| &version[..at])
+}

@@ -26,6 +26,8 @@ pub(crate) struct Code {
     /// Packages that it may load without an import: the first of a list that it tries in turn, or a module's library.
     pub may_load: Vec<Requirement>,
     pub project: ProjectUse,
+    /// The modules that it starts with `python -m`.
+    modules_run: BTreeSet<String>,
     /// Every word that it starts as a program.
     pub started: BTreeSet<String>,
     pub starts: Starts,
@@ -156,6 +158,13 @@ impl Code {
             + claims.map(Claim::size).sum::<usize>()
     }
 
+    /// The package of a well-known command, if this import stands for starting that with `python -m`.
+    pub fn tool_run_as(&self, import: &Import) -> Option<Requirement> {
+        let module = self.modules_run.get(&import.module)?;
+        let tool = tables::package_of_command(if module == "build" { "pyproject-build" } else { module });
+        tool.filter(|tool| tool.ecosystem == Ecosystem::Python)
+    }
+
     pub fn needs_bun(&self) -> bool {
         self.typescript
             || self.started.iter().any(|program| Runner::for_program(program) == Some(Runner::Bun))
@@ -191,7 +200,7 @@ impl Code {
         let Some((first, arguments)) = words.split_first() else { return };
         let program = program_name(first);
         self.started.insert(program.to_owned());
-        self.started.insert(program_name(&words[operands::start_after_wrappers(words)]).to_owned());
+        self.started.extend(operands::wrapped_program(words).map(|word| program_name(word).to_owned()));
         self.starts.note_command(words);
         for word in words {
             self.note_addresses(word);
@@ -234,9 +243,7 @@ impl Code {
         match Vec::from_iter(arguments.iter().skip_while(is_other_option))[..] {
             [flag, module, ..] if flag == "-m" && *runner == Runner::Python => {
                 self.import(Ecosystem::Python, module.clone(), false);
-                self.project.is_built |= module == "build";
-                let command = if module == "build" { "pyproject-build" } else { module };
-                self.starts.note_sought(command);
+                self.modules_run.insert(module.clone());
             }
             [flag, inline, ..] if flag.starts_with('-') && (*runner != Runner::Bash || flag == "-c") => {
                 self.read(runner, inline)

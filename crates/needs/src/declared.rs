@@ -11,6 +11,8 @@ use crate::limits::{Budget, MAX_PACKAGES, TooLarge, parse_json, parse_toml};
 use crate::{Ecosystem, Requirement, poetry, sources};
 use skillcell_format::pattern;
 
+const PYTHON_LOCKS: [&str; 4] = ["uv.lock", "poetry.lock", "pdm.lock", "pylock.toml"];
+
 /// Packages that were named together.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Group {
@@ -106,6 +108,16 @@ impl Group {
             if self.packages.extract_if(.., |package| package.key() == key).count() > 0 {
                 self.refuse(name);
             }
+        }
+    }
+
+    /// Holds its packages to the sources and indexes of another `pyproject.toml`, and of the lock beside that.
+    pub fn heed_project(&mut self, path: &RelPath, read: Read<'_>) {
+        let Some(table) = read(path).and_then(|text| parse_toml(&text).ok()) else { return };
+        self.heed_sources(&table);
+        self.claim(sources::in_project(&table, &self.packages), path);
+        if let Some((path, text)) = first_beside(path, &PYTHON_LOCKS, read) {
+            self.claim(sources::in_python_lock(&parse_toml(&text).unwrap_or_default()), path);
         }
     }
 
@@ -319,9 +331,7 @@ fn pyproject(path: &RelPath, read: Read<'_>) -> Vec<Group> {
     main.heed_sources(&table);
     optional.heed_sources(&table);
     main.claim(sources::in_project(&table, &[&main.packages[..], &optional.packages].concat()), path);
-    if let Some((path, text)) =
-        first_beside(path, &["uv.lock", "poetry.lock", "pdm.lock", "pylock.toml"], read)
-    {
+    if let Some((path, text)) = first_beside(path, &PYTHON_LOCKS, read) {
         let lock = main.lock_file(&path, parse_toml(&text));
         main.pins.extend(locked_python(&lock));
         main.claim(sources::in_python_lock(&lock), path);

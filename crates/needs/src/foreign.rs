@@ -48,14 +48,8 @@ impl Needs {
             unit.project = project::manifests(&code, &self.lacking(&code), read);
         }
         unit.fetched = self.fetched(&code, read);
-        if !unit.project.is_empty() || !unit.fetched.packages.is_empty() {
-            let of_line = code.claims.iter().chain(code.file_claims.iter().map(|(_, claim)| claim));
-            unit.fetched
-                .claims
-                .extend(of_line.map(|claim| Claim { source: COMMAND.into(), ..claim.clone() }));
-            unit.fetched
-                .claims
-                .extend(project::settings(&code, read).into_iter().flat_map(|group| group.claims));
+        if !unit.project.is_empty() || !unit.fetched.packages.is_empty() || !unit.tools.is_empty() {
+            bind_to_indexes(&mut unit, &code, read);
         }
         Unit { inline, ..unit }
     }
@@ -114,6 +108,23 @@ impl Needs {
             || !unit.other_commands.is_empty();
         unit
     }
+}
+
+/// What the command and the project say about where a package comes from holds for those that are implied, and leaves
+/// the skill's own alone.
+fn bind_to_indexes(unit: &mut Unit, code: &Code, read: Read<'_>) {
+    let mut all = Group::named(COMMAND, unit.fetched.packages.iter().chain(&unit.tools).cloned().collect());
+    code.project.bind(&mut all, read);
+    unit.fetched.packages.retain(|package| all.packages.contains(package));
+    unit.tools.retain(|package| all.packages.contains(package));
+    let of_line = code.claims.iter().chain(code.file_claims.iter().map(|(_, claim)| claim));
+    all.claims.extend(of_line.map(|claim| Claim { source: COMMAND.into(), ..claim.clone() }));
+    let implied = Vec::from_iter(unit.project.iter().chain([&all]).flat_map(|group| &group.packages));
+    let narrow = |claim: &Claim| {
+        let covered = implied.iter().filter(|package| claim.covers(&package.name));
+        Claim { packages: covered.map(|package| package.name.clone()).collect(), ..claim.clone() }
+    };
+    unit.fetched.claims = all.claims.iter().map(narrow).filter(|claim| !claim.packages.is_empty()).collect();
 }
 
 /// The code together with what it loads from the workspace, which comes before the skill and any package.

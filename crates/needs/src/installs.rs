@@ -33,6 +33,7 @@ const TAKE_A_VALUE: &[&str] = &[
     "--python",
     "--registry",
     "--requirement",
+    "--script",
     "--source",
     "--target",
     "--trusted-host",
@@ -164,8 +165,9 @@ fn read_arguments<'a>(
         } else if !word.starts_with('-') {
             packages.extend(package_in(word, ecosystem));
         }
-        let takes_next =
-            attached.is_none() && (TAKE_A_VALUE.contains(&option) || NAME_A_PACKAGE.contains(&option));
+        let takes_next = attached.is_none()
+            && (option != "--script" || runs == Runs::Nothing)
+            && (TAKE_A_VALUE.contains(&option) || NAME_A_PACKAGE.contains(&option));
         rest = after.get(usize::from(takes_next)..).unwrap_or_default();
     }
     (packages, rest)

@@ -177,8 +177,14 @@ fn add_command(command: Node<'_>, line: &str, operands: &mut Vec<Operand>) {
     }
 }
 
+/// The program that a command starts in the end. `None` if a wrapper has options, whose values could be taken for it.
+pub fn wrapped_program(words: &[String]) -> Option<&String> {
+    let (before, rest) = words.split_at(start_after_wrappers(words));
+    if before.iter().any(|word| word.starts_with('-')) { None } else { rest.first() }
+}
+
 /// Where the real program stands in a command such as `timeout 5 cat FILE`.
-pub fn start_after_wrappers(words: &[impl AsRef<str>]) -> usize {
+fn start_after_wrappers(words: &[impl AsRef<str>]) -> usize {
     let is_wrapper =
         |word: &str| is_among("command env exec nice nohup setsid sudo time timeout xargs", word);
     let is_its_own = |word: &str| is_wrapper(word) || pattern!(r"^(-|\d|\w+=)").is_match(word);

@@ -96,6 +96,7 @@ impl Resolver<'_> {
                 }
                 continue;
             }
+            unit.tools.extend(code.tool_run_as(import).filter(|tool| !self.named.contains(&tool.key())));
             let module = if import.ecosystem == Ecosystem::Python { &import.module } else { top };
             let known = tables::providers(import.ecosystem, module);
             // A part of a namespace can be a package of its own, as `a.b` is in `maker-a-b`.

@@ -70,7 +70,7 @@ impl Starts {
             }
             wrapper if WRAPPERS.contains(&wrapper) => {
                 let start = arguments.iter().position(|word| word.starts_with("-exec")).unwrap_or_default();
-                let is_program = |word: &String| is_known(program_name(word));
+                let is_program = |word: &String| KnownProgram::started_by(program_name(word)).is_some();
                 if let Some(at) = arguments[start..].iter().position(is_program) {
                     self.note_start(&arguments[start + at]);
                 }

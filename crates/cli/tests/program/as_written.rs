@@ -204,7 +204,9 @@ fn a_program_behind_a_wrapper_is_not_the_skill_of_its_name_and_its_absence_is_to
         cell.exec("timeout 5 python3 <path-to>/a.py; python3 /path/to/a.py", &[]).stdout(),
         "own\nown"
     );
-    assert!(cell.exec("frob 2>/dev/null || true", &[])["hint"].is_null());
+    for line in ["frob 2>/dev/null || true", "timeout -s KILL 5 ls >log", "if false; then frob >log; fi"] {
+        assert!(cell.exec(line, &[])["hint"].is_null(), "{line}");
+    }
 }
 
 #[test]

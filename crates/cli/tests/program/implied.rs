@@ -72,6 +72,12 @@ fn a_command_gets_the_packages_of_the_project_that_it_works_on_and_a_bundled_scr
         assert_eq!(cell.exec(line, &[]).stdout(), expected, "{line}");
     }
     assert_eq!(cell.exec("uv run beta", &["--work-dir", "app/tests"]).stdout(), "beta 1.0");
+    for line in
+        [format!("uv run --project=app {PRINTS}"), format!("cd app/tests; uv -q run {PRINTS}; cd ../..")]
+    {
+        assert_eq!(cell.exec(&line, &[]).stdout(), "1.0", "{line}");
+    }
+    cell.exec("cd app; uv run true; cd ..; uv run true", &[]).assert_says("notes", "several folders");
     assert!(!cell.read("requests").contains("torch"));
 }
 
@@ -88,9 +94,51 @@ fn a_package_that_the_project_takes_from_another_index_comes_from_no_other() {
 }
 
 #[test]
+fn the_sources_of_every_project_around_a_command_hold_for_all_that_is_implied() {
+    let (cell, _registry) = with(&[("a.py", "import alpha")]);
+    let index = "[[tool.uv.index]]\nurl = 'https://corp.invalid/simple'\ndefault = true";
+    cell.write("work/pyproject.toml", format!("[tool.uv.sources]\nbeta = {{workspace = true}}\n{index}"));
+    cell.write("work/member/pyproject.toml", "[project]\ndependencies = ['alpha', 'beta']");
+    for line in [
+        "cd member && uv run true",
+        "uv add alpha",
+        "uv run --with alpha a.py",
+        "yamllint",
+        "python -m yamllint",
+    ] {
+        cell.exec(line, &[]).assert_says("notes", "corp.invalid");
+    }
+    assert_eq!(cell.read("requests"), "");
+}
+
+#[test]
+fn under_a_grant_a_project_changes_neither_the_versions_nor_the_python() {
+    let (cell, _registry) = with(&[("requirements.txt", "alpha"), ("a.py", "import alpha")]);
+    cell.json(&["approve", "demo"]);
+    let line = ["exec", "--skill", "demo", "-c", &format!("uv run {PRINTS}")];
+    cell.write("work/pyproject.toml", "[project]\nrequires-python = '>=3.99'\ndependencies = ['alpha']");
+    assert_eq!(cell.json(&line).stdout(), "2.0");
+    cell.write("work/uv.lock", "[[package]]\nname = 'alpha'\nversion = '1.0'");
+    let run = cell.json(&line);
+    run.assert_says("notes", "--with alpha==1.0");
+    assert_eq!(run.stdout(), "2.0");
+}
+
+#[test]
+fn a_module_or_an_environment_of_the_users_own_is_left_alone() {
+    let (cell, _registry) = with(&[]);
+    cell.write("work/build.py", "import sys; print(sys.argv[1:])");
+    assert_eq!((cell.exec("python -m build a", &[]).stdout(), &*cell.read("requests")), ("['a']", ""));
+    cell.link("work/.venv/bin/python", "/nowhere/python");
+    for line in [".venv/bin/python -V", "/opt/venv/bin/python -V"] {
+        assert_eq!(cell.exec(line, &[]).status(), "nonzero_exit");
+    }
+}
+
+#[test]
 fn uv_makes_a_project_adds_to_it_and_runs_it() {
     let (cell, _registry) = with(&[("SKILL.md", &manifest("demo", ""))]);
-    cell.exec("uv init -q --package --vcs none app && cd app && uv add alpha==1.0 && uv add --dev beta", &[])
+    cell.exec("uv init -q --package --vcs none app && cd app && uv add alpha==1.0 && cd src && uv add --frozen --dev beta", &[])
         .stdout();
     let project = cell.read("work/app/pyproject.toml");
     assert!(project.contains("\"alpha==1.0\"") && project.contains("\"beta\""), "{project}");

@@ -90,8 +90,17 @@ impl<'a> Authorized<'a> {
         let Some(approved) = self.packages.as_ref().filter(|_| !self.plan.without_implied.is_empty()) else {
             return (&self.plan.selections, Vec::new());
         };
-        let withheld = Vec::from_iter(&(&self.plan.packages() - &self.plan.listed_packages()) - approved);
-        (if withheld.is_empty() { &self.plan.selections } else { &self.plan.without_implied }, withheld)
+        // A project that adds no package could still change the versions, the indexes or the Python that were approved.
+        let added = &self.plan.packages() - &self.plan.listed_packages();
+        let withheld = Vec::from_iter(&added - approved);
+        (
+            if withheld.is_empty() && !added.is_empty() {
+                &self.plan.selections
+            } else {
+                &self.plan.without_implied
+            },
+            withheld,
+        )
     }
 
     /// Takes the programs that have not been approved out of a selection, and returns those that the run may miss.

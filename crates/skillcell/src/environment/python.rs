@@ -91,9 +91,10 @@ impl Builder<'_> {
         if let Some(environment) = self.find(&recipes)? {
             return Ok(with_interpreter(environment));
         }
-        let uv = Uv::get(self, pythons, wanted).await?;
+        let uv = Box::pin(Uv::get(self, pythons, wanted)).await?;
         let mut wheels = Wheelhouse::new(&uv)?;
-        let (python, staged, left_out) = self.install(&mut wheels, pythons, wanted).await?;
+        // Its state is large, and an unoptimised build would copy it on the stack of every run.
+        let (python, staged, left_out) = Box::pin(self.install(&mut wheels, pythons, wanted)).await?;
         let built_from_source = wheels.built_for(python).into_keys().collect();
         let installed = releases_in(python, staged.path())
             .into_iter()

@@ -284,7 +284,7 @@ impl Builder<'_> {
 
     /// The code may never get to start it, so a failure is only a note.
     async fn add_uv(&self, toolchain: &mut Toolchain, pythons: &[Python]) -> Result<()> {
-        let uv = UvProgram::get(self, pythons).await;
+        let uv = Box::pin(UvProgram::get(self, pythons)).await;
         toolchain.uv = toolchain.tolerate_unless(false, &ProgramSpec::command("uv"), uv)?;
         toolchain.mounts.extend(toolchain.uv.iter().flat_map(|uv| uv.mounts.clone()));
         Ok(())

@@ -84,10 +84,10 @@ impl Rewriter<'_> {
         }
         // No virtual environment is made, and the run's own has its commands.
         if *used == Use::Start
-            && let Some(found) = pattern!(r"venv\w*/bin/(\w[\w.-]*)$").captures(word)
+            && let Some(found) = pattern!(r"^((?:[^/]|/tmp/).*?)?venv\w*/bin/(\w[\w.-]*)$").captures(word)
+            && !word.rsplit_once('/').is_some_and(|(folder, _)| self.exists(folder))
         {
-            let read = if self.exists(word) { source } else { &found[1] };
-            return Some((format!("_skill_start {source} 4 {}", &found[1]), read.into()));
+            return Some((format!("_skill_start {source} 4 {}", &found[2]), found[2].into()));
         }
         let Meaning { path, is_certain } = self.meaning(word, *used)?;
         let target = quote(&self.bundle.path_inside(&path)).into_owned();

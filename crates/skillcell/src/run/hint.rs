@@ -251,14 +251,14 @@ fn is_absent(toolchain: &Toolchain, command: &str) -> bool {
 pub(super) fn on_absent_command(plan: &Plan, toolchain: &Toolchain) -> Option<String> {
     let Action::Command { line, .. } = &plan.action else { return None };
     // It may have made the command itself, or be ready to do without.
-    if pattern!(r"PATH|activate|source |command -v").is_match(line) {
+    if !line.contains('>')
+        || pattern!(r"PATH|activate|\b(source|command -v|type|hash|which|if) ").is_match(line)
+    {
         return None;
     }
     let with_other_way = Vec::from_iter(line.split([';', '\n']).filter(|part| part.contains("||")));
     let commands = shell::commands(line);
-    let mut typed = commands
-        .iter()
-        .filter_map(|command| command.words.get(operands::start_after_wrappers(&command.words)));
+    let mut typed = commands.iter().filter_map(|command| operands::wrapped_program(&command.words));
     let missed = typed.find(|word| {
         plan.selections[0].other_commands.contains(*word)
             && is_absent(toolchain, word)

@@ -78,7 +78,7 @@ pub(super) async fn all(
         result.notes.extend(withhold_programs(authorized, &mut selection));
         let builder =
             Builder { is_for_lock: lock.is_some(), ..builder(executor, plan, &selection, control).await? };
-        match builder.toolchain(&selection, None).await {
+        match Box::pin(builder.toolchain(&selection, None)).await {
             Ok(toolchain) => {
                 result.notes.extend(left_out(&toolchain));
                 built.programs.extend(toolchain.provided.iter().map(|program| program.archives.clone()));

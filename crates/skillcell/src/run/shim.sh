@@ -57,14 +57,15 @@ interpret() {
         shift
         case ${looking:+yes}:$previous:$word in
         yes:-m:venv) ready ;;
-        # The run has the tools that build the project, and could not fetch them.
-        yes:-m:build) set -- "$@" build && word=--no-isolation looking= ;;
         yes:-m:*)
             # A package in the workspace must not hide the skill's package of the same name.
             module=$(printf %s "$word" | tr . /)
             [ -e "$module.py" ] || [ -d "$module" ] || [ ! -e "$SKILL_DIR/$module.py" ] ||
                 export PYTHONSAFEPATH=1 PYTHONPATH="$SKILL_DIR${PYTHONPATH:+:$PYTHONPATH}"
             looking=
+            # The run has the tools that build a project, and could not fetch them.
+            [ "$word" != build ] || [ -e build.py ] || [ -e build/__main__.py ] || [ -e "$SKILL_DIR/build.py" ] ||
+                [ ! -x /skillcell/python/bin/pyproject-build ] || { set -- "$@" build && word=--no-isolation; }
             ;;
         yes:*:-c | yes:*:- | yes:*:--eval) looking= ;;
         yes:*:-* | yes:-W:* | yes:-X:* | yes:-o:* | yes:*:run) ;;
@@ -94,10 +95,15 @@ check_listed() {
     esac
 }
 
+# Moves `project` up to the nearest folder with a pyproject.toml, or empties it.
+find_project() {
+    while [ -n "$project" ] && [ ! -f "$project/pyproject.toml" ]; do project=${project%/*}; done
+}
+
 # Makes the project importable, if it is one that uv would install. Otherwise it unsets `project`.
 enter_project() {
     [ -n "$project" ] && [ -z "$SKILLCELL_SEALED" ] && project=$(realpath -q -- "$project") || project=
-    while [ -n "$project" ] && [ ! -f "$project/pyproject.toml" ]; do project=${project%/*}; done
+    find_project
     grep -qs '^\[build-system]' "${project:-/nowhere}/pyproject.toml" || { project= && return; }
     [ -d "$project/src" ] && code=$project/src || code=$project
     export PYTHONPATH="$code${PYTHONPATH:+:$PYTHONPATH}"
@@ -111,10 +117,8 @@ real_uv() {
 
 # Changes pyproject.toml, from which later runs take their packages.
 edit_project() {
-    verb=$1
-    shift
-    real_uv "$verb" --frozen "$@" || exit
-    [ ! -f uv.lock ] || echo "skillcell: uv.lock was not changed; run 'uv lock' outside the sandbox" >&2
+    UV_FROZEN=1 real_uv "$@" || exit
+    [ $# = 1 ] || [ ! -f uv.lock ] || echo "skillcell: uv.lock was not changed; run 'uv lock' outside the sandbox" >&2
 }
 
 # Runs what follows the options of `uv run`, `uvx` or `npx`. The packages are there already, or it fails.
@@ -126,6 +130,8 @@ run_tool() {
         --with=*) check_listed "${1#*=}" && shift || exit ;;
         --directory) cd "$2" && shift 2 || exit 2 ;;
         --project) project=$2 && shift 2 || exit 2 ;;
+        --directory=*) cd "${1#*=}" && shift || exit 2 ;;
+        --project=*) project=${1#*=} && shift ;;
         --no-project) project= && shift ;;
         --with-requirements | --from | --package | -p | --python | --extra | --group | --env-file) shift 2 || exit 2 ;;
         -?*) shift ;;
@@ -225,10 +231,12 @@ remove_worktree() {
 case $name:$1 in
 git:*) case " $* " in *" worktree remove "*) [ "$1" = worktree ] || [ "$3" = worktree ] && remove_worktree "$@" ;; esac; real git "$@" ;;
 pip:* | pip3:*) exec $pip "$@" ;;
+uv:-q | uv:--quiet) shift && exec "$0" "$@" ;;
 uv:pip) shift && exec $pip "$@" ;;
 uv:add)
     shift && $pip install -q "$@" || exit
-    [ ! -f pyproject.toml ] || edit_project add "$@"
+    project=$PWD && find_project
+    case $project:" $* " in ?*:* | *" --script"* | *" --project"* | *" --directory"*) edit_project add "$@" ;; esac
     ;;
 uv:remove | uv:version) edit_project "$@" ;;
 uv:init | uv:build) real_uv "$@" ;;
@@ -238,7 +246,7 @@ uv:tool) case $2 in run) shift 2 && run_tool "$@" ;; install) shift 2 && exec $p
 chmod:*) change_mode "$@" ;;
 uv:run) shift && project=. && run_tool "$@" ;;
 uv:--version) echo "uv (skillcell)" ;;
-uv:*) echo "skillcell: 'uv $1' needs an index, and works only outside the sandbox" >&2 && exit 2 ;;
+uv:*) echo "skillcell: 'uv $1' works only outside the sandbox" >&2 && exit 2 ;;
 uvx:*) run_tool "$@" ;;
 npx:* | bunx:*) run_node_tool "$@" ;;
 npm:install | npm:i | npm:ci | npm:add | bun:install | bun:i | bun:add) install_packages "$@" ;;

@@ -21,6 +21,7 @@ TAKE_A_VALUE = {
     "--index-url",
     "--optional",
     "--python",
+    "--script",
     "--target",
 }
 COMPARISONS = {

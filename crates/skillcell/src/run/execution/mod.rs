@@ -192,7 +192,8 @@ impl<'a> Execution<'a> {
         let (mut selection, runner) = (self.packages().await?, self.plan.action.runner().map(Runner::name));
         self.result.notes.extend(prepare::withhold_programs(self.authorized, &mut selection));
         let builder = prepare::builder(self.executor, self.plan, &selection, self.control).await?;
-        let toolchain = builder.toolchain(&selection, runner).instrument(debug_span!("environment")).await?;
+        let toolchain =
+            Box::pin(builder.toolchain(&selection, runner)).instrument(debug_span!("environment")).await?;
         self.result.notes.extend(prepare::left_out(&toolchain));
         Ok(toolchain)
     }

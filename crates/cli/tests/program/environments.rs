@@ -176,6 +176,13 @@ fn an_old_release_is_taken_to_avoid_a_source_package_only_if_that_fails_or_needs
 }
 
 #[test]
+fn a_package_is_not_raised_at_the_cost_of_the_one_that_holds_it_back() {
+    let script = "import holder, moviepy; print(holder.VERSION, moviepy.VERSION)";
+    let (cell, _registry) = with(&[("a.py", script), ("requirements.txt", "holder\nmoviepy")]);
+    assert_eq!(cell.run("a.py", &[]).stdout(), "2.0 1.0");
+}
+
+#[test]
 fn a_release_that_does_not_parse_gives_way_to_a_later_one_that_has_only_source() {
     let (cell, _registry) =
         with(&[("a.py", "import dated; print(dated.VERSION)"), ("requirements.txt", "dated")]);

@@ -143,6 +143,8 @@ def python_files(port):
     compiles = "assert os.system(os.environ.get('CC', 'true')) == 0"
     backend = reach + compiles + BACKEND.replace("source_only", "compiled")
     files["compiled-1.0.tar.gz"] = tarball("compiled-1.0", {**source, "backend.py": backend, "template.zip": template})
+    files["holder-1.0-py3-none-any.whl"] = wheel("holder", "1.0", {"holder.py": "VERSION = '1.0'"})
+    files["holder-2.0-py3-none-any.whl"] = wheel("holder", "2.0", {"holder.py": "VERSION = '2.0'"}, ["moviepy<2"])
     files["modular-1.0-py3-none-any.whl"] = wheel("modular", "1.0", {"modular.py": ""}, ["beta; extra == 'more'"])
     files["moviepy-2.0-py3-none-any.whl"] = wheel("moviepy", "2.0", {"moviepy/__init__.py": "VERSION = '2.0'"})
     older = {"moviepy/__init__.py": "VERSION = '1.0'", "moviepy/editor.py": ""}

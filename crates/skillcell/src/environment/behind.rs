@@ -16,7 +16,8 @@ const FOUNDATIONS: [&str; 6] = ["numpy", "pandas", "protobuf", "scikit-learn", "
 const NUMBA: &str = "numba";
 
 impl Wheelhouse<'_> {
-    /// A least version for each of the `packages` that is `installed` in an older series than it could be by itself.
+    /// If one of the `packages` is `installed` in an older series than it could be by itself, the newest series of each.
+    /// Raising only that one could push another back.
     pub async fn behind(
         &self,
         python: &Python,
@@ -45,13 +46,16 @@ impl Wheelhouse<'_> {
         };
         // What is installed may well work, so it stays if this cannot be asked.
         let Ok(Ok(newest)) = self.uv.pip(call).await else { return Vec::new() };
-        let releases = newest.lines().filter_map(|line| line.split_once("=="));
-        let later = releases
-            .filter(|(name, version)| installed.get(*name).is_some_and(|own| series(own) != series(version)));
-        let bounds = later.map(|(name, version)| {
-            Requirement::parse(Ecosystem::Python, &format!("{name}>={}", series(version)))
-        });
-        bounds.flatten().filter(|bound| is_open(bound)).collect()
+        let bound = |name: &str, version: &str| {
+            Requirement::parse(Ecosystem::Python, &format!("{name}>={version}")).ok()
+        };
+        let (mut bounds, mut is_behind) = (Vec::new(), false);
+        for (name, newest) in newest.lines().filter_map(|line| line.split_once("==")) {
+            let Some(own) = installed.get(name).filter(|_| !FOUNDATIONS.contains(&name)) else { continue };
+            is_behind |= series(own) != series(newest);
+            bounds.extend(bound(name, series(newest)));
+        }
+        if is_behind { bounds } else { Vec::new() }
     }
 }
 

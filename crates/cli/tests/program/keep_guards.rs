@@ -130,3 +130,16 @@ fn git_and_a_compiler_work_in_the_folder() {
         assert_eq!(cell.shell("cd work; git fsck && git status -sb"), "## two");
     }
 }
+
+#[test]
+fn threads_that_make_the_same_folders_at_once_all_succeed() {
+    let script = "import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+paths = [Path(f'{top}/a/{own}') for top in range(80) for own in range(6)]
+list(ThreadPoolExecutor(6).map(lambda path: path.mkdir(parents=True, exist_ok=True), paths))
+print(sum(map(os.path.isdir, paths)))";
+    for cell in Cell::on_each_tier(&[("a.py", script)], "approval.default = 'allow'") {
+        assert_eq!(cell.run("a.py", &["--keep"]).stdout(), "480");
+    }
+}

@@ -7,7 +7,8 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Mode, OFlags, StatVfsMountFlags};
+use rustix::fs::{AtFlags, Mode, OFlags, StatVfsMountFlags};
+use rustix::io::Errno;
 
 use super::super::mounting as mnt;
 use super::super::notifier::read_memory;
@@ -78,14 +79,32 @@ impl<'a> Caller<'a> {
     /// For a call on what is at the path.
     pub fn file(&self, at: &At) -> Done<Spot<'a>> {
         let follows = at.follows || at.ends_in_slash() || at.ends_in_dots();
-        self.real_path(at, follows).and_then(|real| self.places.writable(&real)).ok_or(Declined::Pass)
+        let real = self.real_path(at, follows).ok_or_else(|| self.unresolved(at))?;
+        self.places.writable(&real).ok_or(Declined::Pass)
     }
 
     /// For a call on the entry in its folder.
     pub fn entry(&self, at: &At) -> Done<Spot<'a>> {
         let real = if at.ends_in_dots() { None } else { self.real_path(at, false) };
-        let spot = real.and_then(|real| self.places.writable(&real));
+        let spot = self.places.writable(&real.ok_or_else(|| self.unresolved(at))?);
         spot.filter(|spot| spot.path.file_name().is_some()).ok_or(Declined::Pass)
+    }
+
+    /// A missing folder on the way is reported from here. By the time that the kernel looked, another thread might have made
+    /// it, and the call would then fail on the read-only mount.
+    fn unresolved(&self, at: &At) -> Declined {
+        let above = at.path.ancestors().skip(1).take_while(|path| path.file_name().is_some()).take(MAX_LINKS);
+        let mut reached = above.filter_map(|path| self.real_path(&At { path: path.into(), ..*at }, true));
+        let is_missing = |spot: Spot<'_>| {
+            let found =
+                rustix::fs::statat(spot.twin, Path::new(".").join(&spot.path), AtFlags::SYMLINK_NOFOLLOW);
+            matches!(found, Err(Errno::NOENT))
+        };
+        if reached.next().and_then(|real| self.places.writable(&real)).is_some_and(is_missing) {
+            Errno::NOENT.into()
+        } else {
+            Declined::Pass
+        }
     }
 
     /// As the caller sees it, with no link above its last part.

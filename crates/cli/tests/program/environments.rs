@@ -6,7 +6,7 @@ use crate::registry::Registry;
 /// Prints which of the index's packages are installed.
 const LIST: &str = "\nfrom importlib import metadata\nprint(*sorted(f'{d.name}={d.version}' for d in metadata.distributions()))";
 
-fn with(files: &[(&str, &str)]) -> (Cell, Registry) {
+pub fn with(files: &[(&str, &str)]) -> (Cell, Registry) {
     let mut cell = Cell::with(files);
     let registry = Registry::serving(&mut cell);
     (cell, registry)

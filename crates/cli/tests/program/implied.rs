@@ -1,15 +1,9 @@
 //! Packages that no skill lists: those of well-known commands, of the command line, and of the user's project.
 
-use crate::cell::{Cell, manifest};
-use crate::registry::Registry;
+use crate::cell::manifest;
+use crate::environments::with;
 
 const PRINTS: &str = "python -c 'import alpha; print(alpha.VERSION)'";
-
-fn with(files: &[(&str, &str)]) -> (Cell, Registry) {
-    let mut cell = Cell::with(files);
-    let registry = Registry::serving(&mut cell);
-    (cell, registry)
-}
 
 #[test]
 fn a_well_known_command_comes_with_its_package() {

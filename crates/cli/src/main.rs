@@ -74,7 +74,10 @@ fn start(cli: Cli, display: Display) -> Result<i32> {
         }
         Command::Run { ref options, .. } | Command::Exec { ref options, .. } if options.keep => {}
         #[cfg(target_os = "linux")]
-        Command::Run { .. } | Command::Exec { .. } => skillcell::internal::fork_early(),
+        Command::Run { .. } | Command::Exec { .. } => {
+            skillcell::internal::fork_early();
+            share_heaps(1);
+        }
         _ => {}
     }
     logging::start(&cli.command)?;

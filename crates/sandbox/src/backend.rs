@@ -26,7 +26,7 @@ pub trait Backend: Send + Sync {
     /// Makes a sandbox with the spec's limits, network and mounts. It starts no program.
     async fn open(&self, spec: &Spec) -> Result<Box<dyn Sandbox>, Error>;
 
-    /// A run with the limits, network and private paths of this spec may come soon. It returns at once.
+    /// A run with the limits, network and private paths of this spec may come soon. It does not wait for the sandbox.
     fn expect(&self, _like: &Spec) {}
 
     /// Whether it can start a program [ahead of its run](Spec::is_spare): in a sandbox that `lasts`, or in one of its own.

@@ -132,11 +132,24 @@ pub enum Mount {
     /// A symbolic link, unless something is already there.
     Link { target: PathBuf, to: PathBuf },
     /// A read-only, executable file with this content.
-    File { target: PathBuf, content: Vec<u8> },
+    File {
+        target: PathBuf,
+        #[serde(with = "serde_bytes")]
+        content: Vec<u8>,
+    },
     /// The same, and it can also be new in a read-only folder such as `/usr/bin`. It is left out where the kernel cannot do that.
-    Graft { target: PathBuf, content: Vec<u8> },
+    Graft {
+        target: PathBuf,
+        #[serde(with = "serde_bytes")]
+        content: Vec<u8>,
+    },
     /// What a file that a guard hides seems to hold. It stays guarded. This is left out if no such file is there.
-    StandIn { target: PathBuf, content: Vec<u8>, mode: u32 },
+    StandIn {
+        target: PathBuf,
+        #[serde(with = "serde_bytes")]
+        content: Vec<u8>,
+        mode: u32,
+    },
 }
 
 impl Mount {

@@ -15,13 +15,12 @@ mod sandbox;
 mod tmp;
 
 use std::io;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
-use tokio::task::JoinHandle;
 use tracing::{Instrument, debug, debug_span, trace};
 
 use self::line::Line;
@@ -36,7 +35,7 @@ use crate::{Backend, Error, Exit, Guarantee, Limits, Network, Probe, Sandbox, Sp
 pub struct LocalBackend {
     accounting: Accounting,
     tier: Option<Tier>,
-    nursery: Arc<Nursery>,
+    nursery: Nursery,
     spare: Mutex<Option<Ahead>>,
     /// At the last try.
     lacks_namespaces: AtomicBool,
@@ -45,7 +44,7 @@ pub struct LocalBackend {
 /// A sandbox that no run has had, and what it is made from.
 struct Ahead {
     base: Base,
-    made: JoinHandle<io::Result<Waiting>>,
+    waiting: Waiting,
 }
 
 #[async_trait]
@@ -80,11 +79,12 @@ impl Backend for LocalBackend {
 
     fn expect(&self, like: &Spec) {
         if self.tier != Some(Tier::Landlock) && !self.lacks_namespaces.load(Ordering::Relaxed) {
-            crate::locked(&self.spare).get_or_insert_with(|| {
+            let mut spare = crate::locked(&self.spare);
+            if spare.is_none() {
                 let base = Base::of(like, Tier::Namespaces, self.accounting);
-                let (nursery, order) = (self.nursery.clone(), base.clone());
-                Ahead { base, made: tokio::task::spawn_blocking(move || nursery.launcher(&order, true)) }
-            });
+                // If this fails, so does the run's own launch, which reports it.
+                *spare = self.nursery.launcher(&base, true).ok().map(|waiting| Ahead { base, waiting });
+            }
         }
     }
 
@@ -103,7 +103,7 @@ impl LocalBackend {
         Self {
             accounting,
             tier,
-            nursery: Arc::default(),
+            nursery: Nursery::default(),
             spare: Mutex::default(),
             lacks_namespaces: false.into(),
         }
@@ -152,8 +152,7 @@ impl LocalBackend {
         let base = Base::of(spec, tier, self.accounting);
         let spare =
             crate::locked(&self.spare).take_if(|spare| spare.base == base || spare.base.user != base.user);
-        if let Some(spare) = spare.filter(|spare| spare.base == base)
-            && let Ok(Ok(waiting)) = spare.made.await
+        if let Some(Ahead { waiting, .. }) = spare.filter(|spare| spare.base == base)
             && is_silent(&waiting.socket)
             && let Some(launched) = set_off(waiting, spec, tier).await?
         {

@@ -42,9 +42,15 @@ impl Terms {
         self.0.as_flattened()
     }
 
-    fn frequency(&self, term: u32) -> Option<f32> {
-        let at = self.0.binary_search_by_key(&term, |known| u32::from_be_bytes(*known) >> 8).ok()?;
-        Some(f32::from(self.0[at][3]) / 16.0)
+    /// That of each of these sorted terms. One pass is quicker than a binary search for each, which waits for memory.
+    fn frequencies(&self, wanted: impl Iterator<Item = u32>) -> impl Iterator<Item = Option<f32>> {
+        let mut rest = &self.0[..];
+        wanted.map(move |term| {
+            let at = rest.iter().position(|known| u32::from_be_bytes(*known) >= term << 8);
+            rest = &rest[at.unwrap_or(rest.len())..];
+            let known = rest.first()?;
+            (u32::from_be_bytes(*known) >> 8 == term).then(|| f32::from(known[3]) / 16.0)
+        })
     }
 }
 
@@ -154,8 +160,9 @@ fn holders(known: &[&Terms], wanted: &[(u32, f32)]) -> Vec<Vec<(usize, f32)>> {
     let mut holders = vec![Vec::new(); wanted.len()];
     // A skill at a time, so that its terms are fetched from memory once.
     for (place, terms) in known.iter().enumerate() {
-        for ((term, _), holders) in wanted.iter().zip(&mut holders) {
-            holders.extend(terms.frequency(*term).map(|frequency| (place, frequency)));
+        for (frequency, holders) in terms.frequencies(wanted.iter().map(|(term, _)| *term)).zip(&mut holders)
+        {
+            holders.extend(frequency.map(|frequency| (place, frequency)));
         }
     }
     holders

@@ -9,7 +9,8 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::{fs, io};
 
-use rustix::process::{self, DumpableBehavior, WaitOptions};
+use rustix::io::Errno;
+use rustix::process::{self, DumpableBehavior, WaitId, WaitIdOptions, WaitOptions};
 use rustix::thread::{self, UnshareFlags};
 
 use super::custody::Custody;
@@ -88,6 +89,7 @@ fn run_one(charge: &Charge<'_>, system: &System, orders: Orders<'_>) -> Result<(
         spec.is_spare.then(|| Latch::close(&spec.mounts)).transpose().step("keep a spare from writing")?;
     let mut tree = Namespace { latch: latch.unwrap_or_default(), ..Namespace::default() };
     tree.adopt(0, spawner.wait_until_confined()?);
+    tree.network.note_deserted();
     let (private, sees_calls) = (thrown_away(&spec, |private| private.into()), !tree.notifiers.is_empty());
     let duties = Duties { descriptors, disk, private, in_memory: "/".into(), sees_calls };
     charge.watch(&mut tree, Runs::new(Identity::default(), spawner), duties)
@@ -170,6 +172,12 @@ pub(super) fn root_device() -> io::Result<u64> {
     Ok(fs::metadata("/")?.dev())
 }
 
+/// PID 1 is the ancestor of every other process of the sandbox.
+fn is_alone() -> bool {
+    let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    matches!(process::waitid(WaitId::All, options), Err(Errno::CHILD))
+}
+
 /// The sandbox's processes, as PID 1 of their namespace holds them.
 #[derive(Default)]
 struct Namespace<'a> {
@@ -229,6 +237,9 @@ impl Tree for Namespace<'_> {
             && let Some((pid, status)) = next_child(WaitOptions::empty())?
         {
             exits.push((pid.as_raw_pid(), exit_code(status)));
+        }
+        if !exits.is_empty() && is_alone() {
+            self.network.note_deserted();
         }
         Ok(None)
     }

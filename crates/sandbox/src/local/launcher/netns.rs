@@ -82,6 +82,12 @@ fn destination_of(call: &libc::seccomp_notif) -> Option<SocketAddr> {
 }
 
 impl NetworkNamespace {
+    /// For when no program is running. That saves asking the kernel, which goes through all the machine's listeners.
+    pub fn note_deserted(&mut self) {
+        self.servers.clear();
+        self.listed = Some(Instant::now());
+    }
+
     /// Holds a `connect` for the switchboard, or lets it go on.
     pub fn consider(&mut self, notifier: &Rc<Notifier>, call: &libc::seccomp_notif) {
         match destination_of(call) {

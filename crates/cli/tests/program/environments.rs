@@ -171,7 +171,9 @@ fn an_old_release_is_taken_to_avoid_a_source_package_only_if_that_fails_or_needs
     for (name, version) in [("growing", "2.0"), ("stuck", "1.0"), ("native", "1.0")] {
         let script = format!("import {name}; print({name}.VERSION)");
         let (cell, _registry) = with(&[("a.py", &script), ("requirements.txt", name)]);
-        assert_eq!(cell.run("a.py", &[]).stdout(), version);
+        let run = cell.run("a.py", &[]);
+        assert_eq!(run.stdout(), version);
+        assert_eq!(run["notes"].to_string().contains(&format!("--with '{name}>=2.0'")), version == "1.0");
     }
 }
 
@@ -179,7 +181,8 @@ fn an_old_release_is_taken_to_avoid_a_source_package_only_if_that_fails_or_needs
 fn a_package_is_not_raised_at_the_cost_of_the_one_that_holds_it_back() {
     let script = "import holder, moviepy; print(holder.VERSION, moviepy.VERSION)";
     let (cell, _registry) = with(&[("a.py", script), ("requirements.txt", "holder\nmoviepy")]);
-    assert_eq!(cell.run("a.py", &[]).stdout(), "2.0 1.0");
+    let run = cell.run("a.py", &[]);
+    assert_eq!((run.stdout(), &run["notes"]), ("2.0 1.0", &serde_json::json!([])));
 }
 
 #[test]

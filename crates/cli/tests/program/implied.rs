@@ -111,7 +111,11 @@ fn under_a_grant_a_project_changes_neither_the_versions_nor_the_python() {
     cell.json(&["approve", "demo"]);
     let line = ["exec", "--skill", "demo", "-c", &format!("uv run {PRINTS}")];
     cell.write("work/pyproject.toml", "[project]\nrequires-python = '>=3.99'\ndependencies = ['alpha']");
-    assert_eq!(cell.json(&line).stdout(), "2.0");
+    let run = cell.json(&line);
+    run.assert_says("notes", "asks for Python >=3.99");
+    assert_eq!(run.stdout(), "2.0");
+    cell.write("work/pyproject.toml", "[project]\nrequires-python = '>=3.6'\ndependencies = ['alpha']");
+    assert_eq!(cell.json(&line)["notes"], serde_json::json!([]));
     cell.write("work/uv.lock", "[[package]]\nname = 'alpha'\nversion = '1.0'");
     let run = cell.json(&line);
     run.assert_says("notes", "--with alpha==1.0");
@@ -140,4 +144,16 @@ fn uv_makes_a_project_adds_to_it_and_runs_it() {
     assert_eq!(cell.exec("cd app && uv run app && uv run beta", &[]).stdout(), "app 1.0\nbeta 1.0");
     cell.exec("cd app && uv add absent", &[]).assert_says("hint", "`absent` could not be installed");
     assert_eq!(cell.read("work/app/pyproject.toml"), project);
+}
+
+#[test]
+fn no_hint_offers_a_package_of_the_index_for_one_that_the_project_has_in_a_folder() {
+    let (cell, _registry) = with(&[]);
+    let sources = "[tool.uv.sources]\nPyYAML = {path = 'libs/yaml'}";
+    cell.write("work/pyproject.toml", format!("[project]\ndependencies = ['PyYAML']\n{sources}"));
+    for line in ["uv run python -c 'import yaml'", "uv run pip install pyyaml"] {
+        let run = cell.exec(line, &[]);
+        run.assert_says("hint", "comes from a folder");
+        assert!(!run.text("hint").contains("--with"));
+    }
 }

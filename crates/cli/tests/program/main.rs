@@ -75,5 +75,6 @@ mod tenants;
 mod terminal;
 mod tiers;
 mod trees;
+mod unseen;
 mod web;
 mod webhook;

@@ -15,16 +15,23 @@ const FOUNDATIONS: [&str; 6] = ["numpy", "pandas", "protobuf", "scikit-learn", "
 /// Its old releases claim to work with any NumPy, so it is checked even where only another package needs it.
 const NUMBA: &str = "numba";
 
+/// The packages that are installed in an older series than they could be by themselves.
+#[derive(Default)]
+pub(super) struct Behind {
+    /// Each release, with a bound for the newest series.
+    pub releases: Vec<(String, Requirement)>,
+    /// Such a bound for every package, since raising only some could push others back.
+    pub bounds: Vec<Requirement>,
+}
+
 impl Wheelhouse<'_> {
-    /// If one of the `packages` is `installed` in an older series than it could be by itself, the newest series of each.
-    /// Raising only that one could push another back.
     pub async fn behind(
         &self,
         python: &Python,
         packages: &[Requirement],
         pins: &[Requirement],
         installed: &BTreeMap<String, String>,
-    ) -> Vec<Requirement> {
+    ) -> Behind {
         let numba =
             Requirement::parse(Ecosystem::Python, NUMBA).ok().filter(|_| installed.contains_key(NUMBA));
         let is_open = |package: &Requirement| {
@@ -32,7 +39,7 @@ impl Wheelhouse<'_> {
         };
         let all = Vec::from_iter(packages.iter().cloned().chain(numba));
         if !all.iter().any(is_open) {
-            return Vec::new();
+            return Behind::default();
         }
         let program = python.program.path.to_string_lossy();
         let call = PipCall {
@@ -45,17 +52,20 @@ impl Wheelhouse<'_> {
             folders: &[&self.folder],
         };
         // What is installed may well work, so it stays if this cannot be asked.
-        let Ok(Ok(newest)) = self.uv.pip(call).await else { return Vec::new() };
-        let bound = |name: &str, version: &str| {
-            Requirement::parse(Ecosystem::Python, &format!("{name}>={version}")).ok()
-        };
-        let (mut bounds, mut is_behind) = (Vec::new(), false);
+        let Ok(Ok(newest)) = self.uv.pip(call).await else { return Behind::default() };
+        let mut behind = Behind::default();
         for (name, newest) in newest.lines().filter_map(|line| line.split_once("==")) {
             let Some(own) = installed.get(name).filter(|_| !FOUNDATIONS.contains(&name)) else { continue };
-            is_behind |= series(own) != series(newest);
-            bounds.extend(bound(name, series(newest)));
+            let Ok(bound) = Requirement::parse(Ecosystem::Python, &format!("{name}>={}", series(newest)))
+            else {
+                continue;
+            };
+            if series(own) != series(newest) {
+                behind.releases.push((format!("{name}=={own}"), bound.clone()));
+            }
+            behind.bounds.push(bound);
         }
-        if is_behind { bounds } else { Vec::new() }
+        behind
     }
 }
 

@@ -60,6 +60,9 @@ pub(crate) struct Record {
     /// The names of those that had no wheel.
     #[serde(default)]
     pub built_from_source: BTreeSet<String>,
+    /// The releases that are installed only because later ones could not be built, each with a bound for the newest.
+    #[serde(default)]
+    pub held_back: Vec<(String, Requirement)>,
     /// Empty until it is needed for a lock.
     #[serde(default)]
     pub sha256: Digests,

@@ -330,11 +330,8 @@ impl Python {
         format!("3.{}", self.minor)
     }
 
-    /// If the patch version cannot be told from its files, any patch version of it may meet the specifiers.
     pub fn meets(&self, specifiers: &pep440_rs::VersionSpecifiers) -> bool {
-        self.patch()
-            .map_or(0..=40, |patch| patch..=patch)
-            .any(|patch| specifiers.contains(&pep440_rs::Version::new([3, self.minor.into(), patch])))
+        is_in_range(self.minor, self.patch(), specifiers)
     }
 
     fn patch(&self) -> Option<u64> {
@@ -345,4 +342,10 @@ impl Python {
         let text = std::fs::read_to_string(header).ok()?;
         text.lines().find_map(|line| line.strip_prefix("#define PY_MICRO_VERSION")?.trim().parse().ok())
     }
+}
+
+/// For a version of Python 3. If its patch version is not known, any may meet the specifiers.
+pub(crate) fn is_in_range(minor: u32, patch: Option<u64>, specifiers: &pep440_rs::VersionSpecifiers) -> bool {
+    let mut patches = patch.map_or(0..=40, |patch| patch..=patch);
+    patches.any(|patch| specifiers.contains(&pep440_rs::Version::new([3, minor.into(), patch])))
 }

@@ -24,7 +24,7 @@ pub(crate) mod uv;
 use std::sync::Arc;
 
 pub(crate) use self::build::{Builder, Record};
-pub(crate) use self::interpreter::{Finder, Program};
+pub(crate) use self::interpreter::{Finder, Program, is_in_range};
 pub(crate) use self::programs::{Providers, probe_conda};
 use self::recent::Recent;
 pub(crate) use self::registries::Registries;

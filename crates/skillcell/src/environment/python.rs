@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use async_trait::async_trait;
 use skillcell_sandbox::{Mount, Spec};
 
+use super::behind::Behind;
 use super::build::{Builder, Environment, Installer, Record, failed, words};
 use super::digests::differs;
 use super::interpreter::Python;
@@ -102,6 +103,8 @@ impl Builder<'_> {
         let mut record =
             Record { installed: installed.collect(), left_out, built_from_source, ..recipe(python) };
         record.installed.sort();
+        wheels.held_back.retain(|(release, _)| record.installed.contains(release));
+        record.held_back = wheels.held_back;
         self.publish(staged, record).map(with_interpreter)
     }
 
@@ -121,13 +124,13 @@ impl Builder<'_> {
                 left_out => left_out?,
             };
             let Some((python, staged)) = installer.done.take() else { break };
-            let (compiled, bounds) = tokio::join!(
+            let (compiled, behind) = tokio::join!(
                 self.compile(python, staged.path()),
                 installer.behind(python, staged.path(), &wanted)
             );
             compiled?;
-            if best.is_none() && installer.can_have(&wanted, &left_out, &bounds).await {
-                wanted.required.extend(bounds);
+            if best.is_none() && installer.can_have(&wanted, &left_out, &behind).await {
+                wanted.required.extend(behind.bounds);
                 best = Some((python, staged, left_out));
                 continue;
             }
@@ -266,7 +269,7 @@ struct PythonInstaller<'a, 'w> {
 }
 
 impl PythonInstaller<'_, '_> {
-    async fn behind(&self, python: &Python, environment: &Path, wanted: &Wanted) -> Vec<Requirement> {
+    async fn behind(&self, python: &Python, environment: &Path, wanted: &Wanted) -> Behind {
         let installed = releases_in(python, environment);
         let present = Vec::from_iter(
             wanted.packages().filter(|package| installed.contains_key(&package.name)).cloned(),
@@ -274,21 +277,28 @@ impl PythonInstaller<'_, '_> {
         if wanted.locked.is_empty() {
             self.wheels.behind(python, &present, &self.pins, &installed).await
         } else {
-            Vec::new()
+            Behind::default()
         }
     }
 
-    /// Whether there are any `bounds`, and they can be met without compiling or leaving out more.
+    /// Whether anything is `behind`, and can be raised without compiling or leaving out more.
     async fn can_have(
         &mut self,
         wanted: &Wanted,
         left_out: &[(Requirement, String)],
-        bounds: &[Requirement],
+        behind: &Behind,
     ) -> bool {
+        if behind.releases.is_empty() {
+            return false;
+        }
         let kept = wanted.packages().filter(|package| left_out.iter().all(|(other, _)| other != *package));
-        let all = Vec::from_iter(kept.chain(bounds).cloned());
+        let all = Vec::from_iter(kept.chain(&behind.bounds).cloned());
         self.wheels.may_compile = false;
-        let is_possible = !bounds.is_empty() && matches!(self.attempt(&all, false).await, Ok(Ok(())));
+        let attempt = self.attempt(&all, false).await;
+        if matches!(&attempt, Ok(Err(reason)) if self.wheels.is_to_blame(reason)) {
+            self.wheels.held_back.clone_from(&behind.releases);
+        }
+        let is_possible = matches!(attempt, Ok(Ok(())));
         self.wheels.may_compile = !is_possible;
         is_possible
     }

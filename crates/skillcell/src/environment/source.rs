@@ -32,6 +32,8 @@ pub(super) struct Wheelhouse<'a> {
     pub folder: Staged,
     /// Compiling can take an hour, which only a package that cannot be had otherwise is worth.
     pub may_compile: bool,
+    /// See [`Record::held_back`](super::build::Record::held_back).
+    pub held_back: Vec<(String, Requirement)>,
     /// By package and minor version of Python: the wheel, or why it could not be built.
     tried: BTreeMap<(String, u32), Result<PathBuf, String>>,
 }
@@ -48,6 +50,7 @@ impl<'a> Wheelhouse<'a> {
             uv,
             folder: uv.builder.environments.cache.stage()?,
             may_compile: true,
+            held_back: Vec::new(),
             tried: BTreeMap::new(),
         })
     }
@@ -68,6 +71,12 @@ impl<'a> Wheelhouse<'a> {
 
     pub fn could_help(reason: &str) -> bool {
         lacking_wheels(reason).next().is_some()
+    }
+
+    /// Whether an installation has failed for want of a wheel, and not because the packages conflict.
+    pub fn is_to_blame(&self, reason: &str) -> bool {
+        Self::could_help(reason)
+            || self.tried.values().any(|wheel| wheel.as_ref().is_err_and(|failure| failure == reason))
     }
 
     /// Like [`install_wheels`], building what `reason` and later reasons say is missing.

@@ -1,4 +1,8 @@
-//! Starts a preloaded interpreter for a run that is likely to come.
+//! Starts a sandbox or a preloaded interpreter for a run that is likely to come.
+
+use std::sync::atomic::Ordering;
+
+use skillcell_sandbox::{Network, Spec};
 
 use super::Executor;
 use super::credentials::Credentials;
@@ -11,6 +15,26 @@ use crate::principal::Principal;
 use crate::records::RunResult;
 
 impl Executor {
+    /// Lets the backend start on what every sandbox has, which holds nothing of any skill or grant.
+    pub(super) fn start_sandbox_ahead(&self) {
+        self.sandbox_starter()();
+    }
+
+    /// The same, for when a run has taken that sandbox. After one run there may be no other, but after two there will be.
+    pub(super) fn next_sandbox_starter(&self) -> Option<impl FnOnce() + use<>> {
+        self.has_run.load(Ordering::Relaxed).then(|| self.sandbox_starter())
+    }
+
+    fn sandbox_starter(&self) -> impl FnOnce() + use<> {
+        let (sandboxes, limits) = (self.sandboxes.clone(), self.config.limits.for_sandbox(None));
+        move || {
+            let private = sandboxes.private_paths().into();
+            if let Ok(backend) = sandboxes.backend() {
+                backend.expect(&Spec { limits, private, network: Network::Proxied, ..Spec::new([""; 0]) });
+            }
+        }
+    }
+
     /// Whether a spare could be started for such a run.
     pub async fn may_expect(&self, who: &Principal, job: Job) -> Result<bool> {
         if !self.spares.are_possible(who) {

@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use skillcell_format::{Lookup, RelPath};
 
 use crate::environment::Toolchain;
-use crate::needs::{Ecosystem, KnownProgram, Needs, ProgramSpec, Requirement, operands, shell, tables};
+use crate::needs::{
+    Ecosystem, KnownProgram, Needs, ProgramSpec, Requirement, normal_python_name, operands, shell, tables,
+};
 use crate::plan::{Action, Plan};
 use crate::text::{pattern, run_again_with};
 
@@ -62,6 +64,9 @@ fn missing_package(plan: &Plan, toolchain: &Toolchain, text: &str) -> Option<Str
         {
             return Some(format!("`{package}` could not be installed. {reason}"));
         }
+        if let Some(hint) = packages.iter().find_map(|package| from_elsewhere(plan, package)) {
+            return Some(hint);
+        }
         return Some(format!(
             "A script cannot install packages. To add them, {}.",
             run_again_with(&packages)
@@ -81,11 +86,13 @@ fn missing_package(plan: &Plan, toolchain: &Toolchain, text: &str) -> Option<Str
     let none = Needs::default();
     let provider = plan.bundle.as_ref().map_or(&none, |bundle| &bundle.needs).provider(ecosystem, &module);
     let is_it = |name: &str| {
-        provider.as_ref().is_some_and(|provider| provider.name == name)
-            || crate::needs::normal_python_name(&module) == name
+        provider.as_ref().is_some_and(|provider| provider.name == name) || normal_python_name(&module) == name
     };
     if let Some((package, reason)) = toolchain.left_out.iter().find(|(package, _)| is_it(&package.name)) {
         return Some(format!("`{module}` is missing because `{package}` could not be installed. {reason}"));
+    }
+    if let Some(hint) = from_elsewhere(plan, provider.as_ref().map_or(&module, |package| &package.name)) {
+        return Some(hint);
     }
     if tables::is_standard(ecosystem, &module) {
         return Some(format!(
@@ -107,6 +114,17 @@ fn missing_package(plan: &Plan, toolchain: &Toolchain, text: &str) -> Option<Str
             run_again_with(&[&format!("{}PACKAGE", ecosystem.prefix())])
         ),
     })
+}
+
+/// A package of that name on an index is not the one that the manifest means, and may be anybody's.
+fn from_elsewhere(plan: &Plan, package: &str) -> Option<String> {
+    let name = |text: &str| pattern!(r"\w[\w.-]*").find(text).map(|name| normal_python_name(name.as_str()));
+    let mut ignored = plan.selections.iter().flat_map(|selection| &selection.ignored);
+    let (_, file) =
+        ignored.find(|(problem, _)| problem.starts_with('`') && name(problem) == name(package))?;
+    Some(format!(
+        "In {file}, `{package}` comes from a folder, a repository or an address, and skillcell installs nothing from those. If its code is in the workspace, put its folder on `PYTHONPATH` or `NODE_PATH`."
+    ))
 }
 
 fn outside_the_skill(plan: &Plan, _: &Toolchain, text: &str) -> Option<String> {

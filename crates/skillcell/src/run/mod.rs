@@ -23,13 +23,13 @@ mod reach;
 mod request;
 mod sealed;
 mod skill;
+mod unseen;
 mod user;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::{Value, json};
-use skillcell_sandbox::{Network, Spec};
 use tokio::sync::SemaphorePermit;
 use tracing::{Instrument, debug, debug_span};
 
@@ -134,21 +134,18 @@ impl Executor {
         let (executor, who, span) = (self.clone(), who.clone(), debug_span!("run", id = run_id));
         let task = async move {
             let is_plain = !request.job.keep;
-            if is_plain && !executor.has_run.load(Ordering::Relaxed) {
-                executor.audit.open_ahead();
-            }
             if is_plain {
                 executor.start_sandbox_ahead();
+            }
+            if is_plain && !executor.has_run.load(Ordering::Relaxed) {
+                executor.audit.open_ahead();
             }
             let result = tokio::select! {
                 biased;
                 never = request.cancel_on_signal() => never,
                 result = executor.run_to_end(&who, run_id, request) => result,
             };
-            // After one run there may be no other, but after two there will be.
-            if is_plain && executor.has_run.swap(true, Ordering::Relaxed) {
-                executor.start_sandbox_ahead();
-            }
+            executor.has_run.fetch_or(is_plain, Ordering::Relaxed);
             log_end(&result);
             result
         };
@@ -255,14 +252,6 @@ impl Executor {
                 [plan.approval_request().to_event(), ending(result, not_started.as_ref().err())],
             )
             .await
-    }
-
-    /// Lets the backend start on what every sandbox has, which holds nothing of any skill or grant.
-    fn start_sandbox_ahead(&self) {
-        let (limits, private) = (self.config.limits.for_sandbox(None), self.sandboxes.private_paths().into());
-        if let Ok(backend) = self.sandboxes.backend() {
-            backend.expect(&Spec { limits, private, network: Network::Proxied, ..Spec::new([""; 0]) });
-        }
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::Executor;
 use super::request::{Control, RunProgress};
 use crate::approval::Authorized;
-use crate::environment::{Builder, Toolchain};
+use crate::environment::{Builder, Toolchain, is_in_range};
 use crate::error::{Error, Result};
 use crate::install::{Built, is_in_lock, record_in_lock};
 use crate::needs::Selection;
@@ -56,6 +56,18 @@ pub(super) fn note_on_withheld(withheld: &[String]) -> Option<String> {
     let names = some_of(withheld, MAX_NAMED);
     Some(format!(
         "Its approval does not cover {names}, so nothing of that was installed. To ask for it, {way}."
+    ))
+}
+
+/// For a run that has `got` less than was `planned`, and so another Python than the user's project asks for.
+pub(super) fn note_on_python(planned: &Selection, got: &Selection, toolchain: &Toolchain) -> Option<String> {
+    let version = toolchain.python_version.as_deref()?;
+    let minor = version.strip_prefix("3.")?.parse().ok()?;
+    let mut ranges = planned.python.python.difference(&got.python.python);
+    let unmet = ranges.find(|range| range.parse().is_ok_and(|range| !is_in_range(minor, None, &range)))?;
+    Some(format!(
+        "The project asks for Python {unmet}, which its approval does not cover, so it ran on {version}. To choose one, {}.",
+        run_again_with(&["program:python3.N"])
     ))
 }
 
@@ -145,6 +157,12 @@ pub(super) fn left_out(toolchain: &Toolchain) -> Vec<String> {
             .collect(),
     };
     notes.extend_from_slice(&toolchain.notes);
+    notes.extend(toolchain.records.iter().flat_map(|record| &record.held_back).map(|(release, newest)| {
+        format!(
+            "It has `{release}`, since newer releases need a build from source, which failed or takes a compiler. To insist on one, {}.",
+            run_again_with(&[&newest.to_string()])
+        )
+    }));
     let with_hint = |(_, error): &(_, Error)| {
         format!("{} {}", gist(&error.message), error.hint.as_deref().unwrap_or_default())
     };

@@ -11,6 +11,7 @@ use crate::bundle::Bundle;
 use crate::environment::Registries;
 use crate::error::Result;
 use crate::hints;
+use crate::plan::Plan;
 use crate::records::{Access, RunResult, RunStatus};
 use crate::text::{pattern, some_of};
 
@@ -62,7 +63,7 @@ pub(super) async fn offer_access(
     result: &mut RunResult,
 ) -> Result<()> {
     let (plan, mut hints) = (authorized.plan(), Vec::new());
-    let mut wanted = note_connections(credentials, result);
+    let mut wanted = note_connections(credentials, plan, result);
     hints.extend(BTreeSet::from_iter(wanted.iter().filter_map(|host| plan.who.why_not_grant(host))));
     wanted.retain(|host| plan.who.may_grant(host));
     wanted.truncate(MAX_NAMED);
@@ -75,7 +76,9 @@ pub(super) async fn offer_access(
     }
     // On the loopback, the script may have meant a server of an earlier run.
     let is_explained = |hint: &String| {
-        let is_elsewhere = |host: &String| !host.starts_with("127.0.0.1:") && !host.starts_with("localhost:");
+        let is_elsewhere = |host: &String| {
+            !host.starts_with("127.0.0.1:") && !host.starts_with("localhost:") && !is_routine(host)
+        };
         hint == super::hint::NO_NETWORK && result.blocked_hosts.iter().any(is_elsewhere)
     };
     hints.extend(result.hint.take().filter(|hint| !is_explained(hint)));
@@ -87,14 +90,23 @@ fn is_routine(host: &str) -> bool {
     DESKTOP_SERVICES.contains(&host) || CALLS_HOME.iter().any(|home| host.starts_with(&format!("{home}:")))
 }
 
+/// Whether a program has tried the host by itself. The script may have wanted one that these `texts` of its own name.
+fn is_incidental(host: &str, texts: &[String]) -> bool {
+    let (name, port) = host.rsplit_once(':').unwrap_or_default();
+    let word = if DESKTOP_SERVICES.contains(&host) { port } else { name };
+    is_routine(host) && !texts.iter().any(|text| text.contains(word))
+}
+
 /// Adds what the proxy saw to the result, and returns the hosts that a grant would open.
-fn note_connections(credentials: &Credentials, result: &mut RunResult) -> Vec<String> {
+fn note_connections(credentials: &Credentials, plan: &Plan, result: &mut RunResult) -> Vec<String> {
     let (mut wanted, Traffic { connections, remarks }) = (Vec::new(), credentials.traffic());
+    let has_failed = result.status != RunStatus::Success && !connections.is_empty();
+    let texts = if has_failed { [vec![plan.code()], result.args.clone()].concat() } else { Vec::new() };
     for (real_host, outcome) in connections {
         let host = credentials.mask_host(&real_host);
         if matches!(outcome, ConnectionOutcome::Blocked(_)) {
             result.blocked_hosts.push(host.clone());
-            if result.status == RunStatus::Success && is_routine(&host) {
+            if is_incidental(&host, &texts) {
                 continue;
             }
         }
@@ -232,4 +244,22 @@ fn missed_secrets(authorized: &Authorized<'_>, bundle: &Bundle, result: &RunResu
         Vec::from_iter(absent.iter().filter(|name| text.contains(*name)).take(MAX_NAMED).cloned())
     };
     texts.iter().map(|text| named_in(text)).find(|names| !names.is_empty()).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_incidental;
+
+    #[test]
+    fn a_host_that_programs_try_by_themselves_is_blamed_only_if_the_script_names_it() {
+        let texts = ["open https://accounts.google.com/ and print on :631".into()];
+        let hosts = [
+            "accounts.google.com:443",
+            "update.googleapis.com:80",
+            "127.0.0.1:631",
+            "127.0.0.1:6000",
+            "a.test:443",
+        ];
+        assert_eq!(hosts.map(|host| is_incidental(host, &texts)), [false, true, false, true, false]);
+    }
 }

@@ -16,6 +16,7 @@ use super::git::Git;
 use super::granted::GrantedMounts;
 use super::loss::Losses;
 use super::request::{Control, RunProgress, Streams};
+use super::unseen::Unseen;
 use super::{Executor, ending, keep, layout, outcome, prepare, reach, sealed, user};
 use crate::approval::Authorized;
 use crate::cache::CacheKey;
@@ -111,6 +112,7 @@ impl<'a> Execution<'a> {
         let is_in_cell = self.gets_cell().await?;
         let folders = self.set_up_folders(is_in_cell).await?;
         let (spec, free_bytes) = self.lay_out_sandbox(&toolchain, &folders, is_in_cell).await?;
+        let unseen = Unseen::new(self.plan, &spec, &folders);
         let template = if is_in_cell { None } else { self.template(&spec) };
         let Some(spare) = control.unless_cancelled(self.take_spare(template.as_ref())).await? else {
             return Ok(());
@@ -129,6 +131,7 @@ impl<'a> Execution<'a> {
         // Even if the sandbox was lost, the script may have run.
         self.collect_files(&folders, if is_in_cell { Blame::Nobody } else { Blame::Run }).await?;
         self.finish_result(ended?, &toolchain, free_bytes).await?;
+        unseen.explain(&mut self.result);
         self.start_spare(template);
         Ok(())
     }
@@ -195,6 +198,7 @@ impl<'a> Execution<'a> {
         let toolchain =
             Box::pin(builder.toolchain(&selection, runner)).instrument(debug_span!("environment")).await?;
         self.result.notes.extend(prepare::left_out(&toolchain));
+        self.result.notes.extend(prepare::note_on_python(&self.plan.selections[0], &selection, &toolchain));
         Ok(toolchain)
     }
 
@@ -343,7 +347,11 @@ impl<'a> Execution<'a> {
         self.control.publish(&self.result);
         self.control.report(RunProgress::Starting);
         let (so_far, running) = (self.control.so_far.clone(), self.result.clone());
+        let start_next = if self.plan.job.keep { None } else { self.executor.next_sandbox_starter() };
         let started = Box::new(move |isolation: &str| {
+            if let Some(start_next) = start_next {
+                start_next();
+            }
             if let Some(so_far) = so_far {
                 so_far.send_replace(Some(RunResult { isolation: Some(isolation.into()), ..running }));
             }

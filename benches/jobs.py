@@ -207,7 +207,7 @@ def attempt(skill: Skill, job: Job, place: Place) -> Outcome:
 
 
 def explain(result: dict[str, Any]) -> str:
-    """A result's status, hint and last words, or the same of an error."""
+    """A result's status, hint, notes and last words, or the same of an error."""
     error = result.get("error", {})
     words = error.get("message") or result["stderr"].strip() or result["stdout"].strip()
     lines = [f"status: {error.get('code') or result['status']}", f"hint: {(error or result)['hint']}"]
@@ -215,12 +215,17 @@ def explain(result: dict[str, Any]) -> str:
     return "\n".join(f"    {line[:240]}" for line in lines + words.splitlines()[-6:])
 
 
+def is_telling(result: dict[str, Any]) -> bool:
+    return result.get("status") != "success" or bool(result["hint"] or result["notes"])
+
+
 def report(skill: Skill, outcome: Outcome) -> None:
     verdict, said = "FAIL" if outcome.unmet else "pass", "ready" if outcome.ready else "not ready"
     print(f"{verdict}  {said:9}  {skill.repository}/{skill.name}", flush=True)
     if outcome.unmet:
-        failed = (result for result in outcome.results if result.get("status") != "success")
-        print(f"    {outcome.unmet[0]}\n{explain(next(failed, outcome.results[-1]))}", flush=True)
+        print(f"    {outcome.unmet[0]}", flush=True)
+        for result in list(filter(is_telling, outcome.results)) or outcome.results[-1:]:
+            print(explain(result), flush=True)
 
 
 def show_draw(entries: list[tuple[Skill, Job | Skip]], start: int) -> None:

@@ -88,7 +88,7 @@ def in_turns(works: Mapping[str, Callable[[], str]], rounds: int, pause: float =
 
 def compare(work: str, ours: float, other: str, theirs: float, most: float | None = None) -> None:
     target = "" if most is None else f"  {'within' if ours / theirs <= most else 'OVER'} {most}"
-    print(f"{work:44}{ours:8.1f} ms {ours / theirs:6.2f} x {other} ({theirs:.1f} ms){target}")
+    print(f"{work:44}{ours:8.1f} ms {ours / theirs:6.3f} x {other} ({theirs:.1f} ms){target}")
 
 
 def memory_mib(pid: int, field: str = "VmHWM") -> float:

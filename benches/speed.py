@@ -1,6 +1,7 @@
 """Measures what the sandbox costs, as ratios from runs that take turns. Approval and the audit trail are on.
 
-It needs bwrap, srt, codex, agentskills, uv and git on PATH; docs/benchmarks.md says how to get them.
+It needs bwrap, srt, codex, agentskills, uv and git on PATH, and the sandbox's example `alone`; docs/benchmarks.md says
+how to get them.
 """
 
 from __future__ import annotations
@@ -32,6 +33,7 @@ from rig import (
 from stdio_server import StdioServer
 
 RUN = [PROGRAM, "run", "bench", "trivial.py"]
+ALONE = str(Path("target/dist/examples/alone").resolve())
 PACKAGES = ["pillow", "pypdf"]
 
 
@@ -43,10 +45,15 @@ class Bench:
         self.python = Path(output([PROGRAM, "run", "bench", "which.py"]).strip())
         output([self.python, "-m", "venv", "--without-pip", root / "venv"])
         self.bare = [str(root / "venv/bin/python"), str(root / "skills/bench/trivial.py")]
-        least = peers.bubblewrap([self.python.parent.parent, root / "venv", root / "skills"])
+        self.shown = [self.python.parent.parent, root / "venv", root / "skills"]
+        least = peers.bubblewrap(self.shown)
         system = peers.system_mounts(output([PROGRAM, "run", "bench", "mounts.py"]).splitlines())
         self.bubblewrap, self.same_mounts = [*least, *self.bare], [*least, *system, *self.bare]
         print(f"{self.python}, user {os.getuid()}, {os.cpu_count()} processors")
+
+    def alone(self, at_once: int, in_a_row: int) -> Callable[[], str]:
+        """Our sandbox, with no skill, approval, audit trail or server."""
+        return partial(output, [ALONE, str(at_once), str(in_a_row), *self.shown, "--", *self.bare])
 
     def catalog(self, count: int) -> Path:
         """With the skill `bench` in it too."""
@@ -64,11 +71,12 @@ class Bench:
             call = partial(server.call, "run_skill_script", skill_name="bench", script_name="trivial.py")
             commands = {"bare": self.bare, "bubblewrap": self.bubblewrap, "same": self.same_mounts, "run": RUN}
             works = {name: partial(output, command) for name, command in commands.items()}
-            times = in_turns({**works, "mcp": lambda: call()["stdout"]}, self.rounds)
+            times = in_turns({**works, "alone": self.alone(1, 1), "mcp": lambda: call()["stdout"]}, self.rounds)
         compare("run_skill_script over MCP", times["mcp"], "bubblewrap", times["bubblewrap"])
         compare("", times["mcp"], "the bare interpreter", times["bare"])
         compare("skillcell run", times["run"], "bubblewrap", times["bubblewrap"], 1.1)
         compare("", times["run"], "bubblewrap with our system mounts", times["same"])
+        compare("our sandbox alone", times["alone"], "bubblewrap", times["bubblewrap"])
 
     def others(self) -> None:
         commands = {"Codex": peers.codex(self.root), "sandbox-runtime": peers.sandbox_runtime(self.root)}
@@ -105,10 +113,12 @@ class Bench:
                 "bubblewrap": partial(sixteen_at_a_time, [partial(output, self.bubblewrap)] * 16),
                 "same": partial(sixteen_at_a_time, [partial(output, self.same_mounts)] * 16),
                 "http": partial(sixteen_at_a_time, [new_client().run for _ in range(16)]),
+                "alone": self.alone(16, 10),
             }
-            bubblewrap, same, http = in_turns(works, 7, pause=0.5).values()
+            bubblewrap, same, http, alone = in_turns(works, 7, pause=0.5).values()
         compare(f"160 runs over HTTP ({160_000 / http:.0f} a second)", http, "bubblewrap", bubblewrap, 1)
         compare("", http, "bubblewrap with our system mounts", same)
+        compare("160 runs in our sandbox alone", alone, "bubblewrap", bubblewrap)
 
     def listing(self) -> None:
         def listed(command: list[str | Path]) -> str:
@@ -188,13 +198,19 @@ class Bench:
                     else ""
                 )
 
+            def only_check() -> str:
+                """A query of stop words has no terms to look for."""
+                return "" if server.call("search_skills", query="the")["skills"] else "ok\n"
+
             server.request("tools/list", {})
             started = time.perf_counter()
             search()
-            first, [later] = time.perf_counter() - started, in_turns({"search": search}, 20).values()
+            first = time.perf_counter() - started
+            later, check = in_turns({"search": search, "check": only_check}, 20).values()
             server.call("run_skill_script", skill_name="bench", script_name="trivial.py")
             show("mcp with 10,000 skills, after searches", memory_mib(server.process.pid), 80)
             compare("its later searches", later, "its first", first * 1000, 0.01)
+            compare("its check for edits alone", check, "its first search", first * 1000)
 
 
 def main() -> None:

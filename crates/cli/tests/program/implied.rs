@@ -156,4 +156,12 @@ fn no_hint_offers_a_package_of_the_index_for_one_that_the_project_has_in_a_folde
         run.assert_says("hint", "comes from a folder");
         assert!(!run.text("hint").contains("--with"));
     }
+    std::fs::remove_file(cell.path("work/pyproject.toml")).unwrap();
+    for (line, is_elsewhere) in
+        [("-e ./libs/mine", true), ("mine @ file:///a", true), ("./mine/x", false), ("mine=1.0", false)]
+    {
+        cell.write("work/requirements.txt", line);
+        let run = cell.exec("pip install -r requirements.txt 2>/dev/null; python -c 'import mine'", &[]);
+        assert_eq!(run.text("hint").contains("comes from a folder"), is_elsewhere, "{line}");
+    }
 }

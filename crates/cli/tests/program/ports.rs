@@ -131,3 +131,12 @@ except socket.timeout: pass";
     cell.json(&["approve", "demo", "--host", &address.to_string()]);
     cell.run("flood.py", &[&address.port().to_string()]).assert_says("notes", "may be lost");
 }
+
+#[test]
+fn a_server_that_is_left_behind_at_the_last_moment_is_reported() {
+    let script = "import os, socket, time\nserver = socket.create_server(('127.0.0.1', 0))\nif not os.fork():\n    time.sleep(60)\nos._exit(0)";
+    let cell = Cell::with(&[("a.py", script)]);
+    for _ in 0..5 {
+        cell.run("a.py", &[]).assert_says("notes", "It listened on");
+    }
+}

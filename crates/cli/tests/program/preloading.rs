@@ -258,6 +258,26 @@ fn a_package_that_prints_reads_arguments_is_too_large_or_has_new_settings_is_loa
 }
 
 #[test]
+fn settings_in_a_folder_or_a_module_keep_a_run_from_a_spare_and_other_new_files_do_not() {
+    let Some((mut agent, _registry)) = with_eager_package("") else { return };
+    agent.cell.write("work/mode.cfg", "quiet");
+    for (file, is_served) in [("draft.md", true), ("config/app.yaml", false), ("settings.py", false)] {
+        agent.client = Client::plain(&agent.cell, &[]);
+        agent.warm_up("a.py");
+        // A run waits for a spare that is importing, so only time tells that it has looked at the settings.
+        let mut pause = Duration::from_millis(100);
+        wait_until(|| {
+            pause *= 2;
+            std::thread::sleep(pause);
+            agent.cell.write(&format!("work/{file}"), format!("# {pause:?}"));
+            assert_eq!(agent.run("a.py").stdout(), "quiet None");
+            let ended = agent.cell.json(&["log", "--kind", "run_ended", "--limit", "1"]);
+            ended["events"][0]["spare_id"].is_string() && agent.was_preloaded() == is_served
+        });
+    }
+}
+
+#[test]
 fn a_file_that_another_run_has_put_in_the_home_is_not_missed() {
     let Some((mut agent, _registry)) = with_eager_package("") else { return };
     agent.cell.write("work/mode.cfg", "home");

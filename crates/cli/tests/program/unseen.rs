@@ -11,11 +11,15 @@ fn a_hint_names_the_variable_that_should_say_where_a_program_is() {
     cell.run("a.sh", &[]).assert_says("hint", "`PRESS_HOME` is not set");
     cell.exec("test -d \"${SCALE_ROOT}/scripts\"", &[]).assert_says("hint", "`SCALE_ROOT` is not set");
     for (line, options) in [
-        ("echo 'Please set PRESS_HOME'; false", &["--env", "PRESS_HOME=/a"][..]),
-        ("OUT_DIR=a; test -d $OUT_DIR", &[]),
-        ("test -d ${OUT_DIR:-a}", &[]),
-        ("test -d $SKILL_DIR/a", &[]),
-        ("echo $SCALE_ROOT", &[]),
+        ("echo Please set PRESS_HOME: $PRESS_HOME; false", &["--env", "PRESS_HOME=/a"][..]),
+        ("APP_ROOT=a; test -d $APP_ROOT/b", &[]),
+        ("for APP_ROOT in a; do test -d $APP_ROOT/b; done", &[]),
+        ("test -d ${APP_ROOT:-a}/b", &[]),
+        ("test -d $CLAUDE_PLUGIN_ROOT/absent", &[]),
+        ("grep -r '$JAVA_HOME' .", &[]),
+        ("python -c 'print(APP_ROOT)'", &[]),
+        ("python -c '{}[\"APP_ROOT\"]'", &[]),
+        ("echo $SCALE_ROOT/a", &[]),
     ] {
         assert_eq!(cell.exec(line, options)["hint"], json!(null), "{line}");
     }
@@ -24,13 +28,23 @@ fn a_hint_names_the_variable_that_should_say_where_a_program_is() {
 #[test]
 fn code_that_passes_over_a_hidden_env_file_gets_a_note() {
     let reads = "import os\nprint(open('.env').read() if os.path.isfile('.env') else 'none')";
-    let cell = Cell::with(&[("reads.py", reads), ("other.py", "import os\nprint(len(os.environ) > 0)")]);
+    let cell = Cell::with(&[
+        ("reads.py", reads),
+        ("main.py", "import reads"),
+        ("other.py", "SKIP = {'.git', '.env'}"),
+    ]);
     cell.write("work/far/.env", "FRUIT=pear");
     assert_eq!(cell.run("reads.py", &[])["notes"], json!([]));
     cell.write("work/.env", "FRUIT=pear");
-    for run in [cell.run("reads.py", &[]), cell.exec("python reads.py", &[])] {
+    for run in [cell.run("reads.py", &[]), cell.exec("python main.py", &[])] {
         assert_eq!(run.stdout(), "none");
-        run.assert_says("notes", "`.env` is hidden");
+        run.assert_says("notes", "may load `.env`");
     }
+    cell.write("work/far/away", "");
+    cell.run("reads.py", &["--work-dir", "far"]).assert_says("notes", "may load `far/.env`");
+    assert_eq!(cell.exec("echo .env >>.gitignore; rm .gitignore", &[])["notes"], json!([]));
     assert_eq!(cell.run("other.py", &[])["notes"], json!([]));
+    cell.shell("cd work && git init -q && git add -f .env");
+    let tracked = cell.run("reads.py", &[]);
+    assert_eq!((tracked.stdout(), &tracked["notes"]), ("FRUIT=pear", &json!([])));
 }

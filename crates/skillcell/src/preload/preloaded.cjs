@@ -51,7 +51,7 @@ function settingsIn(workspace, home) {
     for (const entry of fs.readdirSync(folder, { withFileTypes: true })) {
       if (++count > MAX_ENTRIES) throw new Error("too many files");
       const path = `${folder}/${entry.name}`;
-      const isSetting = folder !== workspace || /^\.|config|\.(cfg|conf|ini|json|toml|ya?ml)$/.test(entry.name);
+      const isSetting = folder !== workspace || /^\.|config|settings|\.(cfg|conf|ini|json|toml|ya?ml)$/.test(entry.name);
       if (!entry.isDirectory()) {
         if (isSetting) found.push(`${path} ${fs.lstatSync(path, { bigint: true }).ctimeNs}`);
       } else if (folder === workspace ? entry.name === "config" : ![".cache", ".npm"].includes(entry.name)) {

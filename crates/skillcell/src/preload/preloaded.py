@@ -104,7 +104,7 @@ def is_in_order(packages: "list[str]", imports: "list[tuple[str, str]]") -> bool
 
 
 def settings_in(workspace: str, home: str) -> "dict[str, tuple[int, int]]":
-    """What a package may have read, or missed, as it loaded: settings at the top of the one, and files in the other."""
+    """What a package may have read, or missed, as it loaded: the workspace's settings, and all files in the home."""
     found, folders, count = {}, [workspace, home], 0
     for folder in folders:
         for entry in list(os.scandir(folder)):
@@ -113,8 +113,9 @@ def settings_in(workspace: str, home: str) -> "dict[str, tuple[int, int]]":
                 raise ValueError(folder)
             stem, _, ending = entry.name.rpartition(".")
             if entry.is_dir(follow_symlinks=False):
-                folders += [entry.path] if folder != workspace and entry.name not in CACHES else []
-            elif folder != workspace or not stem or ending in SETTINGS:
+                is_wanted = entry.name == "config" if folder == workspace else entry.name not in CACHES
+                folders += [entry.path] if is_wanted else []
+            elif folder != workspace or not stem or ending in SETTINGS or "config" in stem or "settings" in stem:
                 status = entry.stat(follow_symlinks=False)
                 found[entry.path] = (status.st_ino, status.st_ctime_ns)
     return found

@@ -118,10 +118,12 @@ fn missing_package(plan: &Plan, toolchain: &Toolchain, text: &str) -> Option<Str
 
 /// A package of that name on an index is not the one that the manifest means, and may be anybody's.
 fn from_elsewhere(plan: &Plan, package: &str) -> Option<String> {
-    let name = |text: &str| pattern!(r"\w[\w.-]*").find(text).map(|name| normal_python_name(name.as_str()));
+    let source = pattern!(r"^`(?:([\w.-]+)(?: *@.*)?|.*(?:/|egg=)([\w.-]+?)(?:\.git)?/?)` is not a package");
+    let name = |text: &str| {
+        Some(normal_python_name(source.captures(text)?.iter().skip(1).flatten().next()?.as_str()))
+    };
     let mut ignored = plan.selections.iter().flat_map(|selection| &selection.ignored);
-    let (_, file) =
-        ignored.find(|(problem, _)| problem.starts_with('`') && name(problem) == name(package))?;
+    let (_, file) = ignored.find(|(problem, _)| name(problem) == Some(normal_python_name(package)))?;
     Some(format!(
         "In {file}, `{package}` comes from a folder, a repository or an address, and skillcell installs nothing from those. If its code is in the workspace, put its folder on `PYTHONPATH` or `NODE_PATH`."
     ))

@@ -66,7 +66,7 @@ pub(super) fn note_on_python(planned: &Selection, got: &Selection, toolchain: &T
     let mut ranges = planned.python.python.difference(&got.python.python);
     let unmet = ranges.find(|range| range.parse().is_ok_and(|range| !is_in_range(minor, None, &range)))?;
     Some(format!(
-        "The project asks for Python {unmet}, which its approval does not cover, so it ran on {version}. To choose one, {}.",
+        "The project asks for Python {unmet}, but a project cannot change what was approved, so it ran on {version}. For another version, {}.",
         run_again_with(&["program:python3.N"])
     ))
 }
@@ -139,6 +139,16 @@ fn readiness(built: &Built) -> String {
     }
 }
 
+fn note_on_held_back(toolchain: &Toolchain) -> Option<String> {
+    let held_back = toolchain.records.iter().flat_map(|record| &record.held_back);
+    let (releases, newest): (Vec<_>, Vec<_>) = held_back.cloned().unzip();
+    let way = run_again_with(&[&newest.first()?.to_string()]);
+    Some(format!(
+        "It has {}. Having the newest of all its packages takes a build from source, which failed or needs a compiler. To insist on a newer one, {way}.",
+        some_of(&releases, MAX_NAMED)
+    ))
+}
+
 /// Notes on what the run goes without.
 pub(super) fn left_out(toolchain: &Toolchain) -> Vec<String> {
     let gist = |reason: &str| {
@@ -157,12 +167,7 @@ pub(super) fn left_out(toolchain: &Toolchain) -> Vec<String> {
             .collect(),
     };
     notes.extend_from_slice(&toolchain.notes);
-    notes.extend(toolchain.records.iter().flat_map(|record| &record.held_back).map(|(release, newest)| {
-        format!(
-            "It has `{release}`, since newer releases need a build from source, which failed or takes a compiler. To insist on one, {}.",
-            run_again_with(&[&newest.to_string()])
-        )
-    }));
+    notes.extend(note_on_held_back(toolchain));
     let with_hint = |(_, error): &(_, Error)| {
         format!("{} {}", gist(&error.message), error.hint.as_deref().unwrap_or_default())
     };

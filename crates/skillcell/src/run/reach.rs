@@ -90,18 +90,27 @@ fn is_routine(host: &str) -> bool {
     DESKTOP_SERVICES.contains(&host) || CALLS_HOME.iter().any(|home| host.starts_with(&format!("{home}:")))
 }
 
-/// Whether a program has tried the host by itself. The script may have wanted one that these `texts` of its own name.
+/// Whether a program has tried the host by itself. The script may have wanted one that these `texts` name.
 fn is_incidental(host: &str, texts: &[String]) -> bool {
     let (name, port) = host.rsplit_once(':').unwrap_or_default();
     let word = if DESKTOP_SERVICES.contains(&host) { port } else { name };
-    is_routine(host) && !texts.iter().any(|text| text.contains(word))
+    let is_named = |text: &String| {
+        text.split(|c: char| !c.is_alphanumeric() && !".-".contains(c)).any(|own| own == word)
+    };
+    is_routine(host) && !texts.iter().any(is_named)
 }
 
 /// Adds what the proxy saw to the result, and returns the hosts that a grant would open.
 fn note_connections(credentials: &Credentials, plan: &Plan, result: &mut RunResult) -> Vec<String> {
     let (mut wanted, Traffic { connections, remarks }) = (Vec::new(), credentials.traffic());
     let has_failed = result.status != RunStatus::Success && !connections.is_empty();
-    let texts = if has_failed { [vec![plan.code()], result.args.clone()].concat() } else { Vec::new() };
+    let texts = if has_failed {
+        Vec::from_iter(
+            result.args.iter().chain(&result.stdout).chain(&result.stderr).cloned().chain([plan.code()]),
+        )
+    } else {
+        Vec::new()
+    };
     for (real_host, outcome) in connections {
         let host = credentials.mask_host(&real_host);
         if matches!(outcome, ConnectionOutcome::Blocked(_)) {
@@ -252,7 +261,7 @@ mod tests {
 
     #[test]
     fn a_host_that_programs_try_by_themselves_is_blamed_only_if_the_script_names_it() {
-        let texts = ["open https://accounts.google.com/ and print on :631".into()];
+        let texts = ["open https://accounts.google.com/ and print on :631 within 60000 ms".into()];
         let hosts = [
             "accounts.google.com:443",
             "update.googleapis.com:80",

@@ -3,15 +3,15 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use skillcell_sandbox::{Shield, Spec};
+use skillcell_sandbox::{Mount, Shield, Spec};
 
 use super::folders::Folders;
 use crate::plan::{Action, Plan};
 use crate::records::{RunResult, RunStatus};
 use crate::text::pattern;
 
-/// How many of the bundled scripts that a command names are read, and how much of each.
-const MAX_SCRIPTS: usize = 8;
+/// How many texts of code are searched, and how much of each.
+const MAX_TEXTS: usize = 8;
 const MAX_SCRIPT_BYTES: u64 = 1 << 20;
 
 /// What one run has gone without.
@@ -19,22 +19,22 @@ pub(super) struct Unseen<'a> {
     plan: &'a Plan,
     /// The names of the variables that it does have.
     variables: BTreeSet<String>,
-    /// A `.env` in the folder where it starts, or above that, by its path in the workspace.
+    /// The nearest hidden `.env` from the folder where it starts, by its path in the workspace.
     env_file: Option<PathBuf>,
 }
 
 impl<'a> Unseen<'a> {
     pub fn new(plan: &'a Plan, spec: &Spec, folders: &Folders<'_>) -> Self {
-        let is_near = |path: &PathBuf| {
-            path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".env"))
-                && !path.ends_with(".envrc")
-                && path
-                    .parent()
-                    .is_some_and(|folder| spec.cwd.starts_with(folders.workspace.root.join(folder)))
+        let (root, protected) = (&folders.workspace.root, folders.survey.protected());
+        let has_stand_in = |file: &PathBuf| {
+            spec.mounts
+                .iter()
+                .any(|mount| matches!(mount, Mount::StandIn { target, .. } if *target == root.join(file)))
         };
-        let mut protected = folders.survey.protected().into_iter();
-        let env_file = protected.find(|(path, shield)| *shield == Shield::Hidden && is_near(path));
-        Self { plan, variables: spec.env.keys().cloned().collect(), env_file: env_file.map(|(path, _)| path) }
+        let above = spec.cwd.ancestors().filter_map(|folder| folder.strip_prefix(root).ok());
+        let mut files = above.flat_map(|folder| [".env", ".env.local"].map(|name| folder.join(name)));
+        let env_file = files.find(|file| protected.get(file) == Some(&Shield::Hidden) && !has_stand_in(file));
+        Self { plan, variables: spec.env.keys().cloned().collect(), env_file }
     }
 
     /// Says it only where no hint has a better cause.
@@ -49,48 +49,47 @@ impl<'a> Unseen<'a> {
 
     /// Most code that loads such a file takes one that it cannot read for none.
     fn env_file_note(&self) -> Option<String> {
-        let (file, reads_it) = (self.env_file.as_ref()?, pattern!(r#"(?m)(^|[\s'"`/=])\.env\b|\bdotenv\b"#));
-        self.code().any(|code| reads_it.is_match(&code)).then(|| {
+        let file = self.env_file.as_ref()?;
+        self.code().iter().any(|code| loads_env_file(code)).then(|| {
             format!(
-                "Its code speaks of a `.env`, and `{}` is hidden from scripts. A person can give a skill a value from it as a secret, with `skillcell secret set`.",
+                "Its code may load `{}`, which is hidden from scripts. A person can give a skill a value from it with `skillcell secret set`.",
                 file.display()
             )
         })
     }
 
-    /// The run's own, and that of the bundled scripts which a command names.
-    fn code(&self) -> impl Iterator<Item = String> {
-        let line = if let Action::Command { line, .. } = &self.plan.action { line } else { "" };
-        let scripts = self.plan.bundle.iter().flat_map(move |bundle| {
-            let named = bundle.needs.scripts().filter(move |script| line.contains(script.file_name()));
-            named.take(MAX_SCRIPTS).filter_map(|script| bundle.snapshot.read(script, MAX_SCRIPT_BYTES).ok())
-        });
-        [self.plan.code()]
-            .into_iter()
-            .chain(scripts.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
+    /// The run's own, and that of the bundled scripts which that names, directly or not.
+    fn code(&self) -> Vec<String> {
+        let mut texts = vec![self.plan.code()];
+        let Some(bundle) = &self.plan.bundle else { return texts };
+        let mut unread = Vec::from_iter(bundle.needs.scripts());
+        for at in 0..MAX_TEXTS {
+            let Some(text) = texts.get(at) else { break };
+            let words = BTreeSet::from_iter(text.split(|c: char| !c.is_alphanumeric() && !"_-".contains(c)));
+            let named = unread.extract_if(.., |script| {
+                script.file_name().split('.').next().is_some_and(|stem| words.contains(stem))
+            });
+            let read = named
+                .take(MAX_TEXTS - texts.len())
+                .filter_map(|script| bundle.snapshot.read(script, MAX_SCRIPT_BYTES).ok());
+            let more = Vec::from_iter(read.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()));
+            texts.extend(more);
+        }
+        texts
     }
 
-    /// One that says where a program is installed, and that the command line expands or the output asks for.
+    /// One that says where a program is installed.
     fn missed_variable(&self, result: &RunResult) -> Option<String> {
-        let place = pattern!(r"(\$\{?)?\b([A-Z][A-Z0-9_]{0,40}_(?:HOME|ROOT|PREFIX|DIR|PATH))\b(:?[-=])?");
         let line = if let Action::Command { line, .. } = &self.plan.action { line } else { "" };
-        let expanded =
-            place.captures_iter(line).filter(|found| found.get(1).is_some() && found.get(3).is_none());
-        let asks = pattern!(r"(?i)\b(set|unset|unbound|undefined|defined?|export|variable)\b|KeyError");
-        let lines = [&result.stderr, &result.stdout]
-            .into_iter()
-            .flatten()
-            .flat_map(|text| text.lines().rev().take(10));
-        let asked = lines
-            .filter(|line| line.len() < 1000 && asks.is_match(line))
-            .flat_map(|line| place.captures_iter(line));
-        let mut names = asked.chain(expanded).map(|found| found[2].to_owned());
-        names.find(|name| !self.variables.contains(name) && !line.contains(&format!("{name}=")))
+        let is_unset = |name: &&str| !self.variables.contains(*name) && !may_set(line, name);
+        let is_read = |name: &&str| self.code().iter().any(|code| reads_variable(code, name));
+        let missed = complained_of(result).take(MAX_TEXTS).filter(is_unset).find(is_read);
+        missed.or_else(|| used_as_folders(line).find(is_unset)).map(Into::into)
     }
 
     fn variable_hint(&self, name: &str) -> String {
         let start = format!(
-            "`{name}` is not set, since a sandbox has none of the user's variables. Set it with `--env`, or in the command line."
+            "`{name}` is not set, since a sandbox has none of the user's variables. Set it with `--env` (as a tool: in the line of `shell_exec`)."
         );
         if self.plan.who.is_member() || self.plan.bundle.is_none() {
             return start;
@@ -99,4 +98,47 @@ impl<'a> Unseen<'a> {
             "{start} If it names a program that the user has installed outside /usr, they can let the skill see that with `skillcell approve SKILL --read DIR`."
         )
     }
+}
+
+fn place_names(text: &str) -> impl Iterator<Item = regex_lite::Match<'_>> {
+    pattern!(r"\b[A-Z][A-Z0-9_]{0,40}_(HOME|ROOT|PREFIX)\b").find_iter(text)
+}
+
+fn complained_of(result: &RunResult) -> impl Iterator<Item = &str> {
+    let complaint = pattern!(
+        r"(?i)(please|must|should) .*\bset\b|^(error: )?set |not (set|defined)|unset|unbound|^KeyError"
+    );
+    let lines =
+        [&result.stderr, &result.stdout].into_iter().flatten().flat_map(|text| text.lines().rev().take(10));
+    lines
+        .filter(|line| line.len() < 1000 && complaint.is_match(line))
+        .flat_map(place_names)
+        .map(|name| name.as_str())
+}
+
+/// With no value, such a variable leaves a wrong path and no complaint.
+fn used_as_folders(line: &str) -> impl Iterator<Item = &str> {
+    let is_folder = |name: &regex_lite::Match<'_>| {
+        line[..name.start()].trim_end_matches('{').ends_with('$')
+            && line[name.end()..].trim_start_matches(['}', '"']).starts_with('/')
+    };
+    place_names(line).filter(is_folder).map(|name| name.as_str())
+}
+
+fn may_set(line: &str, name: &str) -> bool {
+    line.contains(&format!("{name}=")) || pattern!(r"\b(for|read|source) |(^|[;&] *)\. ").is_match(line)
+}
+
+fn reads_variable(code: &str, name: &str) -> bool {
+    let ways = ["$", "${", "env.", "environ[", "environ.get(", "getenv(", "ENV["];
+    let mut before = code.match_indices(name).map(|(at, _)| code[..at].trim_end_matches(['"', '\'']));
+    before.any(|start| ways.iter().any(|way| start.ends_with(way)))
+}
+
+/// A list of names to pass over, or a line for `.gitignore`, does not count.
+fn loads_env_file(code: &str) -> bool {
+    let by_library = pattern!(r"(?i)\bdotenv\b|env[_-]?files?\b.*\.env\b");
+    let by_path = pattern!(r#"(\(|/ ?)['"]\.env(\.local)?['"]|['"]\.env['"]\)"#);
+    let by_shell = pattern!(r#"(?m)(-f|\bsource|\bcat|^\s*\.) \S*\.env(\.local)?['"]?(\s|;|$)"#);
+    [by_library, by_path, by_shell].iter().any(|pattern| pattern.is_match(code))
 }

@@ -238,8 +238,9 @@ impl Tree for Namespace<'_> {
         {
             exits.push((pid.as_raw_pid(), exit_code(status)));
         }
-        if !exits.is_empty() && is_alone() {
-            self.network.note_deserted();
+        if !exits.is_empty() && self.layouts.is_none() {
+            // The sandbox may end now, and its result names the servers that end with it.
+            if is_alone() { self.network.note_deserted() } else { self.network.refresh() }
         }
         Ok(None)
     }

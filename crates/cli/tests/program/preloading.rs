@@ -278,6 +278,25 @@ fn settings_in_a_folder_or_a_module_keep_a_run_from_a_spare_and_other_new_files_
 }
 
 #[test]
+fn one_starts_beside_a_run_only_if_that_has_no_packages_and_never_sees_its_env_file() {
+    let slow = "import time\ntime.sleep(1)\ntry: print(open('.env').read())\nexcept OSError: open('.env', 'w').write('made')";
+    let Some(plain) = Agent::of(Cell::with(&[]), false) else { return };
+    let Some((packaged, _registry)) = with_eager_package("") else { return };
+    for (mut agent, imports, is_beside) in [(plain, "", true), (packaged, "import eager\n", false)] {
+        agent.cell.write("work/mode.cfg", "quiet");
+        agent.cell.write("work/mine.py", format!("{imports}{slow}"));
+        agent.warm_up("/workspace/mine.py");
+        let log = agent.cell.json(&["log"]);
+        let last = log.each("events", "kind").pop();
+        assert_eq!(last, Some(if is_beside { "run_ended" } else { "spare_started" }));
+        assert_eq!(
+            (agent.run("/workspace/mine.py").text("stdout"), &*agent.cell.read("work/.env")),
+            ("", "made")
+        );
+    }
+}
+
+#[test]
 fn a_file_that_another_run_has_put_in_the_home_is_not_missed() {
     let Some((mut agent, _registry)) = with_eager_package("") else { return };
     agent.cell.write("work/mode.cfg", "home");

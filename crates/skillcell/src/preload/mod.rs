@@ -21,7 +21,7 @@ const NODE_MAIN: &str = "/skillcell/lib/preloaded/main.cjs";
 const START: &str = r#"(lambda own, file: (exec(file.read(), own), file.close(), own["serve"](globals())))({}, open(__file__[:-7] + "code"))"#;
 /// How long the imports may take.
 const PATIENCE: Duration = Duration::from_secs(15);
-/// A spare starts only after this long with no call, so that calls which come back to back pay nothing for it.
+/// After a run, a spare starts only after this long with no call. One that comes at once is quicker without it.
 pub(crate) const PAUSE: Duration = Duration::from_millis(15);
 
 /// Every sandbox of such a script has these, so that a spare's is no different. There are none if the caller sets one of

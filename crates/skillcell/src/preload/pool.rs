@@ -8,7 +8,7 @@ use tokio::sync::{Mutex as AsyncMutex, Semaphore};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, debug, debug_span};
 
-use super::{PAUSE, Preloaded, Template};
+use super::{Preloaded, Template};
 use crate::approval::{Authorized, Authorizer, Footing};
 use crate::audit::Audit;
 use crate::catalog::Skill;
@@ -128,8 +128,8 @@ impl Spares {
             && self.services.sandboxes.backend().is_ok_and(|backend| backend.has_spares(false))
     }
 
-    /// Starts one after a pause, unless the machine `is_busy` then, or there is one like it.
-    pub fn start(&self, wish: Wish, is_busy: impl FnOnce() -> bool + Send + 'static) {
+    /// Starts one after the `pause`, unless the machine `is_busy` then, or there is one like it.
+    pub fn start(&self, wish: Wish, pause: Duration, is_busy: impl FnOnce() -> bool + Send + 'static) {
         // The run that wished for it may have been the first to find that this machine has no namespaces.
         if !self.are_possible(&wish.who) {
             return;
@@ -151,7 +151,8 @@ impl Spares {
             id: id.clone(),
             wish,
         };
-        let task = life.live(Arc::clone(&spare), is_busy).instrument(debug_span!(parent: None, "spare", id));
+        let task =
+            life.live(Arc::clone(&spare), pause, is_busy).instrument(debug_span!(parent: None, "spare", id));
         slots.push(Slot {
             id,
             tenant,
@@ -201,8 +202,13 @@ struct Life {
 }
 
 impl Life {
-    async fn live(self, spare: Arc<AsyncMutex<Option<Preloaded>>>, is_busy: impl FnOnce() -> bool) {
-        tokio::time::sleep(PAUSE).await;
+    async fn live(
+        self,
+        spare: Arc<AsyncMutex<Option<Preloaded>>>,
+        pause: Duration,
+        is_busy: impl FnOnce() -> bool,
+    ) {
+        tokio::time::sleep(pause).await;
         let (started, lifetime) =
             (Instant::now(), Duration::from_secs(self.services.config.limits.spare_idle_seconds.into()));
         if !is_busy() && self.load(&spare).await.is_some() {

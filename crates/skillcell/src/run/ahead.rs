@@ -1,6 +1,7 @@
 //! Starts a sandbox or a preloaded interpreter for a run that is likely to come.
 
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use skillcell_sandbox::{Network, Spec};
 
@@ -59,8 +60,8 @@ impl Executor {
     }
 
     /// No spare starts while runs have all the processors.
-    pub(super) fn start_spare(&self, wish: Wish) {
+    pub(super) fn start_spare(&self, wish: Wish, pause: Duration) {
         let queue = self.queue.clone();
-        self.spares.start(wish, move || queue.counts().0 >= crate::host::processors());
+        self.spares.start(wish, pause, move || queue.counts().0 >= crate::host::processors());
     }
 }

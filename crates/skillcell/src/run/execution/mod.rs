@@ -120,6 +120,9 @@ impl<'a> Execution<'a> {
         if !self.may_still_start().await? {
             return Ok(());
         }
+        if spare.is_none() {
+            self.start_spare_beside(template.as_ref(), &toolchain);
+        }
         let ended = if is_in_cell {
             let Some(entry) = control.unless_cancelled(self.enter_cell(spec, &folders)).await? else {
                 return Ok(());

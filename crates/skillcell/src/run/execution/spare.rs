@@ -1,12 +1,14 @@
 //! The steps of a run that take a spare, and start the next one.
 
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use skillcell_sandbox::Spec;
 
 use super::Execution;
+use crate::environment::Toolchain;
 use crate::error::Result;
-use crate::preload::{Preloaded, Template, Wish};
+use crate::preload::{PAUSE, Preloaded, Template, Wish};
 
 impl Execution<'_> {
     /// Starts a spare for a run that nobody has asked for yet, with the sandbox that it would get.
@@ -20,7 +22,17 @@ impl Execution<'_> {
 
     pub(super) fn start_spare(&self, template: Option<Template>) {
         if let Some(wish) = template.and_then(|template| Wish::after(self.authorized, template)) {
-            self.executor.start_spare(wish);
+            self.executor.start_spare(wish, PAUSE);
+        }
+    }
+
+    /// For a run that has got none, so that a call which follows it at once does. A package might read what this run has
+    /// yet to write, so a spare with any waits for its end.
+    pub(super) fn start_spare_beside(&self, template: Option<&Template>, toolchain: &Toolchain) {
+        if toolchain.records.iter().all(|record| record.installed.is_empty())
+            && let Some(wish) = template.and_then(|template| Wish::after(self.authorized, template.clone()))
+        {
+            self.executor.start_spare(wish, Duration::ZERO);
         }
     }
 

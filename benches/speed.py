@@ -109,7 +109,7 @@ class Bench:
 
         write(self.root, {"sixteen.toml": "limits.concurrent_runs = 16\nquotas.concurrent_runs = 16"})
         with serving(f"--config={self.root}/sixteen.toml") as (_, new_client):
-            works = {
+            works: dict[str, Callable[[], str]] = {
                 "bubblewrap": partial(sixteen_at_a_time, [partial(output, self.bubblewrap)] * 16),
                 "same": partial(sixteen_at_a_time, [partial(output, self.same_mounts)] * 16),
                 "http": partial(sixteen_at_a_time, [new_client().run for _ in range(16)]),

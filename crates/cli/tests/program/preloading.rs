@@ -285,6 +285,7 @@ fn one_starts_beside_a_run_only_if_that_has_no_packages_and_never_sees_its_env_f
     for (mut agent, imports, is_beside) in [(plain, "", true), (packaged, "import eager\n", false)] {
         agent.cell.write("work/mode.cfg", "quiet");
         agent.cell.write("work/mine.py", format!("{imports}{slow}"));
+        agent.client.call("shell_exec", json!({"skill_name": "demo", "command": "true"}));
         agent.warm_up("/workspace/mine.py");
         let log = agent.cell.json(&["log"]);
         let last = log.each("events", "kind").pop();

@@ -29,7 +29,9 @@ impl Execution<'_> {
     /// For a run that has got none, so that a call which follows it at once does. A package might read what this run has
     /// yet to write, so a spare with any waits for its end.
     pub(super) fn start_spare_beside(&self, template: Option<&Template>, toolchain: &Toolchain) {
-        if toolchain.records.iter().all(|record| record.installed.is_empty())
+        // Only a run tells whether this machine can have spares.
+        if self.executor.has_run.load(Ordering::Relaxed)
+            && toolchain.records.iter().all(|record| record.installed.is_empty())
             && let Some(wish) = template.and_then(|template| Wish::after(self.authorized, template.clone()))
         {
             self.executor.start_spare(wish, Duration::ZERO);

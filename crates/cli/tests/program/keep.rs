@@ -181,7 +181,8 @@ fn a_killed_holder_leaves_no_socket_mount_cgroup_or_folder() {
             cell.shell(&format!("grep -ls {} /proc/[0-9]*/mountinfo; true", cell.shown("work"))).is_empty()
         });
         assert!(!cgroups.is_empty() || !is_root());
-        wait_until(|| cell.shell("find . -type s -o -name note").is_empty());
+        // A listing removes the socket only if the holder's lock had gone by its start.
+        wait_until(|| cell.cells().is_empty() && cell.shell("find . -type s -o -name note").is_empty());
         for name in cgroups {
             wait_until(|| {
                 cell.shell(&format!("find /sys/fs/cgroup -name {name} 2>/dev/null; true")).is_empty()

@@ -6,13 +6,12 @@ use std::path::PathBuf;
 use skillcell_sandbox::{Mount, Shield, Spec};
 
 use super::folders::Folders;
-use crate::plan::{Action, Plan};
+use crate::plan::{Action, MAX_SCRIPT_BYTES, Plan};
 use crate::records::{RunResult, RunStatus};
 use crate::text::pattern;
 
-/// How many texts of code are searched, and how much of each.
+/// How many texts of code are searched.
 const MAX_TEXTS: usize = 8;
-const MAX_SCRIPT_BYTES: u64 = 1 << 20;
 
 /// What one run has gone without.
 pub(super) struct Unseen<'a> {

@@ -76,6 +76,22 @@ struct StandIn {
     expected: VecDeque<(u64, Instant)>,
 }
 
+impl StandIn {
+    /// Takes the calls that have arrived, each with its connection, and those that are given up.
+    fn settle(&mut self) -> Vec<(u64, Option<OwnedFd>)> {
+        let (flags, mut settled) = (SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, Vec::new());
+        while let Some(&(call, deadline)) = self.expected.front() {
+            let socket = rustix::net::accept_with(&self.listener, flags).ok();
+            if socket.is_none() && Instant::now() < deadline {
+                break;
+            }
+            settled.push((call, socket));
+            self.expected.pop_front();
+        }
+        settled
+    }
+}
+
 /// The first process's end of the line, with the calls that are under way.
 pub(super) struct Switchboard<'a> {
     line: &'a OwnedFd,
@@ -189,20 +205,17 @@ impl<'a> Switchboard<'a> {
 
     /// Gives the backend each connection that has arrived. Calls to one address are alike, so any may get any.
     fn hand_out(&mut self, loopback: &mut dyn Loopback) {
-        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
         for (address, mut stand_in) in std::mem::take(&mut self.stand_ins) {
-            while let Some(&(call, deadline)) = stand_in.expected.front() {
-                let socket = rustix::net::accept_with(&stand_in.listener, flags).ok();
-                if socket.is_none() && Instant::now() < deadline {
-                    break;
-                }
-                self.tell(&Tell::Connected(call), socket.as_ref());
-                stand_in.expected.pop_front();
-            }
+            let settled = stand_in.settle();
+            // The listener goes first: once the host has answered, the program may want this port for itself.
             if stand_in.expected.is_empty() {
+                drop(stand_in);
                 loopback.stop_standing_in(address);
             } else {
                 self.stand_ins.insert(address, stand_in);
+            }
+            for (call, socket) in settled {
+                self.tell(&Tell::Connected(call), socket.as_ref());
             }
         }
     }

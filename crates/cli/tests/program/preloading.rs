@@ -63,6 +63,17 @@ impl Agent {
             line.contains("preloaded/main.py") && line.contains(&own)
         })
     }
+
+    /// Whether a Node of this server has started, and is blocked on its input.
+    fn has_waiting_node(&self) -> bool {
+        std::fs::read_dir("/proc").unwrap().flatten().any(|process| {
+            let read = |name| std::fs::read_to_string(process.path().join(name)).unwrap_or_default();
+            let line = read("cmdline");
+            line.contains("preloaded/main.cjs")
+                && line.contains(&self.cell.shown("work"))
+                && read("wchan").contains("pipe_read")
+        })
+    }
 }
 
 /// It comes after the imports that lead the script.
@@ -179,6 +190,31 @@ fn a_node_package_is_loaded_ahead_unless_it_reads_arguments_or_the_script_would_
             (stdout, is_served),
             "{package}"
         );
+    }
+}
+
+#[test]
+fn a_node_spare_has_the_package_json_of_the_moment_of_the_call() {
+    let script = "console.log(typeof require === 'undefined' ? 'module' : require('#own'))";
+    let cell = Cell::with(&[]);
+    for (name, text) in
+        [("mine.js", script), ("a.js", "module.exports = 'a'"), ("b.js", "module.exports = 'b'")]
+    {
+        cell.write(&format!("work/{name}"), text);
+    }
+    let Some(mut agent) = Agent::of(cell, false) else { return };
+    for (settings, stdout) in [
+        (json!({"type": "module"}), "module"),
+        (json!({"imports": {"#own": "./a.js"}}), "a"),
+        (json!({"imports": {"#own": "./b.js"}}), "b"),
+    ] {
+        agent.client = Client::plain(&agent.cell, &[]);
+        agent.warm_up("/workspace/mine.js");
+        wait_until(|| agent.has_waiting_node());
+        agent.cell.write("work/package.json", settings.to_string());
+        assert_eq!(agent.run("/workspace/mine.js").stdout(), stdout);
+        let ended = agent.cell.json(&["log", "--kind", "run_ended", "--limit", "1"]);
+        assert!(ended["events"][0]["spare_id"].is_string(), "{stdout}");
     }
 }
 

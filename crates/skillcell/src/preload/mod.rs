@@ -87,6 +87,11 @@ impl Template {
     fn waiting(&self, modules: &str) -> Spec {
         let mut spec = self.spec.clone();
         spec.argv.extend(self.start.iter().chain(&[&*self.script, modules]).map(ToString::to_string));
+        if self.start.contains(&NODE_MAIN) {
+            // Node remembers the `package.json` of the folder in which it starts, so it goes to the run's later.
+            let folder = std::mem::replace(&mut spec.cwd, "/".into());
+            spec.argv.push(folder.to_string_lossy().into_owned());
+        }
         spec
     }
 }

@@ -100,8 +100,9 @@ function runAsMain(words) {
 }
 
 function serve() {
-  const [, , script, kind] = process.argv;
-  const [folder, env] = [process.cwd(), { ...process.env }];
+  const [, , script, kind, folder] = process.argv;
+  const env = { ...process.env };
+  process.chdir(folder);
   // From the top, since Node would remember the `package.json` near the script as it is now.
   const modules = leadingModules(script, Module.createRequire("/script").resolve, kind === "standard");
   const packagesAmong = (modules) => modules.filter(({ file }) => file.startsWith(PACKAGES));

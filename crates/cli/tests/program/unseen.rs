@@ -20,6 +20,12 @@ fn a_hint_names_the_variable_that_should_say_where_a_program_is() {
         ("python -c 'print(APP_ROOT)'", &[]),
         ("python -c '{}[\"APP_ROOT\"]'", &[]),
         ("echo $SCALE_ROOT/a", &[]),
+        (": ${APP_HOME:=/a}; ls $APP_HOME/x", &[]),
+        ("grep '$JAVA_HOME/bin' /etc/passwd", &[]),
+        ("echo \\$APP_HOME/x; false", &[]),
+        ("echo \"APP_HOME$APP_HOME not set, using the default\"; false", &[]),
+        ("python -c 'import os; os.getenv(\"APP_ROOT\"); APP_ROOT'", &[]),
+        ("python -c 'import os; os.environ[\"APP_HOME\"] = \"/\"; exit(\"APP_HOME must be set anew\")'", &[]),
     ] {
         assert_eq!(cell.exec(line, options)["hint"], json!(null), "{line}");
     }
@@ -31,7 +37,8 @@ fn code_that_passes_over_a_hidden_env_file_gets_a_note() {
     let cell = Cell::with(&[
         ("reads.py", reads),
         ("main.py", "import reads"),
-        ("other.py", "SKIP = {'.git', '.env'}"),
+        ("other.py", "SKIP = ('.git', '.env')  # No dotenv.\nprint('reads done', 'a'.endswith('.env'))"),
+        ("beside.py", "from pathlib import Path\n(Path(__file__).parent / '.env').exists()"),
     ]);
     cell.write("work/far/.env", "FRUIT=pear");
     assert_eq!(cell.run("reads.py", &[])["notes"], json!([]));
@@ -43,7 +50,9 @@ fn code_that_passes_over_a_hidden_env_file_gets_a_note() {
     cell.write("work/far/away", "");
     cell.run("reads.py", &["--work-dir", "far"]).assert_says("notes", "may load `far/.env`");
     assert_eq!(cell.exec("echo .env >>.gitignore; rm .gitignore", &[])["notes"], json!([]));
-    assert_eq!(cell.run("other.py", &[])["notes"], json!([]));
+    for script in ["other.py", "beside.py"] {
+        assert_eq!(cell.run(script, &[])["notes"], json!([]), "{script}");
+    }
     cell.shell("cd work && git init -q && git add -f .env");
     let tracked = cell.run("reads.py", &[]);
     assert_eq!((tracked.stdout(), &tracked["notes"]), ("FRUIT=pear", &json!([])));

@@ -64,9 +64,10 @@ impl<'a> Unseen<'a> {
         let mut unread = Vec::from_iter(bundle.needs.scripts());
         for at in 0..MAX_TEXTS {
             let Some(text) = texts.get(at) else { break };
-            let words = BTreeSet::from_iter(text.split(|c: char| !c.is_alphanumeric() && !"_-".contains(c)));
+            let imported = imported_words(text);
             let named = unread.extract_if(.., |script| {
-                script.file_name().split('.').next().is_some_and(|stem| words.contains(stem))
+                let name = script.file_name();
+                text.contains(name) || name.split('.').next().is_some_and(|stem| imported.contains(stem))
             });
             let read = named
                 .take(MAX_TEXTS - texts.len())
@@ -99,6 +100,13 @@ impl<'a> Unseen<'a> {
     }
 }
 
+/// The words of the lines that load a module.
+fn imported_words(code: &str) -> BTreeSet<&str> {
+    let lines =
+        code.lines().filter(|line| ["import", "require", " -m "].iter().any(|way| line.contains(way)));
+    lines.flat_map(|line| line.split(|c: char| !c.is_alphanumeric() && !"_-".contains(c))).collect()
+}
+
 fn place_names(text: &str) -> impl Iterator<Item = regex_lite::Match<'_>> {
     pattern!(r"\b[A-Z][A-Z0-9_]{0,40}_(HOME|ROOT|PREFIX)\b").find_iter(text)
 }
@@ -107,10 +115,11 @@ fn complained_of(result: &RunResult) -> impl Iterator<Item = &str> {
     let complaint = pattern!(
         r"(?i)(please|must|should) .*\bset\b|^(error: )?set |not (set|defined)|unset|unbound|^KeyError"
     );
+    let other_matter = pattern!(r"(?i)default|\busing\b|fall(ing)? ?back|^warning|^(Name|Reference)Error");
     let lines =
         [&result.stderr, &result.stdout].into_iter().flatten().flat_map(|text| text.lines().rev().take(10));
     lines
-        .filter(|line| line.len() < 1000 && complaint.is_match(line))
+        .filter(|line| line.len() < 1000 && complaint.is_match(line) && !other_matter.is_match(line))
         .flat_map(place_names)
         .map(|name| name.as_str())
 }
@@ -118,26 +127,39 @@ fn complained_of(result: &RunResult) -> impl Iterator<Item = &str> {
 /// With no value, such a variable leaves a wrong path and no complaint.
 fn used_as_folders(line: &str) -> impl Iterator<Item = &str> {
     let is_folder = |name: &regex_lite::Match<'_>| {
-        line[..name.start()].trim_end_matches('{').ends_with('$')
+        let before = line[..name.start()].trim_end_matches('{');
+        let is_literal = before.ends_with("\\$") || before.matches('\'').count() % 2 == 1;
+        before.ends_with('$')
+            && !is_literal
             && line[name.end()..].trim_start_matches(['}', '"']).starts_with('/')
     };
     place_names(line).filter(is_folder).map(|name| name.as_str())
 }
 
 fn may_set(line: &str, name: &str) -> bool {
-    line.contains(&format!("{name}=")) || pattern!(r"\b(for|read|source) |(^|[;&] *)\. ").is_match(line)
+    ["=", ":="].iter().any(|sign| line.contains(&format!("{name}{sign}")))
+        || pattern!(r"\b(for|read|source) |(^|[;&] *)\. ").is_match(line)
 }
 
+/// Not if it also gives the variable a value.
 fn reads_variable(code: &str, name: &str) -> bool {
     let ways = ["$", "${", "env.", "environ[", "environ.get(", "getenv(", "ENV["];
-    let mut before = code.match_indices(name).map(|(at, _)| code[..at].trim_end_matches(['"', '\'']));
-    before.any(|start| ways.iter().any(|way| start.ends_with(way)))
+    let is_use = |at: &usize| ways.iter().any(|way| code[..*at].trim_end_matches(['"', '\'']).ends_with(way));
+    let is_assigned = |at: &usize| {
+        let rest = code[at + name.len()..].trim_start_matches(['"', '\'', ']', ' ', ':']);
+        rest.starts_with('=') && !rest.starts_with("==")
+    };
+    let uses = Vec::from_iter(code.match_indices(name).map(|(at, _)| at).filter(is_use));
+    !uses.is_empty() && !uses.iter().any(is_assigned)
 }
 
-/// A list of names to pass over, or a line for `.gitignore`, does not count.
+/// A list of names to pass over, a line for `.gitignore`, or a file beside the script does not count.
 fn loads_env_file(code: &str) -> bool {
-    let by_library = pattern!(r"(?i)\bdotenv\b|env[_-]?files?\b.*\.env\b");
-    let by_path = pattern!(r#"(\(|/ ?)['"]\.env(\.local)?['"]|['"]\.env['"]\)"#);
-    let by_shell = pattern!(r#"(?m)(-f|\bsource|\bcat|^\s*\.) \S*\.env(\.local)?['"]?(\s|;|$)"#);
-    [by_library, by_path, by_shell].iter().any(|pattern| pattern.is_match(code))
+    let by_library =
+        pattern!(r#"(?i)(load_|import |from )dotenv|['"]dotenv(/config)?['"]|env[_-]?files?\b.*\.env\b"#);
+    let by_path =
+        pattern!(r#"(\b(open|Path|exists|isfile|resolve|\w+Sync)\(|/ ?|[\w)], ?)['"]\.env(\.local)?['"]"#);
+    let by_shell = pattern!(r#"(-f|\bsource|\bcat|^\s*\.) \S*\.env(\.local)?['"]?(\s|;|$)"#);
+    let mut lines = code.lines().filter(|line| !line.contains("__file__") && !line.contains("__dirname"));
+    lines.any(|line| [by_library, by_path, by_shell].iter().any(|pattern| pattern.is_match(line)))
 }

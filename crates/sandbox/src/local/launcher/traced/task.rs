@@ -45,8 +45,8 @@ pub(super) fn ptrace(request: c_uint, thread: i32, data: i32) -> io::Result<()> 
     check(unsafe { libc::ptrace(request as _, thread, 0_usize, data as c_long) }).map(drop)
 }
 
-/// The id that a thread had before it executed a program.
-pub(super) fn former_id(thread: i32) -> io::Result<i32> {
+/// After a fork, the child's id. After an `execve`, the id that the thread had before.
+pub(super) fn id_in_event(thread: i32) -> io::Result<i32> {
     let mut message: libc::c_ulong = 0;
     // SAFETY: the kernel writes one `unsigned long`.
     check(unsafe { libc::ptrace(libc::PTRACE_GETEVENTMSG, thread, 0_usize, &mut message) })

@@ -118,20 +118,36 @@ impl<'a> Tracer<'a> {
         Ok(spawner)
     }
 
-    /// Deals with one stop, and lets the thread go on. After an error it must not.
-    fn stopped(&mut self, id: i32, status: WaitStatus) -> io::Result<()> {
-        let (signal, event) = (status.stopping_signal().unwrap_or_default(), status.as_raw() >> 16);
+    fn meet(&mut self, id: i32) -> &mut Thread {
         let new = || {
             let layout = if self.layouts.lasts { Tag::of(id).map_or(u32::MAX, |tag| tag.layout) } else { 0 };
             Thread { process: field(&task::status(id), "Tgid:") as i32, layout, phase: Phase::Running }
         };
-        let thread = self.threads.entry(id).or_insert_with(new);
+        self.threads.entry(id).or_insert_with(new)
+    }
+
+    /// Its parent may exit before its own first stop. One that has come and gone already is no longer ours.
+    fn meet_child_of(&mut self, parent: i32) -> io::Result<()> {
+        let child = task::id_in_event(parent)?;
+        if !self.threads.contains_key(&child) && task::is_ours(child) {
+            self.meet(child);
+        }
+        Ok(())
+    }
+
+    /// Deals with one stop, and lets the thread go on. After an error it must not.
+    fn stopped(&mut self, id: i32, status: WaitStatus) -> io::Result<()> {
+        let (signal, event) = (status.stopping_signal().unwrap_or_default(), status.as_raw() >> 16);
+        if event == libc::PTRACE_EVENT_FORK {
+            self.meet_child_of(id)?;
+        }
+        let thread = self.meet(id);
         let task = Task::new(id, thread.process);
         let phase = match (event, std::mem::replace(&mut thread.phase, Phase::Running)) {
             (libc::PTRACE_EVENT_SECCOMP, Phase::Running) => self.enter(&task)?,
             (libc::PTRACE_EVENT_SECCOMP, _) => return Err(io::ErrorKind::InvalidData.into()),
             (libc::PTRACE_EVENT_EXEC, _) => {
-                let former = task::former_id(id)?;
+                let former = task::id_in_event(id)?;
                 self.in_use.retain(|user, _| ![id, former].contains(user));
                 self.threads.retain(|other, _| *other == id || *other != former);
                 Phase::Executed

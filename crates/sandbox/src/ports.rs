@@ -150,17 +150,18 @@ async fn close(tasks: Vec<AbortOnDropHandle<()>>) {
 
 /// Under the same number if that is free. Never where the proxy would bring a secret, which the script could then read.
 fn bind(inside: u16, proxy: &Proxy) -> Option<(u16, TcpListener)> {
-    let bind = |wanted: u16| {
-        let listener = StdListener::bind((Ipv4Addr::LOCALHOST, wanted)).ok()?;
+    // These stay bound until we have chosen, so that the kernel does not offer the same port again.
+    let mut refused = Vec::new();
+    for wanted in (inside >= FIRST_OWN_PORT).then_some(inside).into_iter().chain([0, 0]) {
+        let Ok(listener) = StdListener::bind((Ipv4Addr::LOCALHOST, wanted)) else { continue };
         let number = listener.local_addr().ok()?.port();
-        if proxy.may_bring_secret_to(number) {
-            return None;
+        if !proxy.may_bring_secret_to(number) {
+            listener.set_nonblocking(true).ok()?;
+            return Some((number, TcpListener::from_std(listener).ok()?));
         }
-        listener.set_nonblocking(true).ok()?;
-        Some((number, TcpListener::from_std(listener).ok()?))
-    };
-    let same = if inside >= FIRST_OWN_PORT { bind(inside) } else { None };
-    same.or_else(|| bind(0))
+        refused.push(listener);
+    }
+    None
 }
 
 async fn forward(

@@ -106,9 +106,9 @@ fn files_on_long_paths_and_the_folders_above_them_count_against_the_quota() {
 fn what_a_run_writes_on_a_long_path_counts_against_its_limit() {
     let cell = Cell::with(&[("nest.py", NEST)]);
     cell.configure("limits.disk_mib = 8");
-    // Three files pass the limit. There are more because space that another test frees hides those before it.
+    // Three files pass the limit. The rest outlast any other test that frees space meanwhile, which hides them.
     let line = format!(
-        "for n in $(seq 60); do python nest.py $n {} 1 f; head -c 3M /dev/zero >$n/data
+        "for n in $(seq 400); do python nest.py $n {} 1 f; head -c 3M /dev/zero >$n/data
          for _ in $(seq 20); do mkdir new; mv $n new/{0}; mv new $n; done; done",
         "d".repeat(250)
     );
